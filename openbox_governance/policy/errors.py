@@ -1,0 +1,42 @@
+"""How a mistake in a policy is told to its author."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from openbox_core.errors import OpenBoxConfigError
+
+
+class PolicyError(OpenBoxConfigError):
+    """A policy cannot be loaded. The message names the place, the cause and the way out."""
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+    def error(self, message: str) -> PolicyError:
+        return PolicyError(f"{self}: {message}")
+
+
+def quote(text: str) -> str:
+    """Quote briefly, and show the characters that a terminal would hide or obey."""
+    short = text if len(text) <= 80 else text[:77] + "..."
+    return json.dumps(short, ensure_ascii=not short.isprintable())
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or nothing if none is near."""
+    by_folded = {choice.lower(): choice for choice in sorted(known)}
+    nearest = get_close_matches(name[:200].lower(), by_folded, n=1, cutoff=0.65)
+    return f"Did you mean {quote(by_folded[nearest[0]])}?" if nearest else ""
+
+
+def way_out(name: str, known: Iterable[str]) -> str:
+    choices = sorted(known)
+    return did_you_mean(name, choices) or f"Use one of: {', '.join(choices)}."
