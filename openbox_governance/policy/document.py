@@ -77,7 +77,7 @@ def parse_document(file: str, text: str) -> Node:
         mark = error.problem_mark
         problem = ", ".join(part for part in (error.context, error.problem) if part)
         raise Place(file, mark.line + 1 if mark else 1).error(
-            f"this is not valid YAML: {problem}. Indent with spaces, and put single quotes around "
+            f"this is not valid YAML: {problem}. Use plain spaces, and put single quotes around "
             'a value that holds ": " or starts with punctuation.'
         ) from None
     except yaml.reader.ReaderError as error:

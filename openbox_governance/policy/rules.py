@@ -96,6 +96,8 @@ class Policy:
         bindings = Bindings(action.values, variables)
         winner, winner_failure, strictest = None, None, -1
         for rule in rules:
+            if strictest >= _STRICTNESS["block"] and strictest >= _STRICTNESS[rule.verdict]:
+                continue  # Neither a match nor a failure of this rule could win.
             failure = None
             try:
                 if rule.when is not None and not rule.when.holds(bindings):

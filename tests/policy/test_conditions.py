@@ -40,6 +40,12 @@ def test_a_value_of_the_wrong_type_never_slips_past(when, value, caplog):
     assert not caplog.records
 
 
+@pytest.mark.parametrize("value", [None, math.nan, True, 7, 7.5, [], ["7"], {}])
+@pytest.mark.parametrize("when", ["args.x == '7'", "args.x != '7'", "'7' == args.x", "args.x in ['7']"])
+def test_only_a_string_compares_with_a_string(when, value):
+    assert "wrong type" in decide(when, x=value).reason
+
+
 @pytest.mark.parametrize(
     ("when", "x", "answer"),
     [

@@ -95,6 +95,9 @@ def _operator(tree: Expression, parts: list[str]) -> str:
     asks_for_null = sign in ("==", "!=") and any(part.kind == "null" for part in tree.parts)
     if sign not in BINARY or asks_for_null:
         return "(" + f" {sign} ".join(parts) + ")"
+    if sign in ("==", "!=") and last.kind == "string" and last.text[0] not in "bB":
+        # The commonest test stays in native code: only a string can be joined to a string.
+        return f'({parts[0]} + "" {sign} {parts[1]})'
     if sign == "in" and tree.parts[0].kind == "null":
         return f"(null in {parts[1]})"
     if sign == "in" and last.kind == "list" and any(item.kind == "null" for item in last.parts):

@@ -19,6 +19,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _HABITS = {
+    "\u00a0": "Replace this non-breaking space with a plain one.",
     "=": "Write == to compare.",
     "and": "Write && instead.",
     "&": "Write && instead.",
