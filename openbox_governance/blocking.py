@@ -1,0 +1,65 @@
+"""The one bridge between blocking callers and the async kernel.
+
+The kernel only ever waits for `concurrent.futures.Future` objects. So a blocking caller can drive the same
+coroutine on its own thread, with its own context variables and with no event loop.
+"""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Coroutine
+from concurrent import futures
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class _Thread(threading.local):
+    driving = False
+
+
+_thread = _Thread()
+
+
+def block_on(work: Coroutine[Any, Any, T]) -> T:
+    """Run a kernel coroutine to its end on this thread."""
+    outer, _thread.driving = _thread.driving, True
+    try:
+        work.send(None)
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+    finally:
+        _thread.driving = outer
+    work.close()
+    raise RuntimeError("a blocking call reached code that needs an event loop; use `async with` here")
+
+
+def would_stall_event_loop() -> bool:
+    """Whether a wait at this point would freeze other tasks."""
+    return _thread.driving and asyncio._get_running_loop() is not None
+
+
+async def settled(future: futures.Future[Any], timeout: float | None = None) -> bool:
+    """Wait for the future, and say whether it is done. A waiter that is cancelled leaves it running."""
+    if future.done():
+        return True
+    if _thread.driving:
+        futures.wait([future], timeout)
+        return future.done()
+
+    loop = asyncio.get_running_loop()
+    woken = asyncio.Event()
+
+    def wake(_: object) -> None:
+        with contextlib.suppress(RuntimeError):  # the waiter's loop has closed
+            loop.call_soon_threadsafe(woken.set)
+
+    future.add_done_callback(wake)
+    timer = None if timeout is None else loop.call_later(timeout, woken.set)
+    try:
+        await woken.wait()
+    finally:
+        if timer is not None:
+            timer.cancel()
+    return future.done()

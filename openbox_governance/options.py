@@ -1,0 +1,118 @@
+"""The settings of a `Governance`, checked when it is built."""
+
+import difflib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from openbox_core.errors import OpenBoxConfigError
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, StrictBool, ValidationError, model_validator
+
+DEFAULT_POLICY = "openbox.yaml"
+DEFAULT_STORE = ".openbox/governance.db"
+
+Text = Annotated[str, Field(min_length=1)]
+Secret = Annotated[SecretStr, Field(min_length=1)]
+Seconds = Annotated[float, Field(gt=0, le=10 * 365 * 86400)]
+
+# The base SDK reads the identity variables itself.
+_FROM_ENVIRONMENT = ("api_url", "api_key", "agent_name", "timeout_seconds", "on_api_error", "policy", "store")
+
+
+class GovernanceOptions(BaseModel):
+    """Every option. `OPENBOX_*` variables fill what is not passed."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, defer_build=True)
+
+    policy: Text | Path | Mapping[str, Any] | None = None
+    store: Text | Path = Field(DEFAULT_STORE, repr=False)  # a database URL may hold a password
+
+    api_url: Text | None = None
+    api_key: Secret | None = None
+    agent_name: Text | None = None
+    validate_key: StrictBool = Field(True, alias="validate")
+    on_api_error: Literal["fail_closed", "fail_open"] = "fail_closed"
+    timeout_seconds: Seconds = 30
+
+    agent_did: Text | None = None
+    agent_private_key: Secret | None = None
+    workload_private_key: Secret | None = None
+    identity_method: Text | None = None
+    okta_agent_id: Text | None = None
+    okta_agent_key_id: Text | None = None
+    okta_agent_private_key: Secret | None = None
+    okta_agent_algorithm: Text | None = None
+    openbox_agent_id: Text | None = None
+    organization_id: Text | None = None
+    deployment_id: Text | None = None
+    agent_proof_audience: Text | None = None
+
+    on_tool_block: Literal["raise", "tell_model"] = "raise"
+    on_approval: Literal["wait", "refuse"] = "wait"
+    approval_poll_interval_seconds: Seconds = 2
+    approval_max_wait_seconds: Seconds = 3600
+    screen_output: StrictBool = False
+
+    skip_tool_types: frozenset[Text] = frozenset()
+    tool_type_map: Mapping[Text, Text] = {}
+    send_chain_start_event: StrictBool = True
+    send_chain_end_event: StrictBool = True
+    send_llm_start_event: StrictBool = True
+    send_llm_end_event: StrictBool = True
+    send_tool_start_event: StrictBool = True
+    send_tool_end_event: StrictBool = True
+
+    session_id: Text | None = None
+    task_queue: Text | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_from_environment(cls, passed: dict[str, Any]) -> dict[str, Any]:
+        known = {field.alias or name for name, field in cls.model_fields.items()}
+        values = {name: value for name, value in passed.items() if value is not None or name not in known}
+        if "policy" in values and "api_url" in values:
+            raise ValueError('"policy" and "api_url" were both passed; verdicts come from one, so drop the other')
+        rivals = {"policy", "api_url"} if values.keys() & {"policy", "api_url"} else set()
+        for name in _FROM_ENVIRONMENT:
+            if name not in rivals and (value := os.environ.get(f"OPENBOX_{name.upper()}")):
+                values.setdefault(name, value)
+        return values
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.policy is not None and self.api_url is not None:
+            raise ValueError("OPENBOX_POLICY and OPENBOX_API_URL are both set; unset one")
+        if self.api_url is not None and self.api_key is None:
+            raise ValueError('"api_url" needs "api_key"; pass it or set OPENBOX_API_KEY')
+        if self.screen_output and not (self.send_llm_end_event and self.send_tool_end_event):
+            raise ValueError('"screen_output" judges completions, so the send_*_end_event options must stay on')
+        return self
+
+
+OpenBoxAgentRTOptions = GovernanceOptions
+
+
+def read_options(passed: Mapping[str, Any]) -> GovernanceOptions:
+    """Build the options, or raise one error that names each that is wrong."""
+    try:
+        return GovernanceOptions(**passed)
+    except ValidationError as invalid:
+        faults = {str(fault["loc"][:1]): _explain(fault) for fault in reversed(invalid.errors())}
+        raise OpenBoxConfigError(" ".join(reversed(faults.values()))) from None
+
+
+def _explain(fault: Mapping[str, Any]) -> str:
+    message = fault["msg"].removeprefix("Value error, ")
+    if not fault["loc"]:
+        return f"{message}."
+    name = fault["loc"][0]
+    if fault["type"] == "extra_forbidden":
+        known = [field.alias or key for key, field in GovernanceOptions.model_fields.items()]
+        nearest = difflib.get_close_matches(name, known, n=1)
+        return f'There is no option "{name}".' + (f' Did you mean "{nearest[0]}"?' if nearest else "")
+    if fault["type"] == "frozen_set_type":
+        message = 'it must be a list of names, such as ["search"]'
+    elif fault["type"] in ("too_short", "string_too_short"):
+        message = "it is empty; give it a value or leave it out"
+    return f'Option "{name}" is wrong: {message}.'

@@ -1,0 +1,1 @@
+"""Events out, verdicts in."""

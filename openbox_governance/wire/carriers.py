@@ -1,0 +1,141 @@
+"""Where a request to the policy client runs: on the caller's thread, or on a loop thread of our own."""
+
+import asyncio
+import contextvars
+import threading
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import Future
+from typing import Any, Protocol, TypeVar
+
+from ..blocking import block_on, settled
+from .client import PolicyClient
+from .verdicts import Outage, Unanswered
+
+T = TypeVar("T")
+Request = Callable[[PolicyClient], Awaitable[T]]
+
+# Gates and telemetry each get this many connections, so that a backlog of one cannot starve the other.
+_IN_FLIGHT = 64
+# What a run's last event still gets when the events before it used up the time limit.
+_LAST_CHANCE_SECONDS = 2.0
+
+
+class Carrier(Protocol):
+    def carry(
+        self, request: Request[T], after: Sequence[Future[Any]] = (), *, gate: bool = True, last: bool = False
+    ) -> Future[T]:
+        """Start the request once `after` are done. The future always ends, within the time limit."""
+
+    def close(self) -> None: ...
+
+    def after_fork(self) -> None: ...
+
+
+class DirectCarrier:
+    """Calls the embedded engine at once. That costs less than a hop to another thread."""
+
+    def __init__(self, client: PolicyClient) -> None:
+        self._client = client
+
+    def carry(
+        self, request: Request[T], after: Sequence[Future[Any]] = (), *, gate: bool = True, last: bool = False
+    ) -> Future[T]:
+        future: Future[T] = Future()
+        try:
+            future.set_result(block_on(self._call(request)))
+        except Exception as fault:
+            future.set_exception(Unanswered(str(fault) or type(fault).__name__))
+        return future
+
+    async def _call(self, request: Request[T]) -> T:
+        return await request(self._client)
+
+    def close(self) -> None:
+        block_on(self._client.aclose())
+
+    def after_fork(self) -> None:
+        """The store looks after its own connection."""
+
+
+class ThreadCarrier:
+    """Keeps a remote client on one event loop, since its connections belong to the loop that opened them."""
+
+    def __init__(self, connect: Callable[[], PolicyClient], timeout: float) -> None:
+        self._connect = connect
+        self._timeout = timeout
+        self._closed = False
+        self.after_fork()
+
+    def after_fork(self) -> None:
+        """Start afresh: a child has no loop thread, and must not share its parent's sockets."""
+        self._client = self._connect()
+        self._lock = threading.Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._slots = {True: asyncio.Semaphore(_IN_FLIGHT), False: asyncio.Semaphore(_IN_FLIGHT)}
+
+    def carry(
+        self, request: Request[T], after: Sequence[Future[Any]] = (), *, gate: bool = True, last: bool = False
+    ) -> Future[T]:
+        future: Future[T] = Future()
+        deadline = time.monotonic() + self._timeout
+
+        def begin() -> None:
+            task = asyncio.ensure_future(self._deliver(future, request, after, deadline, gate, last))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+        with self._lock:
+            if self._closed:
+                future.set_exception(Unanswered("this Governance is closed; build a new one"))
+            else:
+                # An empty context keeps our own traffic out of the caller's run.
+                self._running_loop().call_soon_threadsafe(begin, context=contextvars.Context())
+        return future
+
+    def close(self) -> None:
+        """Deliver what is queued, then stop. Every request has a deadline, so this ends."""
+        with self._lock:
+            loop, self._loop, self._closed = self._loop, None, True
+        if loop is not None:
+            contextvars.Context().run(asyncio.run_coroutine_threadsafe, self._drain(), loop).result()
+            loop.call_soon_threadsafe(loop.stop)
+            self._thread.join()
+            loop.close()
+
+    def _running_loop(self) -> asyncio.AbstractEventLoop:
+        if self._loop is None:
+            loop = asyncio.SelectorEventLoop()
+            self._thread = threading.Thread(target=loop.run_forever, name="openbox-wire", daemon=True)
+            contextvars.Context().run(self._thread.start)
+            self._loop = loop
+        return self._loop
+
+    async def _drain(self) -> None:
+        if self._tasks:
+            await asyncio.wait(self._tasks)
+        await self._client.aclose()
+
+    async def _deliver(
+        self,
+        future: Future[T],
+        request: Request[T],
+        after: Sequence[Future[Any]],
+        deadline: float,
+        gate: bool,
+        last: bool,
+    ) -> None:
+        try:
+            for earlier in after:
+                await settled(earlier)
+            if last:
+                deadline = max(deadline, time.monotonic() + min(self._timeout, _LAST_CHANCE_SECONDS))
+            async with asyncio.timeout(deadline - time.monotonic()), self._slots[gate]:
+                result = await request(self._client)
+        except TimeoutError:
+            future.set_exception(Outage(f"the policy server did not answer in {self._timeout:g} s (timeout_seconds)"))
+        except Exception as fault:
+            future.set_exception(fault if isinstance(fault, Unanswered) else Unanswered(repr(fault)))
+        else:
+            future.set_result(result)

@@ -1,0 +1,79 @@
+"""The kernel's one way to a verdict, whoever gives it."""
+
+import logging
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from .carriers import Carrier, Request
+from .client import PolicyClient
+from .events import Event
+from .verdicts import Answer, Unanswered, Verdict, read_answer, read_verdict
+
+log = logging.getLogger("openbox_governance")
+
+MAX_QUEUED = 10_000
+
+
+class Channel:
+    def __init__(self, carrier: Carrier) -> None:
+        self._carrier = carrier
+        self._lock = threading.Lock()
+        self._queued = 0
+        self.dropped = 0
+
+    def ask(self, event: Event, after: Sequence[Future[Any]] = ()) -> Future[Verdict]:
+        """Send an event whose verdict someone waits for. The future fails with `Unanswered`."""
+        return self._carrier.carry(_evaluate(event), after)
+
+    def tell(self, event: Event, after: Sequence[Future[Any]] = (), *, last: bool = False) -> Future[Verdict]:
+        """Send an event in the background. One that cannot be queued or delivered is counted."""
+        with self._lock:
+            self._queued += 1
+            # A run waits for its last event, so those are bounded by the number of runs.
+            full = self._queued > MAX_QUEUED and not last
+        if full:
+            future: Future[Verdict] = Future()
+            future.set_exception(Unanswered(f"{MAX_QUEUED:,} events are already waiting to be sent"))
+        else:
+            future = self._carrier.carry(_evaluate(event), after, gate=False, last=last)
+        future.add_done_callback(self._account)
+        return future
+
+    def poll(self, workflow_id: str, run_id: str, activity_id: str) -> Future[Answer]:
+        async def request(client: PolicyClient) -> Answer:
+            result = await client.apoll_approval(workflow_id, run_id, activity_id)
+            if result is None:
+                raise Unanswered("the policy server does not know this request for approval")
+            return read_answer(result.raw)
+
+        return self._carrier.carry(request)
+
+    def validate_key(self) -> Future[bool]:
+        return self._carrier.carry(lambda client: client.avalidate_api_key())
+
+    def close(self) -> None:
+        self._carrier.close()
+
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
+        self._queued = 0
+        self._carrier.after_fork()
+
+    def _account(self, future: Future[Verdict]) -> None:
+        fault = future.exception()
+        with self._lock:
+            self._queued -= 1
+            self.dropped += fault is not None
+            dropped = self.dropped
+        # At 1, 2, 4, 8…, so that an outage does not flood the log.
+        if fault is not None and dropped & (dropped - 1) == 0:
+            log.warning("An event was not recorded (%d so far): %s", dropped, fault)
+
+
+def _evaluate(event: Event) -> Request[Verdict]:
+    async def request(client: PolicyClient) -> Verdict:
+        return read_verdict((await client.aevaluate(event)).raw)
+
+    return request

@@ -1,0 +1,105 @@
+"""The events of the OpenBox protocol, built with the factories of `openbox_core`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from openbox_core.contracts import events as core
+from openbox_core.serialization import rfc3339_now
+
+from .values import to_json
+
+MODEL_CALL = "llm_call"
+MARKER = "__openbox"
+
+Event = dict[str, Any]
+Status = Literal["completed", "failed", "cancelled", "terminated"]
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """What every event of one run says about where it comes from."""
+
+    workflow_id: str
+    run_id: str
+    agent: str
+    task_queue: str
+    family_id: str  # the workflow at the top of the tree of sub-agents
+    parent_workflow_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """How an activity or a run ended."""
+
+    status: Status
+    error_type: str | None = None
+    message: str = ""
+
+    def fields(self) -> Event:
+        if self.error_type is None:
+            return {"status": self.status}
+        error = {"type": self.error_type, "message": to_json(self.message[:4000])}
+        return {"status": self.status, "error": error}
+
+
+def run_started(origin: Origin) -> Event:
+    parent = {"parent_workflow_id": origin.parent_workflow_id} if origin.parent_workflow_id else None
+    return core.workflow_started(**_ids(origin), extra=parent).to_payload_dict()
+
+
+def prompt_received(origin: Origin, prompt: str) -> Event:
+    extra = {"signal_args": [prompt]}
+    return core.signal_received(**_ids(origin), signal_name="user_prompt", extra=extra).to_payload_dict()
+
+
+def activity_started(origin: Origin, activity_id: str, name: str, activity_input: list[Any]) -> Event:
+    return core.activity_started(
+        **_ids(origin), activity_id=activity_id, activity_type=name, activity_input=activity_input
+    ).to_payload_dict()
+
+
+def activity_completed(origin: Origin, activity_id: str, name: str, fields: Event) -> Event:
+    return core.activity_completed(
+        **_ids(origin), activity_id=activity_id, activity_type=name, extra=fields
+    ).to_payload_dict()
+
+
+def run_ended(origin: Origin, ending: Ending, fields: Event) -> Event:
+    factory: Any = core.workflow_completed if ending.status == "completed" else core.workflow_failed
+    event: Event = factory(**_ids(origin), extra=ending.fields() | fields).to_payload_dict()
+    return event
+
+
+def under(origin: Origin, event: core.EventEnvelope | Mapping[str, Any]) -> Event:
+    """An adapter's own event, placed in this run."""
+    fields = event.to_payload_dict() if isinstance(event, core.EventEnvelope) else event
+    ids = {name: value for name, value in _ids(origin).items() if value is not None}
+    placed: Event = {"source": core.SOURCE_WORKFLOW_TELEMETRY} | to_json(fields) | ids
+    return placed
+
+
+def arguments_as_sent(args: Mapping[str, Any]) -> dict[str, Any]:
+    sent: dict[str, Any] = to_json(args)
+    if MARKER not in sent:
+        return sent
+    # The model wrote this key, and a server must not take it for our marker.
+    alias = f"{MARKER}_argument"
+    while alias in sent:
+        alias += "_"
+    return {alias if key == MARKER else key: value for key, value in sent.items()}
+
+
+def tool_input(sent: dict[str, Any], tool_type: str | None, subagent_name: str | None) -> list[Any]:
+    return [sent, {MARKER: {"tool_type": tool_type, "subagent_name": subagent_name}}]
+
+
+def _ids(origin: Origin) -> dict[str, Any]:
+    return {
+        "workflow_id": origin.workflow_id,
+        "run_id": origin.run_id,
+        "workflow_type": origin.agent,
+        "task_queue": origin.task_queue,
+        "multi_agent_session_id": origin.family_id if origin.parent_workflow_id else None,
+        "timestamp": rfc3339_now(),
+    }

@@ -1,0 +1,89 @@
+"""Apply a verdict's `redacted_input` to the caller's values, without changing them."""
+
+import copy
+from collections.abc import Mapping, Sequence, Set
+from typing import Any
+
+from .values import fields_of
+
+
+class UnusableRedaction(ValueError):
+    """The redaction does not mirror what was sent, so we cannot know what it hides."""
+
+
+def masked_arguments(args: Mapping[str, Any], sent: dict[str, Any], redacted: Any) -> dict[str, Any]:
+    """Tool arguments, or a model call's `{"prompt": …}`, with the redaction applied."""
+    if _is_wrapper(redacted, "input") and ("input" not in sent or _mirrors(redacted["input"], sent)):
+        redacted = redacted["input"]
+    if isinstance(redacted, list) and redacted:
+        redacted = redacted[0]
+    if isinstance(redacted, str):
+        texts = [key for key, value in sent.items() if isinstance(value, str)]
+        if len(texts) != 1:
+            raise UnusableRedaction("it is one string, and does not say which argument it replaces")
+        redacted = {texts[0]: redacted}
+    if redacted is None:
+        return dict(args)
+    if not isinstance(redacted, dict):
+        raise UnusableRedaction("it is not shaped like the input")
+    return dict(_merge(args, sent, redacted))
+
+
+def masked_output(output: Any, sent: Any, redacted: Any) -> Any:
+    """A result with the redaction applied."""
+    has_own_output = isinstance(sent, dict) and "output" in sent
+    if _is_wrapper(redacted, "output") and (not has_own_output or _mirrors(redacted["output"], sent)):
+        redacted = redacted["output"]
+    if isinstance(redacted, list) and len(redacted) == 1 and not isinstance(sent, list):
+        redacted = redacted[0]
+    return output if redacted is None else _merge(output, sent, redacted)
+
+
+def _is_wrapper(redacted: Any, key: str) -> bool:
+    return isinstance(redacted, dict) and redacted.keys() == {key}
+
+
+def _mirrors(candidate: Any, sent: dict[str, Any]) -> bool:
+    if isinstance(candidate, list) and candidate:
+        candidate = candidate[0]
+    return isinstance(candidate, dict) and bool(candidate) and candidate.keys() <= sent.keys()
+
+
+def _merge(original: Any, sent: Any, redacted: Any) -> Any:
+    """Walk the three together, so that whatever is not masked keeps its Python type."""
+    if redacted == sent:
+        return original
+    if isinstance(sent, dict) and isinstance(redacted, dict):
+        if isinstance(original, Mapping):
+            return _merge_mapping(original, sent, redacted)
+        if (fields := fields_of(original)) is not None:
+            rebuilt = copy.copy(original)
+            for name, value in _merge_mapping(fields, sent, redacted).items():
+                extra = getattr(rebuilt, "__pydantic_extra__", None) or {}
+                if name in extra:
+                    extra[name] = value
+                else:
+                    object.__setattr__(rebuilt, name, value)
+            return rebuilt
+    if isinstance(sent, list) and isinstance(redacted, list) and len(sent) == len(redacted):
+        if isinstance(original, Set):
+            return {_merge(*trio) for trio in zip(sorted(original, key=repr), sent, redacted, strict=True)}
+        if isinstance(original, Sequence):
+            items = [_merge(*trio) for trio in zip(original, sent, redacted, strict=True)]
+            return tuple(items) if isinstance(original, tuple) else items
+    if isinstance(original, bytes | bytearray) and isinstance(redacted, str):
+        return redacted.encode()
+    return redacted
+
+
+def _merge_mapping(original: Mapping[Any, Any], sent: dict[str, Any], redacted: dict[str, Any]) -> dict[Any, Any]:
+    strangers = redacted.keys() - sent.keys()
+    # A key can be masked too. Then the object comes back whole and in order.
+    if strangers and (len(redacted) != len(sent) or not all("<" in key for key in strangers)):
+        raise UnusableRedaction("it has a field that was not sent")
+    answers = list(redacted) if strangers else list(sent)
+    merged = {}
+    for (key, value), sent_key, answer in zip(original.items(), sent, answers, strict=True):
+        kept = _merge(value, sent[sent_key], redacted[answer]) if answer in redacted else value
+        merged[key if answer == sent_key else answer] = kept
+    return merged

@@ -1,0 +1,157 @@
+"""A policy server, reached through one `openbox_core` client, with retries above it."""
+
+import time
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from email.utils import parsedate_to_datetime
+from typing import Any, TypeVar
+
+import httpx
+import tenacity
+from openbox_core.client import EvaluationClient
+from openbox_core.contracts.results import ApprovalResult, EvaluationResult
+from openbox_core.errors import OpenBoxAuthError
+
+from ..options import GovernanceOptions
+from ..version import __version__
+from .identity import client_settings
+from .verdicts import BadKey, Outage, Unanswered, unreadable
+
+T = TypeVar("T")
+
+_ATTEMPTS = 4
+_backoff = tenacity.wait_random_exponential(multiplier=0.1, min=0.02, max=2)
+
+# What the current attempt got. The base client's errors have no status, headers or body.
+_seen: ContextVar[list[httpx.Response | Exception]] = ContextVar("openbox_seen")
+
+
+class _Witness(httpx.AsyncBaseTransport):
+    """Hands requests to a plain client, which honours proxy variables, and notes each outcome."""
+
+    def __init__(self) -> None:
+        self._http: httpx.AsyncClient | None = None
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        if self._http is None:
+            self._http = httpx.AsyncClient(limits=httpx.Limits(max_connections=None))
+        try:
+            response = await self._http.send(request)
+        except Exception as fault:
+            _seen.get().append(fault)
+            raise
+        _seen.get().append(response)
+        return response
+
+    async def aclose(self) -> None:
+        if self._http is not None:
+            await self._http.aclose()
+
+
+class _Again(Exception):
+    def __init__(self, fault: Unanswered, delay: float = 0) -> None:
+        self.fault = fault
+        self.delay = delay
+
+
+class RemoteClient:
+    def __init__(self, options: GovernanceOptions, engine_name: str) -> None:
+        self._timeout = options.timeout_seconds
+        self._client = EvaluationClient(
+            **client_settings(options),
+            timeout_seconds=options.timeout_seconds,
+            # Its fail_open also lets 4xx through. The gate applies `on_api_error`.
+            on_api_error="fail_closed",
+            sdk_engine=engine_name,
+            sdk_version=__version__,
+            async_transport=_Witness(),
+        )
+
+    async def aevaluate(self, payload: dict[str, Any]) -> EvaluationResult:
+        return await self._retried(lambda: self._client.aevaluate(payload))
+
+    async def apoll_approval(self, workflow_id: str, run_id: str, activity_id: str) -> ApprovalResult | None:
+        return await self._retried(lambda: self._client.apoll_approval(workflow_id, run_id, activity_id))
+
+    async def avalidate_api_key(self) -> bool:
+        async def validate() -> bool:
+            await self._client.avalidate_api_key()
+            # The base client takes any 200 for a yes.
+            response: Any = _seen.get()[-1]
+            reply = response.json()
+            return reply.get("valid", True) is True and reply.get("active", True) is True
+
+        return await self._retried(validate)
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
+
+    async def _retried(self, request: Callable[[], Awaitable[T]]) -> T:
+        """Each attempt goes through the client again, because a signature is good for one request."""
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(_Again),
+            wait=_delay,
+            stop=tenacity.stop_after_attempt(_ATTEMPTS) | tenacity.stop_before_delay(self._timeout),
+            reraise=True,
+        )
+        throttled: list[Unanswered] = []
+        try:
+            result: T = await retrying(_attempt, request, throttled)
+        except _Again as last:
+            raise (throttled[0] if throttled else last.fault) from None
+        except BaseException as fault:
+            # Running out of time after a 429 is still a refusal by the server, not an outage.
+            if throttled and not isinstance(fault, Exception):
+                raise throttled[0] from None
+            raise
+        return result
+
+
+async def _attempt(request: Callable[[], Awaitable[T]], throttled: list[Unanswered]) -> T:
+    seen: list[httpx.Response | Exception] = []
+    _seen.set(seen)
+    try:
+        result = await request()
+    except Exception as fault:
+        _check(seen[-1] if seen else fault, throttled)
+        if isinstance(fault, OpenBoxAuthError):
+            raise BadKey(str(fault)) from None
+        raise unreadable(getattr(seen[-1], "content", b""), "could not be read") from None
+    _check(seen[-1], throttled)
+    return result
+
+
+def _check(outcome: httpx.Response | Exception, throttled: list[Unanswered]) -> None:
+    if isinstance(outcome, httpx.TransportError):
+        cause = f"{type(outcome).__name__} {outcome}".strip()
+        raise _Again(Outage(f"the policy server could not be reached ({cause}). Check api_url and the network"))
+    if isinstance(outcome, Exception):
+        raise Unanswered(f"the request to the policy server failed: {type(outcome).__name__} {outcome}")
+    status = outcome.status_code
+    if 200 <= status < 300:
+        return
+    said = f"the policy server answered {status} {outcome.text[:200]!r}"
+    if status in (401, 403):
+        raise BadKey(f"it answered {status}. Check api_key and the identity settings")
+    if status == 429:
+        throttled.append(Unanswered(f"{said}. Send fewer events, or raise timeout_seconds"))
+        raise _Again(throttled[-1], _retry_after(outcome))
+    if status >= 500:
+        raise _Again(Outage(said), _retry_after(outcome))
+    raise Unanswered(said)
+
+
+def _retry_after(response: httpx.Response) -> float:
+    value = response.headers.get("Retry-After", "0")
+    try:
+        return float(value)
+    except ValueError:
+        try:
+            return parsedate_to_datetime(value).timestamp() - time.time()
+        except (ValueError, OverflowError):
+            return 0
+
+
+def _delay(state: tenacity.RetryCallState) -> float:
+    asked = getattr(state.outcome and state.outcome.exception(), "delay", 0)
+    return max(_backoff(state), asked)

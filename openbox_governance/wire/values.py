@@ -1,0 +1,102 @@
+"""Python values as the JSON that a policy judges."""
+
+import dataclasses
+import datetime
+import decimal
+import enum
+import hashlib
+import math
+from collections.abc import Mapping, Sequence, Set
+from typing import Any
+
+MAX_SIZE = 10 * 1024 * 1024
+# A server accepts 64 levels, and the event around a value uses a few.
+MAX_DEPTH = 56
+_MAX_INT_BITS = 4096
+# What a value costs besides its text, so that a million empty lists are not free.
+_OVERHEAD = 8
+
+
+class Unjudgeable(ValueError):
+    """The value has no faithful JSON form."""
+
+
+def to_json(value: Any) -> Any:
+    """A copy made of JSON types alone. It is never clipped: what cannot be shown whole raises."""
+    try:
+        return _copy(value, 0, [MAX_SIZE])
+    except Unjudgeable:
+        raise
+    except Exception as fault:  # the value's own methods ran
+        raise Unjudgeable(f"reading it raised {type(fault).__name__}") from fault
+
+
+def fields_of(value: Any) -> dict[str, Any] | None:
+    """The fields of a dataclass or a pydantic model."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if hasattr(type(value), "model_fields"):
+        return dict(value)
+    return None
+
+
+def _copy(value: Any, depth: int, room: list[int]) -> Any:
+    kind = type(value)
+    room[0] -= _OVERHEAD + (len(value) if kind is str else 0)
+    if room[0] < 0:
+        raise Unjudgeable("it is larger than 10 MB")
+    if kind is str:
+        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+    if kind is bool or value is None:
+        return value
+    if kind is int:
+        if value.bit_length() > _MAX_INT_BITS:
+            raise Unjudgeable("it holds an integer of more than 1,000 digits")
+        return value
+    if kind is float:
+        # JSON has no NaN. As text it fails every numeric comparison, which refuses the action.
+        return value if math.isfinite(value) else str(value)
+    if depth >= MAX_DEPTH:
+        raise Unjudgeable(f"it is circular, or nested more than {MAX_DEPTH} levels deep")
+    depth += 1
+    if kind is list or kind is tuple:
+        return [_copy(item, depth, room) for item in value]
+    if kind is dict or isinstance(value, Mapping):
+        copied = {str(_copy(key, depth, room)): _copy(item, depth, room) for key, item in value.items()}
+        if len(copied) != len(value):
+            raise Unjudgeable("two of its keys read the same as text")
+        return copied
+    return _copy(_simpler(value), depth, room)
+
+
+def _simpler(value: Any) -> Any:
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, float | decimal.Decimal):
+        return float(value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return _bytes_as_text(bytes(value))
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, Set):
+        return sorted(value, key=repr)
+    if isinstance(value, Sequence):
+        if len(value) > MAX_SIZE // _OVERHEAD:
+            raise Unjudgeable("it is larger than 10 MB")
+        return list(value)
+    if (fields := fields_of(value)) is not None:
+        return fields
+    # A repr may hold a key or an address, so only a deliberate __str__ is used.
+    has_text = any("__str__" in vars(kind) for kind in type(value).__mro__[:-1])
+    return str(value) if has_text else f"<{type(value).__qualname__}>"
+
+
+def _bytes_as_text(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return f"<{len(data)} bytes, sha256 {hashlib.sha256(data).hexdigest()}>"

@@ -1,0 +1,111 @@
+"""Replies, read strictly. The base SDK reads doubt as allow, so these start again from the raw reply."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from openbox_core.client import check_expiration
+from openbox_core.contracts.results import Verdict as CoreVerdict
+
+Kind = Literal["allow", "constrain", "require_approval", "block", "halt"]
+_SPELLINGS = [verdict.value for verdict in CoreVerdict] + ["continue", "stop", "request_approval"]
+_KINDS: dict[str, Any] = {word: CoreVerdict.from_string(word).value for word in _SPELLINGS}
+_PERMISSIVE = ("allow", "constrain")
+
+
+class Unanswered(Exception):
+    """No usable verdict came back. This is never covered by `fail_open`."""
+
+
+class Outage(Unanswered):
+    """No connection, a timeout or a 5xx."""
+
+
+class BadKey(Unanswered):
+    """The server answered 401 or 403."""
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    kind: Kind
+    reason: str = ""
+    rule_id: str | None = None
+    failed_guardrail: str | None = None
+    redacted: Any = None
+    constraints: tuple[str, ...] = ()
+    # Some check did not happen: the server was down, or says that a part of it was.
+    unchecked: bool = False
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """The state of a request for approval."""
+
+    state: Literal["pending", "approved", "rejected", "expired"]
+    reason: str = ""
+
+
+def unreadable(reply: object, why: str) -> Unanswered:
+    text = reply.decode(errors="replace") if isinstance(reply, bytes) else json.dumps(reply, default=str)
+    return Unanswered(f"the policy server's reply {why}: {text[:200]!r}. Check api_url and the server's log")
+
+
+def read_verdict(raw: Any) -> Verdict:
+    if not isinstance(raw, dict):
+        raise unreadable(raw, "is not a JSON object")
+    kind = _kind(raw.get("action") if raw.get("verdict") is None else raw["verdict"])
+    if kind is None:
+        raise unreadable(raw, "has no verdict that we know")
+    if kind in _PERMISSIVE and raw.get("action") and _kind(raw["action"]) not in _PERMISSIVE:
+        raise unreadable(raw, "has a verdict and an action that disagree")
+    metadata = raw["metadata"] if isinstance(raw.get("metadata"), dict) else {}
+    guardrails = _guardrails(raw)
+    constraints = raw.get("constraints") or ()
+    return Verdict(
+        kind=kind,
+        reason=str(raw.get("reason") or ""),
+        rule_id=str(metadata.get("rule_id") or raw.get("policy_id") or "") or None,
+        failed_guardrail=_failure(guardrails) if guardrails.get("validation_passed") is False else None,
+        redacted=guardrails.get("redacted_input"),
+        constraints=tuple(map(str, constraints if isinstance(constraints, list | tuple) else [constraints])),
+        unchecked=bool(raw.get("fallback_used")),
+        metadata=metadata,
+    )
+
+
+def read_answer(raw: dict[str, Any]) -> Answer:
+    kind = _kind(raw.get("action") or raw.get("verdict"))
+    reason = str(raw.get("reason") or "")
+    if kind == "allow":
+        if raw.get("approval_expiration_time"):
+            return Answer("approved", reason)
+        return Answer("rejected", "the server allowed it with no proof that a person had approved")
+    if kind == "block":
+        return Answer("rejected", reason)
+    if check_expiration(dict(raw)).get("expired") is True:
+        return Answer("expired", reason)
+    return Answer("rejected" if kind == "halt" else "pending", reason)
+
+
+def _kind(word: object) -> Kind | None:
+    return _KINDS.get(word.strip().lower().replace("-", "_")) if isinstance(word, str) else None
+
+
+def _guardrails(raw: dict[str, Any]) -> dict[str, Any]:
+    found = raw.get("guardrails_result")
+    if found is None or found == {}:
+        found = raw.get("guardrails")
+    if found is None:
+        return {}
+    if not isinstance(found, dict) or not isinstance(found.get("validation_passed", True), bool):
+        raise unreadable(raw, "has a guardrail result that is neither a pass nor a failure")
+    return found
+
+
+def _failure(guardrails: dict[str, Any]) -> str:
+    listed = guardrails.get("reasons") or []
+    items = listed if isinstance(listed, list) else [listed]
+    reasons = [item.get("reason") if isinstance(item, dict) else item for item in items]
+    return "; ".join(str(reason) for reason in reasons if reason) or "the server gave no reason"
