@@ -1,0 +1,145 @@
+"""The object that an application holds."""
+
+import asyncio
+import contextvars
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, overload
+
+from openbox_core.errors import OpenBoxAuthError, OpenBoxConfigError, OpenBoxNetworkError
+
+from .blocking import settled
+from .options import GovernanceOptions, read_options
+from .run import own_events
+from .run.decorator import govern_function
+from .run.kernel import Kernel
+from .run.model_call import ModelCall
+from .run.place import Binding, bind_context
+from .run.run_scope import RunScope
+from .run.tool_call import ToolCall
+from .sources import open_source
+from .wire.verdicts import BadKey, Outage, Unanswered, Verdict
+
+if TYPE_CHECKING:
+    from .approvals import Approvals
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Governance:
+    """Checks an agent's actions against a policy before they happen. It knows no runtime.
+
+    The constructor uses no network. One object serves any number of runs, threads and event loops.
+    """
+
+    engine_name: ClassVar[str] = "governance"
+
+    def __init__(self, options: GovernanceOptions | None = None, /, **settings: Any) -> None:
+        if options is not None and (settings or not isinstance(options, GovernanceOptions)):
+            raise OpenBoxConfigError('Pass options by name, as in Governance(policy="openbox.yaml").')
+        self.options = options or read_options(settings)
+        for kind, what in (
+            ("chain", "runs are not recorded"),
+            ("llm", "model calls"),
+            ("tool", "tool calls"),
+        ):
+            if not getattr(self.options, f"send_{kind}_start_event"):
+                effect = what if kind == "chain" else f"{what} are not gated"
+                warnings.warn(f"send_{kind}_start_event is off, so {effect}.", stacklevel=2)
+        self._source = open_source(self.options, self.engine_name)
+        self._kernel = Kernel(self.options, self._source.channel, self.engine_name)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {self.options.agent_name or 'an agent'}>"
+
+    def run_scope(
+        self,
+        prompt: str | None = None,
+        *,
+        model: str | None = None,
+        agent_name: str | None = None,
+        history: Iterable[Any] = (),
+    ) -> RunScope:
+        """One run. Its prompt is screened on entry, and `history` (earlier turns) with it."""
+        return RunScope(self._kernel, prompt, model, agent_name, history)
+
+    def activity(
+        self,
+        name: str,
+        args: Mapping[str, Any] | None = None,
+        *,
+        tool_type: str | None = None,
+        subagent_name: str | None = None,
+    ) -> ToolCall:
+        """One tool call. Inside the scope use `call.args` and set `call.result`; after it, read `call.result`."""
+        return ToolCall(self._kernel, name, {} if args is None else args, tool_type, subagent_name)
+
+    def model_call(self, prompt: str, *, model: str | None = None, history: Iterable[Any] = ()) -> ModelCall:
+        """One model call. Inside the scope send `call.masked(text)` and set `call.reply`."""
+        return ModelCall(self._kernel, prompt, model, history)
+
+    @overload
+    def tool(self, function: F, /, *, name: str | None = None, tool_type: str | None = None) -> F: ...
+
+    @overload
+    def tool(self, /, *, name: str | None = None, tool_type: str | None = None) -> Callable[[F], F]: ...
+
+    def tool(self, function: Any = None, /, *, name: str | None = None, tool_type: str | None = None) -> Any:
+        """Govern every call of a function, sync or async."""
+        if function is None:
+            return lambda function: govern_function(self._kernel, function, name, tool_type)
+        return govern_function(self._kernel, function, name, tool_type)
+
+    def context(self, **values: Any) -> Binding[Mapping[str, Any]]:
+        """Bind values that conditions see as `context`, and that the record keeps."""
+        return bind_context(values)
+
+    async def gate(self, event: own_events.OwnEvent) -> Verdict:
+        """Send a protocol event of your own under the current run, and raise unless it may go ahead."""
+        return await own_events.gate(self._kernel, event)
+
+    def telemetry(self, event: own_events.OwnEvent) -> None:
+        """Send a protocol event of your own under the current run, in the background. It never raises."""
+        own_events.telemetry(self._kernel, event)
+
+    @property
+    def approvals(self) -> "Approvals":
+        """The requests that wait for a person."""
+        return self._source.approvals()
+
+    async def validate_key(self) -> None:
+        """Raise unless the policy server accepts the key. Under `fail_open` an outage only warns."""
+        asked = self._kernel.channel.validate_key()
+        await settled(asked)
+        try:
+            if not asked.result():
+                raise BadKey("it says that the key is not valid, or not active")
+        except BadKey as fault:
+            raise OpenBoxAuthError(f"The policy server does not accept api_key: {fault}.") from None
+        except Unanswered as fault:
+            if not (isinstance(fault, Outage) and self.options.on_api_error == "fail_open"):
+                raise OpenBoxNetworkError(f"api_key could not be checked: {fault}.") from None
+            warnings.warn(f"api_key was not checked: {fault}.", stacklevel=2)
+
+    def close(self) -> None:
+        """End the runs that are still open, deliver what is queued, and let go of everything."""
+        self._kernel.close()
+
+    async def aclose(self) -> None:
+        await contextvars.Context().run(asyncio.ensure_future, asyncio.to_thread(self.close))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def _warn_of_unknown_tools(self, names: list[str] | None) -> None:
+        for warning in () if names is None else self._source.unknown_tools(names):
+            warnings.warn(warning, stacklevel=3)

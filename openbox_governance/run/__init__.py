@@ -1,0 +1,1 @@
+"""The kernel: runs, activities and the gate. It knows no runtime."""

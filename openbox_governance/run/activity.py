@@ -1,0 +1,221 @@
+"""An activity: gated at its start, and closed exactly once."""
+
+import time
+from abc import abstractmethod
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any, Self
+
+from ..errors import Blocked, Refusal
+from ..wire import events
+from ..wire.events import Event
+from ..wire.masking import UnusableRedaction
+from ..wire.values import Unjudgeable
+from ..wire.verdicts import Verdict
+from .gate import enforce
+from .kernel import Kernel
+from .place import Place, here, place_in
+from .scope import Abandoned, Scope, ending_for, overrides
+from .state import RunState, new_id
+
+if TYPE_CHECKING:
+    from .run_scope import RunScope
+
+
+class Activity(Scope[Any]):
+    is_tool = False
+    run: RunState
+
+    def __init__(self, kernel: Kernel, name: str, *, gated: bool, reports_end: bool) -> None:
+        self.kernel = kernel
+        self.name = name
+        self.activity_id = self.call_id = new_id()
+        self.gated = gated
+        # Whether the output is judged before the caller gets it.
+        self.screened = False
+        self.started = False
+        self.closed = False
+        self.verdict: Verdict | None = None
+        # An error that the runtime turned into the result. The row fails, and the result is still screened.
+        self.failure: BaseException | None = None
+        # The activity that this one was opened in.
+        self.inside: Activity | None = None
+        self._refusal_inside: Refusal | None = None
+        self._reports_end = reports_end
+        self._own_run: RunScope | None = None
+        self._sent: tuple[Future[Verdict], ...] = ()
+        self._began = time.monotonic()
+
+    @abstractmethod
+    def _start_event(self) -> Event: ...
+
+    @abstractmethod
+    def _admit(self, verdict: Verdict) -> None:
+        """Apply the start's verdict to the input."""
+
+    @abstractmethod
+    def _output_fields(self) -> Event: ...
+
+    @abstractmethod
+    def _mask_output(self, sent: Any, redacted: Any) -> None: ...
+
+    def _run_of_its_own(self) -> "RunScope":
+        from .run_scope import RunScope  # it opens model calls, so it imports this module
+
+        return RunScope(self.kernel)
+
+    async def open(self) -> Self:
+        await self._find_run()
+        try:
+            await self._pass_gate()
+        except BaseException as error:
+            await self.close(error)
+            raise
+        self.started = True
+        self._began = time.monotonic()
+        return self
+
+    if TYPE_CHECKING:
+
+        async def __aenter__(self) -> Self: ...
+
+        def __enter__(self) -> Self: ...
+
+    async def close(self, error: BaseException | None = None) -> None:
+        try:
+            await self._finish(error)
+        except BaseException as replaced:
+            error = replaced
+            raise
+        finally:
+            own_run, self._own_run = self._own_run, None
+            if own_run is not None:
+                await own_run.close(error)
+
+    def cut_off(self) -> None:
+        """Close a row that is still open when its run ends."""
+        self._report(Abandoned("its run ended first" if self.started else "it was not needed"))
+
+    def refused_inside(self, refusal: Refusal) -> None:
+        """Something that this activity began was refused. That ends the run, even if it is caught."""
+        self._refusal_inside = refusal
+        self.run.refuse(refusal)
+
+    async def _find_run(self) -> None:
+        if self.place is not None:
+            raise RuntimeError("an activity is used once; call activity() again for the next call")
+        outer = here.get()
+        if (place := place_in(self.kernel)) is not None:
+            self.run, self.inside = place.run, place.activity
+        else:
+            own_run = self._run_of_its_own()
+            self.run = await own_run.open()
+            self._own_run, outer = own_run, own_run.place
+        self.place = Place(self.run, self, outer)
+
+    async def _pass_gate(self) -> None:
+        run = self.run
+        run.check(self.name)
+        if not self.gated:
+            return
+        try:
+            event = self._start_event()
+        except Unjudgeable as fault:
+            # The attempt is recorded, though its input cannot be.
+            event = events.activity_started(run.origin, self.activity_id, self.name, [{}])
+            self._begin(event | {"metadata": {"clipped": str(fault)}})
+            raise Blocked(self.name, f"its input cannot be judged: {fault}") from None
+        verdict = self.verdict = await enforce(run, self._begin(event), self.name, self.activity_id)
+        self.screened = self.kernel.options.screen_output or bool(verdict.metadata.get("await_completion"))
+        try:
+            self._admit(verdict)
+        except (UnusableRedaction, Unjudgeable) as fault:
+            raise Blocked(self.name, f"the verdict cannot be applied: {fault}", verdict.rule_id) from None
+
+    def _begin(self, event: Event) -> Future[Verdict]:
+        with self.run.lock:
+            self.run.check(self.name)
+            self.run.rows[self.activity_id] = self
+            self._sent = (self.run.send(event, gate=True),)
+        return self._sent[0]
+
+    async def _finish(self, error: BaseException | None) -> None:
+        inside = self._refusal_inside or (self.failure if isinstance(self.failure, Refusal) else None)
+        overriding = inside if overrides(inside, error) else None
+        cause = overriding or error
+        if isinstance(cause, Refusal):
+            self._uphold(cause, from_inside=self.started)
+        if cause is not None:
+            self._report(cause)
+        elif self.screened:
+            try:
+                await self._screen()
+            except Refusal as refusal:
+                self._uphold(refusal, from_inside=False)
+                raise
+        elif self.activity_id in self.run.rows:
+            self._report(self.failure, self._recordable_output())
+        self.closed = True
+        if overriding is not None:
+            raise overriding
+
+    def _uphold(self, refusal: Refusal, *, from_inside: bool) -> None:
+        tells = self.is_tool and self.kernel.options.on_tool_block == "tell_model"
+        refusal.told = tells and refusal.tellable and not from_inside and self.inside is None
+        if refusal.told and self.run.standing_refusal() is None:
+            return
+        refusal.told = False
+        if self.inside is not None:
+            self.inside.refused_inside(refusal)
+        self.run.refuse(refusal)
+
+    async def _screen(self) -> None:
+        action = f"The output of {self.name}"
+        self.screened = False
+        try:
+            fields = self._output_fields()
+        except Unjudgeable as fault:
+            self._report(self.failure, {"metadata": {"clipped": str(fault)}})
+            raise Blocked(action, f"it cannot be judged: {fault}") from None
+        asked = self._report(self.failure, fields, gate=True)
+        if asked is None:
+            self.run.check(action)
+            return
+        verdict = await enforce(self.run, asked, action, self.activity_id)
+        if verdict.redacted is not None:
+            try:
+                self._mask_output(fields["activity_output"], verdict.redacted)
+            except UnusableRedaction as fault:
+                raise Blocked(action, f"the verdict cannot be applied: {fault}", verdict.rule_id) from None
+
+    def _recordable_output(self) -> Event:
+        try:
+            return self._output_fields()
+        except Unjudgeable as fault:
+            return {"metadata": {"clipped": str(fault)}}
+
+    def _outcome(self, cause: BaseException | None) -> str | None:
+        if not self.started:
+            return "not run"
+        if not self.is_tool or cause is None:
+            return None
+        if isinstance(cause, Refusal):
+            return "may have partly run"
+        return "outcome unknown" if isinstance(cause, TimeoutError) or not isinstance(cause, Exception) else None
+
+    def _report(
+        self, cause: BaseException | None, output: Event | None = None, *, gate: bool = False
+    ) -> Future[Verdict] | None:
+        """Close the row, if it is still open. Nothing here waits, so nothing can cut it short."""
+        run = self.run
+        with run.lock:
+            self.closed = True
+            if run.rows.pop(self.activity_id, None) is None or not (self._reports_end or gate):
+                return None
+            fields = (output or {}) | ending_for(cause).fields()
+            fields["duration_ms"] = round((time.monotonic() - self._began) * 1000, 3)
+            if outcome := self._outcome(cause):
+                fields.setdefault("metadata", {})["outcome"] = outcome
+            if self.verdict is not None and self.verdict.unchecked:
+                fields.setdefault("metadata", {})["unchecked"] = True
+            event = events.activity_completed(run.origin, self.activity_id, self.name, fields)
+            return run.send(event, self._sent, gate=gate)

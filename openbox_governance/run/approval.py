@@ -1,0 +1,58 @@
+"""Waiting for a person.
+
+The base SDK's poller sleeps a fixed time on an event loop. This wait also serves blocking callers, and ends as
+soon as the run is stopped or a decision is made in this process.
+"""
+
+import time
+
+from ..blocking import settled, would_stall_event_loop
+from ..errors import Expired, KeyRefused, Rejected, WaitTimedOut
+from ..wire.verdicts import Answer, BadKey, Unanswered, Verdict
+from . import waking
+from .state import RunState
+
+
+async def await_approval(run: RunState, verdict: Verdict, action: str, activity_id: str | None) -> Answer:
+    """Return once the action is approved. Anything short of a clear yes raises."""
+    options = run.kernel.options
+    needed = f"it needs approval ({verdict.reason or 'no reason given'})"
+    if options.on_approval == "refuse":
+        raise Rejected(action, f'{needed}, and on_approval is "refuse"', verdict.rule_id)
+    if activity_id is None:
+        raise Rejected(action, f"{needed}, and only an activity can be approved", verdict.rule_id)
+    if would_stall_event_loop():
+        way_out = "call it with await, or through asyncio.to_thread"
+        raise Rejected(action, f"{needed}, and waiting here would block the event loop; {way_out}", verdict.rule_id)
+
+    deadline = time.monotonic() + options.approval_max_wait_seconds
+    while True:
+        with waking.alarm(run) as alarm:
+            run.check(action)
+            answer = await _poll(run, action, activity_id, deadline)
+            if answer.state == "approved":
+                return answer
+            if answer.state == "rejected":
+                raise Rejected(action, answer.reason or "no reason given", verdict.rule_id)
+            if answer.state == "expired":
+                raise Expired(action, answer.reason or "nobody answered", verdict.rule_id)
+            if (left := deadline - time.monotonic()) <= 0:
+                waited = f"no decision in {options.approval_max_wait_seconds:g} s (approval_max_wait_seconds)"
+                timed_out = WaitTimedOut(action, f"{waited}. {answer.reason}".strip(), verdict.rule_id)
+                timed_out.max_wait_ms = round(options.approval_max_wait_seconds * 1000)
+                raise timed_out
+            await settled(alarm, min(left, options.approval_poll_interval_seconds))
+
+
+async def _poll(run: RunState, action: str, activity_id: str, deadline: float) -> Answer:
+    asked = run.kernel.channel.poll(run.workflow_id, run.run_id, activity_id)
+    # The last poll gets a moment too, so that a decision made just in time counts.
+    if not await settled(asked, max(deadline - time.monotonic(), 1.0)):
+        return Answer("pending", "The last poll was not answered.")
+    try:
+        return asked.result()
+    except BadKey as fault:
+        raise KeyRefused(action, str(fault)) from None
+    except Unanswered as fault:
+        # A failed poll is never a yes, whatever `on_api_error` says.
+        return Answer("pending", f"The last poll failed: {fault}")

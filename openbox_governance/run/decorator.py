@@ -1,0 +1,88 @@
+"""`governance.tool`: govern a plain function."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .kernel import Kernel
+from .place import place_in
+from .tool_call import ToolCall
+
+
+def govern_function(
+    kernel: Kernel, function: Callable[..., Any], name: str | None, tool_type: str | None
+) -> Callable[..., Any]:
+    tool = name or getattr(function, "__name__", None)
+    if not callable(function) or not tool:
+        raise TypeError('governance.tool needs a function with a name; pass one as tool(name="…")')
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError(f"{tool} is a generator, so its work would run after its row has closed; return a list")
+    signature = inspect.signature(function)
+
+    def prepare(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[inspect.BoundArguments, ToolCall | None]:
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        named = _named(bound)
+        if _is_already_gated(kernel, tool, named):
+            return bound, None
+        call = ToolCall(kernel, tool, named, tool_type)
+        call.claimed = True
+        return bound, call
+
+    async def governed_async(*args: Any, **kwargs: Any) -> Any:
+        bound, call = prepare(args, kwargs)
+        if call is None:
+            return await function(*args, **kwargs)
+        async with call:
+            _rebind(bound, call.args)
+            call.result = await function(*bound.args, **bound.kwargs)
+        return call.result
+
+    def governed(*args: Any, **kwargs: Any) -> Any:
+        bound, call = prepare(args, kwargs)
+        if call is None:
+            return function(*args, **kwargs)
+        with call:
+            _rebind(bound, call.args)
+            call.result = function(*bound.args, **bound.kwargs)
+            if inspect.iscoroutine(call.result):
+                call.result.close()
+                raise TypeError(f"{tool} returned a coroutine, which would run ungoverned; make it `async def`")
+        return call.result
+
+    is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+    return functools.wraps(function)(governed_async if is_async else governed)
+
+
+def _is_already_gated(kernel: Kernel, tool: str, args: Mapping[str, Any]) -> bool:
+    """A runtime has just gated this very call. Its verdict covers the function once."""
+    place = place_in(kernel)
+    outer = place.activity if place else None
+    if not isinstance(outer, ToolCall) or outer.claimed or outer.closed or outer.name != tool:
+        return False
+    outer.run.check(tool)
+    outer.claimed = outer.is_for(args)
+    return outer.claimed
+
+
+def _named(bound: inspect.BoundArguments) -> dict[str, Any]:
+    """The arguments as a policy sees them: `**kwargs` by their own names, and no `self`."""
+    named: dict[str, Any] = {}
+    for position, (name, value) in enumerate(bound.arguments.items()):
+        if bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
+            if clash := named.keys() & value.keys():
+                raise TypeError(f"{min(clash)!r} was passed twice, so a policy could not tell which is meant")
+            named |= value
+        elif position > 0 or name not in ("self", "cls"):
+            named[name] = value
+    return named
+
+
+def _rebind(bound: inspect.BoundArguments, args: Mapping[str, Any]) -> None:
+    rest = dict(args)
+    for name in bound.arguments:
+        if bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
+            bound.arguments[name] = rest
+        elif name in rest:
+            bound.arguments[name] = rest.pop(name)

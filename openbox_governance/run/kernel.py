@@ -1,0 +1,49 @@
+"""What all the runs of one `Governance` share, and its life in the process."""
+
+import atexit
+import os
+from typing import TYPE_CHECKING
+
+from ..options import GovernanceOptions
+from ..wire.channel import Channel
+from ..wire.events import Ending
+
+if TYPE_CHECKING:
+    from .state import RunState
+
+_open: set["Kernel"] = set()
+
+
+class Kernel:
+    def __init__(self, options: GovernanceOptions, channel: Channel, engine_name: str) -> None:
+        self.options = options
+        self.channel = channel
+        self.engine_name = engine_name
+        self.closed = False
+        # Only so that closing can end them. A run is found through the context, never through this.
+        self.open_runs: set[RunState] = set()
+        _open.add(self)
+
+    def close(self) -> None:
+        self.closed = True
+        _open.discard(self)
+        for run in list(self.open_runs):
+            run.end(Ending("terminated", "GovernanceClosed", "governance was closed while the run was open"))
+        self.channel.close()
+
+
+def _close_all() -> None:
+    for kernel in list(_open):
+        kernel.close()
+
+
+def _after_fork() -> None:
+    for kernel in _open:
+        for run in list(kernel.open_runs):
+            run.disown()
+        kernel.channel.after_fork()
+
+
+atexit.register(_close_all)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

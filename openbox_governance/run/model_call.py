@@ -1,0 +1,134 @@
+"""A call to a model, and the pre-screen that stands in for a run's first one."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from ..wire import events
+from ..wire.events import MODEL_CALL, Event
+from ..wire.masking import UnusableRedaction, masked_arguments, masked_output
+from ..wire.values import to_json
+from ..wire.verdicts import Verdict
+from .activity import Activity
+from .kernel import Kernel
+
+if TYPE_CHECKING:
+    from .run_scope import RunScope
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """What a model answered. `data` holds the structured parts."""
+
+    text: str = ""
+    data: Sequence[Any] = ()
+    model: str | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    total_tokens: int | None = None
+    cost_usd: float | None = None
+
+
+class ModelCall(Activity):
+    """Send the model `masked(value)` for each value, and set `reply`. After the scope, `reply` is screened.
+
+    `history` holds the text and data of the conversation's turns.
+    """
+
+    def __init__(self, kernel: Kernel, prompt: str, model: str | None, history: Iterable[Any] = ()) -> None:
+        options = kernel.options
+        super().__init__(kernel, MODEL_CALL, gated=options.send_llm_start_event, reports_end=options.send_llm_end_event)
+        self.prompt = prompt
+        self.model = model
+        self.reply = Reply()
+        self._history = history
+        self._input: dict[str, Any] = {}
+        self._judged: dict[str, Any] = {}
+
+    def masked(self, value: Any) -> Any:
+        return self.run.masks.apply(value)
+
+    async def open_ahead(self) -> None:
+        """Screen the run's prompt now, and keep the row for the first model call."""
+        if self.gated:
+            await self.open()
+            self.started = False
+            self.run.prescreen = self
+
+    def _run_of_its_own(self) -> "RunScope":
+        from .run_scope import RunScope
+
+        self._history = list(self._history)
+        return RunScope(self.kernel, self.prompt, self.model, history=self._history)
+
+    async def _pass_gate(self) -> None:
+        run = self.run
+        with run.lock:
+            ahead, run.prescreen = run.prescreen, None
+        if run.prompt is not None and self.prompt == run.masks.apply(run.prompt):
+            self.prompt = run.prompt  # conditions see the real prompt
+        self._input = {"prompt": self.prompt}
+        if "history" in run.wanted:
+            unscreened = [value for value in run.masks.unscreened(self._history) if value != self.prompt]
+            self._input |= {"history": unscreened} if unscreened else {}
+        if ahead is not None:
+            if self._input == {"prompt": ahead.prompt} and ahead.model in (None, self.model):
+                self._take_over(ahead)
+                return
+            ahead.cut_off()
+        await super()._pass_gate()
+
+    def _take_over(self, ahead: "ModelCall") -> None:
+        with self.run.lock:
+            self.run.check(self.name)
+            self.activity_id, self._sent = ahead.activity_id, ahead._sent
+            self.verdict, self.screened = ahead.verdict, ahead.screened
+            self.run.rows[self.activity_id] = self
+
+    def _start_event(self) -> Event:
+        self._judged = to_json(self._input)
+        event = events.activity_started(self.run.origin, self.activity_id, MODEL_CALL, [self._judged])
+        return event | ({"llm_model": to_json(self.model)} if self.model else {})
+
+    def _admit(self, verdict: Verdict) -> None:
+        masked = self._input
+        if verdict.redacted is not None:
+            masked = masked_arguments(self._input, self._judged, verdict.redacted)
+        before, after = self._input.get("history", []), masked.get("history", [])
+        if not isinstance(masked["prompt"], str) or not isinstance(after, list) or len(before) != len(after):
+            raise UnusableRedaction("it is not shaped like the prompt")
+        for value, screened in zip([self.prompt, *before], [masked["prompt"], *after], strict=True):
+            self.run.masks.remember(value, screened)
+
+    def _output_fields(self) -> Event:
+        reply = self.reply
+        total = reply.total_tokens
+        if total is None and (reply.input_tokens or reply.output_tokens):
+            total = (reply.input_tokens or 0) + (reply.output_tokens or 0)
+        figures = {
+            "input_tokens": reply.input_tokens,
+            "output_tokens": reply.output_tokens,
+            "total_tokens": total,
+            "cost_usd": reply.cost_usd,
+        }
+        usage = {name: value for name, value in figures.items() if value is not None and math.isfinite(value)}
+        model = reply.model or self.model
+        output = {"reply_text": reply.text, "model": model, "usage": usage}
+        fields: Event = to_json({"llm_model": model, **usage, "activity_output": output})
+        if reply.data:
+            fields["activity_output"]["reply_data"] = to_json(reply.data)
+        return fields
+
+    def _mask_output(self, sent: Any, redacted: Any) -> None:
+        output = sent | {"reply_text": self.reply.text} | ({"reply_data": self.reply.data} if self.reply.data else {})
+        masked = masked_output(output, sent, redacted)
+        if isinstance(masked, str):
+            masked = output | {"reply_text": masked}
+        if not isinstance(masked, dict) or not isinstance(masked["reply_text"], str):
+            raise UnusableRedaction("it is not shaped like the reply")
+        data = masked.get("reply_data", ())
+        if not isinstance(data, list | tuple) or len(data) != len(self.reply.data):
+            raise UnusableRedaction("it is not shaped like the reply")
+        if masked["reply_text"] is not self.reply.text or (data and data is not self.reply.data):
+            self.reply = replace(self.reply, text=masked["reply_text"], data=data)

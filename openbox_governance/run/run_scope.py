@@ -1,0 +1,97 @@
+"""Opening and ending a run."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ..blocking import settled
+from ..errors import Blocked, Halted, Refusal
+from ..wire import events
+from ..wire.events import Ending, Status
+from ..wire.masking import UnusableRedaction, masked_arguments
+from ..wire.values import Unjudgeable, to_json
+from .gate import enforce
+from .kernel import Kernel
+from .model_call import ModelCall
+from .place import Place, here, places
+from .scope import Scope, ending_for, overrides
+from .state import RunState
+
+
+class RunScope(Scope[RunState]):
+    """One run. A run that is opened inside another is its sub-agent."""
+
+    run: RunState
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        prompt: str | None = None,
+        model: str | None = None,
+        agent_name: str | None = None,
+        history: Iterable[Any] = (),
+    ) -> None:
+        self._kernel = kernel
+        self._prompt = prompt
+        self._model = model
+        self._agent_name = agent_name
+        self._history = history
+        self._ending = Ending("completed")
+        self._reason: str | None = None
+
+    def stopped(self, reason: str, status: Status = "failed") -> None:
+        """Say why the runtime stopped, when it returns its endings and does not raise them."""
+        self._reason = reason
+        if status != "completed":
+            self._ending = Ending(status, "RunStopped", f"the run stopped: {reason}")
+
+    async def open(self) -> RunState:
+        if self.place is not None:
+            raise RuntimeError("a run scope is used once; call run_scope() again for the next run")
+        for place in places():
+            place.run.raise_if_refused()
+        outer = next((place for place in places() if not place.run.ended), None)
+        run = self.run = RunState(self._kernel, self._agent_name, outer.run if outer else None)
+        run.opened_by = outer.activity if outer else None
+        self.place = Place(run, None, here.get() if outer else None)
+        run.check("The run")
+        try:
+            run.start()
+            run.check("The run")
+            if self._prompt is not None:
+                await self._screen(self._prompt)
+        except BaseException as error:
+            await self.close(error)
+            raise
+        return run
+
+    async def close(self, error: BaseException | None = None) -> None:
+        run = self.run
+        if isinstance(error, Refusal) and not error.told:
+            run.refuse(error)
+        refusal = run.standing_refusal()
+        # A halt that answers a completion costs no result: it waits for a gate, and there is none left.
+        overriding = refusal if overrides(refusal, error) and run.refused_something else None
+        cause = overriding or error
+        sent = run.end(ending_for(cause) if cause else self._ending, self._reason)
+        if run.opened_by is not None and refusal is not None and not isinstance(refusal, Halted):
+            run.opened_by.refused_inside(refusal)
+        # A generator that is being closed by the collector may not wait.
+        if sent is not None and not isinstance(error, GeneratorExit):
+            await settled(sent)
+        if overriding is not None:
+            raise overriding
+
+    async def _screen(self, prompt: str) -> None:
+        run = self.run
+        run.prompt = prompt
+        try:
+            sent = {"prompt": to_json(prompt)}
+            asked = run.send(events.prompt_received(run.origin, sent["prompt"]), gate=True)
+            verdict = await enforce(run, asked, "The prompt", None)
+            if verdict.redacted is not None:
+                run.masks.remember(prompt, masked_arguments({"prompt": prompt}, sent, verdict.redacted)["prompt"])
+        except (Unjudgeable, UnusableRedaction) as fault:
+            raise Blocked("The prompt", str(fault)) from None
+        prescreen = ModelCall(self._kernel, prompt, self._model, self._history)
+        with self.bound():
+            await prescreen.open_ahead()

@@ -1,0 +1,161 @@
+"""One run: its ids, its open rows, the events on their way, and whether it may go on."""
+
+import os
+import threading
+import time
+import uuid
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any
+
+from ..errors import Halted, NoVerdict, Refusal
+from ..wire import events
+from ..wire.events import Ending, Event, Origin
+from ..wire.verdicts import Verdict
+from . import waking
+from .kernel import Kernel
+from .masks import Masks
+from .place import bound_context
+
+if TYPE_CHECKING:
+    from .activity import Activity
+    from .model_call import ModelCall
+
+
+def new_id() -> str:
+    return str(uuid.UUID(bytes=os.urandom(16), version=4))
+
+
+class RunState:
+    """A run in progress. Applications read `run_id`, `workflow_id`, `agent_name`, `context` and `parent`."""
+
+    def __init__(self, kernel: Kernel, agent_name: str | None, parent: "RunState | None") -> None:
+        options = kernel.options
+        self.kernel = kernel
+        self.parent = parent
+        self.run_id = new_id()
+        self.workflow_id = new_id()
+        self.context = {"session_id": options.session_id} if options.session_id else {}
+        self.context |= bound_context.get()
+        # A sub-agent keeps its own name, or the record could not tell it from its parent.
+        names = (agent_name, options.agent_name) if parent else (options.agent_name, agent_name)
+        self.agent_name = str(self.context.get("agent_name") or names[0] or names[1] or "agent")
+        self.origin: Origin = Origin(
+            self.workflow_id,
+            self.run_id,
+            self.agent_name,
+            str(self.context.get("task_queue") or options.task_queue or kernel.engine_name),
+            family_id=parent.origin.family_id if parent else self.workflow_id,
+            parent_workflow_id=parent.workflow_id if parent else None,
+        )
+        self.prompt: str | None = None
+        self.masks = Masks()
+        self.prescreen: ModelCall | None = None
+        # The tool call that this run was opened in.
+        self.opened_by: Activity | None = None
+        # What the policy reads beyond the protocol's fields. Our engine says so in its verdicts.
+        self.wanted: Any = ()
+        self.rows: dict[str, Activity] = {}
+        self.refusal: Refusal | None = None
+        # False while the only refusal is a halt that no gate has met yet.
+        self.refused_something = False
+        self.ended = False
+        self.unchecked = False
+        # Held while an event is handed over, so that none can slip in behind the terminal event.
+        self.lock = threading.RLock()
+        self._in_flight: set[Future[Verdict]] = set()
+        self._started: list[Future[Verdict]] = []
+        self._began = time.monotonic()
+
+    def __repr__(self) -> str:
+        return f"RunState(run_id={self.run_id!r}, agent_name={self.agent_name!r})"
+
+    def start(self) -> None:
+        self.kernel.open_runs.add(self)
+        if self.kernel.options.send_chain_start_event:
+            event = events.run_started(self.origin)
+            if self.parent is not None:
+                opened_by = self.opened_by.activity_id if self.opened_by else None
+                event["metadata"] = {"parent_run_id": self.parent.run_id, "parent_activity_id": opened_by}
+            self._started.append(self.send(event))
+
+    def send(self, event: Event, after: tuple[Future[Verdict], ...] = (), *, gate: bool = False) -> Future[Verdict]:
+        """Hand an event over, behind the run's start and `after`."""
+        channel = self.kernel.channel
+        with self.lock:
+            if self.ended:
+                future: Future[Verdict] = Future()
+                future.set_result(Verdict("halt", "its run has already ended"))
+                return future
+            future = (channel.ask if gate else channel.tell)(self._stamped(event), (*self._started, *after))
+            self._in_flight.add(future)
+        future.add_done_callback(self._in_flight.discard if gate else self._hear)
+        return future
+
+    def refuse(self, refusal: Refusal) -> None:
+        """From now on every gate of this run and of its sub-agents raises, whoever catches it."""
+        self.refused_something = True
+        self._stop(refusal)
+
+    def _stop(self, refusal: Refusal) -> None:
+        if self.refusal is None or (isinstance(refusal, Halted) and not isinstance(self.refusal, Halted)):
+            self.refusal = refusal
+            waking.wake_refused()
+
+    def standing_refusal(self) -> Refusal | None:
+        return self.refusal or (self.parent.standing_refusal() if self.parent else None)
+
+    def raise_if_refused(self) -> None:
+        if (refusal := self.standing_refusal()) is not None:
+            self.refused_something = True
+            raise refusal
+
+    def check(self, action: str) -> None:
+        """Raise unless the run may still act."""
+        self.raise_if_refused()
+        if self.kernel.closed:
+            raise NoVerdict(action, "this Governance is closed; build a new one")
+        if self.ended:
+            raise Halted(action, "its run has already ended")
+
+    def end(self, ending: Ending, reason: str | None = None) -> Future[Verdict] | None:
+        """Close every row and queue the terminal event. Nothing here waits, so nothing can cut it short."""
+        options = self.kernel.options
+        with self.lock:
+            if self.ended:
+                return None
+            for row in list(self.rows.values()):
+                row.cut_off()
+            self.ended = True
+            self.kernel.open_runs.discard(self)
+            earlier = list(self._in_flight.copy())
+            if not (options.send_chain_start_event and options.send_chain_end_event):
+                return waking.all_of(earlier)
+            fields: Event = {"duration_ms": round((time.monotonic() - self._began) * 1000, 3)}
+            fields["metadata"] = {"termination_reason": reason} if reason else {}
+            if self.unchecked:
+                fields["metadata"]["unchecked"] = True
+            event = self._stamped(events.run_ended(self.origin, ending, fields))
+            return self.kernel.channel.tell(event, earlier, last=True)
+
+    def disown(self) -> None:
+        """In a forked child: the run is the parent process's to finish."""
+        self.lock = threading.RLock()
+        self.ended = True
+        self.kernel.open_runs.discard(self)
+
+    def _stamped(self, event: Event) -> Event:
+        context = {**self.context, **bound_context.get()}
+        if context:
+            event["metadata"] = {**event.get("metadata", {}), "context": context}
+            if context.get("session_id") is not None:
+                event["session_id"] = str(context["session_id"])
+        return event
+
+    def _hear(self, future: Future[Verdict]) -> None:
+        """A reply to telemetry costs no result, but a halt in it stops the run at its next gate."""
+        if future.exception() is None:
+            verdict = future.result()
+            self.wanted = verdict.metadata.get("wants") or ()
+            if verdict.kind == "halt" and not self.ended:
+                self._stop(Halted("The next action", verdict.reason or "no reason given", verdict.rule_id))
+        self._in_flight.discard(future)
