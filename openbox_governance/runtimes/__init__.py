@@ -1,0 +1,1 @@
+"""One adapter per runtime. They translate; the rules of governing live in the kernel."""

@@ -1,0 +1,46 @@
+"""The `Governance` that knows Agent-RT."""
+
+from typing import Any
+
+from agent_rt import AgentLoop, ModelProvider, Toolbase, ToolExecutor, ToolRegistry
+
+from ...governance import Governance
+from ...options import GovernanceOptions
+from .executor import GovernedToolExecutor
+from .loop import GovernedAgentLoop
+from .provider import GovernedModelProvider, governed_provider
+from .registry import GovernedToolRegistry
+
+
+class OpenBoxAgentRTGovernance(Governance):
+    """Each `govern_*` method returns a wrapper, and leaves its argument as it was."""
+
+    engine_name = "agentrt"
+
+    def govern_loop(self, loop: AgentLoop | GovernedAgentLoop) -> GovernedAgentLoop:
+        governed = GovernedAgentLoop(loop, self)
+        self._warn_of_unknown_tools(governed.tool_names())
+        return governed
+
+    def govern_provider(self, provider: ModelProvider) -> GovernedModelProvider:
+        return governed_provider(provider, self)
+
+    def govern_registry(self, registry: ToolRegistry | Toolbase | GovernedToolRegistry) -> GovernedToolRegistry:
+        return GovernedToolRegistry(registry, self)
+
+    def govern_executor(self, executor: ToolExecutor) -> GovernedToolExecutor:
+        return GovernedToolExecutor(executor, self)
+
+
+async def create_openbox_agentrt(
+    options: GovernanceOptions | None = None, /, **settings: Any
+) -> OpenBoxAgentRTGovernance:
+    """Build the governance and, unless `validate=False`, have the policy server check the key."""
+    governance = OpenBoxAgentRTGovernance(options, **settings)
+    try:
+        if governance.options.validate_key:
+            await governance.validate_key()
+    except BaseException:
+        await governance.aclose()
+        raise
+    return governance

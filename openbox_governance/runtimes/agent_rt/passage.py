@@ -1,0 +1,77 @@
+"""One call's way through `ToolRegistry.execute`.
+
+Hooks and guardrails rewrite the arguments, so a gate outside `execute` would judge the wrong ones. The tool's
+timeout and `return_error` wrap the handler, so a gate inside it would be timed out and swallowed. The audit hook
+at `start` lies between the two. It cannot change arguments, so the handler is wrapped to get the masked ones.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from agent_rt import RegisteredTool, ToolAuditEvent, ToolLifecycleHooks
+
+from ...errors import Refusal
+from ...governance import Governance
+from ...run.tool_call import ToolCall
+
+
+class Passage:
+    def __init__(self, governance: Governance, outer: ToolCall | None = None) -> None:
+        """`outer` is a gate that this call has already passed. It stands unless the arguments change."""
+        self._governance = governance
+        self._outer = outer
+        self._call: ToolCall | None = None
+        self._judged: Mapping[str, Any] | None = None
+
+    def hooks(self, theirs: ToolLifecycleHooks) -> ToolLifecycleHooks:
+        async def audit(event: ToolAuditEvent) -> None:
+            # Theirs goes first, so that nothing can touch the arguments after the verdict.
+            if theirs.audit is not None:
+                await theirs.audit(event)
+            if event.phase == "error" and (call := self._call or self._outer) is not None:
+                call.failure = event.error
+            if event.phase != "start":
+                return
+            try:
+                await self._open(event.call.name, event.call.arguments)
+            except Refusal as refusal:
+                if theirs.audit is not None:
+                    await theirs.audit(replace(event, phase="error", error=refusal))
+                raise
+
+        return replace(theirs, audit=audit)
+
+    def tool(self, tool: RegisteredTool) -> RegisteredTool:
+        handler: Any = tool.contextual_handler or tool.handler
+
+        async def governed(args: Mapping[str, Any], second: Any) -> Any:
+            if self._call is None:
+                return await handler(args, second)
+            with self._call.bound():
+                return await handler(args if self._call.args is self._judged else self._call.args, second)
+
+        if tool.contextual_handler is not None:
+            return replace(tool, contextual_handler=governed)
+        return replace(tool, handler=governed) if handler is not None else tool
+
+    async def finish(self, result: Any) -> Any:
+        if self._call is None:
+            return result
+        self._call.result = result
+        await self._call.close()
+        return self._call.result
+
+    async def fail(self, error: BaseException) -> None:
+        if self._call is not None:
+            await self._call.close(error)
+
+    async def _open(self, name: str, args: Mapping[str, Any]) -> None:
+        outer = self._outer
+        if outer is not None and not outer.claimed and outer.name == name and outer.is_for(args):
+            outer.claimed = True
+            return
+        if self._call is not None:
+            await self._call.close(self._call.failure)  # a registry that retries makes a second call
+        self._call, self._judged = None, args
+        self._call = await self._governance.activity(name, args).open()

@@ -1,0 +1,107 @@
+"""A model provider whose calls are governed."""
+
+import contextlib
+from collections.abc import AsyncIterator, Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from agent_rt import ModelProvider, ModelRequest, ModelResponse, ModelStreamEvent, ModelUsage
+
+from ...governance import Governance
+from ...run.model_call import ModelCall, Reply
+from .messages import data_of, history_of, masked_messages, prompt_of, rewritten, text_of
+
+CostEstimator = Callable[[ModelResponse], float]
+
+
+class GovernedModelProvider:
+    def __init__(self, provider: ModelProvider, governance: Governance, cost: CostEstimator | None = None) -> None:
+        if isinstance(provider, GovernedModelProvider) and provider._governance is governance:
+            provider = provider._provider
+        self._provider: Any = provider
+        self._governance: Governance = governance
+        self._cost = cost
+
+    @property
+    def name(self) -> str:
+        return str(self._provider.name)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        value = getattr(self._provider, name)
+        if callable(value) and name not in ("close", "aclose"):
+            raise AttributeError(f"{name}() could reach the model ungoverned; call it on your own provider")
+        return value
+
+    async def complete(self, request: ModelRequest) -> ModelResponse:
+        async with self._call_for(request) as call:
+            response = await self._provider.complete(_masked(request, call))
+            call.reply = reply = self._reply_in(response)
+        return _as_screened(response, reply, call.reply)
+
+    def _call_for(self, request: ModelRequest) -> ModelCall:
+        messages = request.messages
+        return self._governance.model_call(prompt_of(messages), model=request.model, history=history_of(messages))
+
+    def _reply_in(self, response: ModelResponse) -> Reply:
+        usage = response.usage or ModelUsage()
+        return Reply(
+            text_of(response.message),
+            data_of(response.message),
+            response.model,
+            usage.input_tokens,
+            usage.output_tokens,
+            usage.total_tokens,
+            float(self._cost(response)) if self._cost else None,
+        )
+
+
+class GovernedStreamingModelProvider(GovernedModelProvider):
+    async def stream(self, request: ModelRequest) -> AsyncIterator[ModelStreamEvent]:
+        call = await self._call_for(request).open()
+        screened = call.screened
+        # The last event always waits for the row to close, since a reader may stop at it.
+        held: list[ModelStreamEvent] = []
+        try:
+            async with contextlib.aclosing(call.steps(lambda: self._provider.stream(_masked(request, call)))) as steps:
+                async for event in steps:
+                    if screened or held or event.type == "completed":
+                        held.append(event)
+                    else:
+                        yield event
+            response = next((event.response for event in reversed(held) if event.type == "completed"), None)
+            if response is None:
+                raise RuntimeError("model stream ended without a completed response")
+            call.reply = reply = self._reply_in(response)
+        except BaseException as error:
+            await call.close(error)
+            raise
+        await call.close()
+        for event in _judged_events(held, _as_screened(response, reply, call.reply)) if screened else held:
+            yield event
+
+
+def governed_provider(
+    provider: ModelProvider, governance: Governance, cost: CostEstimator | None = None
+) -> GovernedModelProvider:
+    streams = callable(getattr(provider, "stream", None))
+    return (GovernedStreamingModelProvider if streams else GovernedModelProvider)(provider, governance, cost)
+
+
+def _masked(request: ModelRequest, call: ModelCall) -> ModelRequest:
+    return replace(request, messages=masked_messages(request.messages, call.masked)) if call.run.masks else request
+
+
+def _as_screened(response: ModelResponse, reply: Reply, screened: Reply) -> ModelResponse:
+    if screened is reply:
+        return response
+    return replace(response, message=rewritten(response.message, screened.text, screened.data), raw=None)
+
+
+def _judged_events(held: list[ModelStreamEvent], response: ModelResponse) -> Iterator[ModelStreamEvent]:
+    """The stream again, with only the text that was judged. Reasoning and raw chunks were not."""
+    if text := text_of(response.message):
+        yield ModelStreamEvent(type="text_delta", text=text)
+    yield from (replace(event, raw=None) for event in held if event.type in ("tool_call_delta", "status"))
+    yield ModelStreamEvent(type="completed", response=response)
