@@ -26,8 +26,7 @@ def load_policy(source: str | os.PathLike[str] | Mapping[str, Any]) -> Policy:
         rule = _rule(node)
         if rule.id in rules:
             raise node.place.error(
-                f"the id {quote(rule.id)} is already used on line {rules[rule.id].place.line}. "
-                "Give each rule its own."
+                f"the id {quote(rule.id)} is already used on line {rules[rule.id].place.line}. Give each rule its own."
             )
         rules[rule.id] = rule
     return Policy(text, default, rules.values())

@@ -29,8 +29,7 @@ class Turn:
 
 
 Step: TypeAlias = (
-    "str | Call | Sequence[Call] | BaseException | type[BaseException]"
-    " | Callable[[Any], Step | Awaitable[Step]]"
+    "str | Call | Sequence[Call] | BaseException | type[BaseException] | Callable[[Any], Step | Awaitable[Step]]"
 )
 
 

@@ -159,7 +159,5 @@ assert "cel.cli" not in sys.modules
 import cel
 assert cel.evaluate("1 + 1") == 2
 """
-    done = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, cwd=Path(__file__).parents[2]
-    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=Path(__file__).parents[2])
     assert (done.returncode, done.stderr) == (0, "")

@@ -41,8 +41,7 @@ def test_the_default_covers_only_tool_calls_that_no_rule_matches():
 def test_a_pattern_that_matches_no_tool_gets_a_warning():
     policy = load_policy({"rules": [{"id": "a", "tool": ["refnud", "re*", "x*", "pay"], "verdict": "halt"}]})
     assert policy.unknown_tools(iter(["refund", "pay"])) == [
-        '<policy mapping>:4: rule "a" names "refnud", which matches none of the agent\'s tools. '
-        'Did you mean "refund"?',
+        '<policy mapping>:4: rule "a" names "refnud", which matches none of the agent\'s tools. Did you mean "refund"?',
         '<policy mapping>:6: rule "a" names "x*", which matches none of the agent\'s tools.',
     ]
 

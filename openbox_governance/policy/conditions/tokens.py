@@ -46,9 +46,7 @@ class Token:
         if self.kind == "end":
             return InvalidCondition('ends too early. If it holds " #", put single quotes around it.')
         hint = _HABITS.get(self.text.lower(), "Conditions are written in CEL.")
-        return InvalidCondition(
-            f"has an unexpected {quote(self.text)} at character {self.offset + 1}. {hint}"
-        )
+        return InvalidCondition(f"has an unexpected {quote(self.text)} at character {self.offset + 1}. {hint}")
 
 
 def tokenize(source: str) -> list[Token]:

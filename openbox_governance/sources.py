@@ -1,0 +1,53 @@
+"""Connects the kernel to where its verdicts come from: a policy server, or the embedded engine."""
+
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from openbox_core.errors import OpenBoxConfigError
+
+from .options import DEFAULT_POLICY, GovernanceOptions
+from .wire.carriers import DirectCarrier, ThreadCarrier
+from .wire.channel import Channel
+
+if TYPE_CHECKING:
+    from .approvals import Approvals
+    from .engine import Engine
+
+
+@dataclass(frozen=True)
+class Source:
+    channel: Channel
+    engine: "Engine | None" = None
+
+    def approvals(self) -> "Approvals":
+        from .approvals import Approvals
+
+        if self.engine is None:
+            raise OpenBoxConfigError("With api_url, approvals are kept by the policy server. Decide them there.")
+        return Approvals(self.engine.store)
+
+    def unknown_tools(self, names: list[str]) -> list[str]:
+        return self.engine.policy.unknown_tools(names) if self.engine else []
+
+
+def open_source(options: GovernanceOptions, engine_name: str) -> Source:
+    # Each side is imported only when it is used.
+    if options.api_url is not None:
+        from .wire.remote import RemoteClient
+
+        carrier = ThreadCarrier(lambda: RemoteClient(options, engine_name), options.timeout_seconds)
+        return Source(Channel(carrier))
+
+    from .engine import Engine
+    from .policy import load_policy
+    from .store import open_store
+
+    if options.policy is None and not os.path.exists(DEFAULT_POLICY):
+        raise OpenBoxConfigError(
+            f"There is no {DEFAULT_POLICY} in {os.getcwd()}. Write one with `openbox-governance init`, "
+            "or pass policy=, or pass api_url= and api_key= for a policy server."
+        )
+    policy = load_policy(DEFAULT_POLICY if options.policy is None else options.policy)
+    engine = Engine(policy, open_store(options.store))
+    return Source(Channel(DirectCarrier(engine)), engine)

@@ -1,0 +1,139 @@
+"""A store in one SQLite file, shared safely by threads, processes and forks."""
+
+import contextlib
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from types import TracebackType
+
+from .database import StoreError
+
+MEMORY = ":memory:"
+BUSY_SECONDS = 10.0
+
+_open: weakref.WeakSet["SqliteDatabase"] = weakref.WeakSet()
+_held_for_fork: list["SqliteDatabase"] = []
+
+
+class SqliteDatabase:
+    def __init__(self, path: str) -> None:
+        self.path = path if path == MEMORY else os.path.abspath(os.path.expanduser(path))
+        self._lock = threading.RLock()
+        self._connection: sqlite3.Connection | None = None
+        self._closed = False
+        _open.add(self)
+
+    def write(self, *, durable: bool = False) -> "_Transaction":
+        return _Transaction(self, "BEGIN IMMEDIATE", durable)
+
+    def read(self) -> "_Transaction":
+        return _Transaction(self, "BEGIN", False)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._disconnect()
+
+    def _connect(self) -> sqlite3.Connection:
+        if self._closed:
+            raise StoreError(f"The store at {self.path} is closed.")
+        if self.path != MEMORY and not os.path.exists(self.path):
+            # SQLite gives its side files the mode of this one. An existing file is never opened here, because
+            # closing any descriptor would drop the locks that this process holds on it.
+            os.makedirs(os.path.dirname(self.path), mode=0o700, exist_ok=True)
+            with contextlib.suppress(FileExistsError):
+                os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        connection = sqlite3.connect(self.path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        try:
+            _use_write_ahead_log(connection)
+            connection.execute("PRAGMA synchronous = NORMAL")
+            connection.execute("PRAGMA secure_delete = ON")
+        except BaseException:
+            connection.close()
+            raise
+        self._connection = connection
+        return connection
+
+    def _disconnect(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
+
+    def _failure(self, cause: BaseException) -> StoreError:
+        return StoreError(f"The store at {self.path} failed: {cause}. Check the disk, the file and who else holds it.")
+
+
+class _Transaction:
+    __slots__ = ("_begin", "_database", "_durable")
+
+    def __init__(self, database: SqliteDatabase, begin: str, durable: bool) -> None:
+        self._database = database
+        self._begin = begin
+        self._durable = durable
+
+    def __enter__(self) -> sqlite3.Connection:
+        database = self._database
+        database._lock.acquire()
+        try:
+            connection = database._connection or database._connect()
+            if self._durable:
+                connection.execute("PRAGMA synchronous = FULL")
+            connection.execute(self._begin)
+        except BaseException as error:
+            self.__exit__(type(error), error, None)
+            raise
+        return connection
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        database = self._database
+        try:
+            if (connection := database._connection) is not None:
+                try:
+                    if error is None:
+                        connection.commit()
+                finally:
+                    if connection.in_transaction:
+                        connection.rollback()
+                    if self._durable:
+                        connection.execute("PRAGMA synchronous = NORMAL")
+        except sqlite3.Error as fault:
+            raise database._failure(fault) from fault
+        finally:
+            database._lock.release()
+        if isinstance(error, sqlite3.Error | OSError):
+            raise database._failure(error) from error
+
+
+def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
+    # Changing the journal mode does not wait for a lock, so processes that start together must retry.
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as fault:
+            if fault.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
+def _before_fork() -> None:
+    # A child inherits SQLite's belief that it holds file locks, but not the locks. So no connection may cross.
+    for database in list(_open):
+        database._lock.acquire()
+        _held_for_fork.append(database)
+        if database.path != MEMORY:
+            database._disconnect()
+
+
+def _after_fork() -> None:
+    while _held_for_fork:
+        _held_for_fork.pop()._lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
