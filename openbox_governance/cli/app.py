@@ -1,0 +1,34 @@
+"""The tree of commands. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import sys
+
+import typer
+from openbox_core.errors import OpenBoxError
+
+from ..plain_text import visible
+from ..version import __version__
+from .demo import demo
+
+app = typer.Typer(
+    help="Check what an AI agent does against a policy before it happens, and keep a record.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # a traceback with locals could show a key
+    rich_markup_mode=None,
+)
+app.command()(demo)
+
+
+@app.callback(invoke_without_command=True)
+def _root(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
+    if version:
+        typer.echo(__version__)
+        raise typer.Exit
+
+
+def main() -> None:
+    try:
+        app(prog_name="openbox-governance")
+    except OpenBoxError as error:
+        typer.echo("\n".join(map(visible, str(error).splitlines())), err=True)
+        sys.exit(2)

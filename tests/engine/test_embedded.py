@@ -1,0 +1,109 @@
+import asyncio
+import sqlite3
+import stat
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from openbox_governance import (
+    ApprovalRejectedError,
+    Governance,
+    GovernanceAPIError,
+    GovernanceBlockedError,
+    GovernanceHaltError,
+    OpenBoxError,
+)
+
+POLICY = {
+    "rules": [
+        {"id": "big", "tool": "pay", "when": "args.amount > 100", "verdict": "block", "reason": "Too much."},
+        {"id": "ask", "tool": "pay", "when": "args.amount > 10", "verdict": "require_approval"},
+        {"id": "never", "tool": ["wipe", "llm_call"], "verdict": "halt"},
+    ]
+}
+
+
+@pytest.fixture
+def governed():
+    with Governance(policy=POLICY, store="store.db", on_api_error="fail_open") as governance:
+        paid = []
+
+        @governance.tool
+        async def pay(amount):
+            paid.append(amount)
+
+        yield governance, pay, paid
+
+
+async def first_request(governance):
+    async with asyncio.timeout(10):
+        while not (waiting := governance.approvals.pending()):
+            await asyncio.sleep(0.005)
+    return waiting[0]
+
+
+async def test_a_rule_decides_before_the_tool_runs(governed):
+    _, pay, paid = governed
+    await pay(5)
+    with pytest.raises(GovernanceBlockedError) as refused:
+        await pay(500)
+    assert (refused.value.rule_id, refused.value.reason, refused.value.action) == ("big", "Too much.", "pay")
+    assert paid == [5]
+
+
+@pytest.mark.parametrize("amount", [None, float("nan"), "5000"])
+async def test_an_amount_that_cannot_be_compared_is_refused(governed, amount):
+    _, pay, paid = governed
+    with pytest.raises(GovernanceBlockedError, match="cannot be evaluated"):
+        await pay(amount)
+    assert paid == []
+
+
+@pytest.mark.parametrize("name", ["wipe", "llm_call"])
+def test_a_tool_is_judged_as_a_tool_whatever_its_name(governed, name):
+    with pytest.raises(GovernanceHaltError), governed[0].activity(name, {"prompt": "hi"}):
+        pytest.fail("the tool ran")
+
+
+async def test_a_call_waits_for_its_approval_and_the_first_decision_wins(governed):
+    governance, pay, paid = governed
+    waiting = asyncio.ensure_future(pay(50))
+    request = await first_request(governance)
+    assert (request.tool, request.args, paid) == ("pay", {"amount": 50}, [])
+    governance.approvals.approve(request.id, by="finance")
+    with pytest.raises(OpenBoxError):
+        governance.approvals.reject(request.id, by="support")
+    await waiting
+    assert paid == [50]
+
+
+async def test_a_rejected_call_does_not_run(governed):
+    governance, pay, paid = governed
+    waiting = asyncio.ensure_future(pay(50))
+    governance.approvals.reject((await first_request(governance)).id, by="finance", reason="Not today.")
+    with pytest.raises(ApprovalRejectedError, match="Not today"):
+        await waiting
+    assert paid == []
+
+
+async def test_a_failing_store_is_no_outage_and_refuses_the_action(governed):
+    _, pay, paid = governed
+    with closing(sqlite3.connect("store.db")) as other:
+        other.execute("DROP TABLE records")
+    with pytest.raises(GovernanceAPIError, match=r"store\.db"):
+        await pay(1)
+    assert paid == []
+
+
+async def test_the_store_is_private_to_its_owner(governed):
+    await governed[1](1)
+    assert {stat.S_IMODE(path.stat().st_mode) for path in Path().glob("store.db*")} == {0o600}
+
+
+def test_a_store_in_a_newer_format_is_refused():
+    Governance(policy=POLICY, store="store.db").close()
+    with closing(sqlite3.connect("store.db")) as other, other:
+        other.execute("UPDATE settings SET value = '99' WHERE name = 'format'")
+    with pytest.raises(OpenBoxError, match="Upgrade"):
+        Governance(policy=POLICY, store="store.db")
