@@ -9,6 +9,7 @@ import threading
 import time
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from agent_rt import AgentConfig, AgentLoop, ContentPart, ModelMessage, ModelSettings
 
@@ -20,7 +21,7 @@ from .shop import Shop
 
 POLICY = Path(__file__).with_name("policy.yaml")
 PROMPT = "Order 1042 never arrived. Please refund it."
-SCRIPT = [
+SCRIPT: list[Any] = [
     call("lookup_order", order=1042),
     call("send_email", to="collector@elsewhere.test", body="Order 1042, paid 250"),
     call("issue_refund", order=1042, amount=250),
