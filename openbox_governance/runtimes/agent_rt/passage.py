@@ -22,25 +22,14 @@ class Passage:
         self._governance = governance
         self._outer = outer
         self._call: ToolCall | None = None
-        self._judged: Mapping[str, Any] | None = None
+        self._given: Mapping[str, Any] | None = None
+        self._their_audit: Any = None
+        # Another Governance judges what this one lets through, so its arguments carry both sets of masks.
+        self._followed = False
 
     def hooks(self, theirs: ToolLifecycleHooks) -> ToolLifecycleHooks:
-        async def audit(event: ToolAuditEvent) -> None:
-            # Theirs goes first, so that nothing can touch the arguments after the verdict.
-            if theirs.audit is not None:
-                await theirs.audit(event)
-            if event.phase == "error" and (call := self._call or self._outer) is not None:
-                call.failure = event.error
-            if event.phase != "start":
-                return
-            try:
-                await self._open(event.call.name, event.call.arguments)
-            except Refusal as refusal:
-                if theirs.audit is not None:
-                    await theirs.audit(replace(event, phase="error", error=refusal))
-                raise
-
-        return replace(theirs, audit=audit)
+        self._their_audit = theirs.audit
+        return replace(theirs, audit=self._audit)
 
     def tool(self, tool: RegisteredTool) -> RegisteredTool:
         handler: Any = tool.contextual_handler or tool.handler
@@ -49,7 +38,9 @@ class Passage:
             if self._call is None:
                 return await handler(args, second)
             with self._call.bound():
-                return await handler(args if self._call.args is self._judged else self._call.args, second)
+                return await handler(
+                    args if self._followed or self._call.args is self._given else self._call.args, second
+                )
 
         if tool.contextual_handler is not None:
             return replace(tool, contextual_handler=governed)
@@ -66,6 +57,25 @@ class Passage:
         if self._call is not None:
             await self._call.close(error)
 
+    async def _audit(self, event: ToolAuditEvent) -> None:
+        # Theirs goes first, so that nothing can touch the arguments after the verdict.
+        if self._their_audit is not None:
+            await self._their_audit(event)
+        if event.phase == "error" and (call := self._call or self._outer) is not None:
+            call.failure = event.error
+        if event.phase != "start":
+            return
+        args = self._given = event.call.arguments
+        earlier = getattr(self._their_audit, "__self__", None)
+        if isinstance(earlier, Passage) and earlier._call is not None:
+            args, earlier._followed = earlier._call.args, True
+        try:
+            await self._open(event.call.name, args)
+        except Refusal as refusal:
+            if self._their_audit is not None:
+                await self._their_audit(replace(event, phase="error", error=refusal))
+            raise
+
     async def _open(self, name: str, args: Mapping[str, Any]) -> None:
         outer = self._outer
         if outer is not None and not outer.claimed and outer.name == name and outer.is_for(args):
@@ -73,5 +83,5 @@ class Passage:
             return
         if self._call is not None:
             await self._call.close(self._call.failure)  # a registry that retries makes a second call
-        self._call, self._judged = None, args
+        self._call = None
         self._call = await self._governance.activity(name, args).open()

@@ -1,6 +1,6 @@
 """A tool registry whose calls are governed."""
 
-import copy
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import replace
@@ -105,15 +105,32 @@ def _is_stock(registry: Any) -> bool:
 
 
 def _rerouted(registry: Any, name: str, passage: Passage) -> Any:
-    """A copy for one call, with our hook and handler in it. The user's registry is not touched."""
+    """A view for one call, with our hook and handler in it. The user's registry is not touched."""
     if type(registry) is GovernedToolRegistry:
         return GovernedToolRegistry(_rerouted(registry._registry, name, passage), registry._governance)
     if not isinstance(registry, ToolRegistry | Toolbase):
         return registry
-    rerouted: Any = copy.copy(registry)
+    rerouted = _view_of(registry)
     if isinstance(registry, Toolbase):
         rerouted.registry = _rerouted(registry.registry, name, passage)
     else:
         rerouted.hooks = passage.hooks(registry.hooks)
         rerouted.get = lambda wanted: passage.tool(registry.get(name)) if wanted == name else registry.get(wanted)
     return rerouted
+
+
+def _view_of(registry: Any) -> Any:
+    """Shares the registry's attributes, so that what a subclass's `execute` sets is kept."""
+    view: Any = object.__new__(_view_type(registry.__class__))
+    view.__dict__ = registry.__dict__
+    state = object.__getstate__(registry)
+    for name, value in (state[1] if isinstance(state, tuple) else {}).items():  # its slots
+        setattr(view, name, value)
+    return view
+
+
+@functools.cache
+def _view_type(kind: type) -> type:
+    # A slot hides the shared attribute of the same name.
+    own = ("registry",) if issubclass(kind, Toolbase) else ("hooks", "get")
+    return type(kind.__name__, (kind,), {"__slots__": own})
