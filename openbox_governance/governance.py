@@ -95,7 +95,10 @@ class Governance:
         return bind_context(values)
 
     async def gate(self, event: own_events.OwnEvent) -> Verdict:
-        """Send a protocol event of your own under the current run, and raise unless it may go ahead."""
+        """Send a protocol event of your own under the current run, and raise unless it may go ahead.
+
+        Only you know what the event stands for, so you must apply the verdict's `redacted`, if it has one.
+        """
         return await own_events.gate(self._kernel, event)
 
     def telemetry(self, event: own_events.OwnEvent) -> None:

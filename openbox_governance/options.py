@@ -5,9 +5,19 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from openbox_core.errors import OpenBoxConfigError
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, StrictBool, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    SecretStr,
+    StrictBool,
+    ValidationError,
+    model_validator,
+)
 
 DEFAULT_POLICY = "openbox.yaml"
 DEFAULT_STORE = ".openbox/governance.db"
@@ -20,6 +30,20 @@ Seconds = Annotated[float, Field(gt=0, le=10 * 365 * 86400)]
 _FROM_ENVIRONMENT = ("api_url", "api_key", "agent_name", "timeout_seconds", "on_api_error", "policy", "store")
 
 
+def _server_address(url: str) -> str:
+    """A mistyped address would look like an outage, which `fail_open` lets through."""
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or any(char.isspace() or char in "?#" for char in url):
+        raise ValueError("it must be an address such as https://core.example.com")
+    if "@" in parts.netloc:
+        raise ValueError('it must not hold a user or a password; pass the key as "api_key"')
+    return url
+
+
 class GovernanceOptions(BaseModel):
     """Every option. `OPENBOX_*` variables fill what is not passed."""
 
@@ -28,7 +52,7 @@ class GovernanceOptions(BaseModel):
     policy: Text | Path | Mapping[str, Any] | None = None
     store: Text | Path = Field(DEFAULT_STORE, repr=False)  # a database URL may hold a password
 
-    api_url: Text | None = None
+    api_url: Annotated[Text, AfterValidator(_server_address)] | None = None
     api_key: Secret | None = None
     agent_name: Text | None = None
     validate_key: StrictBool = Field(True, alias="validate")

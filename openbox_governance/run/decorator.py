@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ..errors import Blocked
 from .kernel import Kernel
 from .place import place_in
 from .tool_call import ToolCall
@@ -35,7 +36,7 @@ def govern_function(
         if call is None:
             return await function(*args, **kwargs)
         async with call:
-            _rebind(bound, call.args)
+            _rebind(bound, call)
             call.result = await function(*bound.args, **bound.kwargs)
         return call.result
 
@@ -44,7 +45,7 @@ def govern_function(
         if call is None:
             return function(*args, **kwargs)
         with call:
-            _rebind(bound, call.args)
+            _rebind(bound, call)
             call.result = function(*bound.args, **bound.kwargs)
             if inspect.iscoroutine(call.result):
                 call.result.close()
@@ -74,15 +75,21 @@ def _named(bound: inspect.BoundArguments) -> dict[str, Any]:
             if clash := named.keys() & value.keys():
                 raise TypeError(f"{min(clash)!r} was passed twice, so a policy could not tell which is meant")
             named |= value
-        elif position > 0 or name not in ("self", "cls"):
+        elif not _is_receiver(position, name):
             named[name] = value
     return named
 
 
-def _rebind(bound: inspect.BoundArguments, args: Mapping[str, Any]) -> None:
-    rest = dict(args)
-    for name in bound.arguments:
+def _rebind(bound: inspect.BoundArguments, call: ToolCall) -> None:
+    rest = dict(call.args)
+    for position, name in enumerate(bound.arguments):
         if bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
             bound.arguments[name] = rest
-        elif name in rest:
+        elif not _is_receiver(position, name):
+            if name not in rest:
+                raise Blocked(call.name, f"the verdict cannot be applied: it masks the name of parameter {name!r}")
             bound.arguments[name] = rest.pop(name)
+
+
+def _is_receiver(position: int, name: str) -> bool:
+    return position == 0 and name in ("self", "cls")

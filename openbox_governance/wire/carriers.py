@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import socket
 import threading
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -58,6 +59,14 @@ class DirectCarrier:
         """The store looks after its own connection."""
 
 
+class _WireLoop(asyncio.SelectorEventLoop):
+    async def getaddrinfo(self, host: Any, port: Any, **hints: Any) -> Any:
+        try:
+            return await super().getaddrinfo(host, port, **hints)
+        except RuntimeError:  # at exit, thread pools are shut down before the last events are sent
+            return socket.getaddrinfo(host, port, **hints)
+
+
 class ThreadCarrier:
     """Keeps a remote client on one event loop, since its connections belong to the loop that opened them."""
 
@@ -106,7 +115,7 @@ class ThreadCarrier:
 
     def _running_loop(self) -> asyncio.AbstractEventLoop:
         if self._loop is None:
-            loop = asyncio.SelectorEventLoop()
+            loop = _WireLoop()
             self._thread = threading.Thread(target=loop.run_forever, name="openbox-wire", daemon=True)
             contextvars.Context().run(self._thread.start)
             self._loop = loop

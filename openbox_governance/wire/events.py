@@ -7,7 +7,7 @@ from typing import Any, Literal
 from openbox_core.contracts import events as core
 from openbox_core.serialization import rfc3339_now
 
-from .values import to_json
+from .values import Unjudgeable, to_json
 
 MODEL_CALL = "llm_call"
 MARKER = "__openbox"
@@ -74,6 +74,8 @@ def run_ended(origin: Origin, ending: Ending, fields: Event) -> Event:
 def under(origin: Origin, event: core.EventEnvelope | Mapping[str, Any]) -> Event:
     """An adapter's own event, placed in this run."""
     fields = event.to_payload_dict() if isinstance(event, core.EventEnvelope) else event
+    if not isinstance(fields, Mapping) or not isinstance(fields.get("metadata", {}), Mapping):
+        raise Unjudgeable("an event, and its metadata, must be a mapping")
     ids = {name: value for name, value in _ids(origin).items() if value is not None}
     placed: Event = {"source": core.SOURCE_WORKFLOW_TELEMETRY} | to_json(fields) | ids
     return placed

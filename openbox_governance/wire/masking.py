@@ -57,6 +57,8 @@ def _merge(original: Any, sent: Any, redacted: Any) -> Any:
         if isinstance(original, Mapping):
             return _merge_mapping(original, sent, redacted)
         if (fields := fields_of(original)) is not None:
+            if redacted.keys() - sent.keys():
+                raise UnusableRedaction("it has a field that was not sent")
             rebuilt = copy.copy(original)
             for name, value in _merge_mapping(fields, sent, redacted).items():
                 extra = getattr(rebuilt, "__pydantic_extra__", None) or {}
@@ -66,24 +68,35 @@ def _merge(original: Any, sent: Any, redacted: Any) -> Any:
                     object.__setattr__(rebuilt, name, value)
             return rebuilt
     if isinstance(sent, list) and isinstance(redacted, list) and len(sent) == len(redacted):
+        if isinstance(original, Set | Sequence) and len(original) != len(sent):
+            raise UnusableRedaction("the value changed while it was being judged")
         if isinstance(original, Set):
-            return {_merge(*trio) for trio in zip(sorted(original, key=repr), sent, redacted, strict=True)}
+            items = [_merge(*trio) for trio in zip(sorted(original, key=repr), sent, redacted, strict=True)]
+            try:
+                return frozenset(items) if isinstance(original, frozenset) else set(items)
+            except TypeError:
+                raise UnusableRedaction("it puts a list or an object in a set") from None
         if isinstance(original, Sequence):
             items = [_merge(*trio) for trio in zip(original, sent, redacted, strict=True)]
-            return tuple(items) if isinstance(original, tuple) else items
+            return getattr(original, "_make", tuple)(items) if isinstance(original, tuple) else items
     if isinstance(original, bytes | bytearray) and isinstance(redacted, str):
         return redacted.encode()
     return redacted
 
 
 def _merge_mapping(original: Mapping[Any, Any], sent: dict[str, Any], redacted: dict[str, Any]) -> dict[Any, Any]:
-    strangers = redacted.keys() - sent.keys()
-    # A key can be masked too. Then the object comes back whole and in order.
+    strangers = [key for key in redacted if key not in sent]
+    # A key can be masked too. Then the object comes back whole, though a server may have sorted it.
     if strangers and (len(redacted) != len(sent) or not all("<" in key for key in strangers)):
         raise UnusableRedaction("it has a field that was not sent")
-    answers = list(redacted) if strangers else list(sent)
+    if len(original) != len(sent):
+        raise UnusableRedaction("the value changed while it was being judged")
     merged = {}
-    for (key, value), sent_key, answer in zip(original.items(), sent, answers, strict=True):
-        kept = _merge(value, sent[sent_key], redacted[answer]) if answer in redacted else value
-        merged[key if answer == sent_key else answer] = kept
+    for (key, value), sent_key in zip(original.items(), sent, strict=True):
+        if sent_key in redacted:
+            merged[key] = _merge(value, sent[sent_key], redacted[sent_key])
+        elif not strangers:
+            merged[key] = value
+    # Nothing says which key each of these stands for, so none keeps any part of an original.
+    merged |= {key: redacted[key] for key in strangers}
     return merged

@@ -1,5 +1,8 @@
 """A policy server, reached through one `openbox_core` client, with retries above it."""
 
+import functools
+import os
+import ssl
 import time
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
@@ -20,10 +23,18 @@ from .verdicts import BadKey, Outage, Unanswered, unreadable
 T = TypeVar("T")
 
 _ATTEMPTS = 4
+# A request that can never be sent is no outage: `fail_open` would let everything through for good.
+_OUR_FAULT = (httpx.UnsupportedProtocol, httpx.LocalProtocolError)
 _backoff = tenacity.wait_random_exponential(multiplier=0.1, min=0.02, max=2)
 
 # What the current attempt got. The base client's errors have no status, headers or body.
 _seen: ContextVar[list[httpx.Response | Exception]] = ContextVar("openbox_seen")
+
+
+@functools.lru_cache(maxsize=1)
+def _tls(*_trust_variables: str | None) -> ssl.SSLContext:
+    """Shared, because loading the certificates takes a tenth of a second out of a first verdict's time."""
+    return httpx.create_ssl_context()
 
 
 class _Witness(httpx.AsyncBaseTransport):
@@ -34,7 +45,8 @@ class _Witness(httpx.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         if self._http is None:
-            self._http = httpx.AsyncClient(limits=httpx.Limits(max_connections=None))
+            tls = _tls(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+            self._http = httpx.AsyncClient(verify=tls, limits=httpx.Limits(max_connections=None))
         try:
             response = await self._http.send(request)
         except Exception as fault:
@@ -122,7 +134,7 @@ async def _attempt(request: Callable[[], Awaitable[T]], throttled: list[Unanswer
 
 
 def _check(outcome: httpx.Response | Exception, throttled: list[Unanswered]) -> None:
-    if isinstance(outcome, httpx.TransportError):
+    if isinstance(outcome, httpx.TransportError) and not isinstance(outcome, _OUR_FAULT):
         cause = f"{type(outcome).__name__} {outcome}".strip()
         raise _Again(Outage(f"the policy server could not be reached ({cause}). Check api_url and the network"))
     if isinstance(outcome, Exception):

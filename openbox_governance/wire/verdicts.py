@@ -1,6 +1,7 @@
 """Replies, read strictly. The base SDK reads doubt as allow, so these start again from the raw reply."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -16,6 +17,10 @@ _PERMISSIVE = ("allow", "constrain")
 
 class Unanswered(Exception):
     """No usable verdict came back. This is never covered by `fail_open`."""
+
+    def __init__(self, why: str) -> None:
+        # Replies are quoted, and a gateway's error page may repeat the request's headers.
+        super().__init__(re.sub(r"(obx_(?:live|test)_|Bearer )[\w.~+/=-]+", r"\1…", why))
 
 
 class Outage(Unanswered):
@@ -58,7 +63,8 @@ def read_verdict(raw: Any) -> Verdict:
     kind = _kind(raw.get("action") if raw.get("verdict") is None else raw["verdict"])
     if kind is None:
         raise unreadable(raw, "has no verdict that we know")
-    if kind in _PERMISSIVE and raw.get("action") and _kind(raw["action"]) not in _PERMISSIVE:
+    # `action` is the older, coarser spelling. It must not forbid what `verdict` would let happen.
+    if kind not in ("block", "halt") and raw.get("action") and _kind(raw["action"]) not in (kind, *_PERMISSIVE):
         raise unreadable(raw, "has a verdict and an action that disagree")
     metadata = raw["metadata"] if isinstance(raw.get("metadata"), dict) else {}
     guardrails = _guardrails(raw)
@@ -79,14 +85,24 @@ def read_answer(raw: dict[str, Any]) -> Answer:
     kind = _kind(raw.get("action") or raw.get("verdict"))
     reason = str(raw.get("reason") or "")
     if kind == "allow":
-        if raw.get("approval_expiration_time"):
-            return Answer("approved", reason)
-        return Answer("rejected", "the server allowed it with no proof that a person had approved")
+        doubt = _doubt_about_yes(raw)
+        return Answer("rejected", doubt) if doubt else Answer("approved", reason)
     if kind == "block":
         return Answer("rejected", reason)
     if check_expiration(dict(raw)).get("expired") is True:
         return Answer("expired", reason)
     return Answer("rejected" if kind == "halt" else "pending", reason)
+
+
+def _doubt_about_yes(raw: dict[str, Any]) -> str | None:
+    proof = raw.get("approval_expiration_time")
+    if not (isinstance(proof, str) and proof.strip()):
+        return "the server allowed it with no proof that a person had approved"
+    if raw.get("verdict") and _kind(raw["verdict"]) != "allow":
+        return "the server's answer has a verdict and an action that disagree"
+    if raw.get("approved_input") is not None:
+        return "the approver edited its arguments, and this SDK cannot apply an edit"
+    return None
 
 
 def _kind(word: object) -> Kind | None:
