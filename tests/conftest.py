@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-pytest_plugins = ["openbox_governance.testing.fixtures"]
+pytest_plugins = ["openbox_governance.testing.fixtures", "tests.gated"]
 
 
 @pytest.fixture(autouse=True)
