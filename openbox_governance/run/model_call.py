@@ -1,6 +1,7 @@
 """A call to a model, and the pre-screen that stands in for a run's first one."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -98,6 +99,10 @@ class ModelCall(Activity):
         before, after = self._input.get("history", []), masked.get("history", [])
         if not isinstance(masked["prompt"], str) or not isinstance(after, list) or len(before) != len(after):
             raise UnusableRedaction("it is not shaped like the prompt")
+        # Each verdict masks the real prompt, so a later one must not bring back what an earlier one hid.
+        hidden = set(re.findall(r"\w+", self.prompt)) - set(re.findall(r"\w+", str(self.masked(self.prompt))))
+        if masked["prompt"] is not self.prompt and hidden & set(re.findall(r"\w+", masked["prompt"])):
+            raise UnusableRedaction("it would reveal what an earlier verdict masked")
         for value, screened in zip([self.prompt, *before], [masked["prompt"], *after], strict=True):
             self.run.masks.remember(value, screened)
 

@@ -126,3 +126,10 @@ async def test_under_fail_open_an_outage_lets_a_screened_output_through(gated):
     gated.core.on(event="ActivityCompleted").down()
     await gated.run(screen_output=True, on_api_error="fail_open")
     assert "pay done" in gated.told
+
+
+async def test_a_second_redaction_never_reveals_what_the_first_one_masked(gated):
+    gated.core.on(event="SignalReceived").redact(EMAIL, MASK)
+    gated.core.on(model=True).redact("4111", "<CARD>")
+    await gated.refused(og.GovernanceBlockedError, "earlier verdict", prompt=f"{EMAIL} 4111")
+    assert gated.requests == []
