@@ -41,23 +41,25 @@ class _Witness(httpx.AsyncBaseTransport):
     """Hands requests to a plain client, which honours proxy variables, and notes each outcome."""
 
     def __init__(self) -> None:
-        self._http: httpx.AsyncClient | None = None
+        # One client for each request in flight: httpcore's pool costs the square of its size on every request.
+        self._idle: list[httpx.AsyncClient] = []
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        if self._http is None:
-            tls = _tls(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
-            self._http = httpx.AsyncClient(verify=tls, limits=httpx.Limits(max_connections=None))
+        tls = _tls(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+        http = self._idle.pop() if self._idle else httpx.AsyncClient(verify=tls)
         try:
-            response = await self._http.send(request)
+            response = await http.send(request)
         except Exception as fault:
             _seen.get().append(fault)
             raise
+        finally:
+            self._idle.append(http)
         _seen.get().append(response)
         return response
 
     async def aclose(self) -> None:
-        if self._http is not None:
-            await self._http.aclose()
+        while self._idle:
+            await self._idle.pop().aclose()
 
 
 class _Again(Exception):
