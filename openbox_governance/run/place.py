@@ -60,6 +60,8 @@ def current_call() -> CurrentCall | None:
     """The governed tool call that this code runs in, or None outside one."""
     for place in places():
         if place.activity is not None and place.activity.is_tool:
+            if place.activity.closed:
+                return None  # a task that outlives its tool must not reuse the key
             return CurrentCall(place.run.run_id, place.activity.call_id, place.activity.name)
     return None
 

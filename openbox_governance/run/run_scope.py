@@ -73,8 +73,8 @@ class RunScope(Scope[RunState]):
         overriding = refusal if overrides(refusal, error) and run.refused_something else None
         cause = overriding or error
         sent = run.end(ending_for(cause) if cause else self._ending, self._reason)
-        if run.opened_by is not None and refusal is not None and not isinstance(refusal, Halted):
-            run.opened_by.refused_inside(refusal)
+        if run.parent is not None and refusal is not None and not isinstance(refusal, Halted):
+            (run.opened_by.refused_inside if run.opened_by else run.parent.refuse)(refusal)
         # A generator that is being closed by the collector may not wait.
         if sent is not None and not isinstance(error, GeneratorExit):
             await settled(sent)

@@ -54,7 +54,8 @@ class Scope(ABC, Generic[T]):
                 yield item
         finally:
             if hasattr(source, "aclose"):
-                await source.aclose()
+                with self.bound():
+                    await source.aclose()
 
     async def __aenter__(self) -> T:
         value = await self.open()
