@@ -35,6 +35,11 @@ def block_on(work: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("a blocking call reached code that needs an event loop; use `async with` here")
 
 
+def is_driving() -> bool:
+    """Whether this thread is inside the kernel or the embedded engine, whose own work no hook may judge."""
+    return _thread.driving
+
+
 def would_stall_event_loop() -> bool:
     """Whether a wait at this point would freeze other tasks."""
     return _thread.driving and asyncio._get_running_loop() is not None

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, overload
 
 from openbox_core.errors import OpenBoxAuthError, OpenBoxConfigError, OpenBoxNetworkError
 
+from . import hooks
 from .blocking import settled
 from .options import GovernanceOptions, read_options
 from .run import own_events
@@ -48,6 +49,8 @@ class Governance:
                 warnings.warn(f"send_{kind}_start_event is off, so {effect}.", stacklevel=2)
         self._source = open_source(self.options, self.engine_name)
         self._kernel = Kernel(self.options, self._source.channel, self.engine_name)
+        if self.options.instrument:
+            hooks.hold(self._kernel)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.options.agent_name or 'an agent'}>"
@@ -127,6 +130,7 @@ class Governance:
     def close(self) -> None:
         """End the runs that are still open, deliver what is queued, and let go of everything."""
         self._kernel.close()
+        hooks.release(self._kernel)
 
     async def aclose(self) -> None:
         await contextvars.Context().run(asyncio.ensure_future, asyncio.to_thread(self.close))

@@ -77,6 +77,7 @@ class GovernanceOptions(BaseModel):
     approval_poll_interval_seconds: Seconds = 2
     approval_max_wait_seconds: Seconds = 3600
     screen_output: StrictBool = False
+    instrument: StrictBool = True
 
     skip_tool_types: frozenset[Text] = frozenset()
     tool_type_map: Mapping[Text, Text] = {}

@@ -7,9 +7,11 @@ from typing import Any
 from openbox_core.contracts.results import ApprovalResult, EvaluationResult
 
 from ..policy import Action, Decision, Policy
+from ..policy.rules import VERDICTS
 from ..store import Database, approvals, records, runs
 from ..store.clock import now
 from ..store.database import Transaction
+from .operations import views_of
 
 _ALLOW = Decision("allow", None, "")
 _APPROVAL_LIFE = 24 * 3600 * 10**6
@@ -22,9 +24,10 @@ class Engine:
         self.store = store
 
     async def aevaluate(self, payload: dict[str, Any]) -> EvaluationResult:
+        asked: dict[str, str] = {}
         with self.store.write() as tx:
-            decision = self._judge(tx, payload)
-        metadata = {"rule_id": decision.rule_id, "wants": ["prompt"]}
+            decision = self._judge(tx, payload, asked)
+        metadata = {"rule_id": decision.rule_id, "wants": ["prompt"], **asked}
         return EvaluationResult.from_dict(
             {"verdict": decision.verdict, "reason": decision.reason, "metadata": metadata}
         )
@@ -44,7 +47,7 @@ class Engine:
     async def aclose(self) -> None:
         self.store.close()
 
-    def _judge(self, tx: Transaction, event: dict[str, Any]) -> Decision:
+    def _judge(self, tx: Transaction, event: dict[str, Any], asked: dict[str, str]) -> Decision:
         run_id, kind, name = event["run_id"], event["event_type"], event.get("activity_type")
         metadata = event.get("metadata", {})
         run = runs.find(tx, run_id)
@@ -55,16 +58,26 @@ class Engine:
         decision = _ALLOW
         if run.halted is not None:
             decision = Decision("halt", None, run.halted)
-        elif kind == "ActivityStarted" and (name != "llm_call" or len(sent) > 1):
-            values = {"tool": name, "args": sent[0], "agent": run.agent, "prompt": metadata.get("prompt", "")}
-            decision = self.policy.decide(Action("tool", name, values | {"context": metadata.get("context", {})}))
+        elif kind == "ActivityStarted":
+            values = {"tool": name, "agent": run.agent, "prompt": metadata.get("prompt", "")}
+            values["context"] = metadata.get("context", {})
+            judged: list[tuple[str, dict[str, Any]]] = []
+            if event.get("hook_trigger") and not metadata.get("recorded_only"):
+                judged = [seen for span in event["spans"] if span["stage"] == "started" for seen in views_of(span)]
+                sent = [judged[0][1] if judged else {}]
+            elif not event.get("hook_trigger") and (name != "llm_call" or len(sent) > 1):
+                judged = [("tool", sent[0])]
+            for what, seen in judged:
+                one = self.policy.decide(Action(what, name, values | {"args" if what == "tool" else what: seen}))
+                decision = max(one, decision, key=lambda made: VERDICTS.index(made.verdict))
             if decision.verdict == "halt":
                 runs.halt(tx, run_id, decision.reason)
             elif decision.verdict == "require_approval":
+                asked["approval_id"] = secrets.token_hex(8)
                 about = (run_id, event["activity_id"], str(name), sent[0], decision.rule_id, decision.reason)
                 approvals.add(
                     tx,
-                    approvals.Approval(secrets.token_hex(8), *about, "pending", None, now() + _APPROVAL_LIFE),
+                    approvals.Approval(asked["approval_id"], *about, "pending", None, now() + _APPROVAL_LIFE),
                 )
         if kind in ("WorkflowCompleted", "WorkflowFailed"):
             runs.end(tx, run_id, event["status"])

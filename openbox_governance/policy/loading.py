@@ -11,7 +11,7 @@ from .rules import DEFAULT_ID, VARIABLES, VERDICTS, Policy, Rule, ToolPattern
 from .source import read_source
 
 _POLICY_KEYS = ("version", "default", "rules")
-_RULE_KEYS = ("id", "tool", "when", "verdict", "reason")
+_RULE_KEYS = ("id", "event", "tool", "when", "verdict", "reason")
 
 
 def load_policy(source: str | os.PathLike[str] | Mapping[str, Any]) -> Policy:
@@ -42,7 +42,7 @@ def _rule(node: Node) -> Rule:
     rule_id = fields["id"].text(f'"id" of {what}')
     if rule_id == DEFAULT_ID:
         raise fields["id"].place.error(f'the id "{DEFAULT_ID}" is kept for the default. Choose another.')
-    event = "tool"
+    event = fields["event"].choice(f'"event" of {what}', VARIABLES) if "event" in fields else "tool"
     return Rule(
         id=rule_id,
         place=node.place,

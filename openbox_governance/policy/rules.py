@@ -13,7 +13,11 @@ from .errors import Place, did_you_mean, quote
 VERDICTS = ("allow", "require_approval", "block", "halt")
 """From the mildest to the strictest."""
 
-VARIABLES = {"tool": frozenset({"tool", "args", "agent", "context", "prompt"})}
+_ALWAYS = frozenset({"agent", "context", "prompt"})
+VARIABLES = {
+    "tool": _ALWAYS | {"tool", "args"},
+    **{kind: _ALWAYS | {"tool", kind} for kind in ("http", "db", "file", "process")},
+}
 """What a condition sees, for each event that rules can judge."""
 
 DEFAULT_ID = "default"

@@ -42,7 +42,8 @@ class Activity(Scope[Any]):
         self._refusal_inside: Refusal | None = None
         self._reports_end = reports_end
         self._own_run: RunScope | None = None
-        self._sent: tuple[Future[Verdict], ...] = ()
+        self.start: tuple[Future[Verdict], ...] = ()
+        self._spans: set[Future[Verdict]] = set()
         self._began = time.monotonic()
 
     @abstractmethod
@@ -100,6 +101,11 @@ class Activity(Scope[Any]):
         self._refusal_inside = refusal
         self.run.refuse(refusal)
 
+    def wait_for(self, span: Future[Verdict]) -> None:
+        """Keep this activity's completion behind an event about work inside it."""
+        self._spans.add(span)
+        span.add_done_callback(self._spans.discard)
+
     async def _find_run(self) -> None:
         if self.place is not None:
             raise RuntimeError("an activity is used once; call activity() again for the next call")
@@ -135,8 +141,8 @@ class Activity(Scope[Any]):
         with self.run.lock:
             self.run.check(self.name)
             self.run.rows[self.activity_id] = self
-            self._sent = (self.run.send(event, gate=True),)
-        return self._sent[0]
+            self.start = (self.run.send(event, gate=True),)
+        return self.start[0]
 
     async def _finish(self, error: BaseException | None) -> None:
         inside = self._refusal_inside or (self.failure if isinstance(self.failure, Refusal) else None)
@@ -218,4 +224,4 @@ class Activity(Scope[Any]):
             if self.verdict is not None and self.verdict.unchecked:
                 fields.setdefault("metadata", {})["unchecked"] = True
             event = events.activity_completed(run.origin, self.activity_id, self.name, fields)
-            return run.send(event, self._sent, gate=gate)
+            return run.send(event, (*self.start, *self._spans.copy()), gate=gate)

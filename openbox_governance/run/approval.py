@@ -25,6 +25,20 @@ async def await_approval(run: RunState, verdict: Verdict, action: str, activity_
         way_out = "call it with await, or through asyncio.to_thread"
         raise Rejected(action, f"{needed}, and waiting here would block the event loop; {way_out}", verdict.rule_id)
 
+    # Our engine names each request. Another server knows only the activity, so one yes could release two waits.
+    polled = str(verdict.metadata.get("approval_id") or activity_id)
+    with run.lock:
+        if polled in run.awaited:
+            raise Rejected(action, f"{needed}, and its tool already waits for another approval", verdict.rule_id)
+        run.awaited.add(polled)
+    try:
+        return await _await_answer(run, verdict, action, polled)
+    finally:
+        run.awaited.discard(polled)
+
+
+async def _await_answer(run: RunState, verdict: Verdict, action: str, activity_id: str) -> Answer:
+    options = run.kernel.options
     deadline = time.monotonic() + options.approval_max_wait_seconds
     while True:
         with waking.alarm(run) as alarm:

@@ -83,7 +83,7 @@ class ModelCall(Activity):
     def _take_over(self, ahead: "ModelCall") -> None:
         with self.run.lock:
             self.run.check(self.name)
-            self.activity_id, self._sent = ahead.activity_id, ahead._sent
+            self.activity_id, self.start = ahead.activity_id, ahead.start
             self.verdict, self.screened = ahead.verdict, ahead.screened
             self.run.rows[self.activity_id] = self
 

@@ -85,7 +85,8 @@ class RunScope(Scope[RunState]):
         run = self.run
         run.prompt = prompt
         try:
-            sent = {"prompt": to_json(prompt)}
+            run.prompt_as_sent = to_json(prompt)
+            sent = {"prompt": run.prompt_as_sent}
             asked = run.send(events.prompt_received(run.origin, sent["prompt"]), gate=True)
             verdict = await enforce(run, asked, "The prompt", None)
             if verdict.redacted is not None:

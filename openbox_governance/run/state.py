@@ -48,6 +48,7 @@ class RunState:
             parent_workflow_id=parent.workflow_id if parent else None,
         )
         self.prompt: str | None = None
+        self.prompt_as_sent = ""
         self.masks = Masks()
         self.prescreen: ModelCall | None = None
         # The tool call that this run was opened in.
@@ -55,6 +56,7 @@ class RunState:
         # What the policy reads beyond the protocol's fields. Our engine says so in its verdicts.
         self.wanted: Any = ()
         self.rows: dict[str, Activity] = {}
+        self.awaited: set[str] = set()
         self.refusal: Refusal | None = None
         # False while the only refusal is a halt that no gate has met yet.
         self.refused_something = False
@@ -144,6 +146,8 @@ class RunState:
         self.kernel.open_runs.discard(self)
 
     def _stamped(self, event: Event) -> Event:
+        if "prompt" in self.wanted and self.prompt is not None and "activity_id" in event:
+            event["metadata"] = {**event.get("metadata", {}), "prompt": self.prompt_as_sent}
         context = {**self.context, **bound_context.get()}
         if context:
             event["metadata"] = {**event.get("metadata", {}), "context": context}

@@ -52,10 +52,7 @@ class ToolCall(Activity):
         run = self.run
         self._judged = events.arguments_as_sent(self.args)
         activity_input = events.tool_input(self._judged, self.tool_type, self._subagent_name)
-        event = events.activity_started(run.origin, self.activity_id, self.name, activity_input)
-        if "prompt" in run.wanted and run.prompt is not None:
-            event["metadata"] = {"prompt": to_json(run.prompt)}
-        return event
+        return events.activity_started(run.origin, self.activity_id, self.name, activity_input)
 
     def _admit(self, verdict: Verdict) -> None:
         if events.arguments_as_sent(self.args) != self._judged:

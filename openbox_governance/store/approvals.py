@@ -42,7 +42,7 @@ def pending(tx: Transaction) -> list[Approval]:
 
 
 def of_activity(tx: Transaction, run_id: str, activity_id: str) -> Approval | None:
-    return next(iter(_select(tx, "run_id = ? AND activity_id = ?", run_id, activity_id)), None)
+    return next(iter(_select(tx, "run_id = ? AND ? IN (id, activity_id)", run_id, activity_id)), None)
 
 
 def decide(tx: Transaction, approval_id: str, state: str, note: str | None) -> Approval | None:

@@ -1,0 +1,22 @@
+"""A hook span as the `http`, `db`, `file` or `process` that conditions see."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .db import db_views
+from .http import http_views
+from .local import file_views, process_views
+
+_VIEWS = {"http_request": ("http", http_views), "db_query": ("db", db_views), "file_operation": ("file", file_views)}
+
+
+def views_of(span: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    """Each view is judged, and the strictest verdict stands. A rename has two, and a script one per statement.
+
+    A field that a span lacks is left out, so that a condition which reads it refuses the action.
+    """
+    if span.get("hook_type") == "function_call" and span.get("module") == "subprocess":
+        return [("process", view) for view in process_views(span)]
+    if (known := _VIEWS.get(str(span.get("hook_type")))) is None:
+        return []
+    return [(known[0], view) for view in known[1](span)]

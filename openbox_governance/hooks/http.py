@@ -1,0 +1,6 @@
+"""Hooks on http."""
+
+from .patches import Patches
+
+
+def install(patches: Patches) -> None: ...

@@ -1,0 +1,6 @@
+"""Hooks on processes."""
+
+from .patches import Patches
+
+
+def install(patches: Patches) -> None: ...

@@ -1,0 +1,116 @@
+"""One piece of HTTP, database, file or process work inside an activity."""
+
+from concurrent.futures import Future
+from contextvars import ContextVar
+from types import TracebackType
+from typing import Any, Self
+
+from ..blocking import block_on, is_driving
+from ..errors import Blocked, Refusal
+from ..wire import spans
+from ..wire.spans import Kind, Span
+from ..wire.values import Unjudgeable
+from ..wire.verdicts import Verdict
+from .activity import Activity
+from .gate import enforce
+from .place import Binding, here, places
+from .scope import ending_for
+
+_under_way: ContextVar["Operation | None"] = ContextVar("openbox_operation", default=None)
+
+
+def watchers(kind: Kind) -> list[Activity]:
+    """The activities that govern work of this kind here: the innermost of each `Governance`.
+
+    It is empty outside a run, in our own work, and in the lower layers of an operation that is under way.
+    """
+    if here.get() is None or is_driving():
+        return []
+    outer = _under_way.get()
+    if outer is not None and not outer.closed and outer.span.kind == kind:
+        return []
+    found: dict[object, Activity] = {}
+    for place in places():
+        if not place.run.kernel.options.instrument or place.run.kernel.closed:
+            continue
+        if place.run.ended:
+            place.run.raise_if_refused()
+        elif place.activity is not None:
+            found.setdefault(place.run.kernel, place.activity)
+    return [activity for activity in found.values() if activity.gated]
+
+
+class Operation:
+    """Gated on entry and recorded on exit, under `with` or `async with`.
+
+    `fields` are the protocol's span fields. Put what is learnt meanwhile, such as a status code, in `result`.
+    """
+
+    def __init__(self, activities: list[Activity], kind: Kind, name: str, **fields: Any) -> None:
+        self.span = Span(kind, name, fields)
+        self.result: dict[str, Any] = {}
+        self.closed = False
+        self._activities = activities
+        self._begun: list[tuple[Activity, Future[Verdict]]] = []
+
+    async def open(self) -> Self:
+        try:
+            for activity in self._activities:
+                await self._pass(activity)
+        except BaseException as error:
+            self.close(error)
+            raise
+        return self
+
+    def close(self, error: BaseException | None = None) -> None:
+        """Record the end, in the background. Safe to call twice."""
+        self.closed = True
+        begun, self._begun = self._begun, []
+        for activity, start in begun:
+            about = (activity.run.origin, activity.activity_id, activity.name, self.span)
+            event = spans.span_completed(*about, ending_for(error), self.result)
+            activity.wait_for(activity.run.send(event, (start,)))
+
+    async def __aenter__(self) -> Self:
+        await self.open()
+        self._binding = Binding(_under_way, self)
+        self._binding.__enter__()
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self.__exit__(kind, error, traceback)
+
+    def __enter__(self) -> Self:
+        return block_on(self.__aenter__())
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._binding.__exit__()
+        self.close(error)
+
+    async def _pass(self, activity: Activity) -> None:
+        run = activity.run
+        action = f"{self.span.name} in {activity.name}"
+        try:
+            if activity.is_tool:
+                run.check(action)
+            try:
+                event = spans.span_started(run.origin, activity.activity_id, activity.name, self.span)
+            except Unjudgeable as fault:
+                raise Blocked(action, f"it cannot be judged: {fault}") from None
+            if not activity.is_tool:
+                event["metadata"] = {"recorded_only": True}
+            asked = run.send(event, activity.start, gate=activity.is_tool)
+            activity.wait_for(asked)
+            self._begun.append((activity, asked))
+            # A model call has passed its own gate, so its traffic is only recorded.
+            if activity.is_tool:
+                verdict = await enforce(run, asked, action, activity.activity_id)
+                if verdict.redacted is not None and verdict.kind == "constrain":
+                    raise Blocked(action, "its verdict asks for a redaction, which cannot be applied to it")
+        except Refusal as refusal:
+            activity.refused_inside(refusal)
+            raise
