@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-pytest_plugins = ["openbox_governance.testing.fixtures", "tests.gated"]
+pytest_plugins = ["openbox_governance.testing.fixtures", "tests.gated", "tests.web"]
 
 
 @pytest.fixture(autouse=True)
