@@ -1,6 +1,0 @@
-"""Hooks on http."""
-
-from .patches import Patches
-
-
-def install(patches: Patches) -> None: ...
