@@ -45,7 +45,8 @@ class SqliteDatabase:
             os.makedirs(os.path.dirname(self.path), mode=0o700, exist_ok=True)
             with contextlib.suppress(FileExistsError):
                 os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-        connection = sqlite3.connect(self.path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        # Not `sqlite3.connect`, which is hooked: the store is never judged, even when a tool reads it.
+        connection = sqlite3.Connection(self.path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         try:
             _use_write_ahead_log(connection)
             connection.execute("PRAGMA synchronous = NORMAL")

@@ -1,6 +1,0 @@
-"""Hooks on db."""
-
-from .patches import Patches
-
-
-def install(patches: Patches) -> None: ...

@@ -1,0 +1,76 @@
+"""A statement as an operation, whichever driver runs it."""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any, NamedTuple
+
+from ...blocking import block_on
+from ...errors import Refusal
+from ...run.operation import Operation, watchers
+from ...sql import verbs_of
+
+
+class Query(NamedTuple):
+    system: str
+    statement: str
+    database: str | None
+    host: str | None = None
+    port: int | None = None
+
+
+def operation_for(describe: Callable[..., Query], *subject: Any) -> Operation | None:
+    """None outside a run, and for a rollback, which must work after a refusal too."""
+    try:
+        activities = watchers("db")
+    except Refusal:
+        query = describe(*subject)
+        if verbs_of(query.statement, query.system) == ["ROLLBACK"]:
+            return None
+        raise
+    if not activities:
+        return None
+    query = describe(*subject)
+    verbs = verbs_of(query.statement, query.system)
+    if verbs == ["ROLLBACK"]:
+        return None
+    # The protocol has room for one verb, so it gets the one that matters most.
+    verb = next((verb for verb in verbs if verb not in ("SELECT", "EXPLAIN", "BEGIN", "ROLLBACK")), "".join(verbs[:1]))
+    return Operation(
+        activities,
+        "db",
+        f"{verb} {query.system}".strip(),
+        db_system=query.system,
+        db_name=query.database,
+        db_operation=verb,
+        db_statement=query.statement,
+        server_address=query.host,
+        server_port=query.port,
+    )
+
+
+# Unlike `with operation`, these hide no lower layer. The caller's code runs in the middle of a statement (a generator
+# of parameters, the body of a copy), and its own statements must be judged.
+@contextmanager
+def judged(operation: Operation, cursor: Any) -> Iterator[None]:
+    block_on(operation.open())
+    with _recorded(operation, cursor):
+        yield
+
+
+@asynccontextmanager
+async def judged_async(operation: Operation, cursor: Any = None) -> AsyncIterator[None]:
+    await operation.open()
+    with _recorded(operation, cursor):
+        yield
+
+
+@contextmanager
+def _recorded(operation: Operation, cursor: Any) -> Iterator[None]:
+    try:
+        yield
+        if cursor is not None and cursor.rowcount >= 0:
+            operation.result["rowcount"] = cursor.rowcount
+    except BaseException as error:
+        operation.close(None if isinstance(error, GeneratorExit) else error)
+        raise
+    operation.close()
