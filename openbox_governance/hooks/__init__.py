@@ -1,11 +1,10 @@
 """Hooks on the libraries that tools use. They only translate: `run.operation` does the governing."""
 
-import importlib
 import threading
 
+from . import db, files, http, processes, threads
+from .functions import wrap_everywhere
 from .patches import Patches
-
-_MODULES = ("http", "db", "files", "processes", "threads")
 
 _lock = threading.Lock()
 _holders: set[object] = set()
@@ -18,8 +17,9 @@ def hold(holder: object) -> None:
         if not _installed:
             patches = Patches()
             try:
-                for name in _MODULES:
-                    importlib.import_module(f".{name}", __name__).install(patches)
+                for install in (http.install, db.install, processes.install, threads.install):
+                    install(patches)
+                wrap_everywhere(patches, files.wrappers() | processes.wrappers())
             except BaseException:
                 patches.undo()
                 raise

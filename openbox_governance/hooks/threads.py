@@ -1,6 +1,88 @@
-"""Hooks on threads."""
+"""Hooks that take a run along into the threads that it starts and the jobs that it submits."""
 
+import contextlib
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from types import ModuleType
+from typing import Any
+
+from ..blocking import is_driving
+from ..run.operation import _under_way
+from ..run.place import Binding, bound_context, here, places
 from .patches import Patches
 
+# Only ours: the application's own variables must behave as they do without us.
+_CARRIED: tuple[ContextVar[Any], ...] = (here, bound_context, _under_way)
+# A pool's threads serve whoever comes later, so they take nothing from the run that happened to start them.
+_POOLS = ("concurrent.futures.", "multiprocessing.pool")
+_POOL_METHODS = ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered")
 
-def install(patches: Patches) -> None: ...
+
+def install(patches: Patches) -> None:
+    def on_pool(module: ModuleType) -> None:
+        for name in _POOL_METHODS:
+            patches.wrap(module.ThreadPool, name, _submit)
+
+    patches.wrap(threading.Thread, "start", _start)
+    patches.wrap(ThreadPoolExecutor, "submit", _submit)
+    patches.when_imported("multiprocessing.pool", on_pool)
+
+
+def _in_run() -> bool:
+    if here.get() is None or is_driving():
+        return False
+    return any(place.run.kernel.options.instrument for place in places())
+
+
+def _carrying(function: Callable[..., Any]) -> Callable[..., Any]:
+    values = [(variable, variable.get()) for variable in _CARRIED]
+
+    def job(*args: Any, **kwargs: Any) -> Any:
+        with contextlib.ExitStack() as bindings:
+            for variable, value in values:
+                bindings.enter_context(Binding(variable, value))
+            return function(*args, **kwargs)
+
+    return job
+
+
+def _submit(original: Any) -> Any:
+    def submit(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if _in_run():
+            if args:
+                args = (_carrying(args[0]), *args[1:])
+            elif "func" in kwargs:
+                kwargs["func"] = _carrying(kwargs["func"])
+        return original(pool, *args, **kwargs)
+
+    return submit
+
+
+def _start(original: Any) -> Any:
+    def start(thread: Any) -> Any:
+        if _in_run() and thread.ident is None and not _serves_a_pool(thread):
+            _carry_into(thread)
+        return original(thread)
+
+    return start
+
+
+def _serves_a_pool(thread: threading.Thread) -> bool:
+    body = getattr(thread, "_target", None) or type(thread)
+    return str(getattr(body, "__module__", "")).startswith(_POOLS)
+
+
+def _carry_into(thread: Any) -> None:
+    carried, own = _carrying(thread.run), vars(thread).get("run")
+
+    def run() -> None:
+        # Put back first, so that a finished thread does not keep its run in memory.
+        if own is None:
+            del thread.run
+        else:
+            thread.run = own
+        carried()
+
+    thread.run = run

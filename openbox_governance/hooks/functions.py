@@ -1,0 +1,62 @@
+"""Replace a function under every global name that it has, so that `from os import remove` is covered too."""
+
+import functools
+import os
+import sys
+import tokenize
+from collections.abc import Callable, Iterator, Mapping
+from types import BuiltinFunctionType, ModuleType
+from typing import Any
+
+from .patches import Patches
+
+Wrapper = Callable[[Any], Any]
+
+# The import system works through the first three, and tracebacks read source through the last. Leaving them alone
+# exempts that work by who does it, so no path is ever exempt. `tokenize` is imported here to bind the real `open`.
+_LEFT_ALONE = ("posix", "nt", "_io", tokenize.__name__)
+_ABILITIES = (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks)
+
+
+class _LikeBuiltin(staticmethod):  # type: ignore[type-arg]
+    """As a built-in function does, it stays unbound when it is a class attribute, and is pickled by name."""
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+
+def wrap_everywhere(patches: Patches, wrappers: Mapping[tuple[ModuleType, str], Wrapper]) -> None:
+    """Wrap each (module, name). A name that this platform lacks is passed over."""
+    forth: dict[int, Any] = {}
+    back: dict[int, Any] = {}
+    for (module, name), wrapper in wrappers.items():
+        if (original := getattr(module, name, None)) is None:
+            continue
+        ours: Any = functools.wraps(original)(wrapper(original))
+        if isinstance(original, BuiltinFunctionType):
+            ours = _LikeBuiltin(ours)
+            ours.__module__ = module.__name__
+        forth[id(original)], back[id(ours)] = ours, original
+        for able in _ABILITIES:
+            # `shutil` and others look a function up in these sets before they pass it a descriptor.
+            if original in able:
+                able.add(ours)
+                patches.on_undo(functools.partial(able.discard, ours))
+    # `forth` is kept alive until then, or the ids in `back` could pass to other objects.
+    patches.on_undo(forth.clear)
+    patches.on_undo(lambda: _rebind(back))
+    _rebind(forth)
+
+
+def _rebind(by_id: dict[int, Any]) -> None:
+    wanted = set(by_id)
+    for names in _namespaces():
+        if not wanted.isdisjoint(map(id, list(names.values()))):
+            names.update({name: by_id[id(value)] for name, value in names.copy().items() if id(value) in wanted})
+
+
+def _namespaces() -> Iterator[dict[str, Any]]:
+    for name, module in sys.modules.copy().items():
+        # Neither `isinstance` nor `vars`: either would make a lazy module load.
+        if issubclass(type(module), ModuleType) and name not in _LEFT_ALONE:
+            yield object.__getattribute__(module, "__dict__")
