@@ -10,6 +10,9 @@ from openbox_core.errors import OpenBoxAuthError, OpenBoxConfigError, OpenBoxNet
 
 from . import hooks
 from .blocking import settled
+from .observe import EventStream
+from .observe.inbox import MAX_QUEUED
+from .observe.listeners import Types
 from .options import GovernanceOptions, read_options
 from .run import own_events
 from .run.decorator import govern_function
@@ -107,6 +110,16 @@ class Governance:
     def telemetry(self, event: own_events.OwnEvent) -> None:
         """Send a protocol event of your own under the current run, in the background. It never raises."""
         own_events.telemetry(self._kernel, event)
+
+    def subscribe(
+        self, listener: Callable[[Any], object], types: Types = None, *, max_queued: int = MAX_QUEUED
+    ) -> Callable[[], None]:
+        """Call `listener`, sync or async, with each event of these types. Returns the way to unsubscribe."""
+        return self._kernel.watcher.listeners.subscribe(listener, types, max_queued)
+
+    def events(self, types: Types = None, *, max_queued: int = MAX_QUEUED) -> EventStream:
+        """The events from now on, as an async iterator."""
+        return self._kernel.watcher.listeners.stream(types, max_queued)
 
     @property
     def approvals(self) -> "Approvals":

@@ -78,6 +78,7 @@ class GovernanceOptions(BaseModel):
     approval_max_wait_seconds: Seconds = 3600
     screen_output: StrictBool = False
     instrument: StrictBool = True
+    trace_content: StrictBool = False
 
     skip_tool_types: frozenset[Text] = frozenset()
     tool_type_map: Mapping[Text, Text] = {}

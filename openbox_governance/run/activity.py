@@ -2,20 +2,24 @@
 
 import time
 from abc import abstractmethod
+from collections.abc import Mapping
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Self
 
 from ..errors import Blocked, Refusal
+from ..observe.events import Stage
 from ..wire import events
 from ..wire.events import Event
 from ..wire.masking import UnusableRedaction
 from ..wire.values import Unjudgeable
 from ..wire.verdicts import Verdict
+from .completion import report
 from .gate import enforce
 from .kernel import Kernel
 from .place import Place, here, place_in
 from .scope import Abandoned, Scope, ending_for, overrides
 from .state import RunState, new_id
+from .watch import Gate, Watch
 
 if TYPE_CHECKING:
     from .run_scope import RunScope
@@ -23,6 +27,8 @@ if TYPE_CHECKING:
 
 class Activity(Scope[Any]):
     is_tool = False
+    # A pre-screen is no call, so observers hear only its verdict.
+    is_ahead = False
     run: RunState
 
     def __init__(self, kernel: Kernel, name: str, *, gated: bool, reports_end: bool) -> None:
@@ -40,11 +46,17 @@ class Activity(Scope[Any]):
         # The activity that this one was opened in.
         self.inside: Activity | None = None
         self._refusal_inside: Refusal | None = None
-        self._reports_end = reports_end
+        self.reports_end = reports_end
         self._own_run: RunScope | None = None
         self.start: tuple[Future[Verdict], ...] = ()
-        self._spans: set[Future[Verdict]] = set()
-        self._began = time.monotonic()
+        self.spans: set[Future[Verdict]] = set()
+        self.began = time.monotonic()
+        self.outcome: str | None = None
+        self.watch = Watch()
+
+    @abstractmethod
+    def shown(self, verdict: Verdict) -> Mapping[str, Any] | None:
+        """The input, as far as observers may see it."""
 
     @abstractmethod
     def _start_event(self) -> Event: ...
@@ -66,13 +78,18 @@ class Activity(Scope[Any]):
 
     async def open(self) -> Self:
         await self._find_run()
+        watched = self.watch.is_open = self.gated and not self.is_ahead
+        if watched:
+            self.kernel.watcher.activity_opened(self, in_own_run=self._own_run is not None)
         try:
             await self._pass_gate()
         except BaseException as error:
             await self.close(error)
             raise
         self.started = True
-        self._began = time.monotonic()
+        self.began = time.monotonic()
+        if watched:
+            self.kernel.watcher.activity_started(self)
         return self
 
     if TYPE_CHECKING:
@@ -88,13 +105,16 @@ class Activity(Scope[Any]):
             error = replaced
             raise
         finally:
+            self._tell_end(error or self.failure)
             own_run, self._own_run = self._own_run, None
             if own_run is not None:
                 await own_run.close(error)
 
     def cut_off(self) -> None:
         """Close a row that is still open when its run ends."""
-        self._report(Abandoned("its run ended first" if self.started else "it was not needed"))
+        why = Abandoned("its run ended first" if self.started else "it was not needed")
+        report(self, why)
+        self._tell_end(why)
 
     def refused_inside(self, refusal: Refusal) -> None:
         """Something that this activity began was refused. That ends the run, even if it is caught."""
@@ -103,8 +123,15 @@ class Activity(Scope[Any]):
 
     def wait_for(self, span: Future[Verdict]) -> None:
         """Keep this activity's completion behind an event about work inside it."""
-        self._spans.add(span)
-        span.add_done_callback(self._spans.discard)
+        self.spans.add(span)
+        span.add_done_callback(self.spans.discard)
+
+    def _tell_end(self, cause: BaseException | None) -> None:
+        ending = ending_for(cause)
+        self.kernel.watcher.activity_ended(self, ending.status, ending.error_type)
+
+    def _gate(self, stage: Stage) -> Gate:
+        return Gate(stage, self.activity_id, self.name if self.is_tool else None, self)
 
     async def _find_run(self) -> None:
         if self.place is not None:
@@ -130,7 +157,8 @@ class Activity(Scope[Any]):
             event = events.activity_started(run.origin, self.activity_id, self.name, [{}])
             self._begin(event | {"metadata": {"clipped": str(fault)}})
             raise Blocked(self.name, f"its input cannot be judged: {fault}") from None
-        verdict = self.verdict = await enforce(run, self._begin(event), self.name, self.activity_id)
+        gate = self._gate("tool" if self.is_tool else "model")
+        verdict = self.verdict = await enforce(run, self._begin(event), self.name, gate)
         self.screened = self.kernel.options.screen_output or bool(verdict.metadata.get("await_completion"))
         try:
             self._admit(verdict)
@@ -151,7 +179,7 @@ class Activity(Scope[Any]):
         if isinstance(cause, Refusal):
             self._uphold(cause, from_inside=self.started)
         if cause is not None:
-            self._report(cause)
+            report(self, cause)
         elif self.screened:
             try:
                 await self._screen()
@@ -159,7 +187,7 @@ class Activity(Scope[Any]):
                 self._uphold(refusal, from_inside=False)
                 raise
         elif self.activity_id in self.run.rows:
-            self._report(self.failure, self._recordable_output())
+            report(self, self.failure, self._recordable_output())
         self.closed = True
         if overriding is not None:
             raise overriding
@@ -180,13 +208,13 @@ class Activity(Scope[Any]):
         try:
             fields = self._output_fields()
         except Unjudgeable as fault:
-            self._report(self.failure, {"metadata": {"clipped": str(fault)}})
+            report(self, self.failure, {"metadata": {"clipped": str(fault)}})
             raise Blocked(action, f"it cannot be judged: {fault}") from None
-        asked = self._report(self.failure, fields, gate=True)
+        asked = report(self, self.failure, fields, gate=True)
         if asked is None:
             self.run.check(action)
             return
-        verdict = await enforce(self.run, asked, action, self.activity_id)
+        verdict = await enforce(self.run, asked, action, self._gate("output"))
         if verdict.redacted is not None:
             try:
                 self._mask_output(fields["activity_output"], verdict.redacted)
@@ -198,30 +226,3 @@ class Activity(Scope[Any]):
             return self._output_fields()
         except Unjudgeable as fault:
             return {"metadata": {"clipped": str(fault)}}
-
-    def _outcome(self, cause: BaseException | None) -> str | None:
-        if not self.started:
-            return "not run"
-        if not self.is_tool or cause is None:
-            return None
-        if isinstance(cause, Refusal):
-            return "may have partly run"
-        return "outcome unknown" if isinstance(cause, TimeoutError) or not isinstance(cause, Exception) else None
-
-    def _report(
-        self, cause: BaseException | None, output: Event | None = None, *, gate: bool = False
-    ) -> Future[Verdict] | None:
-        """Close the row, if it is still open. Nothing here waits, so nothing can cut it short."""
-        run = self.run
-        with run.lock:
-            self.closed = True
-            if run.rows.pop(self.activity_id, None) is None or not (self._reports_end or gate):
-                return None
-            fields = (output or {}) | ending_for(cause).fields()
-            fields["duration_ms"] = round((time.monotonic() - self._began) * 1000, 3)
-            if outcome := self._outcome(cause):
-                fields.setdefault("metadata", {})["outcome"] = outcome
-            if self.verdict is not None and self.verdict.unchecked:
-                fields.setdefault("metadata", {})["unchecked"] = True
-            event = events.activity_completed(run.origin, self.activity_id, self.name, fields)
-            return run.send(event, (*self.start, *self._spans.copy()), gate=gate)

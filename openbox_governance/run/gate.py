@@ -1,24 +1,34 @@
 """The gate: the one place where a verdict becomes a go-ahead or a refusal."""
 
 import logging
+import time
 from concurrent.futures import Future
 
 from ..blocking import settled
-from ..errors import Blocked, GuardrailFailed, Halted, KeyRefused, NoVerdict
+from ..errors import Blocked, Expired, GuardrailFailed, Halted, KeyRefused, NoVerdict, Rejected, WaitTimedOut
+from ..observe.events import Decision
 from ..wire.verdicts import BadKey, Outage, Unanswered, Verdict
 from .approval import await_approval
 from .state import RunState
+from .watch import Gate
 
 log = logging.getLogger("openbox_governance")
 
+_DECISIONS: dict[type, Decision] = {Rejected: "rejected", Expired: "expired", WaitTimedOut: "timed_out"}
 
-async def enforce(run: RunState, asked: Future[Verdict], action: str, activity_id: str | None) -> Verdict:
+
+async def enforce(run: RunState, asked: Future[Verdict], action: str, gate: Gate) -> Verdict:
     """Wait for the verdict, and for a person if it needs one. Raises unless the action may go ahead.
 
     The caller must apply `redacted`, or refuse.
     """
+    began = run.asked_at.pop(asked, None) or time.monotonic()
     await settled(asked)
-    verdict = _verdict(run, asked, action)
+    verdict = None
+    try:
+        verdict = _verdict(run, asked, action)
+    finally:
+        run.kernel.watcher.gated(run, gate, verdict, time.monotonic() - began)
     reason = verdict.reason or "no reason given"
     if verdict.kind == "halt":
         run.raise_if_refused()  # a server repeats a halt, and the first one says why
@@ -30,13 +40,25 @@ async def enforce(run: RunState, asked: Future[Verdict], action: str, activity_i
     if verdict.unchecked:
         _go_on_unchecked(run, action, verdict.reason or "the policy server says that one of its checks is down")
     if verdict.kind == "require_approval":
-        await await_approval(run, verdict, action, activity_id)
+        await _ask_a_person(run, verdict, action, gate)
     if verdict.constraints or (verdict.kind == "constrain" and verdict.redacted is None):
         named = ", ".join(verdict.constraints) or "it names none"
         raise Blocked(action, f"the verdict has a constraint that this SDK cannot enforce ({named})", verdict.rule_id)
     # The run may have been stopped while this action waited.
     run.check(action)
     return verdict
+
+
+async def _ask_a_person(run: RunState, verdict: Verdict, action: str, gate: Gate) -> None:
+    watcher = run.kernel.watcher
+    watcher.approval_requested(gate, verdict)
+    try:
+        await await_approval(run, verdict, action, gate.activity_id)
+    except (Rejected, Expired, WaitTimedOut) as refusal:
+        if refusal is not run.standing_refusal():  # that one answers another request
+            watcher.approval_decided(gate, verdict, _DECISIONS[type(refusal)])
+        raise
+    watcher.approval_decided(gate, verdict, "approved")
 
 
 def _verdict(run: RunState, asked: Future[Verdict], action: str) -> Verdict:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from ..options import GovernanceOptions
 from ..wire.channel import Channel
 from ..wire.events import Ending
+from .watcher import Watcher
 
 if TYPE_CHECKING:
     from .state import RunState
@@ -19,6 +20,8 @@ class Kernel:
         self.options = options
         self.channel = channel
         self.engine_name = engine_name
+        self.watcher = Watcher(options)
+        channel.on_unanswered = self.watcher.unanswered
         self.closed = False
         # Only so that closing can end them. A run is found through the context, never through this.
         self.open_runs: set[RunState] = set()
@@ -29,7 +32,10 @@ class Kernel:
         _open.discard(self)
         for run in list(self.open_runs):
             run.end(Ending("terminated", "GovernanceClosed", "governance was closed while the run was open"))
-        self.channel.close()
+        try:
+            self.channel.close()
+        finally:
+            self.watcher.listeners.close()
 
 
 def _close_all() -> None:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from ..wire.values import to_json
 from ..wire.verdicts import Verdict
 from .activity import Activity
 from .kernel import Kernel
+from .shown import shown_prompt
 
 if TYPE_CHECKING:
     from .run_scope import RunScope
@@ -50,9 +51,13 @@ class ModelCall(Activity):
     def masked(self, value: Any) -> Any:
         return self.run.masks.apply(value)
 
+    def shown(self, verdict: Verdict) -> Mapping[str, Any] | None:
+        return shown_prompt(self._judged, self.masked(self.prompt), verdict)
+
     async def open_ahead(self) -> None:
         """Screen the run's prompt now, and keep the row for the first model call."""
         if self.gated:
+            self.is_ahead = True
             await self.open()
             self.started = False
             self.run.prescreen = self
@@ -85,6 +90,7 @@ class ModelCall(Activity):
             self.run.check(self.name)
             self.activity_id, self.start = ahead.activity_id, ahead.start
             self.verdict, self.screened = ahead.verdict, ahead.screened
+            self.watch.verdict = ahead.watch.verdict
             self.run.rows[self.activity_id] = self
 
     def _start_event(self) -> Event:

@@ -1,5 +1,6 @@
 """One piece of HTTP, database, file or process work inside an activity."""
 
+from collections.abc import Mapping
 from concurrent.futures import Future
 from contextvars import ContextVar
 from types import TracebackType
@@ -9,12 +10,14 @@ from ..blocking import block_on, is_driving
 from ..errors import Blocked, Refusal
 from ..wire import spans
 from ..wire.spans import Kind, Span
-from ..wire.values import Unjudgeable
+from ..wire.values import Unjudgeable, to_json
 from ..wire.verdicts import Verdict
 from .activity import Activity
 from .gate import enforce
-from .place import Binding, here, places
+from .place import here, places
 from .scope import ending_for
+from .shown import agreed, shown
+from .watch import Gate, Watch
 
 _under_way: ContextVar["Operation | None"] = ContextVar("openbox_operation", default=None)
 
@@ -52,8 +55,13 @@ class Operation:
         self.closed = False
         self._activities = activities
         self._begun: list[tuple[Activity, Future[Verdict]]] = []
+        self._asked: list[Future[Verdict]] = []
+        self.watch = Watch()
 
     async def open(self) -> Self:
+        for activity in self._activities[:1]:
+            self.watch.is_open = True
+            activity.kernel.watcher.operation_opened(self, activity)
         try:
             for activity in self._activities:
                 await self._pass(activity)
@@ -70,10 +78,26 @@ class Operation:
             about = (activity.run.origin, activity.activity_id, activity.name, self.span)
             event = spans.span_completed(*about, ending_for(error), self.result)
             activity.wait_for(activity.run.send(event, (start,)))
+            if error is None and self.span.kind == "file" and self.span.fields.get("file_operation") != "read":
+                activity.kernel.watcher.file_changed(self, activity)
+        if self.watch.is_open:
+            self.watch.is_open = False
+            self._activities[0].kernel.watcher.operation_ended(self, ending_for(error).error_type)
+
+    def shown(self, verdict: Verdict) -> Mapping[str, Any] | None:
+        """The span's fields, as far as observers may see them."""
+        return shown(to_json({"name": self.span.name, **self.span.fields}), verdict)
+
+    def shown_by_all(self) -> Mapping[str, Any]:
+        """Empty unless every activity's verdict has come."""
+        verdicts = [asked.result() for asked in self._asked if asked.done() and asked.exception() is None]
+        if len(verdicts) < len(self._activities) or any(activity.run.ended for activity in self._activities):
+            return {}
+        return agreed([self.shown(verdict) for verdict in verdicts])
 
     async def __aenter__(self) -> Self:
         await self.open()
-        self._binding = Binding(_under_way, self)
+        self._binding = self.watch.bind(_under_way, self)
         self._binding.__enter__()
         return self
 
@@ -106,9 +130,11 @@ class Operation:
             asked = run.send(event, activity.start, gate=activity.is_tool)
             activity.wait_for(asked)
             self._begun.append((activity, asked))
+            self._asked.append(asked)
             # A model call has passed its own gate, so its traffic is only recorded.
             if activity.is_tool:
-                verdict = await enforce(run, asked, action, activity.activity_id)
+                gate = Gate(self.span.kind, activity.activity_id, activity.name, self)
+                verdict = await enforce(run, asked, action, gate)
                 if verdict.redacted is not None and verdict.kind == "constrain":
                     raise Blocked(action, "its verdict asks for a redaction, which cannot be applied to it")
         except Refusal as refusal:

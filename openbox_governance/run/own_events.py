@@ -14,6 +14,7 @@ from .gate import enforce
 from .kernel import Kernel
 from .place import place_in, places
 from .run_scope import RunScope
+from .watch import Gate
 
 log = logging.getLogger("openbox_governance")
 
@@ -33,7 +34,7 @@ async def gate(kernel: Kernel, own: OwnEvent) -> Verdict:
             raise Blocked("The event", f"it cannot be judged: {fault}") from None
         action = str(event.get("activity_type") or event.get("event_type"))
         run.check(action)
-        return await enforce(run, run.send(event, gate=True), action, event.get("activity_id"))
+        return await enforce(run, run.send(event, gate=True), action, Gate("event", event.get("activity_id")))
     except Refusal as refusal:
         (place.activity.refused_inside if place.activity else run.refuse)(refusal)
         raise

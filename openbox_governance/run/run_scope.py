@@ -15,6 +15,7 @@ from .model_call import ModelCall
 from .place import Place, here, places
 from .scope import Scope, ending_for, overrides
 from .state import RunState
+from .watch import Gate
 
 
 class RunScope(Scope[RunState]):
@@ -51,6 +52,7 @@ class RunScope(Scope[RunState]):
             place.run.raise_if_refused()
         outer = next((place for place in places() if not place.run.ended), None)
         run = self.run = RunState(self._kernel, self._agent_name, outer.run if outer else None)
+        self.watch = run.watch
         run.opened_by = outer.activity if outer else None
         self.place = Place(run, None, here.get() if outer else None)
         run.check("The run")
@@ -88,7 +90,7 @@ class RunScope(Scope[RunState]):
             run.prompt_as_sent = to_json(prompt)
             sent = {"prompt": run.prompt_as_sent}
             asked = run.send(events.prompt_received(run.origin, sent["prompt"]), gate=True)
-            verdict = await enforce(run, asked, "The prompt", None)
+            verdict = await enforce(run, asked, "The prompt", Gate("prompt", None))
             if verdict.redacted is not None:
                 run.masks.remember(prompt, masked_arguments({"prompt": prompt}, sent, verdict.redacted)["prompt"])
         except (Unjudgeable, UnusableRedaction) as fault:

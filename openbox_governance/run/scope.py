@@ -10,6 +10,7 @@ from ..blocking import block_on
 from ..errors import Halted, Refusal
 from ..wire.events import Ending
 from .place import Binding, Place, here
+from .watch import Watch
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -27,6 +28,7 @@ class Scope(ABC, Generic[T]):
     """
 
     place: Place | None = None
+    watch: Watch
     _binding: Binding[Place | None]
 
     @abstractmethod
@@ -38,7 +40,7 @@ class Scope(ABC, Generic[T]):
         """Record the end. Raises a refusal that must replace the outcome. Safe to call twice."""
 
     def bound(self) -> Binding[Place | None]:
-        return Binding(here, self.place)
+        return self.watch.bind(here, self.place)
 
     async def steps(self, begin: Callable[[], AsyncIterable[S]]) -> AsyncGenerator[S, None]:
         """A stream's items. The scope is bound around each step and never across a `yield`."""

@@ -15,6 +15,7 @@ from . import waking
 from .kernel import Kernel
 from .masks import Masks
 from .place import bound_context
+from .watch import Watch
 
 if TYPE_CHECKING:
     from .activity import Activity
@@ -62,6 +63,8 @@ class RunState:
         self.refused_something = False
         self.ended = False
         self.unchecked = False
+        self.watch = Watch()
+        self.asked_at: dict[Future[Verdict], float] = {}
         # Held while an event is handed over, so that none can slip in behind the terminal event.
         self.lock = threading.RLock()
         self._in_flight: set[Future[Verdict]] = set()
@@ -73,6 +76,7 @@ class RunState:
 
     def start(self) -> None:
         self.kernel.open_runs.add(self)
+        self.kernel.watcher.run_started(self)
         if self.kernel.options.send_chain_start_event:
             event = events.run_started(self.origin)
             if self.parent is not None:
@@ -82,7 +86,7 @@ class RunState:
 
     def send(self, event: Event, after: tuple[Future[Verdict], ...] = (), *, gate: bool = False) -> Future[Verdict]:
         """Hand an event over, behind the run's start and `after`."""
-        channel = self.kernel.channel
+        channel, began = self.kernel.channel, time.monotonic()
         with self.lock:
             if self.ended:
                 future: Future[Verdict] = Future()
@@ -90,6 +94,8 @@ class RunState:
                 return future
             future = (channel.ask if gate else channel.tell)(self._stamped(event), (*self._started, *after))
             self._in_flight.add(future)
+            if gate:
+                self.asked_at[future] = began
         future.add_done_callback(self._in_flight.discard if gate else self._hear)
         return future
 
@@ -129,6 +135,7 @@ class RunState:
                 row.cut_off()
             self.ended = True
             self.kernel.open_runs.discard(self)
+            self.kernel.watcher.run_ended(self, ending.status, ending.error_type)
             earlier = list(self._in_flight.copy())
             if not (options.send_chain_start_event and options.send_chain_end_event):
                 return waking.all_of(earlier)
@@ -143,6 +150,8 @@ class RunState:
         """In a forked child: the run is the parent process's to finish."""
         self.lock = threading.RLock()
         self.ended = True
+        for watch in (self.watch, *(row.watch for row in self.rows.values())):
+            watch.is_open = False
         self.kernel.open_runs.discard(self)
 
     def _stamped(self, event: Event) -> Event:

@@ -11,6 +11,7 @@ from ..wire.values import Unjudgeable, to_json
 from ..wire.verdicts import Verdict
 from .activity import Activity
 from .kernel import Kernel
+from .shown import shown
 
 
 class ToolCall(Activity):
@@ -47,6 +48,9 @@ class ToolCall(Activity):
             return bool(to_json(args) == to_json(self.args))
         except Unjudgeable:
             return False
+
+    def shown(self, verdict: Verdict) -> Mapping[str, Any] | None:
+        return shown(self._judged, verdict)
 
     def _start_event(self) -> Event:
         run = self.run

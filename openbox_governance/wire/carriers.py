@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 
 from ..blocking import block_on, settled
 from .client import PolicyClient
-from .verdicts import Outage, Unanswered
+from .verdicts import Outage, StoreFault, Unanswered
 
 T = TypeVar("T")
 Request = Callable[[PolicyClient], Awaitable[T]]
@@ -46,7 +46,7 @@ class DirectCarrier:
         try:
             future.set_result(block_on(self._call(request)))
         except Exception as fault:
-            future.set_exception(Unanswered(str(fault) or type(fault).__name__))
+            future.set_exception(fault if isinstance(fault, Unanswered) else StoreFault(fault))
         return future
 
     async def _call(self, request: Request[T]) -> T:

@@ -2,9 +2,9 @@
 
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, TypeVar
 
 from .carriers import Carrier, Request
 from .client import PolicyClient
@@ -15,6 +15,8 @@ log = logging.getLogger("openbox_governance")
 
 MAX_QUEUED = 10_000
 
+T = TypeVar("T")
+
 
 class Channel:
     def __init__(self, carrier: Carrier) -> None:
@@ -22,10 +24,12 @@ class Channel:
         self._lock = threading.Lock()
         self._queued = 0
         self.dropped = 0
+        # Told of each request that fails: its run's id, the fault, and whether telemetry was lost.
+        self.on_unanswered: Callable[[str, BaseException, bool], None] = lambda *_: None
 
     def ask(self, event: Event, after: Sequence[Future[Any]] = ()) -> Future[Verdict]:
         """Send an event whose verdict someone waits for. The future fails with `Unanswered`."""
-        return self._carrier.carry(_evaluate(event), after)
+        return self._watched(self._carrier.carry(_evaluate(event), after), event.get("run_id", ""))
 
     def tell(self, event: Event, after: Sequence[Future[Any]] = (), *, last: bool = False) -> Future[Verdict]:
         """Send an event in the background. One that cannot be queued or delivered is counted."""
@@ -39,7 +43,7 @@ class Channel:
         else:
             future = self._carrier.carry(_evaluate(event), after, gate=False, last=last)
         future.add_done_callback(self._account)
-        return future
+        return self._watched(future, event.get("run_id", ""), telemetry=True)
 
     def poll(self, workflow_id: str, run_id: str, activity_id: str) -> Future[Answer]:
         async def request(client: PolicyClient) -> Answer:
@@ -48,7 +52,7 @@ class Channel:
                 raise Unanswered("the policy server does not know this request for approval")
             return read_answer(result.raw)
 
-        return self._carrier.carry(request)
+        return self._watched(self._carrier.carry(request), run_id)
 
     def validate_key(self) -> Future[bool]:
         return self._carrier.carry(lambda client: client.avalidate_api_key())
@@ -60,6 +64,14 @@ class Channel:
         self._lock = threading.Lock()
         self._queued = 0
         self._carrier.after_fork()
+
+    def _watched(self, future: Future[T], run_id: str, *, telemetry: bool = False) -> Future[T]:
+        def check(done: Future[T]) -> None:
+            if (fault := done.exception()) is not None:
+                self.on_unanswered(run_id, fault, telemetry)
+
+        future.add_done_callback(check)
+        return future
 
     def _account(self, future: Future[Verdict]) -> None:
         fault = future.exception()

@@ -27,6 +27,14 @@ class Outage(Unanswered):
     """No connection, a timeout or a 5xx."""
 
 
+class StoreFault(Unanswered):
+    """The embedded engine could not answer, as when its store fails."""
+
+    def __init__(self, cause: Exception) -> None:
+        self.error_type = type(cause).__name__
+        super().__init__(str(cause) or self.error_type)
+
+
 class BadKey(Unanswered):
     """The server answered 401 or 403."""
 
