@@ -18,8 +18,8 @@ from .run import own_events
 from .run.decorator import govern_function
 from .run.kernel import Kernel
 from .run.model_call import ModelCall
+from .run.pausable_scope import PausableScope, ResumedScope
 from .run.place import Binding, bind_context
-from .run.run_scope import RunScope
 from .run.tool_call import ToolCall
 from .sources import open_source
 from .wire.verdicts import BadKey, Outage, Unanswered, Verdict
@@ -51,7 +51,7 @@ class Governance:
                 effect = what if kind == "chain" else f"{what} are not gated"
                 warnings.warn(f"send_{kind}_start_event is off, so {effect}.", stacklevel=2)
         self._source = open_source(self.options, self.engine_name)
-        self._kernel = Kernel(self.options, self._source.channel, self.engine_name)
+        self._kernel = Kernel(self.options, self._source.channel, self._source.shelf, self.engine_name)
         if self.options.instrument:
             hooks.hold(self._kernel)
 
@@ -65,9 +65,13 @@ class Governance:
         model: str | None = None,
         agent_name: str | None = None,
         history: Iterable[Any] = (),
-    ) -> RunScope:
+    ) -> PausableScope:
         """One run. Its prompt is screened on entry, and `history` (earlier turns) with it."""
-        return RunScope(self._kernel, prompt, model, agent_name, history)
+        return PausableScope(self._kernel, prompt, model, agent_name, history)
+
+    def resume_scope(self, run_id: str, accept: Callable[[dict[str, Any]], None]) -> ResumedScope:
+        """Go on with a run that `scope.pause(state)` saved. If `accept(state)` raises, the run stays paused."""
+        return ResumedScope(self._kernel, run_id, accept)
 
     def activity(
         self,
@@ -143,6 +147,7 @@ class Governance:
     def close(self) -> None:
         """End the runs that are still open, deliver what is queued, and let go of everything."""
         self._kernel.close()
+        self._source.shelf.close()
         hooks.release(self._kernel)
 
     async def aclose(self) -> None:

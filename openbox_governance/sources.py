@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from openbox_core.errors import OpenBoxConfigError
 
 from .options import DEFAULT_POLICY, GovernanceOptions
+from .shelf import StoreShelf
 from .wire.carriers import DirectCarrier, ThreadCarrier
 from .wire.channel import Channel
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Source:
     channel: Channel
+    shelf: StoreShelf
     engine: "Engine | None" = None
 
     def approvals(self) -> "Approvals":
@@ -37,7 +39,7 @@ def open_source(options: GovernanceOptions, engine_name: str) -> Source:
         from .wire.remote import RemoteClient
 
         carrier = ThreadCarrier(lambda: RemoteClient(options, engine_name), options.timeout_seconds)
-        return Source(Channel(carrier))
+        return Source(Channel(carrier), StoreShelf(options.store))
 
     from .engine import Engine
     from .policy import load_policy
@@ -50,4 +52,4 @@ def open_source(options: GovernanceOptions, engine_name: str) -> Source:
         )
     policy = load_policy(DEFAULT_POLICY if options.policy is None else options.policy)
     engine = Engine(policy, open_store(options.store))
-    return Source(Channel(DirectCarrier(engine)), engine)
+    return Source(Channel(DirectCarrier(engine)), StoreShelf(options.store, engine.store), engine)

@@ -27,7 +27,7 @@ class Engine:
         asked: dict[str, str] = {}
         with self.store.write() as tx:
             decision = self._judge(tx, payload, asked)
-        metadata = {"rule_id": decision.rule_id, "wants": ["prompt"], **asked}
+        metadata = {"rule_id": decision.rule_id, "wants": ["prompt", "notes"], **asked}
         return EvaluationResult.from_dict(
             {"verdict": decision.verdict, "reason": decision.reason, "metadata": metadata}
         )

@@ -8,6 +8,7 @@ from ..options import GovernanceOptions
 from ..wire.channel import Channel
 from ..wire.events import Ending
 from .watcher import Watcher
+from .shelf import Shelf
 
 if TYPE_CHECKING:
     from .state import RunState
@@ -16,9 +17,10 @@ _open: set["Kernel"] = set()
 
 
 class Kernel:
-    def __init__(self, options: GovernanceOptions, channel: Channel, engine_name: str) -> None:
+    def __init__(self, options: GovernanceOptions, channel: Channel, shelf: Shelf, engine_name: str) -> None:
         self.options = options
         self.channel = channel
+        self.shelf = shelf
         self.engine_name = engine_name
         self.watcher = Watcher(options)
         channel.on_unanswered = self.watcher.unanswered

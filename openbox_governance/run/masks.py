@@ -10,7 +10,7 @@ from ..wire.values import to_json
 class Masks:
     def __init__(self) -> None:
         self._screened: set[object] = set()
-        self._masked: dict[object, Any] = {}
+        self._masked: dict[str | tuple[str, ...], Any] = {}
 
     def __bool__(self) -> bool:
         return bool(self._masked)
@@ -24,10 +24,16 @@ class Masks:
         if masked is not value:
             self._masked[_key(value)] = masked
 
+    def saved(self) -> list[Any]:
+        return [[key if isinstance(key, str) else list(key), to_json(masked)] for key, masked in self._masked.items()]
+
+    def restore(self, saved: list[Any]) -> None:
+        self._masked = {key if isinstance(key, str) else tuple(key): masked for key, masked in saved}
+
     def apply(self, value: Any) -> Any:
         """The masked form, or the same object when there is none."""
         return self._masked.get(_key(value), value) if self._masked else value
 
 
-def _key(value: Any) -> object:
+def _key(value: Any) -> str | tuple[str, ...]:
     return value if isinstance(value, str) else (json.dumps(to_json(value)),)

@@ -8,7 +8,7 @@ from ..errors import Blocked, Halted, Refusal
 from ..wire import events
 from ..wire.events import Ending, Status
 from ..wire.masking import UnusableRedaction, masked_arguments
-from ..wire.values import Unjudgeable, to_json
+from ..wire.values import Unjudgeable
 from .gate import enforce
 from .kernel import Kernel
 from .model_call import ModelCall
@@ -85,9 +85,8 @@ class RunScope(Scope[RunState]):
 
     async def _screen(self, prompt: str) -> None:
         run = self.run
-        run.prompt = prompt
         try:
-            run.prompt_as_sent = to_json(prompt)
+            run.set_prompt(prompt)
             sent = {"prompt": run.prompt_as_sent}
             asked = run.send(events.prompt_received(run.origin, sent["prompt"]), gate=True)
             verdict = await enforce(run, asked, "The prompt", Gate("prompt", None))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ..errors import Halted, NoVerdict, Refusal
 from ..wire import events
 from ..wire.events import Ending, Event, Origin
+from ..wire.values import to_json
 from ..wire.verdicts import Verdict
 from . import waking
 from .kernel import Kernel
@@ -37,6 +38,9 @@ class RunState:
         self.workflow_id = new_id()
         self.context = {"session_id": options.session_id} if options.session_id else {}
         self.context |= bound_context.get()
+        # What no later `context` may change: the values that a resumed run was saved with.
+        self.pinned_context: dict[str, Any] = parent.pinned_context if parent else {}
+        self.context |= self.pinned_context
         # A sub-agent keeps its own name, or the record could not tell it from its parent.
         names = (agent_name, options.agent_name) if parent else (options.agent_name, agent_name)
         self.agent_name = str(self.context.get("agent_name") or names[0] or names[1] or "agent")
@@ -62,9 +66,11 @@ class RunState:
         # False while the only refusal is a halt that no gate has met yet.
         self.refused_something = False
         self.ended = False
+        self.suspended = False
         self.unchecked = False
         self.watch = Watch()
         self.asked_at: dict[Future[Verdict], float] = {}
+        self.continuations = 0
         # Held while an event is handed over, so that none can slip in behind the terminal event.
         self.lock = threading.RLock()
         self._in_flight: set[Future[Verdict]] = set()
@@ -83,6 +89,25 @@ class RunState:
                 opened_by = self.opened_by.activity_id if self.opened_by else None
                 event["metadata"] = {"parent_run_id": self.parent.run_id, "parent_activity_id": opened_by}
             self._started.append(self.send(event))
+
+    def resume(self) -> None:
+        self.kernel.open_runs.add(self)
+        self._started.extend(self.note("resumed"))
+
+    def set_prompt(self, prompt: str | None) -> None:
+        self.prompt, self.prompt_as_sent = prompt, to_json(prompt or "")
+
+    def current_context(self) -> dict[str, Any]:
+        return {**self.context, **bound_context.get(), **self.pinned_context}
+
+    def note(self, name: str, **fields: Any) -> list[Future[Verdict]]:
+        """Record what the protocol has no event for. Only our engine asks for such notes."""
+        if "notes" not in self.wanted:
+            return []
+        return [self.send(events.note(self.origin, name, fields), tuple(self._in_flight.copy()))]
+
+    def flushed(self) -> Future[Any] | None:
+        return waking.all_of(list(self._in_flight.copy()))
 
     def send(self, event: Event, after: tuple[Future[Verdict], ...] = (), *, gate: bool = False) -> Future[Verdict]:
         """Hand an event over, behind the run's start and `after`."""
@@ -138,13 +163,21 @@ class RunState:
             self.kernel.watcher.run_ended(self, ending.status, ending.error_type)
             earlier = list(self._in_flight.copy())
             if not (options.send_chain_start_event and options.send_chain_end_event):
-                return waking.all_of(earlier)
+                return self.flushed()
             fields: Event = {"duration_ms": round((time.monotonic() - self._began) * 1000, 3)}
             fields["metadata"] = {"termination_reason": reason} if reason else {}
+            if self.continuations:
+                fields["metadata"]["continuations"] = self.continuations
             if self.unchecked:
                 fields["metadata"]["unchecked"] = True
             event = self._stamped(events.run_ended(self.origin, ending, fields))
             return self.kernel.channel.tell(event, earlier, last=True)
+
+    def suspend(self) -> None:
+        """Leave this process with no terminal event. The run has been saved."""
+        with self.lock:
+            self.ended = self.suspended = True
+            self.kernel.open_runs.discard(self)
 
     def disown(self) -> None:
         """In a forked child: the run is the parent process's to finish."""
@@ -157,7 +190,7 @@ class RunState:
     def _stamped(self, event: Event) -> Event:
         if "prompt" in self.wanted and self.prompt is not None and "activity_id" in event:
             event["metadata"] = {**event.get("metadata", {}), "prompt": self.prompt_as_sent}
-        context = {**self.context, **bound_context.get()}
+        context = self.current_context()
         if context:
             event["metadata"] = {**event.get("metadata", {}), "context": context}
             if context.get("session_id") is not None:

@@ -14,6 +14,10 @@ CREATE TABLE records (
     kind TEXT NOT NULL, name TEXT, verdict TEXT, rule_id TEXT, body TEXT NOT NULL
 );
 CREATE INDEX records_by_run ON records (run_id);
+CREATE TABLE paused (
+    run_id TEXT PRIMARY KEY, agent TEXT NOT NULL, state TEXT NOT NULL, approval_ids TEXT NOT NULL,
+    paused_at BIGINT NOT NULL, holder TEXT
+);
 CREATE TABLE approvals (
     id TEXT PRIMARY KEY, run_id TEXT NOT NULL, activity_id TEXT NOT NULL, tool TEXT NOT NULL, args TEXT NOT NULL,
     rule_id TEXT, reason TEXT NOT NULL, state TEXT NOT NULL, note TEXT, expires_at BIGINT NOT NULL

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from openbox_core.contracts import events as core
 from openbox_core.serialization import rfc3339_now
 
+from .urls import without_credentials
 from .values import Unjudgeable, to_json
 
 MODEL_CALL = "llm_call"
@@ -39,7 +40,7 @@ class Ending:
     def fields(self) -> Event:
         if self.error_type is None:
             return {"status": self.status}
-        error = {"type": self.error_type, "message": to_json(self.message[:4000])}
+        error = {"type": self.error_type, "message": to_json(without_credentials(self.message)[:4000])}
         return {"status": self.status, "error": error}
 
 
@@ -51,6 +52,12 @@ def run_started(origin: Origin) -> Event:
 def prompt_received(origin: Origin, prompt: str) -> Event:
     extra = {"signal_args": [prompt]}
     return core.signal_received(**_ids(origin), signal_name="user_prompt", extra=extra).to_payload_dict()
+
+
+def note(origin: Origin, name: str, fields: Mapping[str, Any]) -> Event:
+    """A signal with no arguments, since arguments would replace the run's goal."""
+    extra = {"metadata": {"note": to_json(fields)}}
+    return core.signal_received(**_ids(origin), signal_name=name, extra=extra).to_payload_dict()
 
 
 def activity_started(origin: Origin, activity_id: str, name: str, activity_input: list[Any]) -> Event:

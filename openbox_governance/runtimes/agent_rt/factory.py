@@ -6,6 +6,7 @@ from agent_rt import AgentLoop, ModelProvider, Toolbase, ToolExecutor, ToolRegis
 
 from ...governance import Governance
 from ...options import GovernanceOptions
+from ...run.turn_end import MAX_CONTINUATIONS, Check, TurnEndHook
 from .executor import GovernedToolExecutor
 from .loop import GovernedAgentLoop
 from .provider import GovernedModelProvider, governed_provider
@@ -17,8 +18,16 @@ class OpenBoxAgentRTGovernance(Governance):
 
     engine_name = "agentrt"
 
-    def govern_loop(self, loop: AgentLoop | GovernedAgentLoop) -> GovernedAgentLoop:
-        governed = GovernedAgentLoop(loop, self)
+    def govern_loop(
+        self,
+        loop: AgentLoop | GovernedAgentLoop,
+        *,
+        on_turn_end: Check | None = None,
+        max_continuations: int = MAX_CONTINUATIONS,
+    ) -> GovernedAgentLoop:
+        """`on_turn_end` is asked whenever the agent thinks that it is done."""
+        hook = None if on_turn_end is None else TurnEndHook(on_turn_end, max_continuations)
+        governed = GovernedAgentLoop(loop, self, hook)
         self._warn_of_unknown_tools(governed.tool_names())
         return governed
 

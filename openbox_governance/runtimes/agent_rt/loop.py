@@ -2,56 +2,56 @@
 
 import asyncio
 import copy
-import time
+import inspect
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from agent_rt import (
     AgentConfig,
     AgentLoop,
     AgentRunLimits,
-    AgentRunResult,
     ModelMessage,
     StreamEventHandler,
     TerminationReason,
+    run_finalizers,
     tool_execution_limits_from_env,
 )
 
 from ...governance import Governance
 from ...run.run_scope import RunScope
-from ...wire.events import Status
+from ...run.shelf import CannotResume
+from ...run.turn_end import TurnEndHook
 from .executor import GovernedToolExecutor
 from .messages import history_of, masked_messages, prompt_of
 from .provider import governed_provider
 from .registry import GovernedToolRegistry
-
-# Any other reason, known or not, is a failure.
-_STATUS: dict[str, Status] = {
-    "completed": "completed",
-    "cancelled": "cancelled",
-    "stop_requested": "cancelled",
-    # Agent-RT's own approval manager. Its checkpoint goes on as a new run.
-    "waiting_for_approval": "completed",
-}
+from .saving import GovernedRunResult, restored
+from .turns import STATUS, Turns
 
 
 class GovernedAgentLoop:
     """Runs like the `AgentLoop` that it was made from, with the same arguments and results."""
 
     # Setting an attribute here could not reach the loop, so it is an error.
-    __slots__ = ("_governance", "_loop")
+    __slots__ = ("_finalizers", "_governance", "_hook", "_loop")
 
-    def __init__(self, loop: "AgentLoop | GovernedAgentLoop", governance: Governance) -> None:
+    def __init__(
+        self, loop: "AgentLoop | GovernedAgentLoop", governance: Governance, hook: TurnEndHook | None = None
+    ) -> None:
         if not isinstance(loop, AgentLoop | GovernedAgentLoop):
             raise TypeError(f"govern_loop needs an agent_rt.AgentLoop, not {type(loop).__name__}")
         self._governance: Governance = governance
         self._loop: Any
+        self._hook: TurnEndHook | None = hook
+        self._finalizers: Sequence[Any] = ()
         if isinstance(loop, GovernedAgentLoop) and loop._governance is governance:
-            self._loop = loop._loop
-        else:
-            self._loop = _governed_copy(loop, governance)
+            self._loop, self._finalizers, self._hook = loop._loop, loop._finalizers, hook or loop._hook
+            return
+        self._loop = _governed_copy(loop, governance)
+        if isinstance(loop, AgentLoop):
+            # One governed run can run the loop many times, and they belong at the very end.
+            self._finalizers, self._loop.finalizers = loop.finalizers, ()
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -66,25 +66,43 @@ class GovernedAgentLoop:
         deferred = registry.deferred_names() if hasattr(registry, "deferred_names") else ()
         return [*(tool.name for tool in registry.definitions()), *deferred]
 
-    async def run(self, agent: AgentConfig, messages: Sequence[ModelMessage], **settings: Any) -> AgentRunResult:
+    async def run(self, agent: AgentConfig, messages: Sequence[ModelMessage], **settings: Any) -> GovernedRunResult:
         checkpoint = settings.get("resume_checkpoint")
-        turns = tuple(checkpoint.messages if checkpoint else messages)
+        history = tuple(checkpoint.messages if checkpoint else messages)
         scope = self._governance.run_scope(
-            prompt_of(turns), model=agent.model.model, agent_name=agent.name, history=history_of(turns)
+            prompt_of(history), model=agent.model.model, agent_name=agent.name, history=history_of(history)
         )
-        if stopped := await self._open(scope, settings):
-            return AgentRunResult(turns, None, stopped, turns=0, tool_calls=0, total_tokens=0)
+        turns = Turns(self._loop, agent, scope, settings, self._hook)
         try:
-            with scope.bound():
-                # The loop gets masked messages, so that its result can start the next turn of the chat.
-                masked = masked_messages(messages, scope.run.masks.apply) if scope.run.masks else messages
-                result: AgentRunResult = await self._loop.run(agent, masked, **settings)
-            scope.stopped(result.termination_reason, _STATUS.get(result.termination_reason, "failed"))
-        except BaseException as error:
-            await scope.close(error)
-            raise
-        await scope.close()
-        return result
+            if stopped := await self._open(scope, settings):
+                return GovernedRunResult(
+                    history, None, stopped, 0, 0, 0, run_id=scope.run.run_id if scope.place else ""
+                )
+            # The loop gets masked messages, so that its result can start the next turn of the chat.
+            masks = scope.run.masks
+            return await turns.closing(
+                lambda: turns.first(masked_messages(messages, masks.apply) if masks else messages)
+            )
+        finally:
+            await run_finalizers(self._finalizers)
+
+    async def resume(self, agent: AgentConfig, run_id: str, **settings: Any) -> GovernedRunResult:
+        """Go on with a paused run, in any process. Pass again what cannot be saved, such as `tool_context`."""
+
+        def accept(state: dict[str, Any]) -> None:
+            if (state.get("runtime"), state.get("agent")) != ("agentrt", agent.name):
+                raise CannotResume(f"Run {run_id} was paused by agent {state.get('agent')!r}. Resume it with that one.")
+            inspect.signature(AgentLoop.run).bind(self._loop, agent, (), **settings)
+            restored(state)
+
+        scope = self._governance.resume_scope(run_id, accept)
+        await scope.open()
+        result, saved_settings = restored(scope.runtime_state)
+        turns = Turns(self._loop, agent, scope, saved_settings | settings, self._hook)
+        try:
+            return await turns.closing(lambda: turns.after(result))
+        finally:
+            await run_finalizers(self._finalizers)
 
     async def run_streaming(
         self,
@@ -92,7 +110,7 @@ class GovernedAgentLoop:
         messages: Sequence[ModelMessage],
         on_event: StreamEventHandler,
         **settings: Any,
-    ) -> AgentRunResult:
+    ) -> GovernedRunResult:
         return await self.run(agent, messages, on_stream_event=on_event, **settings)
 
     async def _open(self, scope: RunScope, settings: dict[str, Any]) -> TerminationReason | None:
@@ -103,7 +121,6 @@ class GovernedAgentLoop:
         if token is None and limit is None:
             await scope.open()
             return None
-        began = time.monotonic()
         opening = asyncio.ensure_future(scope.open())
         rivals = [asyncio.ensure_future(token.wait())] if token else []
         try:
@@ -116,13 +133,10 @@ class GovernedAgentLoop:
                 rival.cancel()
         if not opening.done():
             reason: TerminationReason = "cancelled" if token and token.is_cancelled else "timeout"
-            scope.stopped(reason, _STATUS.get(reason, "failed"))
+            scope.stopped(reason, STATUS.get(reason, "failed"))
             await _abandon(opening, scope, None)
             return reason
         opening.result()
-        if limits.timeout_seconds is not None:
-            left = max(limits.timeout_seconds - (time.monotonic() - began), 1e-9)
-            settings["limits"] = replace(limits, timeout_seconds=left)
         return None
 
 

@@ -1,0 +1,107 @@
+"""A run that can leave the process and come back."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from ..blocking import settled
+from ..wire.events import Origin
+from .kernel import Kernel
+from .place import Place, places
+from .run_scope import RunScope
+from .shelf import CannotResume
+from .state import RunState
+
+
+class PausableScope(RunScope):
+    """For a runtime that can save its own state as JSON, and go on from it."""
+
+    _runtime_state: dict[str, Any] | None = None
+    _shelved = False
+
+    def pause(self, runtime_state: dict[str, Any]) -> None:
+        """Make `close` save the run. Its record stays open."""
+        if self.run.parent is not None:
+            raise RuntimeError("a sub-agent cannot pause, because resuming it would repeat its parent's tool")
+        self._runtime_state = runtime_state
+
+    async def close(self, error: BaseException | None = None) -> None:
+        run = self.run
+        if self._runtime_state is not None and error is None and run.standing_refusal() is None and not run.ended:
+            try:
+                await self._suspend(self._runtime_state)
+                return
+            except BaseException as fault:
+                await self._end(fault)
+                raise
+        await self._end(error)
+
+    async def _end(self, error: BaseException | None) -> None:
+        try:
+            if self._shelved and not self.run.suspended:
+                self._shelved = False
+                self._kernel.shelf.drop(self.run.run_id)
+        finally:
+            await super().close(error)
+
+    async def _suspend(self, runtime_state: dict[str, Any]) -> None:
+        run = self.run
+        for row in list(run.rows.values()):
+            row.cut_off()
+        run.note("paused")
+        # Whoever resumes the run must not overtake these events.
+        if (flushed := run.flushed()) is not None:
+            await settled(flushed)
+        run.check("The pause")
+        state = {
+            "origin": dataclasses.asdict(run.origin),
+            "context": run.current_context(),
+            "prompt": run.prompt,
+            "masks": run.masks.saved(),
+            "wanted": list(run.wanted),
+            "unchecked": run.unchecked,
+            "continuations": run.continuations,
+            "runtime": runtime_state,
+        }
+        self._kernel.shelf.put(run.run_id, run.agent_name, state, ())
+        run.suspend()
+
+
+class ResumedScope(PausableScope):
+    """A paused run, going on. `runtime_state` is what its runtime saved."""
+
+    runtime_state: dict[str, Any]
+
+    def __init__(self, kernel: Kernel, run_id: str, accept: Callable[[dict[str, Any]], None]) -> None:
+        """`accept` sees the runtime's state first. If it raises, the run stays paused."""
+        super().__init__(kernel)
+        self._run_id = run_id
+        self._accept = accept
+
+    async def open(self) -> RunState:
+        if any(not place.run.ended for place in places()):
+            raise CannotResume(f"Run {self._run_id} cannot be resumed inside another run. Resume it from outside.")
+        state = self._kernel.shelf.claim(self._run_id)
+        try:
+            self._accept(state["runtime"])
+            run = self.run = _restored(self._kernel, state)
+            run.check("The run")
+        except BaseException:
+            self._kernel.shelf.give_back(self._run_id)
+            raise
+        self.runtime_state, self._shelved = state["runtime"], True
+        self.place = Place(run, None, None)
+        run.resume()
+        return run
+
+
+def _restored(kernel: Kernel, state: dict[str, Any]) -> RunState:
+    run = RunState(kernel, None, None)
+    run.origin = Origin(**state["origin"])
+    run.run_id, run.workflow_id, run.agent_name = run.origin.run_id, run.origin.workflow_id, run.origin.agent
+    # Whoever resumes the run does not change on whose behalf it acts.
+    run.context = run.pinned_context = state["context"]
+    run.set_prompt(state["prompt"])
+    run.masks.restore(state["masks"])
+    run.wanted, run.unchecked, run.continuations = state["wanted"], state["unchecked"], state["continuations"]
+    return run

@@ -1,0 +1,94 @@
+"""Drives the inner loop through one governed run: its first turn, and those that the turn-end check asks for."""
+
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from agent_rt import AgentConfig, AgentRunLimits, AgentRunResult, ContentPart, ModelMessage, checkpoint_from_result
+
+from ...run.pausable_scope import PausableScope
+from ...run.turn_end import TurnEndHook
+from ...wire.events import Status
+from .messages import text_of
+from .saving import GovernedRunResult, loop_fields, saved
+
+# Any other reason, known or not, is a failure.
+STATUS: dict[str, Status] = {
+    "completed": "completed",
+    "cancelled": "cancelled",
+    "stop_requested": "cancelled",
+    # Agent-RT's own approval manager. Its checkpoint goes on as a new run.
+    "waiting_for_approval": "completed",
+}
+
+
+@dataclass
+class Turns:
+    loop: Any
+    agent: AgentConfig
+    scope: PausableScope
+    settings: dict[str, Any]
+    hook: TurnEndHook | None
+    began: float = field(default_factory=time.monotonic)
+
+    async def closing(self, work: Callable[[], Awaitable[GovernedRunResult]]) -> GovernedRunResult:
+        """Do the work in the run, which is already open, and then close the run."""
+        try:
+            with self.scope.bound():
+                result = await work()
+        except BaseException as error:
+            await self.scope.close(error)
+            raise
+        await self.scope.close()
+        return result
+
+    async def first(self, messages: Any) -> GovernedRunResult:
+        return await self.after(await self.loop.run(self.agent, messages, **self._settings()))
+
+    async def after(self, result: AgentRunResult) -> GovernedRunResult:
+        while self.hook is not None and result.termination_reason == "completed":
+            reply = text_of(result.final_response.message) if result.final_response else ""
+            step = await self.hook.next_step(self.scope.run, reply, result)
+            if step.kind == "accept":
+                break
+            if step.kind == "pause":
+                self.scope.pause(saved(self.agent, result, self.settings))
+                return self._named(replace(result, termination_reason="waiting_for_approval"))
+            if step.kind == "limit":
+                self.scope.stopped("max_continuations")
+                return self._named(replace(result, termination_reason="max_turns"))
+            if step.kind == "stop":
+                result = replace(result, termination_reason="stop_requested")
+            else:
+                result = await self._continue(result, step.text)
+        self.scope.stopped(result.termination_reason, STATUS.get(result.termination_reason, "failed"))
+        return self._named(result)
+
+    async def _continue(self, result: AgentRunResult, instruction: str) -> AgentRunResult:
+        told = ModelMessage("user", (ContentPart("text", text=instruction),))
+        settings = self._settings()
+        # A new instruction gets its own turns and calls. Time and tokens are the whole run's.
+        limits = settings["limits"]
+        settings["limits"] = replace(
+            limits, max_turns=limits.max_turns + result.turns, max_tool_calls=limits.max_tool_calls + result.tool_calls
+        )
+        return await self._go_on(replace(result, messages=(*result.messages, told)), settings)
+
+    async def _go_on(self, result: AgentRunResult, settings: dict[str, Any]) -> AgentRunResult:
+        checkpoint = checkpoint_from_result(self.scope.run.run_id, self.agent, result)
+        # The loop reads `user_prompt` from the messages, and everything else from the checkpoint.
+        prompt = [message for message in result.messages if message.role == "user"][-1:]
+        went_on: AgentRunResult = await self.loop.run(
+            self.agent, prompt, **settings | {"resume_checkpoint": checkpoint}
+        )
+        return went_on
+
+    def _settings(self) -> dict[str, Any]:
+        limits = self.settings.get("limits") or AgentRunLimits()
+        if limits.timeout_seconds is not None:
+            limits = replace(limits, timeout_seconds=max(limits.timeout_seconds - time.monotonic() + self.began, 1e-9))
+        return self.settings | {"limits": limits}
+
+    def _named(self, result: AgentRunResult) -> GovernedRunResult:
+        return GovernedRunResult(**loop_fields(result), run_id=self.scope.run.run_id)
