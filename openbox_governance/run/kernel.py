@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from ..options import GovernanceOptions
 from ..wire.channel import Channel
 from ..wire.events import Ending
-from .watcher import Watcher
 from .shelf import Shelf
+from .watcher import Watcher
 
 if TYPE_CHECKING:
     from .state import RunState
