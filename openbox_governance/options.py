@@ -19,8 +19,7 @@ from pydantic import (
     model_validator,
 )
 
-DEFAULT_POLICY = "openbox.yaml"
-DEFAULT_STORE = ".openbox/governance.db"
+from .defaults import DEFAULT_STORE
 
 Text = Annotated[str, Field(min_length=1)]
 Secret = Annotated[SecretStr, Field(min_length=1)]

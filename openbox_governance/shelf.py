@@ -7,19 +7,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from .run.shelf import CannotResume
-from .store import Database, StoreError, open_store, paused
+from .store import Store, StoreError, open_store, paused
 
 log = logging.getLogger("openbox_governance")
 
 
 class StoreShelf:
-    def __init__(self, address: str | os.PathLike[str], store: Database | None = None) -> None:
+    def __init__(self, address: str | os.PathLike[str], store: Store | None = None) -> None:
         """With a policy server there is no store yet, and none is made until a run pauses."""
         self._address = address
         self._opened = store
         self._lock = threading.Lock()
 
-    def _store(self) -> Database:
+    def _store(self) -> Store:
         with self._lock:
             self._opened = self._opened or open_store(self._address)
             return self._opened

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from openbox_core.errors import OpenBoxConfigError
 
-from .options import DEFAULT_POLICY, GovernanceOptions
+from .defaults import DEFAULT_POLICY
+from .options import GovernanceOptions
 from .shelf import StoreShelf
 from .wire.carriers import DirectCarrier, ThreadCarrier
 from .wire.channel import Channel
@@ -41,8 +42,8 @@ def open_source(options: GovernanceOptions, engine_name: str) -> Source:
         carrier = ThreadCarrier(lambda: RemoteClient(options, engine_name), options.timeout_seconds)
         return Source(Channel(carrier), StoreShelf(options.store))
 
-    from .engine import Engine
-    from .policy import load_policy
+    from .engine import Engine, LivePolicy
+    from .engine.endings import close_abandoned
     from .store import open_store
 
     if options.policy is None and not os.path.exists(DEFAULT_POLICY):
@@ -50,6 +51,7 @@ def open_source(options: GovernanceOptions, engine_name: str) -> Source:
             f"There is no {DEFAULT_POLICY} in {os.getcwd()}. Write one with `openbox-governance init`, "
             "or pass policy=, or pass api_url= and api_key= for a policy server."
         )
-    policy = load_policy(DEFAULT_POLICY if options.policy is None else options.policy)
+    policy = LivePolicy(DEFAULT_POLICY if options.policy is None else options.policy)
     engine = Engine(policy, open_store(options.store))
+    close_abandoned(engine.store)
     return Source(Channel(DirectCarrier(engine)), StoreShelf(options.store, engine.store), engine)

@@ -1,7 +1,9 @@
 """A policy file becomes rules, and rules turn an action into a decision. No I/O once loaded."""
 
+from .decisions import Action, Charge, Decision, Facts
 from .errors import PolicyError
 from .loading import load_policy
-from .rules import Action, Decision, Policy
+from .redaction import Unscannable
+from .rules import Policy
 
-__all__ = ["Action", "Decision", "Policy", "PolicyError", "load_policy"]
+__all__ = ["Action", "Charge", "Decision", "Facts", "Policy", "PolicyError", "Unscannable", "load_policy"]

@@ -1,14 +1,15 @@
 """Loaded rules, and how they decide an action."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Any
 
 from .conditions import Bindings, Condition, Undecidable
+from .decisions import Action, Decision, Facts
 from .errors import Place, did_you_mean, quote
+from .redaction import Redactor
 
 VERDICTS = ("allow", "require_approval", "block", "halt")
 """From the mildest to the strictest."""
@@ -28,24 +29,6 @@ _DOES = {
     "block": "blocks this",
     "halt": "halts the run",
 }
-
-
-@dataclass(frozen=True, slots=True)
-class Action:
-    """Something that an agent is about to do. `values` holds the conditions' variables, as JSON data."""
-
-    event: str
-    tool: str | None
-    values: Mapping[str, Any]
-
-
-@dataclass(frozen=True, slots=True)
-class Decision:
-    """`rule_id` is None for an action that was allowed because nothing spoke against it."""
-
-    verdict: str
-    rule_id: str | None
-    reason: str
 
 
 _ALLOWED = Decision("allow", None, "No rule matches.")
@@ -94,7 +77,7 @@ class Policy:
         # Bounded, because a model can make up tool names.
         self._candidates = lru_cache(maxsize=1024)(self._select)
 
-    def decide(self, action: Action) -> Decision:
+    def decide(self, action: Action, facts: Facts | None = None) -> Decision:
         """The strictest matching rule wins; among equals, the first by id."""
         rules, variables = self._candidates(action.event, action.tool)
         bindings = Bindings(action.values, variables)
@@ -114,6 +97,20 @@ class Policy:
         if winner is not None:
             return winner.decision(winner_failure)
         return self._default if action.event == "tool" else _ALLOWED
+
+    needs_usage = False
+
+    def judges(self, event: str, tool: str | None) -> bool:
+        return bool(self._candidates(event, tool)[0])
+
+    def reads(self, variable: str) -> bool:
+        return any(rule.when and variable in rule.when.variables for rule in self._rules)
+
+    def redactor(self, place: str) -> Redactor | None:
+        return None
+
+    def cost(self, model: str, input_tokens: int, output_tokens: int) -> float | None:
+        return None
 
     def unknown_tools(self, names: Iterable[str]) -> list[str]:
         """A warning for each name or glob in a rule that matches none of the agent's tools."""

@@ -48,6 +48,12 @@ class ModelCall(Activity):
         self._input: dict[str, Any] = {}
         self._judged: dict[str, Any] = {}
 
+    @property
+    def holds_text(self) -> bool:
+        """Whether a stream must be held back until its text has been judged."""
+        usage_only = self.verdict is not None and self.verdict.metadata.get("usage_only") is True
+        return self.kernel.options.screen_output or (self.screened and not usage_only)
+
     def masked(self, value: Any) -> Any:
         return self.run.masks.apply(value)
 

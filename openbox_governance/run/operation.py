@@ -125,8 +125,7 @@ class Operation:
                 event = spans.span_started(run.origin, activity.activity_id, activity.name, self.span)
             except Unjudgeable as fault:
                 raise Blocked(action, f"it cannot be judged: {fault}") from None
-            if not activity.is_tool:
-                event["metadata"] = {"recorded_only": True}
+            event["metadata"] = {"recorded_only": not activity.is_tool}
             asked = run.send(event, activity.start, gate=activity.is_tool)
             activity.wait_for(asked)
             self._begun.append((activity, asked))

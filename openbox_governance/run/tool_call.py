@@ -65,7 +65,11 @@ class ToolCall(Activity):
             self.args = masked_arguments(self.args, self._judged, verdict.redacted)
 
     def _output_fields(self) -> Event:
-        return {"activity_output": to_json(self.result)}
+        fields = {"activity_output": to_json(self.result)}
+        # A rule about the result may read the arguments, and the server has kept only masked ones.
+        if self.verdict is not None and self.verdict.metadata.get("repeat_args"):
+            fields["metadata"] = {"args": self._judged}
+        return fields
 
     def _mask_output(self, sent: Any, redacted: Any) -> None:
         self.result = masked_output(self.result, sent, redacted)

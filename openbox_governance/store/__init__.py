@@ -1,6 +1,6 @@
-"""What is kept: the record, runs and approvals."""
+"""What is kept: the record, runs, the facts that rules read, approvals and paused runs."""
 
-from .database import Database, StoreError
-from .opening import open_store
+from .database import StoreError, Transaction
+from .store import Store, open_store
 
-__all__ = ["Database", "StoreError", "open_store"]
+__all__ = ["Store", "StoreError", "Transaction", "open_store"]

@@ -1,5 +1,6 @@
-"""Requests for approval."""
+"""Requests for approval. `private` holds real values, is no part of the record, and goes when the run ends."""
 
+import dataclasses
 import json
 from dataclasses import dataclass
 from typing import Any
@@ -8,56 +9,58 @@ from .clock import now
 from .database import Transaction
 
 
-@dataclass(frozen=True, slots=True)
-class Approval:
+@dataclass(slots=True)
+class Request:
     id: str
     run_id: str
     activity_id: str
+    event: str
     tool: str
-    args: dict[str, Any]
     rule_id: str | None
     reason: str
-    state: str
-    note: str | None
+    state: str  # pending, then approved and used, or rejected, expired or cancelled
+    fingerprint: str
+    session: str | None
+    requested_at: int
     expires_at: int
+    decided_by: str | None
+    decided_at: int | None
+    note: str | None
+    private: dict[str, Any]
 
 
-def add(tx: Transaction, a: Approval) -> None:
-    values = (
-        a.id,
-        a.run_id,
-        a.activity_id,
-        a.tool,
-        json.dumps(a.args),
-        a.rule_id,
-        a.reason,
-        a.state,
-        a.expires_at,
-    )
-    tx.execute("INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)", values)
+_FIELDS = [field.name for field in dataclasses.fields(Request)]
 
 
-def pending(tx: Transaction) -> list[Approval]:
-    return _select(tx, "state = 'pending' AND expires_at > ? ORDER BY expires_at", now())
+def add(tx: Transaction, request: Request) -> None:
+    values = [*(getattr(request, name) for name in _FIELDS[:-1]), json.dumps(request.private)]
+    tx.execute(f"INSERT INTO approvals VALUES ({', '.join('?' * len(values))})", values)
 
 
-def of_activity(tx: Transaction, run_id: str, activity_id: str) -> Approval | None:
-    return next(iter(_select(tx, "run_id = ? AND ? IN (id, activity_id)", run_id, activity_id)), None)
+def change(tx: Transaction, request: Request, **values: Any) -> None:
+    for name, value in values.items():
+        setattr(request, name, value)
+        kept = json.dumps(value) if name == "private" else value
+        tx.execute(f"UPDATE approvals SET {name} = ? WHERE id = ?", (kept, request.id))
 
 
-def decide(tx: Transaction, approval_id: str, state: str, note: str | None) -> Approval | None:
-    """The first decision wins. A later one gets None."""
-    changed = tx.execute(
-        "UPDATE approvals SET state = ?, note = ? WHERE id = ? AND state = 'pending' AND expires_at > ?",
-        (state, note, approval_id, now()),
-    )
-    return _select(tx, "id = ?", approval_id)[0] if changed.rowcount else None
+def find(tx: Transaction, approval_id: str) -> Request | None:
+    return next(iter(_select(tx, "id = ?", approval_id)), None)
 
 
-def drop_of_run(tx: Transaction, run_id: str) -> None:
-    tx.execute("DELETE FROM approvals WHERE run_id = ?", (run_id,))
+def polled(tx: Transaction, run_id: str, name: str) -> Request | None:
+    """By its own id, or else the newest request of the activity with that id."""
+    return next(reversed(_select(tx, "run_id = ? AND ? IN (id, activity_id)", run_id, name)), None)
 
 
-def _select(tx: Transaction, where: str, *parameters: Any) -> list[Approval]:
-    rows = tx.execute(f"SELECT * FROM approvals WHERE {where}", parameters).fetchall()
-    return [Approval(r[0], r[1], r[2], r[3], json.loads(r[4]), r[5], r[6], r[7], r[8], r[9]) for r in rows]
+def pending(tx: Transaction) -> list[Request]:
+    return _select(tx, "state = 'pending' AND expires_at > ?", now())
+
+
+def of_run(tx: Transaction, run_id: str) -> list[Request]:
+    return _select(tx, "run_id = ?", run_id)
+
+
+def _select(tx: Transaction, where: str, *parameters: Any) -> list[Request]:
+    rows = tx.execute(f"SELECT * FROM approvals WHERE {where} ORDER BY requested_at", parameters).fetchall()
+    return [Request(**dict(zip(_FIELDS, (*row[:-1], json.loads(row[-1] or "{}")), strict=True))) for row in rows]

@@ -21,6 +21,10 @@ def claim(tx: Transaction, run_id: str, holder: str) -> dict[str, Any] | None:
     return state
 
 
+def is_saved(tx: Transaction, run_id: str) -> bool:
+    return tx.execute("SELECT 1 FROM paused WHERE run_id = ?", (run_id,)).fetchone() is not None
+
+
 def give_back(tx: Transaction, run_id: str) -> None:
     tx.execute("UPDATE paused SET holder = NULL WHERE run_id = ?", (run_id,))
 

@@ -1,17 +1,31 @@
-"""The record: one entry for each event."""
+"""The record: one entry for each event, in a hash chain.
+
+An entry's `hash` covers the hash before it, its place, its time, its ids and its `digest`. The digest covers a
+random salt and the content. So content can be erased, with its salt, and the chain still verifies.
+"""
 
 import json
+import os
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import Any
 
 from .clock import now
 from .database import Transaction
 
+GENESIS = "0" * 64
+# An entry's id is its lane in the high bits and its position, from 1, in the low ones.
+LANE_SIZE = 1 << 48
 
-@dataclass(frozen=True, slots=True)
-class Record:
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+@dataclass(slots=True)
+class Entry:
+    """`event_key` tells an event from the others of its run. `name`, `verdict`, `rule_id` and `body` are content."""
+
     run_id: str
-    activity_id: str | None
+    event_key: str
     kind: str
     name: str | None
     verdict: str | None
@@ -19,19 +33,83 @@ class Record:
     body: dict[str, Any]
 
 
-def append(tx: Transaction, record: Record) -> None:
-    columns = (record.run_id, record.activity_id, record.kind, record.name, record.verdict, record.rule_id)
+@dataclass(frozen=True, slots=True)
+class Record:
+    """An entry as it was kept. `body` is empty once it has been erased."""
+
+    id: int
+    at: int
+    run_id: str
+    event_key: str
+    kind: str
+    name: str | None
+    verdict: str | None
+    rule_id: str | None
+    body: dict[str, Any]
+    hash: str
+    erased_by: int | None
+
+
+COLUMNS = "id, at, run_id, event_key, kind, name, verdict, rule_id, body, hash, erased_by"
+
+
+def content_digest(salt: str, name: str | None, verdict: str | None, rule_id: str | None, body: str) -> str:
+    return sha256(f"{salt}{_framed(name)}{_framed(verdict)}{_framed(rule_id)}{body}".encode()).hexdigest()
+
+
+def chain_hash(previous: str, record_id: int, at: int, run_id: str, event_key: str, kind: str, digest: str) -> str:
+    linked = f"{previous}{record_id}:{at}:{_framed(run_id)}{_framed(event_key)}{_framed(kind)}{digest}"
+    return sha256(linked.encode()).hexdigest()
+
+
+def lock_lane(tx: Transaction, lane: int) -> None:
+    tx.lock(f"lane {lane}")
+
+
+def head(tx: Transaction, lane: int) -> tuple[int, str]:
+    first = lane * LANE_SIZE
+    sql = "SELECT id, hash FROM records WHERE id > ? AND id < ? ORDER BY id DESC LIMIT 1"
+    found: tuple[int, str] | None = tx.execute(sql, (first, first + LANE_SIZE)).fetchone()
+    return found or (first, GENESIS)
+
+
+def append(tx: Transaction, lane: int, entry: Entry) -> int:
+    """The caller holds the lane's lock."""
+    last, previous = head(tx, lane)
+    at, salt, body = now(), os.urandom(16).hex(), _encode(entry.body)
+    digest = content_digest(salt, entry.name, entry.verdict, entry.rule_id, body)
+    place = (last + 1, at, entry.run_id, entry.event_key, entry.kind)
     tx.execute(
-        "INSERT INTO records VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
-        (now(), *columns, json.dumps(record.body)),
+        "INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)",
+        (*place, entry.name, entry.verdict, entry.rule_id, body, salt, digest, chain_hash(previous, *place, digest)),
     )
+    return last + 1
+
+
+def record_of(row: tuple[Any, ...]) -> Record:
+    """From a row of `COLUMNS`."""
+    record_id, at, run_id, key, kind, name, verdict, rule_id, body, link, erased_by = row
+    return Record(record_id, at, run_id, key, kind, name, verdict, rule_id, json.loads(body or "{}"), link, erased_by)
 
 
 def of_run(tx: Transaction, run_id: str) -> list[Record]:
-    rows = tx.execute(
-        "SELECT activity_id, kind, name, verdict, rule_id, body FROM records WHERE run_id = ? ORDER BY position",
-        (run_id,),
-    )
-    return [
-        Record(run_id, a, kind, name, v, rule, json.loads(body)) for a, kind, name, v, rule, body in rows.fetchall()
-    ]
+    rows = tx.execute(f"SELECT {COLUMNS} FROM records WHERE run_id = ? ORDER BY id", (run_id,))
+    return [record_of(row) for row in rows.fetchall()]
+
+
+def find(tx: Transaction, run_id: str, event_key: str) -> Record | None:
+    sql = f"SELECT {COLUMNS} FROM records WHERE run_id = ? AND event_key = ? ORDER BY id LIMIT 1"
+    row = tx.execute(sql, (run_id, event_key)).fetchone()
+    return record_of(row) if row else None
+
+
+def keys_of_run(tx: Transaction, run_id: str) -> set[str]:
+    return {row[0] for row in tx.execute("SELECT event_key FROM records WHERE run_id = ?", (run_id,)).fetchall()}
+
+
+def keep_policy(tx: Transaction, digest: str, text: str) -> None:
+    tx.execute("INSERT INTO policies VALUES (?, ?) ON CONFLICT DO NOTHING", (digest, text))
+
+
+def _framed(text: str | None) -> str:
+    return "-" if text is None else f"{len(text)}:{text}"

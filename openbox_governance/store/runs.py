@@ -1,44 +1,89 @@
-"""Runs, and whether each may go on."""
+"""Runs: where each stands, and what it has used. This is an index over the record, which is the proof."""
 
+import dataclasses
 from dataclasses import dataclass
+from typing import Any
 
-from .clock import now
 from .database import Transaction
+from .records import lock_lane
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Run:
     run_id: str
     workflow_id: str
-    parent_id: str | None
+    owner: str  # the key that the run came in with, or "" when embedded
     agent: str
-    status: str = "running"
-    halted: str | None = None
+    parent_id: str | None
+    root_id: str
+    depth: int
+    lane: int
+    status: str  # running, paused, completed, failed, cancelled, terminated or abandoned
+    halted: str | None
+    holder: str | None
+    tags: str
+    prompt_tag: str | None  # of the last prompt that passed the `prompt` rules
+    started_at: int
+    # Time spent waiting for a person, which no budget counts.
+    idle_since: int | None = None
+    idle_total: int = 0
+    ended_at: int | None = None
+    # A top-level run's usage includes its sub-agents'.
+    tool_calls: int = 0
+    model_calls: int = 0
+    tokens: int = 0
+    cost_usd: float = 0.0
+    unpriced_calls: int = 0
 
 
-_COLUMNS = "run_id, workflow_id, parent_id, agent, status, halted"
+_FIELDS = [field.name for field in dataclasses.fields(Run)]
+COLUMNS = ", ".join(_FIELDS)
+_FIND = f"SELECT {COLUMNS} FROM runs WHERE run_id = ?"
+_ADD = f"INSERT INTO runs ({COLUMNS}) VALUES ({', '.join('?' * len(_FIELDS))})"
 
 
 def find(tx: Transaction, run_id: str) -> Run | None:
-    row = tx.execute(f"SELECT {_COLUMNS} FROM runs WHERE run_id = ?", (run_id,)).fetchone()
+    row = tx.execute(_FIND, (run_id,)).fetchone()
     return Run(*row) if row else None
 
 
-def latest(tx: Transaction) -> Run | None:
-    row = tx.execute(f"SELECT {_COLUMNS} FROM runs ORDER BY started_at DESC LIMIT 1").fetchone()
+def find_locked(tx: Transaction, run_id: str) -> Run | None:
+    """The run, with its lane locked. A run and its sub-agents share a lane, so their events take turns."""
+    run = find(tx, run_id)
+    if run is None or tx.lanes == 1:
+        return run
+    lock_lane(tx, run.lane)
+    return find(tx, run_id)
+
+
+def open_in_workflow(tx: Transaction, workflow_id: str) -> Run | None:
+    row = tx.execute(
+        f"SELECT {COLUMNS} FROM runs WHERE ended_at IS NULL AND workflow_id = ?", (workflow_id,)
+    ).fetchone()
     return Run(*row) if row else None
+
+
+def running(tx: Transaction) -> list[Run]:
+    rows = tx.execute(f"SELECT {COLUMNS} FROM runs WHERE ended_at IS NULL AND status = 'running'")
+    return [Run(*row) for row in rows.fetchall()]
+
+
+def children(tx: Transaction, run_id: str) -> list[Run]:
+    rows = tx.execute(f"SELECT {COLUMNS} FROM runs WHERE parent_id = ? ORDER BY started_at", (run_id,))
+    return [Run(*row) for row in rows.fetchall()]
 
 
 def add(tx: Transaction, run: Run) -> None:
-    tx.execute(
-        f"INSERT INTO runs ({_COLUMNS}, started_at) VALUES (?, ?, ?, ?, ?, NULL, ?)",
-        (run.run_id, run.workflow_id, run.parent_id, run.agent, run.status, now()),
-    )
+    tx.execute(_ADD, [getattr(run, name) for name in _FIELDS])
 
 
-def halt(tx: Transaction, run_id: str, reason: str) -> None:
-    tx.execute("UPDATE runs SET halted = ? WHERE run_id = ? AND halted IS NULL", (reason, run_id))
+def change(tx: Transaction, run: Run, **values: Any) -> None:
+    for name, value in values.items():
+        setattr(run, name, value)
+    assignments = ", ".join([f"{name} = ?" for name in values])
+    tx.execute(f"UPDATE runs SET {assignments} WHERE run_id = ?", (*values.values(), run.run_id))
 
 
-def end(tx: Transaction, run_id: str, status: str) -> None:
-    tx.execute("UPDATE runs SET status = ?, ended_at = ? WHERE run_id = ?", (status, now(), run_id))
+def add_tags(tx: Transaction, run_id: str, tags: list[str]) -> None:
+    for tag in tags:
+        tx.execute("INSERT INTO run_tags VALUES (?, ?) ON CONFLICT DO NOTHING", (tag, run_id))

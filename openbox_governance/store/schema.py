@@ -1,41 +1,70 @@
-"""The tables, and the version of their format."""
+"""The tables, and the version of their format. The SQL here and in this package suits both databases."""
+
+import secrets
 
 from .database import Database, StoreError
 
 FORMAT = 1
 
 _TABLES = """
-CREATE TABLE runs (
-    run_id TEXT PRIMARY KEY, workflow_id TEXT NOT NULL, parent_id TEXT, agent TEXT NOT NULL,
-    status TEXT NOT NULL, halted TEXT, started_at BIGINT NOT NULL, ended_at BIGINT
-);
+CREATE TABLE policies (digest TEXT PRIMARY KEY, text TEXT NOT NULL);
+
 CREATE TABLE records (
-    position INTEGER PRIMARY KEY, at BIGINT NOT NULL, run_id TEXT NOT NULL, activity_id TEXT,
-    kind TEXT NOT NULL, name TEXT, verdict TEXT, rule_id TEXT, body TEXT NOT NULL
+    id {integer_key}, at BIGINT NOT NULL, run_id TEXT NOT NULL, event_key TEXT NOT NULL, kind TEXT NOT NULL,
+    name TEXT, verdict TEXT, rule_id TEXT, body TEXT, salt TEXT, digest TEXT NOT NULL, hash TEXT NOT NULL,
+    erased_by BIGINT
 );
-CREATE INDEX records_by_run ON records (run_id);
+CREATE INDEX records_by_run ON records (run_id, event_key);
+
+CREATE TABLE runs (
+    run_id TEXT PRIMARY KEY, workflow_id TEXT NOT NULL, owner TEXT NOT NULL, agent TEXT NOT NULL, parent_id TEXT,
+    root_id TEXT NOT NULL, depth INTEGER NOT NULL, lane INTEGER NOT NULL, status TEXT NOT NULL, halted TEXT,
+    holder TEXT, tags TEXT NOT NULL, prompt_tag TEXT, started_at BIGINT NOT NULL, idle_since BIGINT,
+    idle_total BIGINT NOT NULL, ended_at BIGINT, tool_calls BIGINT NOT NULL, model_calls BIGINT NOT NULL,
+    tokens BIGINT NOT NULL, cost_usd DOUBLE PRECISION NOT NULL, unpriced_calls BIGINT NOT NULL
+);
+CREATE INDEX runs_by_time ON runs (started_at, run_id);
+CREATE INDEX runs_by_parent ON runs (parent_id) WHERE parent_id IS NOT NULL;
+CREATE INDEX runs_open ON runs (status) WHERE ended_at IS NULL;
+
+CREATE TABLE run_tags (tag TEXT NOT NULL, run_id TEXT NOT NULL, PRIMARY KEY (tag, run_id)) {compact};
+
+CREATE TABLE used_tools (scope TEXT NOT NULL, tool TEXT NOT NULL, PRIMARY KEY (scope, tool)) {compact};
+
+CREATE TABLE charges (account TEXT NOT NULL, at BIGINT NOT NULL, total TEXT NOT NULL, PRIMARY KEY (account, at))
+    {compact};
+
+CREATE TABLE approvals (
+    id TEXT PRIMARY KEY, run_id TEXT NOT NULL, activity_id TEXT NOT NULL, event TEXT NOT NULL, tool TEXT NOT NULL,
+    rule_id TEXT, reason TEXT NOT NULL, state TEXT NOT NULL, fingerprint TEXT NOT NULL, session TEXT,
+    requested_at BIGINT NOT NULL, expires_at BIGINT NOT NULL, decided_by TEXT, decided_at BIGINT, note TEXT,
+    private TEXT
+);
+CREATE INDEX approvals_by_run ON approvals (run_id);
+CREATE INDEX approvals_waiting ON approvals (fingerprint) WHERE state = 'pending';
+
 CREATE TABLE paused (
     run_id TEXT PRIMARY KEY, agent TEXT NOT NULL, state TEXT NOT NULL, approval_ids TEXT NOT NULL,
     paused_at BIGINT NOT NULL, holder TEXT
-);
-CREATE TABLE approvals (
-    id TEXT PRIMARY KEY, run_id TEXT NOT NULL, activity_id TEXT NOT NULL, tool TEXT NOT NULL, args TEXT NOT NULL,
-    rule_id TEXT, reason TEXT NOT NULL, state TEXT NOT NULL, note TEXT, expires_at BIGINT NOT NULL
-);
-CREATE INDEX approvals_by_run ON approvals (run_id, activity_id)
+)
 """
 
 
-def prepare(database: Database, where: str) -> None:
+def prepare(database: Database) -> bytes:
+    """Make the tables if they are missing. Returns the store's key for keyed hashes."""
     with database.write() as tx:
+        tx.lock("schema")
         tx.execute("CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)")
-        found = tx.execute("SELECT value FROM settings WHERE name = 'format'").fetchone()
-        if found is None:
-            for statement in _TABLES.split(";"):
+        settings = dict(tx.execute("SELECT name, value FROM settings").fetchall())
+        if not settings:
+            for statement in _TABLES.format(**database.dialect).split(";"):
                 tx.execute(statement)
-            tx.execute("INSERT INTO settings VALUES ('format', ?)", (str(FORMAT),))
-        elif found[0] != str(FORMAT):
-            raise StoreError(
-                f"The store at {where} has format {found[0]}, and this version reads format {FORMAT}. "
-                "Upgrade openbox-governance."
-            )
+            settings = {"format": str(FORMAT), "key": secrets.token_hex(32)}
+            for setting in settings.items():
+                tx.execute("INSERT INTO settings VALUES (?, ?)", setting)
+    if settings.get("format") != str(FORMAT):
+        raise StoreError(
+            f"The store at {database.where} has format {settings.get('format')}, and this version reads format "
+            f"{FORMAT}. Upgrade openbox-governance."
+        )
+    return bytes.fromhex(settings["key"])

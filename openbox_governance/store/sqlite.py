@@ -6,6 +6,7 @@ import sqlite3
 import threading
 import time
 import weakref
+from collections.abc import Mapping
 from types import TracebackType
 
 from .database import StoreError
@@ -17,11 +18,21 @@ _open: weakref.WeakSet["SqliteDatabase"] = weakref.WeakSet()
 _held_for_fork: list["SqliteDatabase"] = []
 
 
+class _Connection(sqlite3.Connection):
+    lanes = 1
+
+    def lock(self, name: str) -> None:
+        """A write transaction already holds the whole file."""
+
+
 class SqliteDatabase:
+    # Only this exact spelling makes the key SQLite's own row id.
+    dialect: Mapping[str, str] = {"integer_key": "INTEGER PRIMARY KEY", "compact": "WITHOUT ROWID"}
+
     def __init__(self, path: str) -> None:
-        self.path = path if path == MEMORY else os.path.abspath(os.path.expanduser(path))
+        self.where = path if path == MEMORY else os.path.abspath(os.path.expanduser(path))
         self._lock = threading.RLock()
-        self._connection: sqlite3.Connection | None = None
+        self._connection: _Connection | None = None
         self._closed = False
         _open.add(self)
 
@@ -31,22 +42,27 @@ class SqliteDatabase:
     def read(self) -> "_Transaction":
         return _Transaction(self, "BEGIN", False)
 
+    def scrub(self) -> None:
+        # The write-ahead log holds old copies of pages. A checkpoint cannot run inside a transaction.
+        with _Transaction(self, "PRAGMA wal_checkpoint(TRUNCATE)", False):
+            pass
+
     def close(self) -> None:
         with self._lock:
             self._closed = True
             self._disconnect()
 
-    def _connect(self) -> sqlite3.Connection:
+    def _connect(self) -> _Connection:
         if self._closed:
-            raise StoreError(f"The store at {self.path} is closed.")
-        if self.path != MEMORY and not os.path.exists(self.path):
+            raise StoreError(f"The store at {self.where} is closed.")
+        if self.where != MEMORY and not os.path.exists(self.where):
             # SQLite gives its side files the mode of this one. An existing file is never opened here, because
             # closing any descriptor would drop the locks that this process holds on it.
-            os.makedirs(os.path.dirname(self.path), mode=0o700, exist_ok=True)
+            os.makedirs(os.path.dirname(self.where), mode=0o700, exist_ok=True)
             with contextlib.suppress(FileExistsError):
-                os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+                os.close(os.open(self.where, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
         # Not `sqlite3.connect`, which is hooked: the store is never judged, even when a tool reads it.
-        connection = sqlite3.Connection(self.path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        connection = _Connection(self.where, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         try:
             _use_write_ahead_log(connection)
             connection.execute("PRAGMA synchronous = NORMAL")
@@ -63,7 +79,7 @@ class SqliteDatabase:
             self._connection = None
 
     def _failure(self, cause: BaseException) -> StoreError:
-        return StoreError(f"The store at {self.path} failed: {cause}. Check the disk, the file and who else holds it.")
+        return StoreError(f"The store at {self.where} failed: {cause}. Check the disk, the file and who else holds it.")
 
 
 class _Transaction:
@@ -74,7 +90,7 @@ class _Transaction:
         self._begin = begin
         self._durable = durable
 
-    def __enter__(self) -> sqlite3.Connection:
+    def __enter__(self) -> _Connection:
         database = self._database
         database._lock.acquire()
         try:
@@ -127,7 +143,7 @@ def _before_fork() -> None:
     for database in list(_open):
         database._lock.acquire()
         _held_for_fork.append(database)
-        if database.path != MEMORY:
+        if database.where != MEMORY:
             database._disconnect()
 
 

@@ -7,7 +7,6 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -58,10 +57,10 @@ def _ask(approvals: Approvals) -> None:
 
 
 def _print_last_run(store: str) -> None:
-    with closing(open_store(store)) as database, database.read() as tx:
-        run = runs.latest(tx)
+    with open_store(store) as database, database.read() as tx:
+        run = runs.find(tx, tx.execute("SELECT run_id FROM runs ORDER BY started_at DESC").fetchone()[0])
         assert run is not None
         print(f"\nRun {run.run_id}: {run.status}")
         for record in records.of_run(tx, run.run_id):
-            if record.kind in ("ActivityStarted", "approval"):
+            if record.kind in ("tool", "approval"):
                 print(f"  {record.name:14} {record.verdict:17} {record.rule_id or ''}".rstrip())

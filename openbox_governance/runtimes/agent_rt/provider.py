@@ -60,7 +60,7 @@ class GovernedModelProvider:
 class GovernedStreamingModelProvider(GovernedModelProvider):
     async def stream(self, request: ModelRequest) -> AsyncIterator[ModelStreamEvent]:
         call = await self._call_for(request).open()
-        screened = call.screened
+        screened = call.holds_text
         # The last event always waits for the row to close, since a reader may stop at it.
         held: list[ModelStreamEvent] = []
         try:

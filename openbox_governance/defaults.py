@@ -1,0 +1,4 @@
+"""Where things are when nobody says. The command reads these without importing the options."""
+
+DEFAULT_POLICY = "openbox.yaml"
+DEFAULT_STORE = ".openbox/governance.db"

@@ -1,0 +1,71 @@
+"""What a policy is asked about an event."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ..policy import Action, Decision, Facts, Policy
+from ..policy.rules import VERDICTS
+from .incoming import MODEL_CALL, Incoming
+from .operations import views_of
+
+ALLOW = Decision("allow", None, "")
+
+
+def actions_of(incoming: Incoming, known: Mapping[str, Any]) -> list[Action]:
+    """`known` holds what the event does not: `agent`, `run`, and where needed `prompt` and a result's `args`."""
+    kind, name = incoming.kind, incoming.name
+    values = {**known, "context": incoming.context}
+    if (prompt := incoming.prompt) is not None:
+        values["prompt"] = prompt
+    if kind == "tool":
+        return [Action("tool", name, values | {"tool": name, "args": incoming.input})]
+    if kind == "tool_result" and _has_output(incoming):
+        return [Action("tool_result", name, values | {"tool": name, "result": incoming.output})]
+    if kind in ("model", "reply"):
+        values["model"] = incoming.event.get("llm_model") or ""
+    if kind == "model":
+        return [Action("prompt", None, values), Action("model", None, values)]
+    if kind == "reply" and _has_output(incoming):
+        output = incoming.output
+        return [
+            Action(
+                "reply", None, values | {"reply": output.get("reply_text", "") if isinstance(output, dict) else output}
+            )
+        ]
+    if kind == "operation" and not is_model_traffic(incoming):
+        seen = [view for span in incoming.spans if span.get("stage") != "completed" for view in views_of(span)]
+        return [Action(event, name, values | {"tool": name, event: view}) for event, view in seen]
+    if kind == "prompt":
+        return [Action("run", None, values), Action("prompt", None, values)]
+    return [Action("run", None, values)] if kind == "run_started" else []
+
+
+def is_model_traffic(incoming: Incoming) -> bool:
+    """Our kernel says so itself, because a tool may have the name of a model call."""
+    return bool(incoming.metadata.get("recorded_only", incoming.name == MODEL_CALL))
+
+
+def decide_all(policy: Policy, actions: Iterable[Action], facts: Facts) -> Decision:
+    """The strictest decision, with what each of them would charge and whom each would ask."""
+    decisions = [policy.decide(action, facts) for action in actions]
+    if len(decisions) < 2:
+        return decisions[0] if decisions else ALLOW
+    strictest = max(decisions, key=_strictness)
+    shadows = [decision.shadow for decision in decisions if decision.shadow is not None]
+    return Decision(
+        strictest.verdict,
+        strictest.rule_id,
+        strictest.reason,
+        shadow=max(shadows, key=_strictness, default=None),
+        charges=tuple(dict.fromkeys(charge for decision in decisions for charge in decision.charges)),
+        asking=tuple(dict.fromkeys(rule for decision in decisions for rule in decision.asking)),
+        expires=min((decision.expires for decision in decisions if decision.expires is not None), default=None),
+    )
+
+
+def _strictness(decision: Decision) -> tuple[int, bool]:
+    return VERDICTS.index(decision.verdict), decision.rule_id is not None
+
+
+def _has_output(incoming: Incoming) -> bool:
+    return "activity_output" in incoming.event or "result" in incoming.event

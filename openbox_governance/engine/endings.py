@@ -1,0 +1,80 @@
+"""Ending a run in the store: when it says so itself, and when its lease has lapsed."""
+
+from ..store import Store, Transaction, approvals, holders, paused, records, runs
+from ..store.clock import now
+from ..store.records import Entry
+from ..store.runs import Run
+from .incoming import end_key, start_key
+
+# How long a run may be silent when we cannot see its process. A wait for approval is not silence.
+LEASE_SECONDS = 3600.0
+
+
+def close_rows(tx: Transaction, run: Run) -> None:
+    """Give every start that has no completion one that says so."""
+    keys, prefix = records.keys_of_run(tx, run.run_id), start_key("")
+    for key in sorted(keys):
+        activity_id = key.removeprefix(prefix)
+        if (
+            not key.startswith(prefix)
+            or end_key(activity_id) in keys
+            or not (start := records.find(tx, run.run_id, key))
+        ):
+            continue
+        asked = approvals.polled(tx, run.run_id, activity_id) if start.verdict == "require_approval" else None
+        began = start.verdict in ("allow", "constrain", None) or (asked is not None and asked.state == "used")
+        event = {
+            "activity_id": activity_id,
+            "status": "terminated",
+            "metadata": {"outcome": "outcome unknown" if began else "not run"},
+        }
+        kind = "reply" if start.kind == "model" else "tool_result"
+        body = {"event": event, "tags": start.body.get("tags", []), "reason": "No completion arrived."}
+        records.append(tx, run.lane, Entry(run.run_id, end_key(activity_id), kind, start.name, None, None, body))
+
+
+def settle(tx: Transaction, run: Run, status: str) -> None:
+    """Mark the run as ended, and delete the real values that were kept for it."""
+    runs.change(tx, run, status=status, ended_at=now(), holder=None)
+    for request in approvals.of_run(tx, run.run_id):
+        unused = request.state in ("pending", "approved")
+        approvals.change(tx, request, state="cancelled" if unused else request.state, private={})
+    paused.drop(tx, run.run_id)
+
+
+def end_for(tx: Transaction, run: Run, status: str, reason: str) -> None:
+    """End a run that will send no terminal event of its own."""
+    close_rows(tx, run)
+    body = {"event": {"status": status}, "tags": run.tags.split(), "reason": reason}
+    records.append(tx, run.lane, Entry(run.run_id, "run_ended", "run_ended", None, None, None, body))
+    settle(tx, run, status)
+
+
+def close_abandoned(store: Store, lease_seconds: float = LEASE_SECONDS) -> int:
+    """Close the runs whose process has gone. A paused run is never among them."""
+    with store.read() as tx:
+        suspects = [run.run_id for run in runs.running(tx) if _has_lapsed(tx, run, lease_seconds)]
+    closed = 0
+    for run_id in suspects:
+        with store.write() as tx:
+            run = runs.find_locked(tx, run_id)
+            if run is not None and run.status == "running" and _has_lapsed(tx, run, lease_seconds):
+                end_for(tx, run, "abandoned", "Its process ended, or fell silent, without ending it.")
+                closed += 1
+    return closed
+
+
+def _has_lapsed(tx: Transaction, run: Run, lease_seconds: float) -> bool:
+    if paused.is_saved(tx, run.run_id):
+        return False
+    alive = holders.is_alive(run.holder)
+    if alive is not None:
+        return not alive
+    return _last_sign_of_life(tx, run) < now() - lease_seconds * 1e6
+
+
+def _last_sign_of_life(tx: Transaction, run: Run) -> int:
+    last = tx.execute("SELECT max(at) FROM records WHERE run_id = ?", (run.run_id,)).fetchone()[0] or run.started_at
+    waits = [request.expires_at for request in approvals.of_run(tx, run.run_id) if request.state == "pending"]
+    signs: list[int] = [last, *waits, *(_last_sign_of_life(tx, child) for child in runs.children(tx, run.run_id))]
+    return max(signs)

@@ -1,0 +1,129 @@
+"""A run with its parents, inside one transaction: what rules may know of them, and what an action adds."""
+
+import json
+import zlib
+from decimal import Decimal
+from typing import Any
+
+from ..policy import Decision
+from ..store import Store, Transaction, facts, records, runs
+from ..store.clock import now
+from ..store.runs import Run
+from .incoming import BadEvent, Incoming
+
+MAX_DEPTH = 100
+
+
+class NotYours(BadEvent):
+    """The run belongs to another key."""
+
+
+class Family:
+    """Implements the policy's `Facts`."""
+
+    def __init__(self, store: Store, tx: Transaction, run: Run, context: dict[str, Any]) -> None:
+        self.store, self.tx, self.run = store, tx, run
+        self.line = [run]
+        while (parent_id := self.line[-1].parent_id) and (parent := runs.find(tx, parent_id)):
+            self.line.append(parent)
+        self.root = self.line[-1]
+        session_id = context.get("session_id")
+        self.session = None if session_id is None else session_tag(store, run.owner, session_id)
+        self.scopes = [f"run {run.root_id}", self.session] if self.session else [f"run {run.root_id}"]
+
+    def halted(self) -> Decision | None:
+        for run in self.line:
+            if run.halted is not None:
+                return Decision("halt", *json.loads(run.halted))
+        return None
+
+    def halt(self, rule_id: str | None, reason: str) -> None:
+        if self.run.halted is None:
+            runs.change(self.tx, self.run, halted=json.dumps([rule_id, reason]))
+
+    def usage(self) -> dict[str, Any]:
+        root = self.root
+        busy = (root.idle_since or now()) - root.started_at - root.idle_total
+        return {
+            "tool_calls": root.tool_calls,
+            "model_calls": root.model_calls,
+            "tokens": root.tokens,
+            "cost_usd": root.cost_usd,
+            "unpriced_calls": root.unpriced_calls,
+            "seconds": max(busy, 0) / 1e6,
+            "depth": self.run.depth,
+        }
+
+    def count(self, **amounts: float) -> None:
+        for run in self.line:
+            runs.change(self.tx, run, **{name: getattr(run, name) + amount for name, amount in amounts.items()})
+
+    def set_idle(self, idle: bool) -> None:
+        root = self.root
+        if idle and root.idle_since is None:
+            runs.change(self.tx, root, idle_since=now())
+        elif not idle and root.idle_since is not None:
+            runs.change(self.tx, root, idle_since=None, idle_total=root.idle_total + max(now() - root.idle_since, 0))
+
+    def used(self) -> set[str]:
+        return facts.used_tools(self.tx, self.scopes)
+
+    def spent(self, rule_id: str, per: str | None, window_seconds: float | None) -> Decimal:
+        return facts.spent(self.tx, self._account(rule_id, per), window_seconds)
+
+    def admit(self, incoming: Incoming, decision: Decision) -> None:
+        """The action is going ahead, so from now on it counts."""
+        for charge in decision.charges:
+            facts.charge(self.tx, self._account(charge.rule_id, charge.per), charge.amount)
+        if incoming.kind == "tool":
+            facts.note_use(self.tx, self.scopes, str(incoming.name))
+            self.count(tool_calls=1)
+        elif incoming.kind == "model":
+            self.count(model_calls=1)
+            if not self.has_passed(incoming.prompt):
+                runs.change(self.tx, self.run, prompt_tag=self.store.tag("prompt", str(incoming.prompt)))
+
+    def has_passed(self, prompt: Any) -> bool:
+        return self.run.prompt_tag == self.store.tag("prompt", str(prompt))
+
+    def append(self, entry: records.Entry) -> None:
+        records.append(self.tx, self.run.lane, entry)
+
+    def _account(self, rule_id: str, per: str | None) -> str:
+        return self.store.tag("limit", rule_id, *(() if per is None else (per,)))
+
+
+def session_tag(store: Store, owner: str, session_id: Any) -> str:
+    return store.tag("session", owner, str(session_id))
+
+
+def find_or_add_run(tx: Transaction, incoming: Incoming, owner: str, holder: str | None, agent: str) -> Run:
+    """A run's first event makes it, whichever that is: an SDK may have its start event turned off."""
+    run = runs.find_locked(tx, incoming.run_id)
+    if run is None:
+        parent = _parent(tx, incoming, owner)
+        lane = parent.lane if parent else zlib.crc32(incoming.run_id.encode()) % tx.lanes
+        records.lock_lane(tx, lane)
+        run = runs.find(tx, incoming.run_id) if tx.lanes > 1 else None
+        if run is None:
+            line = (parent.run_id, parent.root_id) if parent else (None, incoming.run_id)
+            depth = parent.depth + 1 if parent else 0
+            if depth > MAX_DEPTH:
+                raise BadEvent(f"sub-agents are nested more than {MAX_DEPTH} deep")
+            ids = (incoming.run_id, incoming.workflow_id, owner, agent)
+            run = Run(*ids, line[0], line[1], depth, lane, "running", None, holder, "", None, now())
+            runs.add(tx, run)
+    if run.owner != owner:
+        raise NotYours("this run belongs to another key")
+    return run
+
+
+def _parent(tx: Transaction, incoming: Incoming, owner: str) -> Run | None:
+    run_id, workflow_id = incoming.metadata.get("parent_run_id"), incoming.event.get("parent_workflow_id")
+    parent = None
+    if isinstance(run_id, str) and run_id.isprintable():
+        parent = runs.find(tx, run_id)
+    elif isinstance(workflow_id, str) and workflow_id.isprintable():
+        parent = runs.open_in_workflow(tx, workflow_id)
+    # Another key's run is no parent: joining it would spend its budget and read its facts.
+    return parent if parent is not None and parent.owner == owner else None

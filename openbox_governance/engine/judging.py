@@ -1,0 +1,119 @@
+"""One event, inside one transaction: decide it, count it and record it."""
+
+import math
+from typing import Any
+
+from ..policy import Action, Decision, Policy, Unscannable
+from ..store import records, runs
+from ..store.records import Entry
+from . import endings, masks
+from .actions import ALLOW, actions_of, decide_all
+from .family import Family
+from .incoming import Incoming, read_event, start_key
+
+_STATUSES = ("completed", "failed", "cancelled", "terminated")
+
+
+class Judging:
+    def __init__(self, policy: Policy, family: Family, incoming: Incoming) -> None:
+        self.policy, self.family, self.incoming = policy, family, incoming
+        self.tags = family.store.context_tags(incoming.context) if incoming.context else []
+
+    def actions(self) -> list[Action]:
+        incoming, policy = self.incoming, self.policy
+        if incoming.kind in ("tool_result", "reply") and not policy.judges(incoming.kind, self._tool()):
+            return []
+        known: dict[str, Any] = {"agent": self.family.run.agent, "run": self.family.usage()}
+        if incoming.prompt is None and policy.reads("prompt"):
+            known["prompt"] = self._recorded_prompt()
+        if incoming.kind == "tool_result":
+            known["args"] = incoming.metadata["args"] if "args" in incoming.metadata else self._recorded_args()
+        actions = actions_of(incoming, known)
+        # Every model call repeats the prompt, and nobody should be asked about it twice.
+        return actions[1:] if incoming.kind == "model" and self.family.has_passed(incoming.prompt) else actions
+
+    def decide(self) -> Decision:
+        if (halted := self.family.halted()) is not None:
+            return halted
+        decision = decide_all(self.policy, self.actions(), self.family)
+        # A signal can only be stopped. The pre-screen that follows it is what waits, and what counts.
+        if self.incoming.kind in ("prompt", "run_started") and decision.verdict in ("allow", "require_approval"):
+            return ALLOW
+        return decision
+
+    def masked(self) -> tuple[dict[str, Any], Any, Decision | None]:
+        """The event for the record, the redaction for its receiver, and a refusal if it could not be scanned."""
+        try:
+            return masks.for_record(self.policy, self.incoming), masks.for_receiver(self.policy, self.incoming), None
+        except Unscannable as fault:
+            refusal = Decision("block", "redact", f"It cannot be scanned for redaction: {fault}.")
+            return masks.without_content(self.incoming, str(fault)), None, refusal
+
+    def take_facts(self) -> dict[str, Any]:
+        """What the event reports as having happened, whatever its verdict. Returns what to add to its record."""
+        incoming, family, run = self.incoming, self.family, self.family.run
+        if (joined := " ".join(self.tags)) != run.tags:
+            runs.add_tags(family.tx, run.run_id, self.tags)
+            if not run.tags:
+                runs.change(family.tx, run, tags=joined)
+        if incoming.kind == "reply":
+            return self._take_usage()
+        if incoming.kind == "note" and incoming.name in ("paused", "resumed"):
+            runs.change(family.tx, run, status="paused" if incoming.name == "paused" else "running")
+            family.set_idle(incoming.name == "paused")
+        elif incoming.kind == "run_ended":
+            endings.close_rows(family.tx, run)
+            said = incoming.event.get("status")
+            usual = "completed" if incoming.event["event_type"] == "WorkflowCompleted" else "failed"
+            endings.settle(family.tx, run, said if said in _STATUSES else usual)
+        return {}
+
+    def record(self, event: dict[str, Any], decision: Decision, extra: dict[str, Any]) -> None:
+        incoming = self.incoming
+        body = {"event": event, "policy": self.policy.digest, **extra}
+        if decision.rule_id is not None or decision.verdict != "allow":
+            body["reason"] = decision.reason
+        if (shadow := decision.shadow) is not None:
+            body["shadow"] = {"verdict": shadow.verdict, "rule_id": shadow.rule_id, "reason": shadow.reason}
+        if self.tags:
+            body["tags"] = self.tags
+        name = event.get("activity_type", incoming.name) if incoming.activity_id else incoming.name
+        self.family.append(
+            Entry(incoming.run_id, incoming.key, incoming.kind, name, decision.verdict, decision.rule_id, body)
+        )
+
+    def _tool(self) -> str | None:
+        return self.incoming.name if self.incoming.kind == "tool_result" else None
+
+    def _take_usage(self) -> dict[str, Any]:
+        event = self.incoming.event
+        if self.incoming.metadata.get("outcome") == "not run" or event.get("status") not in (None, "completed"):
+            return {}
+        given, made, total, cost = (
+            _figure(event, self.incoming.output, name)
+            for name in ("input_tokens", "output_tokens", "total_tokens", "cost_usd")
+        )
+        if cost is None and given is not None and made is not None:
+            cost = self.policy.cost(str(event.get("llm_model") or ""), int(given), int(made))
+        tokens = int(total if total is not None else (given or 0) + (made or 0))
+        self.family.count(tokens=tokens, cost_usd=cost or 0.0, unpriced_calls=int(cost is None))
+        return {"tokens": tokens, "cost_usd": cost}
+
+    def _recorded_prompt(self) -> Any:
+        """Other SDKs do not send the prompt along, so their conditions see it as it was recorded."""
+        sql = f"SELECT {records.COLUMNS} FROM records WHERE run_id = ? AND event_key > 'prompt ' AND kind = 'prompt'"
+        rows = self.family.tx.execute(f"{sql} ORDER BY id DESC LIMIT 1", (self.incoming.run_id,)).fetchall()
+        return records.record_of(rows[0]).body.get("event", {}).get("signal_args", [""])[0] if rows else ""
+
+    def _recorded_args(self) -> Any:
+        start = records.find(self.family.tx, self.incoming.run_id, start_key(self.incoming.activity_id))
+        return read_event(start.body["event"]).input if start and start.body else {}
+
+
+def _figure(event: dict[str, Any], output: Any, name: str) -> float | None:
+    usage = output.get("usage") if isinstance(output, dict) else None
+    value = event.get(name, usage.get(name) if isinstance(usage, dict) else None)
+    # A negative figure would refill a budget.
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
+        return None
+    return min(value, 1e12)

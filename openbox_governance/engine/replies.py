@@ -1,0 +1,61 @@
+"""The engine's decisions in the protocol's words."""
+
+from typing import Any
+
+from ..policy import Decision, Policy
+from .incoming import Incoming, read_event
+
+
+def verdict_reply(
+    policy: Policy, incoming: Incoming, decision: Decision, recorded: dict[str, Any], redacted: Any
+) -> dict[str, Any]:
+    metadata: dict[str, Any] = {"rule_id": decision.rule_id, "wants": _wants(policy)}
+    reply = {
+        "verdict": decision.verdict,
+        "reason": decision.reason,
+        "policy_id": decision.rule_id,
+        "metadata": metadata,
+    }
+    if decision.verdict in ("allow", "require_approval"):
+        metadata |= _screening(policy, incoming)
+        if redacted is not None:
+            side = "activity_input" if incoming.kind in ("tool", "model") else "activity_output"
+            reply["guardrails_result"] = {"validation_passed": True, "input_type": side, "redacted_input": redacted}
+    if policy.redactor("record") is not None:
+        metadata |= _as_recorded(incoming, recorded)
+    elif incoming.context:
+        metadata["recorded_context"] = incoming.context
+    return reply
+
+
+def _wants(policy: Policy) -> list[str]:
+    """What our kernel should send beyond the protocol's fields."""
+    wants = ["notes"]
+    if policy.reads("prompt"):
+        wants.append("prompt")
+    if policy.redactor("prompt") is not None:
+        wants.append("history")
+    return wants
+
+
+def _screening(policy: Policy, incoming: Incoming) -> dict[str, Any]:
+    if incoming.kind == "tool":
+        if policy.judges("tool_result", incoming.name):
+            return {"await_completion": True, "repeat_args": True}
+        return {"await_completion": True} if policy.redactor("tool_result") is not None else {}
+    if incoming.kind != "model":
+        return {}
+    if policy.judges("reply", None) or policy.redactor("reply") is not None:
+        return {"await_completion": True}
+    # The next gate needs this call's tokens. Its text is not judged, so a stream can flow.
+    return {"await_completion": True, "usage_only": True} if policy.needs_usage else {}
+
+
+def _as_recorded(incoming: Incoming, recorded: dict[str, Any]) -> dict[str, Any]:
+    """The masked copies that listeners and spans may show."""
+    if "clipped" in recorded.get("metadata", ()):
+        return {"recorded": {}}
+    shown = {"recorded_context": recorded.get("metadata", {}).get("context", {})}
+    if incoming.kind in ("tool", "model"):
+        return shown | {"recorded": read_event(recorded).input}
+    return shown | {"recorded": recorded["spans"][0]} if incoming.spans else shown

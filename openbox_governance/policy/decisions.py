@@ -1,0 +1,49 @@
+"""What a policy is asked, what it may look up, and what it answers."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, Protocol
+
+
+@dataclass(frozen=True, slots=True)
+class Action:
+    """Something that an agent is about to do. `values` holds the conditions' variables, as JSON data."""
+
+    event: str
+    tool: str | None
+    values: Mapping[str, Any]
+
+
+class Facts(Protocol):
+    """What happened before. Each call may cost a query, so ask only when a rule needs the answer."""
+
+    def used(self) -> Collection[str]:
+        """The tools that have been allowed to start, in the run's family and its session."""
+
+    def spent(self, rule_id: str, per: str | None, window_seconds: float | None) -> Decimal:
+        """What has been charged to a limit. Ask in the order of rule ids, because asking takes a lock."""
+
+
+@dataclass(frozen=True, slots=True)
+class Charge:
+    """What an action adds to a limit if it goes ahead."""
+
+    rule_id: str
+    per: str | None
+    amount: Decimal
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """`rule_id` is None for an action that was allowed because nothing spoke against it."""
+
+    verdict: str
+    rule_id: str | None
+    reason: str
+    # What would have been decided had the shadow rules been in force, when that is stricter.
+    shadow: "Decision | None" = None
+    charges: tuple[Charge, ...] = ()
+    # Every rule that requires approval here, and the seconds that the shortest of them gives a person.
+    asking: tuple[str, ...] = ()
+    expires: float | None = None

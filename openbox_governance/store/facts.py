@@ -1,0 +1,38 @@
+"""What `after` and `limit` read: the tools that were used, and the amounts that were reserved."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+
+from .clock import now
+from .database import Transaction
+
+
+def used_tools(tx: Transaction, scopes: Sequence[str]) -> set[str]:
+    sql = f"SELECT tool FROM used_tools WHERE scope IN ({', '.join('?' * len(scopes))})"
+    return {row[0] for row in tx.execute(sql, scopes).fetchall()}
+
+
+def note_use(tx: Transaction, scopes: Sequence[str], tool: str) -> None:
+    for scope in scopes:
+        tx.execute("INSERT INTO used_tools VALUES (?, ?) ON CONFLICT DO NOTHING", (scope, tool))
+
+
+def spent(tx: Transaction, account: str, window_seconds: float | None) -> Decimal:
+    """The account stays locked until the transaction ends, so that a charge can follow atomically."""
+    tx.lock(f"account {account}")
+    total = _last(tx, account, 2**62)[1]
+    return total if window_seconds is None else total - _last(tx, account, now() - round(window_seconds * 1e6))[1]
+
+
+def charge(tx: Transaction, account: str, amount: Decimal) -> None:
+    """Each row holds the running total as exact decimal text, so a window costs two look-ups."""
+    tx.lock(f"account {account}")
+    at, total = _last(tx, account, 2**62)
+    # A clock that was set back must not put this charge before the last one.
+    tx.execute("INSERT INTO charges VALUES (?, ?, ?)", (account, max(now(), at + 1), str(total + amount)))
+
+
+def _last(tx: Transaction, account: str, until: int) -> tuple[int, Decimal]:
+    sql = "SELECT at, total FROM charges WHERE account = ? AND at <= ? ORDER BY at DESC LIMIT 1"
+    row = tx.execute(sql, (account, until)).fetchone()
+    return (row[0], Decimal(row[1])) if row else (0, Decimal(0))

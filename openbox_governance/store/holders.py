@@ -1,0 +1,44 @@
+"""Which process holds a run, and whether it still lives."""
+
+import functools
+import os
+from pathlib import Path
+
+
+def this_process() -> str:
+    return _name(os.getpid())
+
+
+def is_alive(holder: str | None) -> bool | None:
+    """None when that cannot be told from here: another machine or container, or a system with no /proc."""
+    machine, _, process = (holder or "").partition(" ")
+    if not machine or machine != _machine():
+        return None
+    pid, _, born = process.partition(" ")
+    try:
+        os.kill(int(pid), 0)
+        return _born(int(pid)) == born
+    except ProcessLookupError:
+        return False
+    except OSError:
+        return None
+
+
+@functools.cache
+def _name(pid: int) -> str:
+    machine = _machine()
+    return f"{machine} {pid} {_born(pid) if machine else ''}"
+
+
+@functools.cache
+def _machine() -> str:
+    try:
+        return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}/{os.stat('/proc/self/ns/pid').st_ino}"
+    except OSError:
+        return ""
+
+
+def _born(pid: int) -> str:
+    """The start time tells a process from a later one with its id."""
+    fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    return "dead" if fields[0] in (b"Z", b"X") else fields[19].decode()

@@ -1,0 +1,50 @@
+"""An open store."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from typing import Any, Self
+
+from .database import Database, StoreError
+from .schema import prepare
+from .sqlite import MEMORY, SqliteDatabase
+
+
+class Store:
+    def __init__(self, database: Database) -> None:
+        self.where = database.where
+        self.read, self.write, self.scrub, self.close = database.read, database.write, database.scrub, database.close
+        try:
+            self._key = prepare(database)
+        except BaseException:
+            database.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def tag(self, *parts: str) -> str:
+        """A keyed hash, so that a value can be looked up without being kept."""
+        text = "".join(f"{len(part)}:{part}" for part in parts)
+        return hashlib.blake2b(text.encode(errors="backslashreplace"), key=self._key, digest_size=16).hexdigest()
+
+    def context_tags(self, context: Mapping[str, Any]) -> list[str]:
+        """42 and "42" get one tag, since a command line cannot tell them apart."""
+        return [
+            self.tag("context", name, value if isinstance(value, str) else json.dumps(value, sort_keys=True))
+            for name, value in context.items()
+        ]
+
+
+def open_store(address: str | os.PathLike[str], *, create: bool = True) -> Store:
+    address = os.fspath(address)
+    if "://" in address:
+        raise StoreError(f'A "{address.partition("://")[0]}" store is not supported. Give a path, or ":memory:".')
+    database = SqliteDatabase(address)
+    if not create and (address == MEMORY or not os.path.exists(database.where)):
+        raise StoreError(f"There is no store at {database.where}. Run a governed agent here first, or pass --store.")
+    return Store(database)
