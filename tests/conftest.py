@@ -11,3 +11,8 @@ def isolated(monkeypatch, tmp_path):
     for name in [name for name in os.environ if name.startswith("OPENBOX_")]:
         monkeypatch.delenv(name)
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def store_address(tmp_path):
+    return str(tmp_path / "store" / "governance.db")
