@@ -90,7 +90,7 @@ class ResumedScope(PausableScope):
             self._kernel.shelf.give_back(self._run_id)
             raise
         self.runtime_state, self._shelved = state["runtime"], True
-        self.place = Place(run, None, None)
+        self.place, self.watch = Place(run, None, None), run.watch
         run.resume()
         return run
 

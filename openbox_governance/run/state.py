@@ -92,6 +92,7 @@ class RunState:
 
     def resume(self) -> None:
         self.kernel.open_runs.add(self)
+        self.kernel.watcher.run_started(self, resumed=True)
         self._started.extend(self.note("resumed"))
 
     def set_prompt(self, prompt: str | None) -> None:
@@ -176,6 +177,7 @@ class RunState:
     def suspend(self) -> None:
         """Leave this process with no terminal event. The run has been saved."""
         with self.lock:
+            self.kernel.watcher.run_ended(self, "paused")
             self.ended = self.suspended = True
             self.kernel.open_runs.discard(self)
 
