@@ -1,12 +1,7 @@
 """Finding personal data and secrets, and masking them."""
 
-from typing import Any
+from .kinds import PLACEHOLDER
+from .reading import read_redaction
+from .redactor import Redactor, Unscannable
 
-
-class Unscannable(ValueError):
-    """The value is too large or too deep to scan."""
-
-
-class Redactor:
-    def mask(self, value: Any) -> Any:
-        raise NotImplementedError
+__all__ = ["PLACEHOLDER", "Redactor", "Unscannable", "read_redaction"]

@@ -1,0 +1,125 @@
+"""Masking the chosen kinds of data in text and in JSON values."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from .accounts import is_card
+from .kinds import BUILT_IN, Kind
+from .spellings import spellings
+
+MAX_SIZE = 10 * 1024 * 1024
+MAX_DEPTH = 100
+_MAX_PASSES = 8
+# Only the end of a key says what its value is.
+_KEY_END = 40
+
+
+class Unscannable(ValueError):
+    """The value is too large or too deep to scan."""
+
+
+class Hit(NamedTuple):
+    start: int
+    end: int
+    kind: str
+
+
+class Redactor:
+    def __init__(self, kinds: Iterable[Kind], also_masked: Iterable[Kind] = ()) -> None:
+        """`also_masked` are the kinds of the policy's other places, whose placeholders may pass by here."""
+        chosen = list(dict.fromkeys(kinds))
+        self._finders = [(kind, re.compile(kind.hint).search) for kind in chosen]
+        self._hint = re.compile("|".join(dict.fromkeys(["%", *(kind.hint for kind in chosen)]))).search
+        self._placeholders = {kind.name: f"<{kind.label}>" for kind in chosen}
+        self._keyed = [kind for kind in chosen if kind.key]
+        self._telling_key = re.compile("|".join(f"({kind.key})\\Z" for kind in self._keyed) or "(?!)", re.I).search
+        labels = sorted({kind.label for kind in (*BUILT_IN.values(), *chosen, *also_masked)})
+        self._own = re.compile(f"<({'|'.join(labels)})(?:_[0-9]{{1,7}})?>")
+
+    def find(self, text: str) -> list[Hit]:
+        """The hits in order. Those that overlap are joined, under the kind of the first."""
+        if len(text) > MAX_SIZE:
+            raise Unscannable("it is larger than 10 MB")
+        if text.isascii() and not self._hint(text):
+            return []
+        found = [
+            Hit(offset(start), offset(end), kind.name)
+            for spelling, offset in spellings(text)
+            for kind, hint in self._finders
+            if hint(spelling)
+            for start, end in kind.spans(spelling)
+        ]
+        return _joined(self._beyond_placeholders(text, found)) if found else found
+
+    def mask(self, value: Any) -> Any:
+        """A masked copy of JSON data. Whatever holds nothing to mask is the same object, not a copy."""
+        return self._walk(value, None, 0, [MAX_SIZE])
+
+    def _walk(self, value: Any, named: Kind | None, depth: int, room: list[int]) -> Any:
+        """`named` is the kind that the key above this value says it is."""
+        room[0] -= len(value) or 1 if isinstance(value, str) else 1
+        if room[0] < 0:
+            raise Unscannable("it is larger than 10 MB")
+        if isinstance(value, str | int) and not isinstance(value, bool):
+            return self._scalar(value, named)
+        if not isinstance(value, dict | list | tuple):
+            return value
+        if depth >= MAX_DEPTH:
+            raise Unscannable(f"it is nested more than {MAX_DEPTH} levels deep")
+        if isinstance(value, dict):
+            return self._mapping(value, named, depth + 1, room)
+        items = [self._walk(item, named, depth + 1, room) for item in value]
+        return value if all(new is old for new, old in zip(items, value, strict=True)) else items
+
+    def _scalar(self, value: str | int, named: Kind | None) -> str | int:
+        if named is not None:
+            text = value if isinstance(value, str) else str(value % 10**20)
+            if re.fullmatch(named.value, text) and not self._own.fullmatch(text):
+                return self._placeholders[named.name]
+        if isinstance(value, str):
+            return self._text(value)
+        is_one = 10**12 <= value < 10**19 and "card" in self._placeholders and is_card(str(value))
+        return self._placeholders["card"] if is_one else value
+
+    def _mapping(self, value: dict[Any, Any], named: Kind | None, depth: int, room: list[int]) -> dict[Any, Any]:
+        masked, changed, repeats = {}, False, 1
+        for key, item in value.items():
+            telling = self._telling_key(key, len(key) - _KEY_END) if isinstance(key, str) else None
+            new_item = self._walk(item, self._keyed[(telling.lastindex or 0) - 1] if telling else named, depth, room)
+            new_key = plain = self._walk(key, None, depth, room)
+            # Two keys can have one placeholder, and neither's value may be lost.
+            while plain is not key and (new_key in masked or new_key in value):
+                repeats += 1
+                new_key = self._own.sub(rf"<\1_{repeats}>", plain, count=1)
+            masked[new_key] = new_item
+            changed = changed or new_key is not key or new_item is not item
+        return masked if changed else value
+
+    def _text(self, text: str) -> str:
+        # A placeholder ends a word, which can bring to light a hit that stood right against another.
+        for _ in range(_MAX_PASSES):
+            if not (hits := self.find(text)):
+                return text
+            parts, done = [], 0
+            for start, end, kind in hits:
+                parts += (text[done:start], self._placeholders[kind])
+                done = end
+            text = "".join(parts) + text[done:]
+        raise Unscannable("masking it keeps bringing more to light")
+
+    def _beyond_placeholders(self, text: str, hits: list[Hit]) -> list[Hit]:
+        spans = [(-1, -1), *(match.span() for match in self._own.finditer(text))]
+        starts = [start for start, _ in spans]
+        return [hit for hit in hits if hit.end > spans[bisect_right(starts, hit.start) - 1][1]]
+
+
+def _joined(hits: list[Hit]) -> list[Hit]:
+    joined: list[Hit] = []
+    for hit in sorted(hits, key=lambda hit: (hit.start, -hit.end)):
+        if not joined or hit.start >= joined[-1].end:
+            joined.append(hit)
+        elif hit.end > joined[-1].end:
+            joined[-1] = joined[-1]._replace(end=hit.end)
+    return joined
