@@ -40,7 +40,7 @@ def source(request, fake_core):
 
     def count(kind):
         with closing(sqlite3.connect("trail.db")) as db:
-            return sum(kind in row for row in db.execute("SELECT * FROM records"))
+            return sum(f'"event_type":"{kind}"' in body for (body,) in db.execute("SELECT body FROM records"))
 
     yield {"policy": {"version": 1}, "store": "trail.db"}, count
 
