@@ -3,7 +3,7 @@
 from .decisions import Action, Charge, Decision, Facts
 from .errors import PolicyError
 from .loading import load_policy
+from .policy import Policy
 from .redaction import Unscannable
-from .rules import Policy
 
 __all__ = ["Action", "Charge", "Decision", "Facts", "Policy", "PolicyError", "Unscannable", "load_policy"]

@@ -26,6 +26,8 @@ class Node:
 
     place: Place
     value: "str | list[Node] | dict[str, tuple[Place, Node]] | None"
+    # Written without quotes, so that it may stand for a number or a boolean.
+    bare: bool = False
 
     def text(self, what: str) -> str:
         if not isinstance(self.value, str) or not self.value.strip():
@@ -42,13 +44,23 @@ class Node:
             raise self.place.error(f"{what} is an empty list. Give it at least one item.")
         return self.value if isinstance(self.value, list) else [self]
 
-    def fields(self, what: str, known: Collection[str]) -> "dict[str, Node]":
+    def entries(self, what: str) -> "dict[str, tuple[Place, Node]]":
+        """A mapping whose keys the author chooses, with the place of each key."""
         if not isinstance(self.value, dict):
             raise self._not(what, "a mapping of keys to values")
-        for key, (place, _) in self.value.items():
+        return self.value
+
+    def fields(self, what: str, known: Collection[str]) -> "dict[str, Node]":
+        entries = self.entries(what)
+        for key, (place, _) in entries.items():
             if key not in known:
                 raise place.error(f"{what} has no key {quote(key)}. {way_out(key, known)}")
-        return {key: node for key, (_, node) in self.value.items()}
+        return {key: node for key, (_, node) in entries.items()}
+
+    def require(self, what: str, **examples: str) -> None:
+        for key, example in examples.items():
+            if key not in self.entries(what):
+                raise self.place.error(f'{what} needs the key "{key}", such as "{key}: {example}".')
 
     def peek(self, key: str) -> str | None:
         """The text under a key, if there is any, for naming a mapping before it is checked."""
@@ -117,7 +129,8 @@ class _Builder:
         nodes, characters = self._nodes, self._characters
         self._count(place, 1, len(getattr(event, "value", "")))
         if isinstance(event, yaml.ScalarEvent):
-            node = Node(place, None if not event.style and event.value in _NULLS else event.value)
+            bare = not event.style
+            node = Node(place, None if bare and event.value in _NULLS else event.value, bare)
         elif isinstance(event, yaml.SequenceStartEvent):
             node = Node(place, list(self._children(depth)))
         else:

@@ -30,10 +30,10 @@ def quote(text: str) -> str:
     return json.dumps(short, ensure_ascii=not short.isprintable())
 
 
-def did_you_mean(name: str, known: Iterable[str]) -> str:
+def did_you_mean(name: str, known: Iterable[str], likeness: float = 0.65) -> str:
     """A sentence that offers the nearest known name, or nothing if none is near."""
     by_folded = {choice.lower(): choice for choice in sorted(known)}
-    nearest = get_close_matches(name[:200].lower(), by_folded, n=1, cutoff=0.65)
+    nearest = get_close_matches(name[:200].lower(), by_folded, n=1, cutoff=likeness)
     return f"Did you mean {quote(by_folded[nearest[0]])}?" if nearest else ""
 
 

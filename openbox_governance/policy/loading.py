@@ -1,70 +1,80 @@
-"""The schema of the policy file: which keys exist, and what each becomes."""
+"""The policy file's sections, put together and checked against each other."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from itertools import islice
 from typing import Any
 
-from .conditions import Condition, InvalidCondition
+from . import redaction
+from .budgets import read_bounds
 from .document import Node, parse_document
-from .errors import quote
-from .rules import DEFAULT_ID, VARIABLES, VERDICTS, Policy, Rule, ToolPattern
+from .errors import did_you_mean, quote
+from .examples import read_examples
+from .policy import Policy
+from .prices import read_prices
+from .rules import MODES, VERDICTS, Rule, read_rule
 from .source import read_source
+from .tools import Tools, read_tools
 
-_POLICY_KEYS = ("version", "default", "rules")
-_RULE_KEYS = ("id", "event", "tool", "when", "verdict", "reason")
+POLICY_KEYS = (
+    *("version", "mode", "default", "tools", "rules"),
+    *("require_context", "budgets", "prices", "redact", "tests"),
+)
+# Looking for a near name is quadratic, so a huge policy gets it for its first names only.
+_MAX_COMPARISONS = 200_000
 
 
 def load_policy(source: str | os.PathLike[str] | Mapping[str, Any]) -> Policy:
     """Load a policy from a file or a mapping, or raise `PolicyError` at its first mistake."""
     name, text = read_source(source)
-    fields = parse_document(name, text).fields("the policy", _POLICY_KEYS)
+    fields = parse_document(name, text).fields("the policy", POLICY_KEYS)
     if "version" in fields:
         fields["version"].choice('"version"', ("1",))
-    default = fields["default"].choice('"default"', VERDICTS) if "default" in fields else "allow"
+    mode = fields["mode"].choice('"mode"', MODES) if "mode" in fields else "enforce"
+    tools = read_tools(fields.get("tools"))
+    rules = _rules(fields.get("rules"), mode)
+    _refuse_misspelt_names(rules.values(), tools)
+    return Policy(
+        text,
+        default=fields["default"].choice('"default"', VERDICTS) if "default" in fields else "allow",
+        shadow=mode == "shadow",
+        tools=tools,
+        rules=rules.values(),
+        bounds=read_bounds(fields.get("require_context"), fields.get("budgets")),
+        prices=read_prices(fields.get("prices")),
+        redactors=redaction.read_redaction(fields["redact"]) if "redact" in fields else {},
+        examples=read_examples(fields.get("tests"), rules),
+    )
+
+
+def _rules(section: Node | None, mode: str) -> dict[str, Rule]:
     rules: dict[str, Rule] = {}
-    for node in fields["rules"].items('"rules"') if "rules" in fields else ():
-        rule = _rule(node)
+    for node in section.items('"rules"') if section else ():
+        rule = read_rule(node, mode)
         if rule.id in rules:
             raise node.place.error(
                 f"the id {quote(rule.id)} is already used on line {rules[rule.id].place.line}. Give each rule its own."
             )
         rules[rule.id] = rule
-    return Policy(text, default, rules.values())
+    return rules
 
 
-def _rule(node: Node) -> Rule:
-    name = node.peek("id")
-    what = f"rule {quote(name)}" if name else "this rule"
-    fields = node.fields(what, _RULE_KEYS)
-    for key, example in (("id", "big-refund"), ("verdict", "block")):
-        if key not in fields:
-            raise node.place.error(f'{what} needs the key "{key}", such as "{key}: {example}".')
-    rule_id = fields["id"].text(f'"id" of {what}')
-    if rule_id == DEFAULT_ID:
-        raise fields["id"].place.error(f'the id "{DEFAULT_ID}" is kept for the default. Choose another.')
-    event = fields["event"].choice(f'"event" of {what}', VARIABLES) if "event" in fields else "tool"
-    return Rule(
-        id=rule_id,
-        place=node.place,
-        event=event,
-        tools=_patterns(fields["tool"], f'"tool" of {what}') if "tool" in fields else (),
-        when=_condition(fields["when"], f'"when" of {what}', event) if "when" in fields else None,
-        verdict=fields["verdict"].choice(f'"verdict" of {what}', VERDICTS),
-        reason=fields["reason"].text(f'"reason" of {what}') if "reason" in fields else None,
-    )
-
-
-def _patterns(node: Node, what: str) -> tuple[ToolPattern, ...]:
-    patterns = tuple(ToolPattern(item.text(what), item.place) for item in node.one_or_more(what))
-    for pattern in patterns:
-        # Read as one name, "a, b" would match nothing and so forbid nothing.
-        if "," in pattern.text:
-            raise pattern.place.error(f"{what} holds a comma. Write several tools as a list: [a, b].")
-    return patterns
-
-
-def _condition(node: Node, what: str, event: str) -> Condition:
-    try:
-        return Condition(node.text(what), VARIABLES[event])
-    except InvalidCondition as error:
-        raise node.place.error(f"{what} {error}") from None
+def _refuse_misspelt_names(rules: Collection[Rule], tools: Tools) -> None:
+    """A policy need not list every tool, so an unknown name is a mistake only when it is close to a known one."""
+    labels = tools.all_labels
+    declared = labels | {pattern.text for pattern in tools.declared}
+    named = declared | {pattern.text for rule in rules for pattern in rule.tools}
+    doubts = [(rule, "after", pattern) for rule in rules for pattern in rule.after if pattern.text not in named]
+    doubts += [(rule, "tool", pattern) for rule in rules for pattern in rule.tools if pattern.text not in declared]
+    for rule, key, pattern in islice(doubts, _MAX_COMPARISONS // (len(named) + 1)):
+        if pattern.is_glob:
+            continue
+        if key == "after":
+            hint = did_you_mean(pattern.text, labels, 0.7) or did_you_mean(pattern.text, named, 0.85)
+        else:
+            hint = did_you_mean(pattern.text, labels, 0.85)
+        if hint:
+            raise pattern.place.error(
+                f'"{key}" of rule {quote(rule.id)} names {quote(pattern.text)}, which is no label or declared tool. '
+                f'{hint} If it is a tool, declare it under "tools" as {quote(pattern.text)}: {{}}.'
+            )

@@ -1,28 +1,27 @@
-"""Loaded rules, and how they decide an action."""
+"""One rule, and how it is read from the file."""
 
-import hashlib
-from collections.abc import Iterable
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from functools import lru_cache
 
-from .conditions import Bindings, Condition, Undecidable
-from .decisions import Action, Decision, Facts
-from .errors import Place, did_you_mean, quote
-from .redaction import Redactor
+from .budgets import CONTEXT_ID
+from .conditions import Condition, InvalidCondition, Undecidable
+from .decisions import Decision
+from .document import Node
+from .errors import Place, quote
+from .events import VARIABLES
+from .limits import Limit
+from .scalars import duration, number
+from .tools import ToolPattern, read_patterns
 
 VERDICTS = ("allow", "require_approval", "block", "halt")
 """From the mildest to the strictest."""
 
-_ALWAYS = frozenset({"agent", "context", "prompt"})
-VARIABLES = {
-    "tool": _ALWAYS | {"tool", "args"},
-    **{kind: _ALWAYS | {"tool", kind} for kind in ("http", "db", "file", "process")},
-}
-"""What a condition sees, for each event that rules can judge."""
-
+STRICTNESS = {verdict: rank for rank, verdict in enumerate(VERDICTS)}
+MODES = ("enforce", "shadow")
 DEFAULT_ID = "default"
-_STRICTNESS = {verdict: rank for rank, verdict in enumerate(VERDICTS)}
+RULE_KEYS = ("id", "event", "tool", "after", "when", "limit", "verdict", "reason", "expires", "mode")
+LIMIT_KEYS = ("sum", "per", "window", "max")
+
+_KEPT_IDS = {DEFAULT_ID: "the default", CONTEXT_ID: "a missing context", "redact": "redaction"}
 _DOES = {
     "allow": "allows this",
     "require_approval": "requires approval for this",
@@ -31,98 +30,81 @@ _DOES = {
 }
 
 
-_ALLOWED = Decision("allow", None, "No rule matches.")
-
-
-@dataclass(frozen=True, slots=True)
-class ToolPattern:
-    text: str
-    place: Place
-
-    def matches(self, tool: str) -> bool:
-        return tool == self.text or (any(c in self.text for c in "*?[") and fnmatchcase(tool, self.text))
-
-
 @dataclass(frozen=True, slots=True)
 class Rule:
     id: str
     place: Place
     event: str
     tools: tuple[ToolPattern, ...]
+    after: tuple[ToolPattern, ...]
     when: Condition | None
-    verdict: str
-    reason: str | None
+    limit: Limit | None
+    expires: float | None
+    shadow: bool
+    # What it decides when it matches.
+    decision: Decision
+    # What its expressions read, such as ("args", "amount").
+    paths: frozenset[tuple[str, ...]]
+    # It reads the run's cost, and does not itself ask whether that is whole.
+    trusts_cost: bool
 
-    def covers(self, event: str, tool: str | None) -> bool:
-        if event != self.event:
-            return False
-        return not self.tools or (tool is not None and any(p.matches(tool) for p in self.tools))
+    @property
+    def verdict(self) -> str:
+        return self.decision.verdict
 
-    def decision(self, failure: Undecidable | None) -> Decision:
-        if failure:
-            return Decision("block", self.id, f"Rule {quote(self.id)} cannot be evaluated: {failure}.")
-        return Decision(self.verdict, self.id, self.reason or f"Rule {quote(self.id)} {_DOES[self.verdict]}.")
+    def failure(self, cause: Undecidable) -> Decision:
+        return Decision("block", self.id, f"Rule {quote(self.id)} cannot be evaluated: {cause}.")
 
 
-class Policy:
-    """A checked policy. It never changes, so any thread may use it."""
+def read_rule(node: Node, mode: str) -> Rule:
+    name = node.peek("id")
+    what = f"rule {quote(name)}" if name else "this rule"
+    fields = node.fields(what, RULE_KEYS)
+    node.require(what, id="big-refund", verdict="block")
+    of = {key: f'"{key}" of {what}' for key in fields}
+    rule_id = fields["id"].text(of["id"])
+    if kept := "budgets" if rule_id.startswith("budgets.") else _KEPT_IDS.get(rule_id):
+        raise fields["id"].place.error(f"the id {quote(rule_id)} is kept for {kept}. Choose another.")
+    event = fields["event"].choice(of["event"], VARIABLES) if "event" in fields else "tool"
+    if "tool" in fields and "tool" not in VARIABLES[event]:
+        raise fields["tool"].place.error(f'{what} judges a {event}, which has no tool. Remove "tool", or use "after".')
+    verdict = fields["verdict"].choice(of["verdict"], VERDICTS)
+    if "expires" in fields and verdict != "require_approval":
+        raise fields["expires"].place.error(f'{what} asks nobody, so nothing can expire. Remove "expires".')
+    when = _expression(fields["when"], of["when"], event) if "when" in fields else None
+    limit = _limit(fields["limit"], f"the limit of {what}", event) if "limit" in fields else None
+    expressions = (when, limit.sum, limit.per) if limit else (when,)
+    paths = frozenset(path for expression in expressions if expression for path in expression.paths)
+    usual = f"Rule {quote(rule_id)} {_DOES[verdict]}{', because its limit would be passed' if limit else ''}."
+    return Rule(
+        id=rule_id,
+        place=node.place,
+        event=event,
+        tools=read_patterns(fields["tool"], of["tool"]) if "tool" in fields else (),
+        after=read_patterns(fields["after"], of["after"]) if "after" in fields else (),
+        when=when,
+        limit=limit,
+        expires=duration(fields["expires"], of["expires"]) if "expires" in fields else None,
+        shadow=(fields["mode"].choice(of["mode"], MODES) if "mode" in fields else mode) == "shadow",
+        decision=Decision(verdict, rule_id, fields["reason"].text(of["reason"]) if "reason" in fields else usual),
+        paths=paths,
+        trusts_cost=("run", "cost_usd") in paths and ("run", "unpriced_calls") not in paths,
+    )
 
-    def __init__(self, text: str, default: str, rules: Iterable[Rule]) -> None:
-        self.text = text
-        self.digest = hashlib.sha256(text.encode()).hexdigest()
-        self._rules = sorted(rules, key=lambda rule: rule.id)
-        self._default = _ALLOWED
-        if default != "allow":
-            self._default = Decision(default, DEFAULT_ID, f"No rule matches, and the default is {default}.")
-        # Bounded, because a model can make up tool names.
-        self._candidates = lru_cache(maxsize=1024)(self._select)
 
-    def decide(self, action: Action, facts: Facts | None = None) -> Decision:
-        """The strictest matching rule wins; among equals, the first by id."""
-        rules, variables = self._candidates(action.event, action.tool)
-        bindings = Bindings(action.values, variables)
-        winner, winner_failure, strictest = None, None, -1
-        for rule in rules:
-            if strictest >= _STRICTNESS["block"] and strictest >= _STRICTNESS[rule.verdict]:
-                continue  # Neither a match nor a failure of this rule could win.
-            failure = None
-            try:
-                if rule.when is not None and not rule.when.holds(bindings):
-                    continue
-            except Undecidable as error:
-                failure = error
-            strictness = _STRICTNESS["block" if failure else rule.verdict]
-            if strictness > strictest:
-                winner, winner_failure, strictest = rule, failure, strictness
-        if winner is not None:
-            return winner.decision(winner_failure)
-        return self._default if action.event == "tool" else _ALLOWED
+def _limit(node: Node, what: str, event: str) -> Limit:
+    fields = node.fields(what, LIMIT_KEYS)
+    node.require(what, max="200")
+    return Limit(
+        sum=_expression(fields["sum"], f'"sum" in {what}', event) if "sum" in fields else None,
+        per=_expression(fields["per"], f'"per" in {what}', event) if "per" in fields else None,
+        window=duration(fields["window"], f'"window" in {what}') if "window" in fields else None,
+        max=number(fields["max"], f'"max" in {what}', whole="sum" not in fields),
+    )
 
-    needs_usage = False
 
-    def judges(self, event: str, tool: str | None) -> bool:
-        return bool(self._candidates(event, tool)[0])
-
-    def reads(self, variable: str) -> bool:
-        return any(rule.when and variable in rule.when.variables for rule in self._rules)
-
-    def redactor(self, place: str) -> Redactor | None:
-        return None
-
-    def cost(self, model: str, input_tokens: int, output_tokens: int) -> float | None:
-        return None
-
-    def unknown_tools(self, names: Iterable[str]) -> list[str]:
-        """A warning for each name or glob in a rule that matches none of the agent's tools."""
-        known = set(names)
-        return [
-            f"{pattern.place}: rule {quote(rule.id)} names {quote(pattern.text)}, which matches none of "
-            f"the agent's tools. {did_you_mean(pattern.text, known)}".rstrip()
-            for rule in sorted(self._rules, key=lambda rule: rule.place.line)
-            for pattern in rule.tools
-            if pattern.text not in known and not any(map(pattern.matches, known))
-        ]
-
-    def _select(self, event: str, tool: str | None) -> tuple[tuple[Rule, ...], frozenset[str]]:
-        rules = tuple(rule for rule in self._rules if rule.covers(event, tool))
-        return rules, frozenset(name for rule in rules if rule.when for name in rule.when.variables)
+def _expression(node: Node, what: str, event: str) -> Condition:
+    try:
+        return Condition(node.text(what), VARIABLES[event])
+    except InvalidCondition as error:
+        raise node.place.error(f"{what} {error}") from None

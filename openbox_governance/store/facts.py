@@ -1,10 +1,13 @@
 """What `after` and `limit` read: the tools that were used, and the amounts that were reserved."""
 
 from collections.abc import Sequence
-from decimal import Decimal
+from decimal import Context, Decimal
 
 from .clock import now
 from .database import Transaction
+
+# The thread's own decimal context belongs to the application, which may have lowered its precision.
+_EXACT = Context(prec=60)
 
 
 def used_tools(tx: Transaction, scopes: Sequence[str]) -> set[str]:
@@ -21,7 +24,9 @@ def spent(tx: Transaction, account: str, window_seconds: float | None) -> Decima
     """The account stays locked until the transaction ends, so that a charge can follow atomically."""
     tx.lock(f"account {account}")
     total = _last(tx, account, 2**62)[1]
-    return total if window_seconds is None else total - _last(tx, account, now() - round(window_seconds * 1e6))[1]
+    if window_seconds is None:
+        return total
+    return _EXACT.subtract(total, _last(tx, account, now() - round(window_seconds * 1e6))[1])
 
 
 def charge(tx: Transaction, account: str, amount: Decimal) -> None:
@@ -29,7 +34,7 @@ def charge(tx: Transaction, account: str, amount: Decimal) -> None:
     tx.lock(f"account {account}")
     at, total = _last(tx, account, 2**62)
     # A clock that was set back must not put this charge before the last one.
-    tx.execute("INSERT INTO charges VALUES (?, ?, ?)", (account, max(now(), at + 1), str(total + amount)))
+    tx.execute("INSERT INTO charges VALUES (?, ?, ?)", (account, max(now(), at + 1), str(_EXACT.add(total, amount))))
 
 
 def _last(tx: Transaction, account: str, until: int) -> tuple[int, Decimal]:

@@ -46,7 +46,7 @@ def refund(policy, tool="refund"):
     ],
 )
 def test_a_file_saved_another_way_means_the_same(data):
-    assert refund(load(data)) == Decision("require_approval", "big-refund", "Über 100 €.")
+    assert refund(load(data)) == Decision("require_approval", "big-refund", "Über 100 €.", asking=("big-refund",))
 
 
 @pytest.mark.parametrize(
@@ -56,8 +56,6 @@ def test_a_file_saved_another_way_means_the_same(data):
         ("args.", "arg.", 5, 'has no variable "arg". Did you mean "args"?'),
         ("require_approval", "blok", 6, 'Did you mean "block"?'),
         ("require_approval", "no", 6, "Use one of: allow, block, halt, require_approval."),
-        ("tool: refund", "after: private", 4, 'has no key "after"'),
-        ("version: 1", "budgets: {}", 1, 'the policy has no key "budgets"'),
         ("version: 1", "version: 2", 1, '"version" cannot be "2"'),
         ("tool: refund", "verdict: allow", 6, 'the key "verdict" is already on line 4'),
         ("rules:", "rules:\n  - {id: big-refund, verdict: halt}", 4, "already used on line 3"),

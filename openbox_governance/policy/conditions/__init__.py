@@ -1,7 +1,7 @@
 """Conditions: CEL, checked at load and strict about types."""
 
-from .condition import Condition, Undecidable
+from .condition import Condition, Undecidable, kind_of
 from .library import Bindings
 from .tokens import InvalidCondition
 
-__all__ = ["Bindings", "Condition", "InvalidCondition", "Undecidable"]
+__all__ = ["Bindings", "Condition", "InvalidCondition", "Undecidable", "kind_of"]

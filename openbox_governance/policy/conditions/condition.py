@@ -34,12 +34,13 @@ class Undecidable(Exception):
 
 
 class Condition:
-    __slots__ = ("_execute", "_fields", "_paths", "variables")
+    __slots__ = ("_execute", "_fields", "paths", "source", "variables")
 
     def __init__(self, source: str, variables: frozenset[str]) -> None:
         strict = Rewriting(parse(source), variables)
         self.variables = frozenset(path[0] for path in strict.paths)
-        self._paths = tuple(strict.paths)
+        self.source = strict.source
+        self.paths = tuple(strict.paths)
         self._fields = strict.fields
         self._execute = _compile(strict.source).execute
         for call, probe in strict.constants:
@@ -52,22 +53,25 @@ class Condition:
                 detail = str(error).partition(". Check ")[0].splitlines()[-1]
                 raise InvalidCondition(f"cannot use {quote(call)}: {detail}.") from None
 
-    def holds(self, bindings: Bindings) -> bool:
+    def value(self, bindings: Bindings) -> Any:
         try:
-            answer = self._execute(bindings.context())
+            return self._execute(bindings.context())
         except BaseException as error:
             if not is_library_fault(error):
                 raise
             # The library's own message may quote a value, so it goes no further.
             raise Undecidable(self._cause(error, bindings)) from None
+
+    def holds(self, bindings: Bindings) -> bool:
+        answer = self.value(bindings)
         if answer is True or answer is False:
             return bool(answer)
-        raise Undecidable(f"its condition gives {_kind(answer)}, not true or false")
+        raise Undecidable(f"its condition gives {kind_of(answer)}, not true or false")
 
     def _cause(self, error: BaseException, bindings: Bindings) -> str:
         if unreadable := self.variables & bindings.unreadable.keys():
             return f"{min(unreadable)} {bindings.unreadable[min(unreadable)]}"
-        facts = dict.fromkeys(_describe(path, bindings.values) for path in self._paths)
+        facts = dict.fromkeys(_describe(path, bindings.values) for path in self.paths)
         if isinstance(error, KeyError) and error.args[0] in self._fields:
             missing = f".{error.args[0]} is missing"
             return next((fact for fact in facts if fact.endswith(missing)), f"the key {missing[1:]}")
@@ -93,14 +97,14 @@ def _compile(source: str) -> Any:
 def _describe(path: tuple[str, ...], value: Any) -> str:
     for length, step in enumerate(path):
         if not isinstance(value, Mapping):
-            return f"{'.'.join(path[:length])} is {_kind(value)}"
+            return f"{'.'.join(path[:length])} is {kind_of(value)}"
         if step not in value:
             return f"{'.'.join(path[: length + 1])} is missing"
         value = value[step]
-    return f"{'.'.join(path)} is {_kind(value)}"
+    return f"{'.'.join(path)} is {kind_of(value)}"
 
 
-def _kind(value: Any) -> str:
+def kind_of(value: Any) -> str:
     if isinstance(value, float) and value != value:
         return "NaN"
     return next((name for kind, name in _KINDS if isinstance(value, kind)), "another kind of value")

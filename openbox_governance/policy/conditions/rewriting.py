@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from ..errors import quote, way_out
+from ..events import FIELDS, NAMES
 from .operators import BINARY
 from .syntax import Expression
 from .tokens import InvalidCondition
@@ -66,6 +67,10 @@ class Rewriting:
         if name not in self._variables:
             hint = way_out(name, self._variables | bound | {"true", "false", "null"})
             raise InvalidCondition(f"has no variable {quote(name)}. {hint}")
+        if path[1:] and name in NAMES:
+            raise InvalidCondition(f"reads a field of {name}, which is text. Write {name} alone.")
+        if path[1:] and name in FIELDS and path[1] not in FIELDS[name]:
+            raise InvalidCondition(f"has no field {quote(path[1])} in {name}. {way_out(path[1], FIELDS[name])}")
         self.paths[path] = None
 
     def _call(self, tree: Expression, bound: frozenset[str]) -> str:

@@ -1,0 +1,62 @@
+"""What every start must meet whatever the rules say: `require_context` and `budgets`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .decisions import Action, Decision
+from .document import Node
+from .errors import quote
+from .scalars import number
+
+BUDGETS = ("tokens", "tool_calls", "model_calls", "cost_usd", "seconds", "depth")
+CONTEXT_ID = "require_context"
+UNPRICED = 'a model call\'s cost is unknown. Add the model to "prices", and check that its provider reports tokens'
+
+_COUNTED_AT = {"tool_calls": "tool", "model_calls": "model"}
+_FRACTIONAL = ("cost_usd", "seconds")
+
+
+@dataclass(frozen=True, slots=True)
+class Bounds:
+    context: tuple[str, ...]
+    budgets: Mapping[str, float]
+
+    def refusal(self, action: Action) -> Decision | None:
+        usage = action.values.get("run") or {}
+        for name, most in self.budgets.items():
+            used = usage.get(name, 0)
+            if name in _COUNTED_AT:
+                if action.event != _COUNTED_AT[name]:
+                    continue
+                used += 1
+            # Rounded, because three calls at 0.1 must not pass a budget of 0.3.
+            if used > most and round(used, 9) > most:
+                return Decision("halt", f"budgets.{name}", f"The run is over its budget for {name}, of {most:.15g}.")
+        if "cost_usd" in self.budgets and usage.get("unpriced_calls"):
+            return Decision("halt", "budgets.cost_usd", f"The cost budget cannot be kept, because {UNPRICED}.")
+        context = action.values.get("context") or {}
+        for key in self.context:
+            if _is_empty(context.get(key)):
+                reason = f"The policy requires {quote(key)} in the context. Bind it with governance.context(...)."
+                return Decision("block", CONTEXT_ID, reason)
+        return None
+
+
+def read_bounds(context: Node | None, budgets: Node | None) -> Bounds:
+    keys = []
+    for item in context.one_or_more(f'"{CONTEXT_ID}"') if context and context.value != [] else ():
+        keys.append(item.text(f'an item of "{CONTEXT_ID}"'))
+        if "," in keys[-1]:
+            raise item.place.error(f'"{CONTEXT_ID}" holds a comma. Write several keys as a list: [a, b].')
+    given = budgets.fields('"budgets"', BUDGETS) if budgets else {}
+    most = {
+        name: float(number(given[name], f'the budget "{name}"', whole=name not in _FRACTIONAL))
+        for name in BUDGETS
+        if name in given
+    }
+    return Bounds(tuple(keys), most)
+
+
+def _is_empty(value: Any) -> bool:
+    return value is None or value in ([], {}) or (isinstance(value, str) and not value.strip())

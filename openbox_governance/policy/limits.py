@@ -1,0 +1,49 @@
+"""A rule's `limit`: what a call adds to an account, and whether that passes the maximum."""
+
+from dataclasses import dataclass
+from decimal import Context, Decimal
+
+from .conditions import Bindings, Condition, Undecidable, kind_of
+from .decisions import Charge, Facts
+from .scalars import LARGEST
+
+# The thread's own decimal context belongs to the application, which may have lowered its precision.
+_EXACT = Context(prec=60)
+# Finer than any currency, and coarse enough to drop the noise of 0.1 * 3.
+_GRAIN = Decimal("1e-12")
+_ONE = Decimal(1)
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    sum: Condition | None
+    per: Condition | None
+    window: float | None
+    max: Decimal
+
+    def charge(self, rule_id: str, bindings: Bindings) -> Charge:
+        per = None if self.per is None else _account(self.per.value(bindings))
+        return Charge(rule_id, per, _ONE if self.sum is None else _amount(self.sum.value(bindings)))
+
+    def is_passed_by(self, charge: Charge, facts: Facts) -> bool:
+        return _EXACT.add(facts.spent(charge.rule_id, charge.per, self.window), charge.amount) > self.max
+
+
+def _amount(value: object) -> Decimal:
+    if isinstance(value, bool) or not isinstance(value, int | float) or value != value:
+        raise Undecidable(f'the "sum" of its limit is {kind_of(value)}, not an amount')
+    amount = Decimal(repr(value))
+    if not 0 <= amount <= LARGEST:
+        raise Undecidable(f'the "sum" of its limit is {"negative" if amount < 0 else "over 1e24"}')
+    return amount if isinstance(value, int) else _EXACT.normalize(_EXACT.quantize(amount, _GRAIN))
+
+
+def _account(value: object) -> str:
+    """42, 42.0 and "42" are one account, or a model could open a fresh one by changing the type."""
+    if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53:
+        value = int(value)
+    if isinstance(value, bool) or not isinstance(value, int | str):
+        raise Undecidable(f'the "per" of its limit is {kind_of(value)}, and must be text or a whole number')
+    if not (account := str(value).strip()):
+        raise Undecidable('the "per" of its limit is empty')
+    return account

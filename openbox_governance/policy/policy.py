@@ -1,0 +1,163 @@
+"""A loaded policy, and how it decides an action."""
+
+import hashlib
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from decimal import Decimal
+from functools import lru_cache
+
+from .budgets import UNPRICED, Bounds
+from .conditions import Bindings, Undecidable
+from .decisions import Action, Charge, Decision, Facts
+from .errors import did_you_mean, quote
+from .events import STARTS
+from .examples import Example
+from .prices import Prices
+from .redaction import Redactor
+from .rules import DEFAULT_ID, STRICTNESS, Rule
+from .tools import Tools
+
+_ALLOWED = Decision("allow", None, "No rule matches.")
+_BLOCK = STRICTNESS["block"]
+_USAGE = {("run",), ("run", "tokens"), ("run", "cost_usd"), ("run", "unpriced_calls")}
+
+
+class _NoHistory:
+    def used(self) -> Collection[str]:
+        return ()
+
+    def spent(self, rule_id: str, per: str | None, window_seconds: float | None) -> Decimal:
+        return Decimal(0)
+
+
+_NO_HISTORY = _NoHistory()
+
+
+class Policy:
+    """A checked policy. It never changes, so any thread may use it."""
+
+    def __init__(
+        self,
+        text: str,
+        *,
+        default: str,
+        shadow: bool,
+        tools: Tools,
+        rules: Iterable[Rule],
+        bounds: Bounds,
+        prices: Prices,
+        redactors: Mapping[str, Redactor],
+        examples: tuple[Example, ...],
+    ) -> None:
+        self.text = text
+        self.digest = hashlib.sha256(text.encode()).hexdigest()
+        self.default, self.shadow, self.tools, self.bounds, self.examples = default, shadow, tools, bounds, examples
+        # By id, which is also the order in which limits must take their locks.
+        self.rules = tuple(sorted(rules, key=lambda rule: rule.id))
+        self._prices, self._redactors = prices, redactors
+        self._default = _ALLOWED
+        if default != "allow":
+            self._default = Decision(default, DEFAULT_ID, f"No rule matches, and the default is {default}.")
+        self._bounded = STARTS if bounds.context or bounds.budgets else frozenset()
+        paths = {path for rule in self.rules for path in rule.paths}
+        self._read = frozenset(path[0] for path in paths)
+        self.needs_usage = bool(paths & _USAGE or bounds.budgets.keys() & {"tokens", "cost_usd"})
+        # Bounded, because a model can make up tool names.
+        self._candidates = lru_cache(maxsize=1024)(self._select)
+
+    def decide(self, action: Action, facts: Facts | None = None) -> Decision:
+        """The strictest matching rule wins; among equals, the first by id. Without `facts`, nothing came before."""
+        rules, variables = self._candidates(action.event, action.tool)
+        bindings = Bindings(action.values, variables)
+        refusal = self.bounds.refusal(action) if action.event in self._bounded else None
+        winner, shadow = (None, refusal) if self.shadow else (refusal, None)
+        strictest = STRICTNESS[winner.verdict] if winner else -1
+        charges: list[Charge] = []
+        asking: list[Rule] = []
+        used: Collection[str] | None = None
+        for rule in rules:
+            if strictest >= _BLOCK and strictest >= STRICTNESS[rule.verdict]:
+                continue  # Neither a match nor a failure of this rule could win.
+            if rule.after:
+                used = (facts or _NO_HISTORY).used() if used is None else used
+                if not any(self.tools.selects(rule.after, tool) for tool in used):
+                    continue
+            try:
+                if rule.trusts_cost and action.values.get("run", {}).get("unpriced_calls"):
+                    raise Undecidable(UNPRICED)
+                if rule.when is not None and not rule.when.holds(bindings):
+                    continue
+                if rule.limit is not None:
+                    charges.append(rule.limit.charge(rule.id, bindings))
+                    if not rule.limit.is_passed_by(charges[-1], facts or _NO_HISTORY):
+                        continue
+                found = rule.decision
+            except Undecidable as cause:
+                found = rule.failure(cause)
+            if rule.shadow:
+                shadow = _stricter(shadow, found)
+                continue
+            if found.verdict == "require_approval":
+                asking.append(rule)
+            if STRICTNESS[found.verdict] > strictest:
+                winner, strictest = found, STRICTNESS[found.verdict]
+        default = self._default if action.event == "tool" else _ALLOWED
+        if self.shadow and winner is None:
+            winner, shadow = _ALLOWED, shadow or default
+        decision = winner or default
+        if shadow or charges or decision.verdict == "require_approval":
+            return _completed(decision, shadow, charges, asking)
+        return decision
+
+    def judges(self, event: str, tool: str | None) -> bool:
+        return bool(self._candidates(event, tool)[0])
+
+    def reads(self, variable: str) -> bool:
+        return variable in self._read
+
+    def labels(self, tool: str) -> frozenset[str]:
+        return self.tools.labels(tool)
+
+    def redactor(self, place: str) -> Redactor | None:
+        return self._redactors.get(place)
+
+    def cost(self, model: str, input_tokens: int, output_tokens: int) -> float | None:
+        return self._prices.cost(model, input_tokens, output_tokens)
+
+    def unknown_tools(self, names: Iterable[str]) -> list[str]:
+        """A warning for each name or glob that matches none of the agent's tools."""
+        known, labels = set(names), self.tools.all_labels
+        named = [('"tools"', pattern) for pattern in self.tools.declared] + [
+            (f"rule {quote(rule.id)}", pattern)
+            for rule in self.rules
+            for pattern in (*rule.tools, *rule.after)
+            if pattern.text not in labels
+        ]
+        return [
+            f"{pattern.place}: {where} names {quote(pattern.text)}, which matches none of "
+            f"the agent's tools. {did_you_mean(pattern.text, known | labels)}".rstrip()
+            for where, pattern in sorted(named, key=lambda item: item[1].place.line)
+            if pattern.text not in known and not any(map(pattern.matches, known))
+        ]
+
+    def _select(self, event: str, tool: str | None) -> tuple[tuple[Rule, ...], frozenset[str]]:
+        rules = tuple(
+            rule
+            for rule in self.rules
+            if rule.event == event and (not rule.tools or (tool is not None and self.tools.selects(rule.tools, tool)))
+        )
+        return rules, frozenset(path[0] for rule in rules for path in rule.paths)
+
+
+def _stricter(first: Decision | None, second: Decision) -> Decision:
+    return first if first and STRICTNESS[first.verdict] >= STRICTNESS[second.verdict] else second
+
+
+def _completed(decision: Decision, shadow: Decision | None, charges: list[Charge], asking: list[Rule]) -> Decision:
+    if shadow and STRICTNESS[shadow.verdict] <= STRICTNESS[decision.verdict]:
+        shadow = None
+    if STRICTNESS[decision.verdict] >= _BLOCK:
+        return replace(decision, shadow=shadow)
+    askers = tuple(rule.id for rule in asking) or ((DEFAULT_ID,) if decision.verdict == "require_approval" else ())
+    expires = min((rule.expires for rule in asking if rule.expires), default=None)
+    return Decision(decision.verdict, decision.rule_id, decision.reason, shadow, tuple(charges), askers, expires)
