@@ -1,6 +1,31 @@
 """Reading the record, proving that it is whole, and erasing from it."""
 
-from .filters import AuditError, Filter, read_filter
+from .erase import Erasure, erase
+from .export import as_csv, as_json_lines, export_rows
+from .filters import AuditError, Filter, read_filter, read_period
+from .listing import RunSummary, list_runs
 from .search import search
+from .tree import Judgement, RunTree, Step, run_tree
+from .verify import Verification, head, verify
 
-__all__ = ["AuditError", "Filter", "read_filter", "search"]
+__all__ = [
+    "AuditError",
+    "Erasure",
+    "Filter",
+    "Judgement",
+    "RunSummary",
+    "RunTree",
+    "Step",
+    "Verification",
+    "as_csv",
+    "as_json_lines",
+    "erase",
+    "export_rows",
+    "head",
+    "list_runs",
+    "read_filter",
+    "read_period",
+    "run_tree",
+    "search",
+    "verify",
+]

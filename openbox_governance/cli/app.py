@@ -7,7 +7,12 @@ from openbox_core.errors import OpenBoxError
 
 from ..plain_text import visible
 from ..version import __version__
+from .audit import audit
+from . import policy
 from .demo import demo
+from .doctor import doctor
+from .init import init
+from .runs import runs
 
 app = typer.Typer(
     help="Check what an AI agent does against a policy before it happens, and keep a record.",
@@ -17,6 +22,11 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(demo)
+app.command()(init)
+app.command()(doctor)
+app.add_typer(policy.app, name="policy")
+app.add_typer(runs, name="runs")
+app.add_typer(audit, name="audit")
 
 
 @app.callback(invoke_without_command=True)

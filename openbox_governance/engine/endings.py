@@ -21,16 +21,23 @@ def close_rows(tx: Transaction, run: Run) -> None:
             or not (start := records.find(tx, run.run_id, key))
         ):
             continue
-        asked = approvals.polled(tx, run.run_id, activity_id) if start.verdict == "require_approval" else None
-        began = start.verdict in ("allow", "constrain", None) or (asked is not None and asked.state == "used")
         event = {
             "activity_id": activity_id,
             "status": "terminated",
-            "metadata": {"outcome": "outcome unknown" if began else "not run"},
+            "metadata": {"outcome": "outcome unknown" if _began(tx, run, activity_id) else "not run"},
         }
         kind = "reply" if start.kind == "model" else "tool_result"
         body = {"event": event, "tags": start.body.get("tags", []), "reason": "No completion arrived."}
         records.append(tx, run.lane, Entry(run.run_id, end_key(activity_id), kind, start.name, None, None, body))
+
+
+def _began(tx: Transaction, run: Run, activity_id: str) -> bool:
+    """A call can be judged, and asked about, more than once. Any one yes may have let it start."""
+    sql = "SELECT verdict FROM records WHERE run_id = ? AND event_key = ?"
+    verdicts = tx.execute(sql, (run.run_id, start_key(activity_id))).fetchall()
+    return any(verdict in ("allow", "constrain", None) for (verdict,) in verdicts) or any(
+        request.activity_id == activity_id and request.state == "used" for request in approvals.of_run(tx, run.run_id)
+    )
 
 
 def settle(tx: Transaction, run: Run, status: str) -> None:
@@ -50,12 +57,15 @@ def end_for(tx: Transaction, run: Run, status: str, reason: str) -> None:
     settle(tx, run, status)
 
 
-def close_abandoned(store: Store, lease_seconds: float = LEASE_SECONDS) -> int:
-    """Close the runs whose process has gone. A paused run is never among them."""
+def lapsed(store: Store, lease_seconds: float = LEASE_SECONDS) -> list[str]:
+    """The ids of the open runs whose process has gone. A paused run is never among them."""
     with store.read() as tx:
-        suspects = [run.run_id for run in runs.running(tx) if _has_lapsed(tx, run, lease_seconds)]
+        return [run.run_id for run in runs.running(tx) if _has_lapsed(tx, run, lease_seconds)]
+
+
+def close_abandoned(store: Store, lease_seconds: float = LEASE_SECONDS) -> int:
     closed = 0
-    for run_id in suspects:
+    for run_id in lapsed(store, lease_seconds):
         with store.write() as tx:
             run = runs.find_locked(tx, run_id)
             if run is not None and run.status == "running" and _has_lapsed(tx, run, lease_seconds):

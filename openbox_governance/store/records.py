@@ -11,11 +11,14 @@ from hashlib import sha256
 from typing import Any
 
 from .clock import now
-from .database import Transaction
+from .database import StoreError, Transaction
 
 GENESIS = "0" * 64
 # An entry's id is its lane in the high bits and its position, from 1, in the low ones.
 LANE_SIZE = 1 << 48
+SALT_LENGTH = 32
+# The kind of the entry that says which entries were erased. It is never erased itself.
+ERASURE = "erasure"
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
@@ -76,7 +79,7 @@ def head(tx: Transaction, lane: int) -> tuple[int, str]:
 def append(tx: Transaction, lane: int, entry: Entry) -> int:
     """The caller holds the lane's lock."""
     last, previous = head(tx, lane)
-    at, salt, body = now(), os.urandom(16).hex(), _encode(entry.body)
+    at, salt, body = now(), os.urandom(SALT_LENGTH // 2).hex(), _encode(entry.body)
     digest = content_digest(salt, entry.name, entry.verdict, entry.rule_id, body)
     place = (last + 1, at, entry.run_id, entry.event_key, entry.kind)
     tx.execute(
@@ -89,7 +92,13 @@ def append(tx: Transaction, lane: int, entry: Entry) -> int:
 def record_of(row: tuple[Any, ...]) -> Record:
     """From a row of `COLUMNS`."""
     record_id, at, run_id, key, kind, name, verdict, rule_id, body, link, erased_by = row
-    return Record(record_id, at, run_id, key, kind, name, verdict, rule_id, json.loads(body or "{}"), link, erased_by)
+    try:
+        content = json.loads(body or "{}")
+    except ValueError:
+        content = None
+    if not isinstance(content, dict):
+        raise StoreError(f"Record {record_id} cannot be read. Run `openbox-governance audit verify`.")
+    return Record(record_id, at, run_id, key, kind, name, verdict, rule_id, content, link, erased_by)
 
 
 def of_run(tx: Transaction, run_id: str) -> list[Record]:

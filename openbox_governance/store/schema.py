@@ -28,6 +28,7 @@ CREATE INDEX runs_by_parent ON runs (parent_id) WHERE parent_id IS NOT NULL;
 CREATE INDEX runs_open ON runs (status) WHERE ended_at IS NULL;
 
 CREATE TABLE run_tags (tag TEXT NOT NULL, run_id TEXT NOT NULL, PRIMARY KEY (tag, run_id)) {compact};
+CREATE INDEX run_tags_by_run ON run_tags (run_id);
 
 CREATE TABLE used_tools (scope TEXT NOT NULL, tool TEXT NOT NULL, PRIMARY KEY (scope, tool)) {compact};
 

@@ -43,9 +43,14 @@ class SqliteDatabase:
         return _Transaction(self, "BEGIN", False)
 
     def scrub(self) -> None:
-        # The write-ahead log holds old copies of pages. A checkpoint cannot run inside a transaction.
-        with _Transaction(self, "PRAGMA wal_checkpoint(TRUNCATE)", False):
-            pass
+        # Rows that moved between pages leave copies which `secure_delete` misses, so the file is rebuilt. Then the
+        # write-ahead log, which holds old pages, is emptied. Neither can run inside a transaction.
+        with _Transaction(self, "VACUUM", False) as connection:
+            if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                raise StoreError(
+                    f"Another program is reading {self.where}, so old copies of what was erased are still in its "
+                    "files. Close that program and run this again."
+                )
 
     def close(self) -> None:
         with self._lock:

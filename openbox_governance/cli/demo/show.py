@@ -13,9 +13,11 @@ from typing import Any
 from agent_rt import AgentConfig, AgentLoop, ContentPart, ModelMessage, ModelSettings
 
 from ...approvals import Approvals
+from ...audit import Filter, list_runs, run_tree
 from ...runtimes.agent_rt import create_openbox_agentrt
-from ...store import open_store, records, runs
+from ...store import open_store
 from ...testing import ScriptedModel, call
+from ..runs.printing import print_tree
 from .shop import Shop
 
 POLICY = Path(__file__).with_name("policy.yaml")
@@ -57,10 +59,7 @@ def _ask(approvals: Approvals) -> None:
 
 
 def _print_last_run(store: str) -> None:
-    with open_store(store) as database, database.read() as tx:
-        run = runs.find(tx, tx.execute("SELECT run_id FROM runs ORDER BY started_at DESC").fetchone()[0])
-        assert run is not None
-        print(f"\nRun {run.run_id}: {run.status}")
-        for record in records.of_run(tx, run.run_id):
-            if record.kind in ("tool", "approval"):
-                print(f"  {record.name:14} {record.verdict:17} {record.rule_id or ''}".rstrip())
+    with open_store(store) as opened:
+        tree = run_tree(opened, next(list_runs(opened, Filter())).run_id)
+    print()
+    print_tree(tree)

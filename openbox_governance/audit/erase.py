@@ -1,0 +1,100 @@
+"""Removing content from the record, and recording that it was removed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..store import Store, Transaction, records, runs
+from ..store.clock import as_text
+from ..store.records import ERASURE, LANE_SIZE, Entry
+from .filters import AuditError, Filter
+from .search import Progress, search
+
+# One transaction, and one erasure record, covers at most this many records.
+BATCH = 500
+
+
+@dataclass(frozen=True, slots=True)
+class Erasure:
+    """`open_runs` have matching records, but were left whole: their rules and approvals still read them."""
+
+    records: int
+    open_runs: tuple[str, ...]
+
+
+def erase(store: Store, wanted: Filter, *, by: str, dry_run: bool = False, progress: Progress | None = None) -> Erasure:
+    """Erase the matching records of ended runs. Old copies stay in the database's files until `store.scrub()`."""
+    if not wanted.context and wanted.until is None:
+        raise AuditError("Say what to erase: a context value, or a time before which everything goes.")
+    # The names only. Even a value's tag would let a guess at it be checked.
+    about = {
+        "by": by,
+        "context": sorted(wanted.context),
+        "before": None if wanted.until is None else as_text(wanted.until),
+    }
+    count, is_open, last_run = 0, False, None
+    open_runs: set[str] = set()
+    batches: dict[int, list[_Target]] = {}
+    for record in search(store, wanted, progress):
+        if record.erased_by is not None or record.kind == ERASURE:
+            continue
+        if record.run_id != last_run:
+            with store.read() as tx:
+                run = runs.find(tx, last_run := record.run_id)
+            # A run that ends meanwhile is still left whole, and not erased from its middle on.
+            is_open = record.run_id in open_runs or (run is not None and run.ended_at is None)
+        if is_open:
+            open_runs.add(record.run_id)
+        elif dry_run:
+            count += 1
+        else:
+            lane = record.id // LANE_SIZE
+            batches.setdefault(lane, []).append(_Target(record.id, record.run_id, record.body.get("approval_id")))
+            if len(batches[lane]) == BATCH:
+                count += _erase_batch(store, lane, batches.pop(lane), about)
+    count += sum(_erase_batch(store, lane, batch, about) for lane, batch in batches.items())
+    return Erasure(count, tuple(sorted(open_runs)))
+
+
+@dataclass(frozen=True, slots=True)
+class _Target:
+    id: int
+    run_id: str
+    approval_id: str | None
+
+
+def _erase_batch(store: Store, lane: int, batch: list[_Target], about: dict[str, Any]) -> int:
+    blank = "name = NULL, verdict = NULL, rule_id = NULL, body = NULL, salt = NULL, erased_by = ?"
+    sql = f"UPDATE records SET {blank} WHERE id = ? AND erased_by IS NULL"
+    with store.write(durable=True) as tx:
+        records.lock_lane(tx, lane)
+        erasure_id = records.head(tx, lane)[0] + 1
+        # Another erasure may have taken some of them since they were found.
+        erased = [target for target in batch if tx.execute(sql, (erasure_id, target.id)).rowcount]
+        if not erased:
+            return 0
+        body = about | {"count": len(erased), "records": _as_spans([target.id for target in erased])}
+        records.append(tx, lane, Entry("", f"{ERASURE} {erasure_id}", ERASURE, None, None, None, body))
+        for approval_id in {target.approval_id for target in erased if target.approval_id}:
+            tx.execute("DELETE FROM approvals WHERE id = ?", (approval_id,))
+        for run_id in {target.run_id for target in erased}:
+            _forget(tx, run_id)
+    return len(erased)
+
+
+def _forget(tx: Transaction, run_id: str) -> None:
+    """Drop what the run's index derived from the erased records. Its saved state went when it ended."""
+    left = {tag for record in records.of_run(tx, run_id) for tag in record.body.get("tags", ())}
+    for (tag,) in tx.execute("SELECT tag FROM run_tags WHERE run_id = ?", (run_id,)).fetchall():
+        if tag not in left:
+            tx.execute("DELETE FROM run_tags WHERE tag = ? AND run_id = ?", (tag, run_id))
+    tx.execute("UPDATE runs SET tags = '', halted = NULL, prompt_tag = NULL WHERE run_id = ?", (run_id,))
+
+
+def _as_spans(ids: list[int]) -> list[list[int]]:
+    spans: list[list[int]] = []
+    for record_id in ids:
+        if spans and spans[-1][1] == record_id - 1:
+            spans[-1][1] = record_id
+        else:
+            spans.append([record_id, record_id])
+    return spans

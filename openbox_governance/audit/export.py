@@ -1,0 +1,96 @@
+"""Records as rows, for another program or a spreadsheet."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ..plain_text import visible
+from ..store import Store, records
+from ..store.clock import as_text
+from ..store.records import Record
+from . import reading
+from .filters import Filter
+from .reading import Answer, part
+from .search import Progress, search
+
+CSV_COLUMNS = (
+    *("id", "at", "run_id", "agent", "kind", "name", "verdict", "rule_id", "reason", "shadow", "context", "input"),
+    *("output", "outcome", "approval", "approver", "approver_reason", "decided_at", "policy", "erased_by", "hash"),
+)
+# A spreadsheet lets a longer cell spill into the next row, where its text could begin a formula.
+_CELL_LIMIT = 32_000
+_NOT_READ_AS_TEXT = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\d\s.,:/eE%$+-]+\Z|(?i:true|false)\Z")
+
+
+def export_rows(store: Store, wanted: Filter, progress: Progress | None = None) -> Iterator[dict[str, Any]]:
+    """One row for each record. A call's row also says who decided on it and how it ended."""
+    for record in search(store, wanted, progress):
+        result = record if record.kind in reading.RESULTS else None
+        answers: tuple[Answer, ...] = ()
+        if record.kind in reading.STARTS or "approval_id" in record.body:
+            with store.read() as tx:
+                answers = reading.answers_to(tx, record)
+                if record.kind in reading.STARTS:
+                    result = records.find(tx, record.run_id, reading.result_key(record))
+        yield _row(record, result, answers)
+
+
+def as_json_lines(rows: Iterable[dict[str, Any]]) -> Iterator[str]:
+    return (f"{json.dumps(row)}\n" for row in rows)
+
+
+def as_csv(rows: Iterable[dict[str, Any]]) -> Iterator[str]:
+    # The byte order mark is how a spreadsheet knows UTF-8.
+    yield f"\ufeff{','.join(CSV_COLUMNS)}\r\n"
+    for row in rows:
+        line = io.StringIO()
+        csv.writer(line, quoting=csv.QUOTE_ALL).writerow(_cell(row[column]) for column in CSV_COLUMNS)
+        yield line.getvalue()
+
+
+def _row(record: Record, result: Record | None, answers: tuple[Answer, ...]) -> dict[str, Any]:
+    body = record.body
+    decided = next((answer for answer in reversed(answers) if answer.by is not None), None)
+    states = [answer.state for answer in answers if answer.state != "used"] or [answer.state for answer in answers]
+    return {
+        "id": record.id,
+        "at": as_text(record.at),
+        "run_id": record.run_id or None,
+        "agent": part(body, "event", "workflow_type"),
+        "kind": record.kind,
+        "name": record.name,
+        "verdict": record.verdict,
+        "rule_id": record.rule_id,
+        "reason": body.get("reason"),
+        "shadow": body.get("shadow"),
+        "context": part(body, "event", "metadata", "context"),
+        "input": body if record.kind == records.ERASURE else reading.input_of(record),
+        "output": result and reading.output_of(result),
+        "outcome": result and reading.outcome_of(result),
+        "approval": states[-1] if states else "unanswered" if "approval_id" in body else None,
+        "approver": decided and decided.by,
+        "approver_reason": decided and decided.reason,
+        "decided_at": decided and decided.at,
+        "policy": body.get("policy"),
+        "erased_by": record.erased_by,
+        "hash": record.hash,
+        # A tag means nothing outside its store.
+        "body": {name: value for name, value in body.items() if name != "tags"},
+    }
+
+
+def _cell(value: Any) -> str:
+    if value is None:
+        return ""
+    if type(value) is int and 0 <= value < 10**15:
+        return str(value)
+    if isinstance(value, str):
+        text = visible(value)
+    elif visible(text := json.dumps(value, ensure_ascii=False)) != text:
+        text = json.dumps(value)
+    if len(units := text.encode("utf-16-le")) > 2 * _CELL_LIMIT:
+        text = f"{units[: 2 * _CELL_LIMIT].decode('utf-16-le', 'ignore')}… (cut: JSON Lines has it all)"
+    return f"'{text}" if _NOT_READ_AS_TEXT.match(text) else text

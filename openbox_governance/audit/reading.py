@@ -1,0 +1,79 @@
+"""What a record says. Events come from any OpenBox SDK, so no shape is assumed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..store import Transaction, records
+from ..store.clock import as_text
+from ..store.records import Record
+
+STARTS = ("tool", "model", "operation")
+RESULTS = ("tool_result", "reply", "operation_result")
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """One turn in the life of a request for approval."""
+
+    state: str | None
+    by: str | None
+    reason: str | None
+    at: str
+
+
+def answers_to(tx: Transaction, record: Record) -> tuple[Answer, ...]:
+    if not (approval_id := record.body.get("approval_id")):
+        return ()
+    prefix = f"approval {approval_id} "
+    sql = f"SELECT {records.COLUMNS} FROM records WHERE run_id = ? AND event_key > ? AND event_key < ? ORDER BY id"
+    found = map(records.record_of, tx.execute(sql, (record.run_id, prefix, f"{prefix}zz")).fetchall())
+    return tuple(Answer(turn.verdict, turn.body.get("by"), turn.body.get("reason"), as_text(turn.at)) for turn in found)
+
+
+def result_key(start: Record) -> str:
+    return f"{'operation_result' if start.kind == 'operation' else 'end'} {start.event_key.partition(' ')[2]}"
+
+
+def part(value: Any, *path: str) -> Any:
+    for name in path:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
+
+
+def span_of(record: Record) -> dict[str, Any]:
+    spans = part(record.body, "event", "spans")
+    return spans[0] if isinstance(spans, list) and spans and isinstance(spans[0], dict) else {}
+
+
+def input_of(record: Record) -> Any:
+    if record.kind == "operation":
+        span = span_of(record)
+        fields = ("http_method", "http_url", "db_statement", "file_operation", "file_path", "args")
+        return {name: span[name] for name in fields if span.get(name) is not None} or None
+    sent = part(record.body, "event", "signal_args" if record.kind == "prompt" else "activity_input")
+    if not isinstance(sent, list):
+        return part(record.body, "event", "metadata", "note") if record.kind == "note" else sent
+    if len(sent) > 1 and isinstance(sent[-1], dict) and sent[-1].keys() == {"__openbox"}:
+        sent = sent[:-1]
+    return sent[0] if len(sent) == 1 else sent
+
+
+def output_of(result: Record) -> Any:
+    event = result.body.get("event", {})
+    output = event.get("activity_output", event.get("result"))
+    return output.get("reply_text", output) if result.kind == "reply" and isinstance(output, dict) else output
+
+
+def error_of(result: Record) -> str | None:
+    error = span_of(result).get("error") or part(result.body, "event", "error")
+    return str(part(error, "message") or part(error, "type") or error) if error else None
+
+
+def outcome_of(result: Record) -> str:
+    if result.erased_by is not None:
+        return "erased"
+    if result.kind == "operation_result":
+        return "failed" if error_of(result) else "completed"
+    event = result.body.get("event")
+    said = part(event, "metadata", "outcome") or part(event, "status")
+    return str(said or ("failed" if error_of(result) else "completed"))

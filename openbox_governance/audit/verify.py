@@ -1,0 +1,199 @@
+"""Proof that the record is whole."""
+
+import functools
+import json
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any
+
+from ..store import Store, StoreError, records
+from ..store.records import ERASURE, GENESIS, LANE_SIZE, SALT_LENGTH, chain_hash, content_digest
+from .filters import AuditError
+from .search import Progress
+
+PAGE = 500
+_PAGE_SQL = (
+    "SELECT id, at, run_id, event_key, kind, name, verdict, rule_id, body, salt, digest, hash, erased_by "
+    "FROM records WHERE id >= ? ORDER BY id LIMIT ?"
+)
+_POLICY_KEY = '"policy":"'
+
+
+@dataclass(frozen=True, slots=True)
+class Verification:
+    """`records` and `erased` count what was found sound. `record_id` is the first bad record, where there is one."""
+
+    ok: bool
+    records: int
+    erased: int
+    head: str | None = None
+    record_id: int | None = None
+    problem: str | None = None
+
+
+class _Broken(Exception):
+    def __init__(self, record_id: int | None, problem: str) -> None:
+        self.record_id = record_id
+        self.problem = problem if record_id is None else f"Record {record_id} {problem}"
+
+
+def head(store: Store) -> str:
+    """One token for the end of every lane. Kept elsewhere, it shows later that nothing before it has changed."""
+    with store.read() as tx:
+        return _token([records.head(tx, lane) for lane in range(tx.lanes)])
+
+
+def verify(store: Store, saved_head: str | None = None, progress: Progress | None = None) -> Verification:
+    walk = _Walk(store, {} if saved_head is None else _read_token(saved_head))
+    try:
+        walk.run(progress)
+    except _Broken as fault:
+        return Verification(False, walk.sound, walk.erased, None, fault.record_id, fault.problem)
+    return Verification(True, walk.sound, walk.erased, _token(walk.ends))
+
+
+class _Walk:
+    def __init__(self, store: Store, awaited: dict[str, int | None]) -> None:
+        self.store, self.awaited = store, awaited
+        self.sound = self.erased = 0
+        self.policies: set[str] = set()
+        self.covered_by = functools.lru_cache(maxsize=64)(self._read_erasure)
+        with store.read() as tx:
+            self.ends = [(lane * LANE_SIZE, GENESIS) for lane in range(tx.lanes)]
+            self.total = sum(records.head(tx, lane)[0] % LANE_SIZE for lane in range(tx.lanes))
+
+    def run(self, progress: Progress | None) -> None:
+        for page in self._pages():
+            for row in page:
+                self._check(*row)
+            if progress:
+                progress(self.sound, max(self.total, self.sound))
+        for link, record_id in self.awaited.items():
+            last = (
+                self.ends[record_id // LANE_SIZE][0] if record_id and record_id // LANE_SIZE < len(self.ends) else None
+            )
+            if last is not None and record_id is not None and last < record_id:
+                raise _Broken(last + 1, f"is missing: the saved head is record {record_id}, so the tail was lost.")
+            raise _Broken(None, f"No record has the saved hash {link}: the record was rewritten, cut or replaced.")
+
+    def _pages(self) -> Iterator[list[Any]]:
+        first, size = -(2**63), PAGE
+        while True:
+            try:
+                with self.store.read() as tx:
+                    page = tx.execute(_PAGE_SQL, (first, size)).fetchall()
+            except StoreError as fault:
+                # One row that is not text spoils its whole page, so go on singly to find it.
+                if size > 1:
+                    size = 1
+                    continue
+                with self.store.read() as tx:
+                    bad = tx.execute("SELECT min(id) FROM records WHERE id >= ?", (first,)).fetchone()[0]
+                raise _Broken(bad, "cannot be read.") from fault
+            yield page
+            if len(page) < size:
+                return
+            first = page[-1][0] + 1
+
+    def _check(
+        self,
+        record_id: int,
+        at: int,
+        run_id: str,
+        key: str,
+        kind: str,
+        name: str | None,
+        verdict: str | None,
+        rule_id: str | None,
+        body: str | None,
+        salt: str | None,
+        digest: str,
+        link: str,
+        erased_by: int | None,
+    ) -> None:
+        lane, position = divmod(record_id, LANE_SIZE)
+        if not position or not 0 <= lane < len(self.ends):
+            raise _Broken(record_id, "stands outside the chain.")
+        last, previous = self.ends[lane]
+        if record_id != last + 1:
+            raise _Broken(last + 1, "is missing.")
+        if chain_hash(previous, record_id, at, run_id, key, kind, digest) != link:
+            raise _Broken(record_id, "does not follow from the one before it: it was changed or moved.")
+        if erased_by is not None:
+            if (name, verdict, rule_id, body, salt) != (None,) * 5:
+                raise _Broken(record_id, "is marked as erased, but holds content.")
+            if kind == ERASURE or not self._was_erased(record_id, erased_by):
+                raise _Broken(record_id, "was blanked, and no erasure record covers it.")
+            self.erased += 1
+        elif body is None or salt is None:
+            raise _Broken(record_id, "was blanked, and no erasure record covers it.")
+        # With a salt of another length, text could move between columns and give the same digest.
+        elif len(salt) != SALT_LENGTH or content_digest(salt, name, verdict, rule_id, body) != digest:
+            raise _Broken(record_id, "has had its content changed.")
+        elif kind == ERASURE:
+            self._check_erasure(record_id)
+        else:
+            self._check_policy(record_id, body)
+        self.ends[lane] = (record_id, link)
+        self.sound += 1
+        if link in self.awaited and self.awaited[link] in (None, record_id):
+            del self.awaited[link]
+
+    def _was_erased(self, record_id: int, erasure_id: Any) -> bool:
+        """The erasure record comes later in the lane, so the walk will check its own content in turn."""
+        if not isinstance(erasure_id, int) or not record_id < erasure_id < (record_id // LANE_SIZE + 1) * LANE_SIZE:
+            return False
+        spans = self.covered_by(erasure_id)
+        place = bisect_right(spans, (record_id, 2**63))
+        return place > 0 and record_id <= spans[place - 1][1]
+
+    def _read_erasure(self, erasure_id: int) -> list[tuple[int, int]]:
+        with self.store.read() as tx:
+            row = tx.execute("SELECT body FROM records WHERE id = ? AND kind = ?", (erasure_id, ERASURE)).fetchone()
+        try:
+            return [(int(first), int(last)) for first, last in json.loads(row[0])["records"]]
+        except (TypeError, ValueError, KeyError, OverflowError):
+            return []
+
+    def _check_erasure(self, erasure_id: int) -> None:
+        sql = "SELECT min(id) FROM records WHERE id >= ? AND id <= ? AND (erased_by IS NULL OR erased_by <> ?)"
+        spans = self.covered_by(erasure_id)
+        with self.store.read() as tx:
+            for span in spans:
+                if (back := tx.execute(sql, (*span, erasure_id)).fetchone()[0]) is not None:
+                    raise _Broken(back, f"was erased by record {erasure_id}, and has been put back.")
+
+    def _check_policy(self, record_id: int, body: str) -> None:
+        # Parsing every body would be most of the work, and nearly all name one policy that was already checked.
+        start = body.find(_POLICY_KEY) + len(_POLICY_KEY)
+        if body[start : start + 64] in self.policies and body.find(_POLICY_KEY, start) < 0:
+            return
+        try:
+            digest = json.loads(body).get("policy")
+        except (ValueError, AttributeError):
+            raise _Broken(record_id, "cannot be read.") from None
+        if digest is None or digest in self.policies:
+            return
+        with self.store.read() as tx:
+            row = tx.execute("SELECT text FROM policies WHERE digest = ?", (digest,)).fetchone()
+        if row is None or sha256(str(row[0]).encode()).hexdigest() != digest:
+            raise _Broken(record_id, f"names policy {digest[:12]}, whose text was {'changed' if row else 'removed'}.")
+        self.policies.add(digest)
+
+
+def _token(ends: list[tuple[int, str]]) -> str:
+    return ",".join(f"{record_id}:{link}" for record_id, link in ends if link != GENESIS) or f"0:{GENESIS}"
+
+
+def _read_token(token: str) -> dict[str, int | None]:
+    """Each hash with its record's id. A bare hash will do, though it cannot say how much was lost."""
+    awaited: dict[str, int | None] = {}
+    for part in token.strip().lower().split(","):
+        if not (found := re.fullmatch(r"(?:([0-9]{1,19}):)?([0-9a-f]{64})", part)):
+            raise AuditError(f"{token[:100]!r} is not a head. Give what `audit head` printed.")
+        if found[2] != GENESIS:
+            awaited[found[2]] = int(found[1]) if found[1] else None
+    return awaited

@@ -1,0 +1,67 @@
+"""`openbox-governance runs`."""
+
+import json
+from dataclasses import asdict
+from itertools import islice
+from typing import Annotated
+
+import typer
+
+from ...plain_text import visible
+from ..arguments import DEFAULT_STORE, AsJson, StoreAddress
+from .filters import Context, Since, Tools, Until, Verdicts, say_period
+
+runs = typer.Typer(help="See what agents did.", no_args_is_help=True, rich_markup_mode=None)
+
+
+@runs.command("list")
+def list_(
+    since: Since = None,
+    until: Until = None,
+    tool: Tools = None,
+    verdict: Verdicts = None,
+    context: Context = None,
+    limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="How many runs to list.")] = 50,
+    after: Annotated[str | None, typer.Option(metavar="ID", help="Go on after this run.")] = None,
+    store: StoreAddress = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """List runs, newest first."""
+    from ...audit import list_runs, read_filter
+    from ...engine.endings import close_abandoned
+    from ...store import open_store
+    from .printing import print_runs
+
+    wanted = read_filter(since, until, tool or (), verdict or (), context or ())
+    with open_store(store, create=False) as opened:
+        close_abandoned(opened)
+        found = list(islice(list_runs(opened, wanted, after), limit + 1))
+    say_period(wanted)
+    if as_json:
+        typer.echo(json.dumps([asdict(run) for run in found[:limit]], indent=2))
+    else:
+        print_runs(found[:limit])
+    if len(found) > limit:
+        typer.echo(f"There are more. Go on with --after {visible(found[limit - 1].run_id)}", err=True)
+
+
+@runs.command()
+def show(
+    run_id: Annotated[str, typer.Argument(metavar="ID", help="A run's id, or its first characters.")],
+    full: Annotated[bool, typer.Option("--full", help="Do not shorten long values.")] = False,
+    store: StoreAddress = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Show one run as a tree."""
+    from ...audit import run_tree
+    from ...engine.endings import close_abandoned
+    from ...store import open_store
+    from .printing import print_tree
+
+    with open_store(store, create=False) as opened:
+        close_abandoned(opened)
+        tree = run_tree(opened, run_id)
+    if as_json:
+        typer.echo(json.dumps(asdict(tree), indent=2))
+    else:
+        print_tree(tree, full=full)
