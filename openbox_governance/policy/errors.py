@@ -11,6 +11,8 @@ from openbox_core.errors import OpenBoxConfigError
 class PolicyError(OpenBoxConfigError):
     """A policy cannot be loaded. The message names the place, the cause and the way out."""
 
+    line: int | None = None
+
 
 @dataclass(frozen=True, slots=True)
 class Place:
@@ -21,7 +23,9 @@ class Place:
         return f"{self.file}:{self.line}"
 
     def error(self, message: str) -> PolicyError:
-        return PolicyError(f"{self}: {message}")
+        error = PolicyError(f"{self}: {message}")
+        error.line = self.line
+        return error
 
 
 def quote(text: str) -> str:

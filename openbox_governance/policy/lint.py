@@ -1,0 +1,94 @@
+"""What loads, yet is unlikely to be what its author meant."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from .errors import Place, PolicyError, quote
+from .loading import load_policy
+from .policy import Policy
+from .rules import STRICTNESS, Rule
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """An "error" stops the policy from loading, a "warning" is a part with no effect, and a "note" may be meant."""
+
+    level: str
+    line: int | None
+    message: str
+
+
+def lint(path: str | os.PathLike[str]) -> list[Finding]:
+    """Raises `PolicyError` only if there is no file to judge."""
+    try:
+        policy = load_policy(path)
+    except PolicyError as fault:
+        if not os.path.isfile(path):
+            raise
+        return [Finding("error", fault.line, str(fault))]
+    found = [*_idle_file(policy, os.fspath(path)), *_idle_rules(policy), *_loose_names(policy)]
+    found.sort(key=lambda item: item[1].line)
+    return [Finding(level, place.line, f"{place}: {message}") for level, place, message in found]
+
+
+_Found = Iterator[tuple[str, Place, str]]
+
+
+def _idle_file(policy: Policy, file: str) -> _Found:
+    bounded = policy.bounds.context or policy.bounds.budgets
+    if not (policy.rules or bounded or policy.redactor("record") or policy.default != "allow"):
+        yield "warning", Place(file, 1), 'the policy has no rules, so it allows everything. Add "rules".'
+    if policy.shadow:
+        yield "note", Place(file, 1), 'the policy is in shadow mode. Remove "mode" to enforce it.'
+
+
+def _idle_rules(policy: Policy) -> _Found:
+    certain = [rule for rule in policy.rules if not (rule.when or rule.after or rule.limit or rule.shadow)]
+    for rule in policy.rules:
+        name = f"rule {quote(rule.id)}"
+        if winner := next((other for other in certain if _outranks(policy, other, rule)), None):
+            why = f"rule {quote(winner.id)} always gives {winner.verdict} there, and the strictest rule wins"
+            yield "warning", rule.place, f"{name} can never matter: {why}. Narrow {quote(winner.id)}."
+        elif rule.verdict == "allow" and rule.limit:
+            why = "a limit matches only once it is passed"
+            yield "warning", rule.place, f'{name} caps nothing: {why}. Use "verdict: block".'
+        elif rule.verdict == "allow" and rule.event != "tool":
+            why = f'"default" covers only tool calls, so every {rule.event} event is allowed already'
+            yield "warning", rule.place, f"{name} can never matter: {why}. Block the opposite."
+        elif rule.verdict == "allow" and policy.default == "allow":
+            yield "warning", rule.place, f'{name} allows what is allowed already. Set "default: block", or remove it.'
+        elif rule.when and not rule.when.variables:
+            yield "warning", rule.place, f'"when" of {name} reads no variable, so it never changes. Check its quotes.'
+
+
+def _outranks(policy: Policy, other: Rule, rule: Rule) -> bool:
+    """Whether `other`, which has no condition, is stricter wherever `rule` applies."""
+    if other.event != rule.event or STRICTNESS[other.verdict] <= STRICTNESS[rule.verdict]:
+        return False
+    texts = {pattern.text for pattern in other.tools}
+    if not texts or "*" in texts:
+        return True
+    return bool(rule.tools) and all(
+        pattern.text in texts
+        or (
+            not pattern.is_glob
+            and pattern.text not in policy.tools.all_labels
+            and policy.tools.selects(other.tools, pattern.text)
+        )
+        for pattern in rule.tools
+    )
+
+
+def _loose_names(policy: Policy) -> _Found:
+    tools = policy.tools
+    used = {pattern.text for rule in policy.rules for pattern in (*rule.tools, *rule.after)}
+    first = {label.text: label for labels in reversed([*tools.declared.values()]) for label in labels}
+    for text, label in first.items():
+        if text not in used:
+            yield "note", label.place, f'the label {quote(text)} is never used. Name it in a rule\'s "tool" or "after".'
+    named = {pattern.text for rule in policy.rules for pattern in rule.tools} | tools.all_labels
+    for pattern in (pattern for rule in policy.rules for pattern in rule.after):
+        if not (pattern.is_glob or pattern.text in named or any(key.matches(pattern.text) for key in tools.declared)):
+            advice = 'Declare it under "tools", as a tool or as a label.'
+            yield "note", pattern.place, f"{quote(pattern.text)} is no label, so it is read as a tool's name. {advice}"
