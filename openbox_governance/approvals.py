@@ -5,10 +5,11 @@ from typing import Any
 
 from openbox_core.errors import OpenBoxError
 
+from .engine import Engine, masks
 from .engine.asking import conclude
 from .engine.family import Family
 from .run import waking
-from .store import Store, approvals, runs
+from .store import approvals, runs
 from .store.clock import now
 
 
@@ -23,8 +24,8 @@ class Approval:
 
 
 class Approvals:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._store = engine, engine.store
 
     def pending(self) -> list[Approval]:
         with self._store.read() as tx:
@@ -39,6 +40,7 @@ class Approvals:
         self._decide(approval_id, "rejected", by, reason)
 
     def _decide(self, approval_id: str, state: str, by: str, reason: str | None) -> None:
+        reason = masks.mask(self._engine.policy, reason)
         with self._store.write(durable=True) as tx:
             found = approvals.find(tx, approval_id)
             run = found and runs.find_locked(tx, found.run_id)

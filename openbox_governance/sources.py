@@ -28,7 +28,7 @@ class Source:
 
         if self.engine is None:
             raise OpenBoxConfigError("With api_url, approvals are kept by the policy server. Decide them there.")
-        return Approvals(self.engine.store)
+        return Approvals(self.engine)
 
     def unknown_tools(self, names: list[str]) -> list[str]:
         return self.engine.policy.unknown_tools(names) if self.engine else []

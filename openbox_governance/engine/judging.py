@@ -39,7 +39,7 @@ class Judging:
         # A signal can only be stopped. The pre-screen that follows it is what waits, and what counts.
         if self.incoming.kind in ("prompt", "run_started") and decision.verdict in ("allow", "require_approval"):
             return ALLOW
-        return decision
+        return masks.in_reasons(self.policy, decision)
 
     def masked(self) -> tuple[dict[str, Any], Any, Decision | None]:
         """The event for the record, the redaction for its receiver, and a refusal if it could not be scanned."""

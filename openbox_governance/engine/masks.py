@@ -1,9 +1,10 @@
 """A policy's redaction, applied to an event: once for the record, and once for whoever gets the value."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
-from ..policy import Policy
+from ..policy import Decision, Policy, Unscannable
 from ..wire.urls import without_credentials
 from .incoming import Incoming
 
@@ -28,7 +29,9 @@ def for_record(policy: Policy, incoming: Incoming) -> dict[str, Any]:
         event = event | {"spans": [_without_credentials(span) for span in incoming.spans]}
     if policy.redactor("record") is None:
         return event
-    masked: dict[str, Any] = _content(policy, {key: value for key, value in event.items() if key not in ("spans", "metadata")})
+    masked: dict[str, Any] = _content(
+        policy, {key: value for key, value in event.items() if key not in ("spans", "metadata")}
+    )
     if "metadata" in event:
         masked["metadata"] = _content(policy, event["metadata"])
     if "spans" in event:
@@ -61,6 +64,17 @@ def for_receiver(policy: Policy, incoming: Incoming) -> Any:
 def mask(policy: Policy, value: Any) -> Any:
     redactor = policy.redactor("record")
     return value if redactor is None else redactor.mask(value)
+
+
+def in_reasons(policy: Policy, decision: Decision) -> Decision:
+    """The cause of a condition's failure may quote what the condition read."""
+    if policy.redactor("record") is None or not (decision.reason or decision.shadow):
+        return decision
+    try:
+        reason = mask(policy, decision.reason)
+    except Unscannable as fault:
+        reason = f"The reason is not shown, because {fault}."
+    return replace(decision, reason=reason, shadow=decision.shadow and in_reasons(policy, decision.shadow))
 
 
 def _without_credentials(span: dict[str, Any]) -> dict[str, Any]:

@@ -35,6 +35,8 @@ def _wants(policy: Policy) -> list[str]:
         wants.append("prompt")
     if policy.redactor("prompt") is not None:
         wants.append("history")
+    if policy.redactor("record") is not None:
+        wants.append("masked_errors")
     return wants
 
 

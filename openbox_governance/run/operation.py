@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from types import TracebackType
 from typing import Any, Self
 
-from ..blocking import block_on, is_driving
+from ..blocking import block_on, is_driving, settled
 from ..errors import Blocked, Refusal
 from ..wire import spans
 from ..wire.spans import Kind, Span
@@ -117,7 +117,9 @@ class Operation:
 
     async def _pass(self, activity: Activity) -> None:
         run = activity.run
-        action = f"{self.span.name} in {activity.name}"
+        # The name holds a path or a URL, and only a verdict can say what to mask in it.
+        masked = "masked_errors" in run.wanted
+        action = f"{f'{self.span.kind} work' if masked else self.span.name} in {activity.name}"
         try:
             if activity.is_tool:
                 run.check(action)
@@ -133,6 +135,10 @@ class Operation:
             # A model call has passed its own gate, so its traffic is only recorded.
             if activity.is_tool:
                 gate = Gate(self.span.kind, activity.activity_id, activity.name, self)
+                await settled(asked)
+                recorded = None if asked.exception() else asked.result().metadata.get("recorded")
+                if isinstance(recorded, Mapping):
+                    action = f"{recorded.get('name', f'{self.span.kind} work')} in {activity.name}"
                 verdict = await enforce(run, asked, action, gate)
                 if verdict.redacted is not None and verdict.kind == "constrain":
                     raise Blocked(action, "its verdict asks for a redaction, which cannot be applied to it")

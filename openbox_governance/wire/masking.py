@@ -46,7 +46,13 @@ def _is_wrapper(redacted: Any, key: str) -> bool:
 def _mirrors(candidate: Any, sent: dict[str, Any]) -> bool:
     if isinstance(candidate, list) and candidate:
         candidate = candidate[0]
-    return isinstance(candidate, dict) and bool(candidate) and candidate.keys() <= sent.keys()
+    return isinstance(candidate, dict) and bool(candidate) and _has_keys_of(candidate, sent)
+
+
+def _has_keys_of(redacted: dict[str, Any], sent: dict[str, Any]) -> bool:
+    """A key can be masked too. Then the object comes back whole, though a server may have sorted it."""
+    strangers = redacted.keys() - sent.keys()
+    return not strangers or (len(redacted) == len(sent) and all("<" in key for key in strangers))
 
 
 def _merge(original: Any, sent: Any, redacted: Any) -> Any:
@@ -86,8 +92,7 @@ def _merge(original: Any, sent: Any, redacted: Any) -> Any:
 
 def _merge_mapping(original: Mapping[Any, Any], sent: dict[str, Any], redacted: dict[str, Any]) -> dict[Any, Any]:
     strangers = [key for key in redacted if key not in sent]
-    # A key can be masked too. Then the object comes back whole, though a server may have sorted it.
-    if strangers and (len(redacted) != len(sent) or not all("<" in key for key in strangers)):
+    if not _has_keys_of(redacted, sent):
         raise UnusableRedaction("it has a field that was not sent")
     if len(original) != len(sent):
         raise UnusableRedaction("the value changed while it was being judged")

@@ -13,6 +13,8 @@ _ISSUED = re.compile(
     r"4(?:.{12}|.{15}|.{18})|(?:5[1-5]|2[2-7]|8[12]).{14}|3[47].{13}|3(?:0[0-59]|[689].).{11}(?:..)?"
     r"|(?:35|5[0678]|6.).{14,17}"
 )
+_SINGLE = bytes.maketrans(b"0123456789", bytes(range(10)))
+_DOUBLED = bytes.maketrans(b"0123456789", bytes([0, 2, 4, 6, 8, 1, 3, 5, 7, 9]))
 _DIGITS = re.compile("[0-9]+")
 _IDENTIFIER = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{32,}", re.IGNORECASE)
 _FRACTION = re.compile(r"(?<=[0-9]\.)[0-9]{13}")
@@ -29,11 +31,10 @@ _NAMED_SSN = re.compile(rf"{SSN_NAME}(?: is)?\W{{0,5}}({SSN_VALUE})(?![0-9])", r
 
 
 def is_card(digits: str) -> bool:
-    if not _ISSUED.fullmatch(digits):
-        return False
-    from stdnum import luhn
-
-    return luhn.checksum(digits) == 0
+    # Luhn's check. A table of figures has a candidate in every cell, and `stdnum.luhn` is several times slower.
+    codes = digits.encode()
+    total = sum(codes[-1::-2].translate(_SINGLE)) + sum(codes[-2::-2].translate(_DOUBLED))
+    return total % 10 == 0 and _ISSUED.fullmatch(digits) is not None
 
 
 def cards(text: str) -> Iterator[tuple[int, int]]:
@@ -48,7 +49,9 @@ def _card_ends(text: str, start: int, limit: int) -> Iterator[int]:
     digits = ""
     for group in _DIGITS.finditer(text, start, limit):
         digits += group[0]
-        if len(digits) >= 13 and (is_card(digits) or _has_trailing_digits(digits, group[0])):
+        if (13 <= len(digits) <= 19 and is_card(digits)) or (
+            len(group[0]) > 6 and _has_trailing_digits(digits, group[0])
+        ):
             yield group.end()
         if len(group[0]) < 3 or len(digits) >= 19:
             return

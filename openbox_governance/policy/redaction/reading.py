@@ -54,7 +54,7 @@ def _own_kind(name: str, node: Node) -> Kind:
     options = re2.Options()
     options.log_errors = False
     try:
-        pattern = re2.compile(node.value, options)
+        pattern = re2.compile(node.value, options)  # type: ignore[no-untyped-call]
     except (re2.error, UnicodeError) as fault:
         cause = fault.args[0].decode(errors="replace") if isinstance(fault.args[0], bytes) else str(fault)
         raise node.place.error(

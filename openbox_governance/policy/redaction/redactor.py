@@ -64,6 +64,8 @@ class Redactor:
             raise Unscannable("it is larger than 10 MB")
         if isinstance(value, str | int) and not isinstance(value, bool):
             return self._scalar(value, named)
+        if isinstance(value, float) and value.is_integer():  # a spreadsheet's number, or a Decimal
+            return masked if isinstance(masked := self._scalar(int(value), named), str) else value
         if not isinstance(value, dict | list | tuple):
             return value
         if depth >= MAX_DEPTH:
@@ -102,7 +104,8 @@ class Redactor:
         for _ in range(_MAX_PASSES):
             if not (hits := self.find(text)):
                 return text
-            parts, done = [], 0
+            parts: list[str] = []
+            done = 0
             for start, end, kind in hits:
                 parts += (text[done:start], self._placeholders[kind])
                 done = end

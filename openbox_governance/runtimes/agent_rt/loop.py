@@ -80,9 +80,7 @@ class GovernedAgentLoop:
                 )
             # The loop gets masked messages, so that its result can start the next turn of the chat.
             masks = scope.run.masks
-            return await turns.closing(
-                lambda: turns.first(masked_messages(messages, masks.apply) if masks else messages)
-            )
+            return await turns.closing(lambda: turns.first(masked_messages(messages, masks) if masks else messages))
         finally:
             await run_finalizers(self._finalizers)
 

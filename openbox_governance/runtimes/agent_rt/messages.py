@@ -1,10 +1,13 @@
 """Agent-RT's messages as the text and data that the kernel screens, and back."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from agent_rt import ContentPart, ModelMessage
+
+from ...run.history import History
+from ...run.masks import Masks
 
 # The system message is the application's own, and a tool's result is screened when the tool returns.
 _TURNS = ("user", "assistant")
@@ -15,28 +18,19 @@ def text_of(message: ModelMessage) -> str:
 
 
 def data_of(message: ModelMessage) -> list[Any]:
-    return [_data(part) for part in message.content if _holds_data(part)]
+    return [getattr(part, field) for part in message.content for field in _data_fields(part)]
 
 
 def prompt_of(messages: Sequence[ModelMessage]) -> str:
     return next((text for turn in reversed(messages) if turn.role == "user" and (text := text_of(turn))), "")
 
 
-def history_of(messages: Sequence[ModelMessage]) -> Iterator[Any]:
-    for message in messages:
-        if message.role in _TURNS:
-            if text := text_of(message):
-                yield text
-            yield from data_of(message)
+def history_of(messages: Sequence[ModelMessage]) -> History:
+    return History(tuple(messages), _values_of, _mutable_in)
 
 
-def masked_messages(messages: Sequence[ModelMessage], mask: Callable[[Any], Any]) -> tuple[ModelMessage, ...]:
-    return tuple(
-        rewritten(message, mask(text_of(message)), [mask(value) for value in data_of(message)])
-        if message.role in _TURNS
-        else message
-        for message in messages
-    )
+def masked_messages(messages: Sequence[ModelMessage], masks: Masks) -> tuple[ModelMessage, ...]:
+    return masks.turns(history_of(messages), _with_values)
 
 
 def rewritten(message: ModelMessage, text: str, data: Sequence[Any]) -> ModelMessage:
@@ -50,20 +44,35 @@ def rewritten(message: ModelMessage, text: str, data: Sequence[Any]) -> ModelMes
     for part in message.content:
         if part.type == "text" and text_changed:
             parts, texts = parts + texts, []
-        elif _holds_data(part):
-            value = next(values)
-            parts.append(replace(part, data=value) if part.type == "json" else replace(part, text=value))
         else:
-            parts.append(part)
+            parts.append(replace(part, **{field: next(values) for field in _data_fields(part)}))
     return replace(message, content=tuple(parts))
 
 
-def _holds_data(part: ContentPart) -> bool:
+def _values_of(message: ModelMessage) -> list[Any]:
+    if message.role not in _TURNS:
+        return []
+    text = text_of(message)
+    return [*([text] if text else ()), *data_of(message), *(call.arguments for call in message.tool_calls)]
+
+
+def _with_values(message: ModelMessage, values: list[Any]) -> ModelMessage:
+    text, rest = (values[0], values[1:]) if text_of(message) else ("", values)
+    split = len(rest) - len(message.tool_calls)
+    calls = tuple(replace(call, arguments=args) for call, args in zip(message.tool_calls, rest[split:], strict=True))
+    return replace(rewritten(message, text, rest[:split]), tool_calls=calls)
+
+
+def _mutable_in(message: ModelMessage) -> list[Any]:
+    if message.role not in _TURNS:
+        return []
+    lists = [items for items in (message.content, message.tool_calls) if not isinstance(items, tuple)]
+    data = [part.data for part in message.content if part.type == "json"]
+    return [*lists, *data, *(call.arguments for call in message.tool_calls)]
+
+
+def _data_fields(part: ContentPart) -> list[str]:
     # A vendor's own state is signed, and must go back to it untouched.
-    if (part.mime_type or "").startswith("application/vnd.anthropic."):
-        return False
-    return part.type == "json" or (part.type != "text" and bool(part.text))
-
-
-def _data(part: ContentPart) -> Any:
-    return part.data if part.type == "json" else part.text
+    if part.type == "text" or (part.mime_type or "").startswith("application/vnd.anthropic."):
+        return []
+    return (["data"] if part.type == "json" else []) + (["text"] if part.text else [])

@@ -90,7 +90,7 @@ def governed_provider(
 
 
 def _masked(request: ModelRequest, call: ModelCall) -> ModelRequest:
-    return replace(request, messages=masked_messages(request.messages, call.masked)) if call.run.masks else request
+    return replace(request, messages=masked_messages(request.messages, call.run.masks)) if call.run.masks else request
 
 
 def _as_screened(response: ModelResponse, reply: Reply, screened: Reply) -> ModelResponse:
