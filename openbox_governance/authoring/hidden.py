@@ -1,0 +1,31 @@
+"""The parts of a recorded value that the record does not hold."""
+
+import math
+from typing import Any
+
+from ..policy.redaction import PLACEHOLDER
+
+Path = tuple[str, ...]
+UNKNOWN = math.nan
+"""No JSON value is NaN, and a condition fails when it compares one. So one that still answers did not need it."""
+
+
+def first_mask(text: str) -> int | None:
+    found = PLACEHOLDER.search(text)
+    return found.start() if found else None
+
+
+def masks_host(url: Any) -> bool:
+    return first_mask("/".join(str(url).split("/")[:3])) is not None
+
+
+def unknown_where_hidden(value: Any, found: list[Path], path: Path = ()) -> Any:
+    """A copy with `UNKNOWN` for what is masked. `found` gets each such place; a list's items have the list's."""
+    if isinstance(value, list):
+        return [unknown_where_hidden(item, found, path) for item in value]
+    if isinstance(value, dict) and not any(map(PLACEHOLDER.search, value)):
+        return {key: unknown_where_hidden(item, found, (*path, key)) for key, item in value.items()}
+    if value is UNKNOWN or isinstance(value, dict) or (isinstance(value, str) and PLACEHOLDER.search(value)):
+        found.append(path)
+        return UNKNOWN
+    return value

@@ -1,0 +1,185 @@
+"""Draft the policy that allows what recorded runs did, and no more."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import yaml
+from openbox_core.errors import OpenBoxError
+
+from ..audit import Filter, search
+from ..audit.search import Progress
+from ..engine.actions import actions_of
+from ..engine.incoming import read_event
+from ..policy.errors import did_you_mean
+from ..policy.rules import DEFAULT_ID
+from ..store import Store, records
+from ..store.records import Record
+from .evidence import OPERATIONS, Evidence
+from .hidden import first_mask, masks_host
+from .quoting import literal, one_of
+from .written import Fields, Written, kept_policy
+
+_PLAIN_NAME = re.compile(r"\w[\w.:/-]*", re.ASCII)
+_WORK = {"http": "hosts", "db": "database verbs", "file": "folders", "process": "programs"}
+_HEADER = """\
+# A draft from {calls:,} recorded tool calls. It allows what they did and blocks the rest, so read it and widen
+# what is too tight. `openbox-governance policy replay FILE` shows what an edit changes.
+"""
+
+
+class NothingToLearn(OpenBoxError):
+    """No recorded tool call went ahead."""
+
+
+def draft_policy(store: Store, wanted: Filter, progress: Progress | None = None) -> str:
+    tools: dict[str, Evidence] = defaultdict(Evidence)
+    digests: dict[str, None] = {}
+    for record in search(store, replace(wanted, kinds=("tool", "operation")), progress):
+        if _went_ahead(store, record):
+            digests[record.body["policy"]] = None
+            _see(record, tools)
+    notes = [f"{literal(name)} has a masked name, and is left out." for name in tools if first_mask(name) is not None]
+    tools = {name: tools[name] for name in sorted(tools) if first_mask(name) is None}
+    calls = sum(seen.calls for seen in tools.values())
+    if not calls:
+        raise NothingToLearn("No recorded tool call went ahead. Run the agent first, or widen the filters.")
+    policies = [kept_policy(store, digest) for digest in digests]
+    settings = _kept_settings(policies)
+    labels = {label for policy in policies for label in policy.policy.tools.all_labels}
+    rules = _distinct(_kept_rules(policies))
+    for name, seen in tools.items():
+        rules += _rules_for(name, seen, policies, labels, notes)
+    for event, work in _WORK.items():
+        rule: Fields = {"id": f"no-other-{event}", "event": event}
+        if users := [name for name, seen in tools.items() if event in seen.places]:
+            rule["when"] = f"!({one_of('tool', users)})"
+        rules.append(rule | {"verdict": "block", "reason": f"This tool was not seen to use any {work}."})
+    fields = {"version": 1, "default": "block", **settings, "rules": _with_own_ids(rules)}
+    text = yaml.dump(fields, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10**6)
+    return _HEADER.format(calls=calls) + "".join(f"# {note}\n" for note in notes) + text
+
+
+def _went_ahead(store: Store, record: Record) -> bool:
+    if not record.body or "clipped" in record.body["event"].get("metadata", {}):
+        return False
+    if record.verdict != "require_approval":
+        return record.verdict == "allow"
+    with store.read() as tx:
+        return records.find(tx, record.run_id, f"approval {record.body['approval_id']} used") is not None
+
+
+def _see(record: Record, tools: dict[str, Evidence]) -> None:
+    incoming = read_event(record.body["event"])
+    for action in actions_of(incoming, {}):
+        seen = tools[str(action.tool)]
+        if action.event == "tool":
+            seen.see_call(action.values["args"])
+            seen.always_asks |= record.rule_id == DEFAULT_ID
+        elif action.event == "http" and any(masks_host(span.get("http_url")) for span in incoming.spans):
+            seen.see_operation("http", {})
+        elif action.event in OPERATIONS:
+            seen.see_operation(action.event, action.values[action.event])
+
+
+def _rules_for(name: str, seen: Evidence, policies: list[Written], labels: set[str], notes: list[str]) -> list[Fields]:
+    def rule(suffix: str, conditions: list[str], **rest: Any) -> Fields:
+        # As `tool`, any other name could be read as a glob, a list, a label or a misspelt label.
+        plain = _PLAIN_NAME.fullmatch(name) and not did_you_mean(name, labels)
+        when = " && ".join(conditions if plain else [one_of("tool", [name]), *conditions])
+        stem = re.sub(r"[^\w.]+", "-", name, flags=re.ASCII).strip("-")[:40] or "tool"
+        return {
+            "id": f"{stem}-{suffix}".replace("budgets.", "budgets-"),
+            **({"tool": name} if plain else {}),
+            **({"when": when} if when else {}),
+        } | rest
+
+    rules, bounds = [], seen.bounds()
+    if seen.calls:
+        rules.append(rule("as-seen", bounds, verdict="require_approval" if seen.always_asks else "allow"))
+        for asking in _approvals(policies, name):
+            # Within the bounds only: a rule that matches beyond them would ask where the default blocks.
+            own = [f"({asking['when'].strip()}{chr(10) * ('//' in asking['when'])})"] if "when" in asking else []
+            rest = {key: value for key, value in asking.items() if key not in ("id", "tool", "when", "event")}
+            rules.append(rule(asking["id"].strip(), [*bounds, *own], **rest))
+    for event in sorted(seen.places):
+        if (within := seen.within(event)) is None:
+            notes.append(f"The {_WORK[event]} of {literal(name)} are masked, unknown or many, and are left open.")
+        else:
+            reason = f"This is not among the {_WORK[event]} that the tool was seen to use."
+            rules.append(rule(event, [f"!({within})"], event=event, verdict="block", reason=reason))
+    return rules
+
+
+def _approvals(policies: list[Written], tool: str) -> list[Fields]:
+    return _distinct(
+        rule
+        for policy in policies
+        for rule_id, rule in policy.rules.items()
+        if policy.loaded[rule_id].verdict == "require_approval" and policy.alone(rule_id).judges("tool", tool)
+    )
+
+
+def _kept_rules(policies: list[Written]) -> Iterator[Fields]:
+    """A draft is no looser than what was in force. But a refusal that only some runs met may refuse the others."""
+    for policy in policies:
+        for rule_id, rule in policy.rules.items():
+            verdict, event = policy.loaded[rule_id].verdict, policy.loaded[rule_id].event
+            everywhere = all(rule in other.rules.values() for other in policies)
+            if event != "tool" if verdict == "require_approval" else verdict != "allow" and everywhere:
+                yield rule
+
+
+def _kept_settings(policies: list[Written]) -> Fields:
+    settings: Fields = {}
+    for policy in policies:
+        for key, value in policy.fields.items():
+            if key in ("tools", "prices"):
+                settings[key] = settings.get(key, {}) | value
+            elif key == "redact":
+                settings[key] = _distinct([*settings.get(key, []), *_listed(value)])
+            elif key in ("budgets", "require_context") and all(
+                other.fields.get(key) == value and not other.policy.shadow for other in policies
+            ):
+                settings[key] = value
+    return settings
+
+
+def _with_own_ids(rules: list[Fields]) -> list[Fields]:
+    named: dict[str, Fields] = {}
+    for rule in rules:
+        rule_id, repeats = rule["id"].strip(), 1
+        while rule_id in named:
+            repeats += 1
+            rule_id = f"{rule['id'].strip()}-{repeats}"
+        named[rule_id] = rule | {"id": rule_id}
+    return list(named.values())
+
+
+def _distinct(items: Iterable[Fields]) -> list[Fields]:
+    return list({repr(item): item for item in items}.values())
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.Node:
+        """A copied number is text here, and would be written in quotes."""
+        tag = (
+            "int"
+            if re.fullmatch("0|[1-9][0-9]*", text)
+            else "float"
+            if re.fullmatch(r"[0-9]+\.[0-9]+", text)
+            else "str"
+        )
+        return self.represent_scalar(f"tag:yaml.org,2002:{tag}", text)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)

@@ -1,0 +1,53 @@
+"""A run's facts as they were at a moment of the record."""
+
+from bisect import bisect_right
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from typing import Any
+
+from ..engine.family import Family
+from ..engine.incoming import Incoming
+from ..policy import Decision
+from ..store import Store, Transaction, runs
+
+
+@dataclass(slots=True)
+class Timeline:
+    """`totals` has, for each limit's account, the time of each charge and the running total."""
+
+    at: int = 0
+    totals: dict[tuple[str, str | None], list[tuple[int, Decimal]]] = field(default_factory=dict)
+
+
+class PastFamily(Family):
+    """The engine's own counting, in a scratch store, with the record's time for its clock."""
+
+    def __init__(self, store: Store, tx: Transaction, run: runs.Run, context: dict[str, Any], time: Timeline) -> None:
+        super().__init__(store, tx, run, context)
+        self._time = time
+
+    def usage(self) -> dict[str, Any]:
+        root = self.root
+        busy = (root.idle_since or self._time.at) - root.started_at - root.idle_total
+        return super().usage() | {"seconds": max(busy, 0) / 1e6}
+
+    def set_idle(self, idle: bool) -> None:
+        root, at = self.root, self._time.at
+        if idle and root.idle_since is None:
+            runs.change(self.tx, root, idle_since=at)
+        elif not idle and root.idle_since is not None:
+            runs.change(self.tx, root, idle_since=None, idle_total=root.idle_total + at - root.idle_since)
+
+    def spent(self, rule_id: str, per: str | None, window_seconds: float | None) -> Decimal:
+        totals = self._time.totals.get((rule_id, per))
+        if not totals:
+            return Decimal(0)
+        start = 0 if window_seconds is None else self._time.at - round(window_seconds * 1e6)
+        before = bisect_right(totals, start, key=lambda total: total[0])
+        return totals[-1][1] - (totals[before - 1][1] if before else 0)
+
+    def admit(self, incoming: Incoming, decision: Decision) -> None:
+        for charge in decision.charges:
+            total = self.spent(charge.rule_id, charge.per, None) + charge.amount
+            self._time.totals.setdefault((charge.rule_id, charge.per), []).append((self._time.at, total))
+        super().admit(incoming, replace(decision, charges=()))

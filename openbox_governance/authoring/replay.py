@@ -1,0 +1,185 @@
+"""Judge the record again under another policy."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ..audit import Filter, search
+from ..audit.search import Progress
+from ..engine.family import find_or_add_run
+from ..engine.incoming import Incoming, read_event
+from ..engine.judging import Judging
+from ..policy import Action, Decision, Policy
+from ..store import Store, Transaction, open_store, runs
+from ..store.records import Record
+from .doubts import UNDECIDABLE, Doubts, Witness
+from .hidden import UNKNOWN, first_mask, masks_host
+from .past import PastFamily, Timeline
+
+_STARTS = ("tool", "model", "operation")
+_OUTPUTS = ("tool_result", "reply")
+_JUDGED = ("run_started", "prompt", *_STARTS, *_OUTPUTS)
+_REFUSALS = ("block", "halt")
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """A record, and what the policy says of it. `verdict` may be "undecidable"."""
+
+    record: Record
+    verdict: str
+    rule_id: str | None
+    reason: str
+
+    @property
+    def differs(self) -> bool:
+        return self.verdict != self.record.verdict
+
+
+@dataclass(slots=True)
+class _OpenRun:
+    """`prompt` and `args` are lent to conditions with each event, but recorded only once."""
+
+    owner: str
+    prompt: Any = None
+    args: dict[str, Any] = field(default_factory=dict)
+    refused: set[str] = field(default_factory=set)
+    waiting: dict[str, tuple[Record, Incoming]] = field(default_factory=dict)
+
+
+def replay(policy: Policy, store: Store, wanted: Filter, progress: Progress | None = None) -> Iterator[Outcome]:
+    """An outcome for each wanted verdict. The other records are judged too, since later verdicts rest on them."""
+    tags = set(store.context_tags(wanted.context))
+    with open_store(":memory:") as scratch:
+        again = _Replay(policy, store, scratch)
+        for record in search(store, Filter(until=wanted.until), progress):
+            if (
+                (outcome := again.judge(record))
+                and outcome.record.at >= (wanted.since or 0)
+                and (not wanted.tools or record.name in wanted.tools)
+                and tags.issubset(record.body.get("tags", ()))
+            ):
+                yield outcome
+
+
+class _Replay:
+    """Give it every record, oldest first: each adds to what `after`, `limit` and budgets know of the later ones."""
+
+    def __init__(self, policy: Policy, store: Store, scratch: Store) -> None:
+        self._policy, self._store, self._scratch = policy, store, scratch
+        self._doubts = Doubts(policy, store)
+        self._scans = policy.redactor("record") is not None
+        self._time = Timeline()
+        self._open: dict[str, _OpenRun] = {}
+        self._halted_then: set[str] = set()
+        self._in_step = True
+
+    def judge(self, record: Record) -> Outcome | None:
+        """None for a record that holds no verdict, or whose event would not have come about."""
+        self._time.at = max(self._time.at, record.at)
+        with self._scratch.write() as tx:
+            outcome = self._judge(tx, record)
+        if record.kind == "run_ended":
+            self._open.pop(record.run_id, None)
+        if outcome is not None and outcome.differs and record.body:
+            self._in_step = False
+        return outcome
+
+    def _judge(self, tx: Transaction, record: Record) -> Outcome | None:
+        if not record.body:
+            self._doubts.erased |= record.kind in _STARTS
+            return Outcome(record, UNDECIDABLE, None, "Its content was erased.") if record.kind in _JUDGED else None
+        if record.kind == "approval":
+            return self._answered(tx, record)
+        if "policy" not in record.body or "event" not in record.body:
+            return None
+        if record.rule_id == "redact" and "clipped" in record.body["event"].get("metadata", {}):
+            if self._scans:
+                return Outcome(record, "block", record.rule_id, record.body["reason"])
+            return Outcome(record, UNDECIDABLE, None, "It could not be scanned, so its content was not recorded.")
+        incoming = self._restored(record)
+        run, (judging, family) = self._open[record.run_id], self._judging(tx, incoming)
+        echo = any(member.run_id in self._halted_then for member in family.line)
+        if record.verdict == "halt":
+            self._halted_then.add(record.run_id)
+        if incoming.activity_id in run.refused:
+            return None
+        judging.take_facts()
+        if record.kind not in _JUDGED or (record.kind in _OUTPUTS and (echo or family.halted())):
+            return None
+        decision = self._decide(judging, None if echo else Witness(record, self._in_step))
+        verdict = record.verdict if decision.verdict == UNDECIDABLE else decision.verdict
+        if verdict == record.verdict == "require_approval":
+            run.waiting[record.body["approval_id"]] = (record, incoming)
+            family.set_idle(True)
+        elif verdict not in _REFUSALS:
+            family.admit(incoming, decision)
+        elif verdict == "halt":
+            family.halt(decision.rule_id, decision.reason)
+        if verdict in _REFUSALS and record.kind in ("tool", "model"):
+            run.refused.add(incoming.activity_id)
+        return Outcome(record, decision.verdict, decision.rule_id, decision.reason)
+
+    def _decide(self, judging: Judging, witness: Witness | None) -> Decision:
+        decision = judging.decide()
+        if judging.family.halted() is not None:
+            return decision
+        actions = [_with_unknown_fields(action, judging.incoming) for action in judging.actions()]
+        settled = self._doubts.settle(decision, actions, judging.family, witness)
+        # As in the engine: the signal of a prompt never waits.
+        return decision if judging.incoming.kind == "prompt" and settled.verdict == "require_approval" else settled
+
+    def _answered(self, tx: Transaction, record: Record) -> Outcome | None:
+        """A call that waited counts from when it was let go, if the policy still allows it then."""
+        run = self._open.get(record.run_id)
+        if run is None or record.verdict == "approved" or record.body.get("approval_id") not in run.waiting:
+            return None
+        asked, incoming = run.waiting.pop(record.body["approval_id"])
+        judging, family = self._judging(tx, incoming)
+        family.set_idle(False)
+        if record.verdict != "used":
+            return None
+        decision = self._decide(judging, Witness(asked, self._in_step))
+        if decision.verdict in _REFUSALS:
+            run.refused.add(incoming.activity_id)
+            return Outcome(asked, decision.verdict, decision.rule_id, decision.reason)
+        family.admit(incoming, decision)
+        return None
+
+    def _judging(self, tx: Transaction, incoming: Incoming) -> tuple[Judging, PastFamily]:
+        agent = str(incoming.event.get("workflow_type") or "agent")[:200]
+        run = find_or_add_run(tx, incoming, self._open[incoming.run_id].owner, None, agent)
+        if run.started_at > self._time.at:
+            runs.change(tx, run, started_at=self._time.at)
+        family = PastFamily(self._scratch, tx, run, incoming.context, self._time)
+        return Judging(self._policy, family, incoming), family
+
+    def _restored(self, record: Record) -> Incoming:
+        """The event as the engine first read it, as far as the record tells."""
+        if (run := self._open.get(record.run_id)) is None:
+            with self._store.read() as tx:
+                kept = runs.find(tx, record.run_id)
+            run = self._open[record.run_id] = _OpenRun(kept.owner if kept else "")
+        incoming = read_event(record.body["event"])
+        if "clipped" in incoming.metadata:
+            lost = "activity_output" if record.kind in _OUTPUTS else "activity_input"
+            incoming.event = incoming.event | {lost: UNKNOWN}
+        if record.kind == "prompt" or (record.kind == "model" and run.prompt is None):
+            run.prompt = incoming.prompt
+        if record.kind == "tool":
+            run.args[incoming.activity_id] = incoming.input
+        incoming.metadata = incoming.metadata | {"prompt": run.prompt or ""}
+        if record.kind == "tool_result":
+            incoming.metadata["args"] = run.args.pop(incoming.activity_id, UNKNOWN)
+        # Two customers may have one placeholder, but never one tag.
+        for name, tag in zip(list(incoming.context), record.body.get("tags", ()), strict=False):
+            if isinstance(value := incoming.context[name], str) and first_mask(value) is not None:
+                incoming.context = incoming.context | {name: f"{value} {tag}"}
+        return incoming
+
+
+def _with_unknown_fields(action: Action, incoming: Incoming) -> Action:
+    """A placeholder loses its shape when it is read as a host."""
+    if action.event != "http" or not any(masks_host(span.get("http_url")) for span in incoming.spans):
+        return action
+    return replace(action, values={**action.values, "http": action.values["http"] | {"url": UNKNOWN, "host": UNKNOWN}})
