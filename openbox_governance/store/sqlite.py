@@ -43,7 +43,7 @@ class SqliteDatabase:
         return _Transaction(self, "BEGIN", False)
 
     def scrub(self) -> None:
-        # Rows that moved between pages leave copies which `secure_delete` misses, so the file is rebuilt. Then the
+        # The file is rebuilt, in case a row that moved between pages left a copy that `secure_delete` missed. Then the
         # write-ahead log, which holds old pages, is emptied. Neither can run inside a transaction.
         with _Transaction(self, "VACUUM", False) as connection:
             if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
