@@ -20,7 +20,7 @@ from .run.kernel import Kernel
 from .run.model_call import ModelCall
 from .run.pausable_scope import PausableScope, ResumedScope
 from .run.place import Binding, bind_context
-from .run.tool_call import ToolCall
+from .run.tool_call import ToolCall, Validate
 from .sources import open_source
 from .wire.verdicts import BadKey, Outage, Unanswered, Verdict
 
@@ -65,9 +65,10 @@ class Governance:
         model: str | None = None,
         agent_name: str | None = None,
         history: Iterable[Any] = (),
+        can_pause: bool = False,
     ) -> PausableScope:
         """One run. Its prompt is screened on entry, and `history` (earlier turns) with it."""
-        return PausableScope(self._kernel, prompt, model, agent_name, history)
+        return PausableScope(self._kernel, prompt, model, agent_name, history, can_pause)
 
     def resume_scope(self, run_id: str, accept: Callable[[dict[str, Any]], None]) -> ResumedScope:
         """Go on with a run that `scope.pause(state)` saved. If `accept(state)` raises, the run stays paused."""
@@ -80,9 +81,15 @@ class Governance:
         *,
         tool_type: str | None = None,
         subagent_name: str | None = None,
+        key: str | None = None,
+        validate: Validate | None = None,
     ) -> ToolCall:
-        """One tool call. Inside the scope use `call.args` and set `call.result`; after it, read `call.result`."""
-        return ToolCall(self._kernel, name, {} if args is None else args, tool_type, subagent_name)
+        """One tool call. Inside the scope use `call.args` and set `call.result`; after it, read `call.result`.
+
+        `key` is the runtime's own id for the call. With it, in a run that can pause, entering may raise `Paused`.
+        `validate` is given an approver's edit, and raises if the tool cannot take it.
+        """
+        return ToolCall(self._kernel, name, {} if args is None else args, tool_type, subagent_name, key, validate)
 
     def model_call(self, prompt: str, *, model: str | None = None, history: Iterable[Any] = ()) -> ModelCall:
         """One model call. Inside the scope send `call.masked(text)` and set `call.reply`."""
@@ -128,7 +135,7 @@ class Governance:
     @property
     def approvals(self) -> "Approvals":
         """The requests that wait for a person."""
-        return self._source.approvals()
+        return self._source.approvals(self._kernel)
 
     async def validate_key(self) -> None:
         """Raise unless the policy server accepts the key. Under `fail_open` an outage only warns."""

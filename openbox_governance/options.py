@@ -72,7 +72,7 @@ class GovernanceOptions(BaseModel):
     agent_proof_audience: Text | None = None
 
     on_tool_block: Literal["raise", "tell_model"] = "raise"
-    on_approval: Literal["wait", "refuse"] = "wait"
+    on_approval: Literal["wait", "pause", "refuse"] = "wait"
     approval_poll_interval_seconds: Seconds = 2
     approval_max_wait_seconds: Seconds = 3600
     screen_output: StrictBool = False

@@ -3,23 +3,25 @@
 import logging
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .run.shelf import CannotResume
-from .store import Store, StoreError, open_store, paused
+from .run.shelf import CannotResume, OutcomeUnknown
+from .store import Store, StoreError, open_store, paused, runs
+from .wire.events import Origin
 
 log = logging.getLogger("openbox_governance")
 
 
 class StoreShelf:
     def __init__(self, address: str | os.PathLike[str], store: Store | None = None) -> None:
-        """With a policy server there is no store yet, and none is made until a run pauses."""
+        """With a policy server there is no store yet, and none is made until one is needed."""
         self._address = address
         self._opened = store
         self._lock = threading.Lock()
 
-    def _store(self) -> Store:
+    @property
+    def store(self) -> Store:
         with self._lock:
             self._opened = self._opened or open_store(self._address)
             return self._opened
@@ -28,24 +30,51 @@ class StoreShelf:
         if self._opened is not None:
             self._opened.close()
 
-    def put(self, run_id: str, agent: str, state: dict[str, Any], approval_ids: Sequence[str]) -> None:
-        with self._store().write(durable=True) as tx:
-            paused.put(tx, run_id, agent, state, approval_ids)
+    def put(self, origin: Origin, state: dict[str, Any], marks: Mapping[str, Sequence[str]]) -> None:
+        tagged = {approval_id: self._tags(names) for approval_id, names in marks.items()}
+        with self.store.write(durable=True) as tx:
+            paused.put(tx, origin.run_id, origin.workflow_id, origin.agent, state, tagged)
 
-    def claim(self, run_id: str) -> dict[str, Any]:
-        with self._store().write(durable=True) as tx:
-            state = paused.claim(tx, run_id, str(os.getpid()))
-        if state is None:
-            raise CannotResume(f"Run {run_id} is not paused in this store: it has ended, or is being resumed.")
-        return state
+    def claim(self, run_id: str) -> tuple[dict[str, Any], bool]:
+        with self.store.write() as tx:
+            saved = paused.find_locked(tx, run_id)
+            if saved is None:
+                raise _not_paused(run_id, runs.find(tx, run_id), self.store.where)
+            if saved.is_held():
+                raise CannotResume(f"Run {run_id} is already being resumed, so there is nothing to do here.")
+            return paused.claim(tx, run_id), saved.spent
 
     def give_back(self, run_id: str) -> None:
-        with self._store().write() as tx:
+        with self.store.write() as tx:
             paused.give_back(tx, run_id)
+
+    def spend(self, run_id: str) -> None:
+        with self.store.write(durable=True) as tx:
+            if paused.find_locked(tx, run_id) is None or not paused.spend(tx, run_id):
+                raise CannotResume(f"Run {run_id} was cancelled or taken over while it was being resumed.")
 
     def drop(self, run_id: str) -> None:
         try:
-            with self._store().write() as tx:
+            with self.store.write() as tx:
                 paused.drop(tx, run_id)
+            self.store.forget()
         except StoreError as fault:  # the run's result must not be lost for this
             log.warning("The saved state of run %s was not deleted: %s", run_id, fault)
+
+    def holding(self, marks: Sequence[str]) -> list[tuple[str, str, str]]:
+        with self.store.read() as tx:
+            return paused.holding(tx, self._tags(marks))
+
+    def _tags(self, marks: Sequence[str]) -> list[str]:
+        return [self.store.tag("paused call", mark) for mark in marks]
+
+
+def _not_paused(run_id: str, run: runs.Run | None, where: str) -> CannotResume:
+    if run is None:
+        return CannotResume(f"No run {run_id} is paused in the store at {where}. See approvals.resumable().")
+    if run.status == "abandoned":
+        return OutcomeUnknown(
+            f"The process that held run {run_id} died, so the outcome of its last call is unknown. Nothing is "
+            f"retried: see `openbox-governance runs show {run_id}`, check the effect, then start a new run."
+        )
+    return CannotResume(f"Run {run_id} is not paused: it is {run.status}.")

@@ -8,6 +8,7 @@ from openbox_core.errors import OpenBoxConfigError
 
 from .defaults import DEFAULT_POLICY
 from .options import GovernanceOptions
+from .run.kernel import Kernel
 from .shelf import StoreShelf
 from .wire.carriers import DirectCarrier, ThreadCarrier
 from .wire.channel import Channel
@@ -23,12 +24,10 @@ class Source:
     shelf: StoreShelf
     engine: "Engine | None" = None
 
-    def approvals(self) -> "Approvals":
-        from .approvals import Approvals
+    def approvals(self, kernel: Kernel) -> "Approvals":
+        from .approvals import Approvals, RemoteApprovals
 
-        if self.engine is None:
-            raise OpenBoxConfigError("With api_url, approvals are kept by the policy server. Decide them there.")
-        return Approvals(self.engine)
+        return RemoteApprovals(self.shelf, kernel) if self.engine is None else Approvals(self.engine.store)
 
     def unknown_tools(self, names: list[str]) -> list[str]:
         return self.engine.policy.unknown_tools(names) if self.engine else []

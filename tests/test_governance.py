@@ -84,4 +84,4 @@ async def test_a_closed_governance_refuses(governance):
 
 def test_a_remote_servers_approvals_are_decided_there(governance):
     with pytest.raises(og.OpenBoxConfigError, match="policy server"):
-        _ = governance.approvals
+        governance.approvals.pending()

@@ -7,8 +7,8 @@ from openbox_core.errors import OpenBoxError
 
 from ..plain_text import visible
 from ..version import __version__
-from .audit import audit
 from . import policy
+from .audit import audit
 from .demo import demo
 from .doctor import doctor
 from .init import init

@@ -2,12 +2,12 @@
 
 from ..store import Store, Transaction, approvals, holders, paused, records, runs
 from ..store.clock import now
+from ..store.holders import LEASE_SECONDS
 from ..store.records import Entry
 from ..store.runs import Run
+from .family import Family
 from .incoming import end_key, start_key
-
-# How long a run may be silent when we cannot see its process. A wait for approval is not silence.
-LEASE_SECONDS = 3600.0
+from .words import masked_words
 
 
 def close_rows(tx: Transaction, run: Run) -> None:
@@ -55,6 +55,27 @@ def end_for(tx: Transaction, run: Run, status: str, reason: str) -> None:
     body = {"event": {"status": status}, "tags": run.tags.split(), "reason": reason}
     records.append(tx, run.lane, Entry(run.run_id, "run_ended", "run_ended", None, None, None, body))
     settle(tx, run, status)
+
+
+def stop(family: Family, by: str, reason: str | None) -> list[str]:
+    """A person stops the run. Returns its id and those of its sub-agents."""
+    tx, run = family.tx, family.run
+    why = f"Stopped by {by}." + (f" {masked_words(tx, run.run_id, reason)}" if reason else "")
+    family.halt(None, why)
+    body = {"by": by, "reason": why, "tags": run.tags.split()}
+    family.append(Entry(run.run_id, f"note stopped {now()}", "note", "stopped", "halt", None, body))
+    saved = paused.find_locked(tx, run.run_id)
+    if saved is not None and not saved.is_held():
+        end_for(tx, run, "cancelled", why)
+    else:
+        for request in approvals.of_run(tx, run.run_id):
+            if request.state in ("pending", "approved"):
+                approvals.change(tx, request, state="cancelled", note=why)
+    return _with_descendants(tx, run.run_id)
+
+
+def _with_descendants(tx: Transaction, run_id: str) -> list[str]:
+    return [run_id, *(each for child in runs.children(tx, run_id) for each in _with_descendants(tx, child.run_id))]
 
 
 def lapsed(store: Store, lease_seconds: float = LEASE_SECONDS) -> list[str]:

@@ -4,8 +4,8 @@ from typing import Any
 
 from openbox_core.contracts.results import ApprovalResult, EvaluationResult
 
-from ..policy import Decision, Policy
-from ..store import Store, Transaction, holders, records, runs
+from ..policy import Decision, Policy, Unscannable
+from ..store import Store, Transaction, approvals, holders, records, runs
 from . import asking, masks
 from .family import Family, NotYours, find_or_add_run
 from .incoming import Incoming, read_event
@@ -14,6 +14,9 @@ from .live_policy import LivePolicy
 from .replies import verdict_reply
 
 _ENDED = {"verdict": "halt", "reason": "This run has already ended.", "metadata": {}}
+
+# The event for the record, the redaction for its receiver, and a refusal if it could not be scanned.
+_Scanned = tuple[dict[str, Any], Any, Decision | None]
 
 
 class Engine:
@@ -48,8 +51,14 @@ class Engine:
     def evaluate(self, event: dict[str, Any], owner: str = "") -> dict[str, Any]:
         """The verdict. It is returned only after the event's record has been committed."""
         incoming, policy = read_event(event), self.policy
-        with self.store.write() as tx:
-            return self._answer(tx, policy, incoming, owner)
+        scanned = _scan(policy, incoming)
+        # Using an approval up must survive a power cut, or the call could run twice.
+        with self.store.write(durable="resumes" in incoming.metadata) as tx:
+            had_secrets = incoming.kind == "run_ended" and approvals.of_run(tx, incoming.run_id)
+            reply = self._answer(tx, policy, incoming, scanned, owner)
+        if had_secrets:
+            self.store.forget()
+        return reply
 
     def poll(self, run_id: str, activity_id: str, owner: str = "") -> dict[str, Any] | None:
         policy = self.policy
@@ -59,7 +68,9 @@ class Engine:
                 raise NotYours("this run belongs to another key")
             return None if run is None else asking.answer_poll(self.store, tx, policy, run, activity_id)
 
-    def _answer(self, tx: Transaction, policy: Policy, incoming: Incoming, owner: str) -> dict[str, Any]:
+    def _answer(
+        self, tx: Transaction, policy: Policy, incoming: Incoming, scanned: _Scanned, owner: str
+    ) -> dict[str, Any]:
         holder = None if owner else holders.this_process()
         agent = str(masks.mask(policy, str(incoming.event.get("workflow_type") or "agent")[:200]))
         run = find_or_add_run(tx, incoming, owner, holder, agent if agent.isprintable() else ascii(agent))
@@ -69,15 +80,34 @@ class Engine:
             runs.change(tx, run, holder=holder)
         family = Family(self.store, tx, run, incoming.context)
         judging = Judging(policy, family, incoming)
-        recorded, redacted, unscanned = judging.masked()
+        recorded, redacted, unscanned = scanned
         extra = judging.take_facts()
+        if incoming.kind in ("tool_result", "reply") and _ended_unused(incoming):
+            asking.withdraw(family, incoming.activity_id)
         decision: Decision = family.halted() or unscanned or judging.decide()
+        decision = asking.with_approvals(judging, decision, extra)
         reply = verdict_reply(policy, incoming, decision, recorded, redacted)
         if decision.verdict == "allow":
             family.admit(incoming, decision)
         elif decision.verdict == "halt":
             family.halt(decision.rule_id, decision.reason)
         elif decision.verdict == "require_approval":
-            extra["approval_id"] = reply["metadata"]["approval_id"] = asking.ask(judging, decision).id
+            reply["metadata"]["approval_id"] = extra["approval_id"]
         judging.record(recorded, decision, extra)
         return reply
+
+
+def _scan(policy: Policy, incoming: Incoming) -> _Scanned:
+    """Outside the transaction, so that a long scan keeps no other writer waiting."""
+    try:
+        return masks.for_record(policy, incoming), masks.for_receiver(policy, incoming), None
+    except Unscannable as fault:
+        refusal = Decision("block", "redact", f"It cannot be scanned for redaction: {fault}.")
+        return masks.without_content(incoming, str(fault)), None, refusal
+
+
+def _ended_unused(completion: Incoming) -> bool:
+    """A superseded row's approval is still needed, by the gate that follows."""
+    error = completion.event.get("error")
+    superseded = isinstance(error, dict) and error.get("type") == "Superseded"
+    return completion.event.get("status") not in (None, "completed") and not superseded

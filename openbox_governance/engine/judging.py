@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from ..policy import Action, Decision, Policy, Unscannable
+from ..policy import Action, Decision, Policy
 from ..store import records, runs
 from ..store.records import Entry
 from . import endings, masks
@@ -25,7 +25,7 @@ class Judging:
             return []
         known: dict[str, Any] = {"agent": self.family.run.agent, "run": self.family.usage()}
         if incoming.prompt is None and policy.reads("prompt"):
-            known["prompt"] = self._recorded_prompt()
+            known["prompt"] = self.recorded_prompt()
         if incoming.kind == "tool_result":
             known["args"] = incoming.metadata["args"] if "args" in incoming.metadata else self._recorded_args()
         actions = actions_of(incoming, known)
@@ -35,19 +35,13 @@ class Judging:
     def decide(self) -> Decision:
         if (halted := self.family.halted()) is not None:
             return halted
+        if (refused := self.incoming.metadata.get("refused")) is not None:
+            return Decision("block", None, masks.mask(self.policy, masks.storable(str(refused))))  # by the SDK itself
         decision = decide_all(self.policy, self.actions(), self.family)
         # A signal can only be stopped. The pre-screen that follows it is what waits, and what counts.
         if self.incoming.kind in ("prompt", "run_started") and decision.verdict in ("allow", "require_approval"):
             return ALLOW
         return masks.in_reasons(self.policy, decision)
-
-    def masked(self) -> tuple[dict[str, Any], Any, Decision | None]:
-        """The event for the record, the redaction for its receiver, and a refusal if it could not be scanned."""
-        try:
-            return masks.for_record(self.policy, self.incoming), masks.for_receiver(self.policy, self.incoming), None
-        except Unscannable as fault:
-            refusal = Decision("block", "redact", f"It cannot be scanned for redaction: {fault}.")
-            return masks.without_content(self.incoming, str(fault)), None, refusal
 
     def take_facts(self) -> dict[str, Any]:
         """What the event reports as having happened, whatever its verdict. Returns what to add to its record."""
@@ -99,7 +93,7 @@ class Judging:
         self.family.count(tokens=tokens, cost_usd=cost or 0.0, unpriced_calls=int(cost is None))
         return {"tokens": tokens, "cost_usd": cost}
 
-    def _recorded_prompt(self) -> Any:
+    def recorded_prompt(self) -> Any:
         """Other SDKs do not send the prompt along, so their conditions see it as it was recorded."""
         sql = f"SELECT {records.COLUMNS} FROM records WHERE run_id = ? AND event_key > 'prompt ' AND kind = 'prompt'"
         rows = self.family.tx.execute(f"{sql} ORDER BY id DESC LIMIT 1", (self.incoming.run_id,)).fetchall()

@@ -61,6 +61,11 @@ def for_receiver(policy: Policy, incoming: Incoming) -> Any:
     return None if (masked := redactor.mask(output)) is output else {"output": masked}
 
 
+def storable(text: str) -> str:
+    """For a text column: no database takes a lone surrogate, and PostgreSQL takes no NUL."""
+    return text[:4000].encode(errors="backslashreplace").decode().replace("\0", "\\0")
+
+
 def mask(policy: Policy, value: Any) -> Any:
     redactor = policy.redactor("record")
     return value if redactor is None else redactor.mask(value)

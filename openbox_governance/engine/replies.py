@@ -30,9 +30,7 @@ def verdict_reply(
 
 def _wants(policy: Policy) -> list[str]:
     """What our kernel should send beyond the protocol's fields."""
-    wants = ["notes"]
-    if policy.reads("prompt"):
-        wants.append("prompt")
+    wants = ["notes", "prompt"]
     if policy.redactor("prompt") is not None:
         wants.append("history")
     if policy.redactor("record") is not None:

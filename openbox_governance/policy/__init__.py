@@ -2,8 +2,18 @@
 
 from .decisions import Action, Charge, Decision, Facts
 from .errors import PolicyError
-from .loading import load_policy
+from .loading import load_policy, load_policy_text
 from .policy import Policy
 from .redaction import Unscannable
 
-__all__ = ["Action", "Charge", "Decision", "Facts", "Policy", "PolicyError", "Unscannable", "load_policy"]
+__all__ = [
+    "Action",
+    "Charge",
+    "Decision",
+    "Facts",
+    "Policy",
+    "PolicyError",
+    "Unscannable",
+    "load_policy",
+    "load_policy_text",
+]

@@ -27,6 +27,10 @@ _MAX_COMPARISONS = 200_000
 def load_policy(source: str | os.PathLike[str] | Mapping[str, Any]) -> Policy:
     """Load a policy from a file or a mapping, or raise `PolicyError` at its first mistake."""
     name, text = read_source(source)
+    return load_policy_text(text, name)
+
+
+def load_policy_text(text: str, name: str = "<recorded policy>") -> Policy:
     fields = parse_document(name, text).fields("the policy", POLICY_KEYS)
     if "version" in fields:
         fields["version"].choice('"version"', ("1",))

@@ -40,6 +40,7 @@ class Activity(Scope[Any]):
         self.screened = False
         self.started = False
         self.closed = False
+        self.asked: Future[Verdict] | None = None
         self.verdict: Verdict | None = None
         # An error that the runtime turned into the result. The row fails, and the result is still screened.
         self.failure: BaseException | None = None
@@ -83,6 +84,7 @@ class Activity(Scope[Any]):
             self.kernel.watcher.activity_opened(self, in_own_run=self._own_run is not None)
         try:
             await self._pass_gate()
+            self.run.commit()
         except BaseException as error:
             await self.close(error)
             raise
@@ -155,10 +157,11 @@ class Activity(Scope[Any]):
         except Unjudgeable as fault:
             # The attempt is recorded, though its input cannot be.
             event = events.activity_started(run.origin, self.activity_id, self.name, [{}])
-            self._begin(event | {"metadata": {"clipped": str(fault)}})
+            self._begin(event | {"metadata": {"clipped": str(fault), "refused": str(fault)}})
             raise Blocked(self.name, f"its input cannot be judged: {fault}") from None
         gate = self._gate("tool" if self.is_tool else "model")
-        verdict = self.verdict = await enforce(run, self._begin(event), self.name, gate)
+        self.asked = self._begin(event)
+        verdict = self.verdict = await enforce(run, self.asked, self.name, gate)
         self.screened = self.kernel.options.screen_output or bool(verdict.metadata.get("await_completion"))
         try:
             self._admit(verdict)
@@ -166,10 +169,11 @@ class Activity(Scope[Any]):
             raise Blocked(self.name, f"the verdict cannot be applied: {fault}", verdict.rule_id) from None
 
     def _begin(self, event: Event) -> Future[Verdict]:
+        self.run.commit()
         with self.run.lock:
             self.run.check(self.name)
             self.run.rows[self.activity_id] = self
-            self.start = (self.run.send(event, gate=True),)
+            self.start = (self.run.send(event, self.start, gate=True),)
         return self.start[0]
 
     async def _finish(self, error: BaseException | None) -> None:

@@ -7,37 +7,39 @@ soon as the run is stopped or a decision is made in this process.
 import time
 
 from ..blocking import settled, would_stall_event_loop
-from ..errors import Expired, KeyRefused, Rejected, WaitTimedOut
+from ..errors import Expired, Halted, KeyRefused, Rejected, WaitTimedOut
 from ..wire.verdicts import Answer, BadKey, Unanswered, Verdict
 from . import waking
+from .holding import Paused
 from .state import RunState
+from .watch import Gate
 
 
-async def await_approval(run: RunState, verdict: Verdict, action: str, activity_id: str | None) -> Answer:
+async def await_approval(run: RunState, verdict: Verdict, action: str, gate: Gate) -> Answer:
     """Return once the action is approved. Anything short of a clear yes raises."""
     options = run.kernel.options
     needed = f"it needs approval ({verdict.reason or 'no reason given'})"
     if options.on_approval == "refuse":
         raise Rejected(action, f'{needed}, and on_approval is "refuse"', verdict.rule_id)
-    if activity_id is None:
+    if gate.activity_id is None:
         raise Rejected(action, f"{needed}, and only an activity can be approved", verdict.rule_id)
-    if would_stall_event_loop():
+    if would_stall_event_loop() and not gate.can_pause:
         way_out = "call it with await, or through asyncio.to_thread"
         raise Rejected(action, f"{needed}, and waiting here would block the event loop; {way_out}", verdict.rule_id)
 
     # Our engine names each request. Another server knows only the activity, so one yes could release two waits.
-    polled = str(verdict.metadata.get("approval_id") or activity_id)
+    polled = str(verdict.metadata.get("approval_id") or gate.activity_id)
     with run.lock:
         if polled in run.awaited:
             raise Rejected(action, f"{needed}, and its tool already waits for another approval", verdict.rule_id)
         run.awaited.add(polled)
     try:
-        return await _await_answer(run, verdict, action, polled)
+        return await _await_answer(run, verdict, action, polled, gate.can_pause)
     finally:
         run.awaited.discard(polled)
 
 
-async def _await_answer(run: RunState, verdict: Verdict, action: str, activity_id: str) -> Answer:
+async def _await_answer(run: RunState, verdict: Verdict, action: str, activity_id: str, can_pause: bool) -> Answer:
     options = run.kernel.options
     deadline = time.monotonic() + options.approval_max_wait_seconds
     while True:
@@ -48,8 +50,12 @@ async def _await_answer(run: RunState, verdict: Verdict, action: str, activity_i
                 return answer
             if answer.state == "rejected":
                 raise Rejected(action, answer.reason or "no reason given", verdict.rule_id)
+            if answer.state == "halted":
+                raise Halted(action, answer.reason)
             if answer.state == "expired":
                 raise Expired(action, answer.reason or "nobody answered", verdict.rule_id)
+            if can_pause:
+                raise Paused(activity_id, verdict.reason)
             if (left := deadline - time.monotonic()) <= 0:
                 waited = f"no decision in {options.approval_max_wait_seconds:g} s (approval_max_wait_seconds)"
                 timed_out = WaitTimedOut(action, f"{waited}. {answer.reason}".strip(), verdict.rule_id)

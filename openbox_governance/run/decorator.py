@@ -27,7 +27,7 @@ def govern_function(
         named = _named(bound)
         if _is_already_gated(kernel, tool, named):
             return bound, None
-        call = ToolCall(kernel, tool, named, tool_type)
+        call = ToolCall(kernel, tool, named, tool_type, validate=lambda edited: _require_names(named, edited))
         call.claimed = True
         return bound, call
 
@@ -65,6 +65,11 @@ def _is_already_gated(kernel: Kernel, tool: str, args: Mapping[str, Any]) -> boo
     outer.run.check(tool)
     outer.claimed = outer.is_for(args)
     return outer.claimed
+
+
+def _require_names(named: Mapping[str, Any], edited: Mapping[str, Any]) -> None:
+    if named.keys() != edited.keys():
+        raise TypeError(f"it must have exactly these arguments: {', '.join(named)}")
 
 
 def _named(bound: inspect.BoundArguments) -> dict[str, Any]:

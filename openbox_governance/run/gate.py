@@ -9,6 +9,7 @@ from ..errors import Blocked, Expired, GuardrailFailed, Halted, KeyRefused, NoVe
 from ..observe.events import Decision
 from ..wire.verdicts import BadKey, Outage, Unanswered, Verdict
 from .approval import await_approval
+from .holding import GateAgain
 from .state import RunState
 from .watch import Gate
 
@@ -51,14 +52,19 @@ async def enforce(run: RunState, asked: Future[Verdict], action: str, gate: Gate
 
 async def _ask_a_person(run: RunState, verdict: Verdict, action: str, gate: Gate) -> None:
     watcher = run.kernel.watcher
-    watcher.approval_requested(gate, verdict)
+    if not gate.is_resumed:
+        watcher.approval_requested(gate, verdict)
     try:
-        await await_approval(run, verdict, action, gate.activity_id)
+        answer = await await_approval(run, verdict, action, gate)
     except (Rejected, Expired, WaitTimedOut) as refusal:
         if refusal is not run.standing_refusal():  # that one answers another request
             watcher.approval_decided(gate, verdict, _DECISIONS[type(refusal)])
         raise
     watcher.approval_decided(gate, verdict, "approved")
+    if answer.gate_again or answer.edited is not None:
+        if gate.stage != "tool":
+            raise Rejected(action, "the approver edited it, and only a tool call can be edited", verdict.rule_id)
+        raise GateAgain(answer.edited)
 
 
 def _verdict(run: RunState, asked: Future[Verdict], action: str) -> Verdict:

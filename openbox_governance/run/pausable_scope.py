@@ -1,23 +1,46 @@
 """A run that can leave the process and come back."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..blocking import settled
 from ..wire.events import Origin
+from .holding import HeldCall, chat_marks
 from .kernel import Kernel
 from .place import Place, places
 from .run_scope import RunScope
-from .shelf import CannotResume
+from .shelf import CannotResume, OutcomeUnknown
 from .state import RunState
+from .tool_call import ToolCall
 
 
 class PausableScope(RunScope):
     """For a runtime that can save its own state as JSON, and go on from it."""
 
-    _runtime_state: dict[str, Any] | None = None
-    _shelved = False
+    def __init__(
+        self,
+        kernel: Kernel,
+        prompt: str | None = None,
+        model: str | None = None,
+        agent_name: str | None = None,
+        history: Iterable[Any] = (),
+        can_pause: bool = False,
+    ) -> None:
+        super().__init__(kernel, prompt, model, agent_name, history)
+        self._can_pause = can_pause
+        self._runtime_state: dict[str, Any] | None = None
+        self._shelved = False
+
+    @property
+    def approval_ids(self) -> tuple[str, ...]:
+        """The requests that its calls wait for. If there are any when the runtime stops, call `pause`."""
+        return tuple(held.approval_id for held in self.run.held.values())
+
+    async def open(self) -> RunState:
+        run = await super().open()
+        run.can_pause = self._can_pause and run.parent is None
+        return run
 
     def pause(self, runtime_state: dict[str, Any]) -> None:
         """Make `close` save the run. Its record stays open."""
@@ -46,8 +69,10 @@ class PausableScope(RunScope):
 
     async def _suspend(self, runtime_state: dict[str, Any]) -> None:
         run = self.run
+        waiting = {held.activity_id for held in run.held.values()}
         for row in list(run.rows.values()):
-            row.cut_off()
+            if row.activity_id not in waiting:
+                row.cut_off()
         run.note("paused")
         # Whoever resumes the run must not overtake these events.
         if (flushed := run.flushed()) is not None:
@@ -61,9 +86,11 @@ class PausableScope(RunScope):
             "wanted": list(run.wanted),
             "unchecked": run.unchecked,
             "continuations": run.continuations,
+            "held": {key: held.saved() for key, held in run.held.items()},
             "runtime": runtime_state,
         }
-        self._kernel.shelf.put(run.run_id, run.agent_name, state, ())
+        marks = {held.approval_id: chat_marks(run, [key], held.tool, held.given) for key, held in run.held.items()}
+        self._kernel.shelf.put(run.origin, state, marks)
         run.suspend()
 
 
@@ -81,9 +108,10 @@ class ResumedScope(PausableScope):
     async def open(self) -> RunState:
         if any(not place.run.ended for place in places()):
             raise CannotResume(f"Run {self._run_id} cannot be resumed inside another run. Resume it from outside.")
-        state = self._kernel.shelf.claim(self._run_id)
+        state, died = self._kernel.shelf.claim(self._run_id)
         try:
-            self._accept(state["runtime"])
+            if not died:
+                self._accept(state["runtime"])
             run = self.run = _restored(self._kernel, state)
             run.check("The run")
         except BaseException:
@@ -92,7 +120,30 @@ class ResumedScope(PausableScope):
         self.runtime_state, self._shelved = state["runtime"], True
         self.place, self.watch = Place(run, None, None), run.watch
         run.resume()
+        if died:
+            await self._report_death()
         return run
+
+    async def _report_death(self) -> None:
+        run = self.run
+        calls = ", ".join(f"{held.tool} (call id {held.call_id})" for held in run.held.values()) or "its next step"
+        error = OutcomeUnknown(
+            f"The process that resumed run {run.run_id} died, so the outcome of {calls} is unknown. "
+            "Nothing is retried: check whether it took effect, then start a new run."
+        )
+        for row in run.rows.values():
+            row.started = True
+        if "notes" in run.wanted:
+            run.rows.clear()  # our engine knows which rows are still open, and closes them itself
+        await self.close(error)
+        raise error
+
+
+async def cancel_paused(kernel: Kernel, run_id: str, why: str) -> None:
+    scope = ResumedScope(kernel, run_id, lambda _: None)
+    await scope.open()
+    scope.stopped(why, "cancelled")
+    await scope.close()
 
 
 def _restored(kernel: Kernel, state: dict[str, Any]) -> RunState:
@@ -104,4 +155,10 @@ def _restored(kernel: Kernel, state: dict[str, Any]) -> RunState:
     run.set_prompt(state["prompt"])
     run.masks.restore(state["masks"])
     run.wanted, run.unchecked, run.continuations = state["wanted"], state["unchecked"], state["continuations"]
+    run.can_pause = run.is_uncommitted = True
+    run.held = {key: HeldCall.restored(saved) for key, saved in state["held"].items()}
+    for held in run.held.values():
+        # It stands in for the open row until the runtime makes the call again, or the run ends without it.
+        row = run.rows[held.activity_id] = ToolCall(kernel, held.tool, {})
+        row.run, row.activity_id = run, held.activity_id
     return run

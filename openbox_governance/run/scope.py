@@ -20,6 +20,10 @@ class Abandoned(asyncio.CancelledError):
     """Why a row was closed for its owner. It is recorded, never raised."""
 
 
+class Superseded(Abandoned):
+    """The row of a request was closed because its call goes on under a new id."""
+
+
 class Scope(ABC, Generic[T]):
     """Works under `async with` and `with`.
 

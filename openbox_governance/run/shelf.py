@@ -1,22 +1,35 @@
 """Where a paused run waits. The kernel does not know that this is the store."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from openbox_core.errors import OpenBoxError
+
+from ..wire.events import Origin
 
 
 class CannotResume(OpenBoxError):
     """The run is not paused, or someone else is resuming it."""
 
 
-class Shelf(Protocol):
-    def put(self, run_id: str, agent: str, state: dict[str, Any], approval_ids: Sequence[str]) -> None: ...
+class OutcomeUnknown(CannotResume):
+    """The process that resumed the run died, and its approved call may or may not have taken effect."""
 
-    def claim(self, run_id: str) -> dict[str, Any]:
-        """Take the run's state. Of two callers one succeeds, and the other gets `CannotResume`."""
+
+class Shelf(Protocol):
+    def put(self, origin: Origin, state: dict[str, Any], marks: Mapping[str, Sequence[str]]) -> None:
+        """`marks` has, for each approval that the run waits for, the names under which `holding` finds it."""
+
+    def claim(self, run_id: str) -> tuple[dict[str, Any], bool]:
+        """The run's state, and whether an earlier holder died after `spend`. Only one caller gets it."""
 
     def give_back(self, run_id: str) -> None:
         """Undo a claim under which nothing has run."""
 
+    def spend(self, run_id: str) -> None:
+        """Note, for good, that this state is being acted on."""
+
     def drop(self, run_id: str) -> None: ...
+
+    def holding(self, marks: Sequence[str]) -> list[tuple[str, str, str]]:
+        """The workflow, run and approval ids of the waiting calls that have one of these marks."""

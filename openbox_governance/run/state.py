@@ -13,6 +13,7 @@ from ..wire.events import Ending, Event, Origin
 from ..wire.values import to_json
 from ..wire.verdicts import Verdict
 from . import waking
+from .holding import HeldCall
 from .kernel import Kernel
 from .masks import Masks
 from .place import bound_context
@@ -67,6 +68,13 @@ class RunState:
         self.refused_something = False
         self.ended = False
         self.suspended = False
+        # Whether its runtime can save it. Then `held` has the calls that wait, by the runtime's own id for each.
+        self.can_pause = False
+        self.held: dict[str, HeldCall] = {}
+        # The runtime's ids of the calls in the history that an earlier, paused turn left unanswered.
+        self.unanswered: list[str] = []
+        # Resumed, and nothing has run since, so another process could still take it over.
+        self.is_uncommitted = False
         self.unchecked = False
         self.watch = Watch()
         self.asked_at: dict[Future[Verdict], float] = {}
@@ -95,6 +103,12 @@ class RunState:
         self.kernel.watcher.run_started(self, resumed=True)
         self._started.extend(self.note("resumed"))
 
+    def commit(self) -> None:
+        """Something is about to run. From here a crash must not lead to a second resume."""
+        if self.is_uncommitted:
+            self.kernel.shelf.spend(self.run_id)
+            self.is_uncommitted = False
+
     def set_prompt(self, prompt: str | None) -> None:
         self.prompt, self.prompt_as_sent = prompt, to_json(prompt or "")
 
@@ -118,7 +132,7 @@ class RunState:
                 future: Future[Verdict] = Future()
                 future.set_result(Verdict("halt", "its run has already ended"))
                 return future
-            future = (channel.ask if gate else channel.tell)(self._stamped(event), (*self._started, *after))
+            future = (channel.ask if gate else channel.tell)(self._stamped(event, gate), (*self._started, *after))
             self._in_flight.add(future)
             if gate:
                 self.asked_at[future] = began
@@ -189,8 +203,8 @@ class RunState:
             watch.is_open = False
         self.kernel.open_runs.discard(self)
 
-    def _stamped(self, event: Event) -> Event:
-        if "prompt" in self.wanted and self.prompt is not None and "activity_id" in event:
+    def _stamped(self, event: Event, gate: bool = False) -> Event:
+        if gate and "prompt" in self.wanted and self.prompt is not None and "activity_id" in event:
             event["metadata"] = {**event.get("metadata", {}), "prompt": self.prompt_as_sent}
         context = self.current_context()
         if context:

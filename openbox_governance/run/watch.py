@@ -50,6 +50,9 @@ class Gate:
     tool: str | None = None
     subject: Subject | None = None
     given: VerdictGiven | None = None
+    can_pause: bool = False
+    # Its verdict was given before a pause, and observers have heard of the request.
+    is_resumed: bool = False
 
 
 class _SpanBinding(Binding[T]):

@@ -45,4 +45,7 @@ class Database(Protocol):
     def scrub(self) -> None:
         """Overwrite what was deleted, where the database would otherwise keep it for a while."""
 
+    def forget(self) -> None:
+        """The cheap part of `scrub`, if it can be done at once. It never waits or raises."""
+
     def close(self) -> None: ...

@@ -4,6 +4,9 @@ import functools
 import os
 from pathlib import Path
 
+# How long a run may be silent when we cannot see its process. A wait for approval is not silence.
+LEASE_SECONDS = 3600.0
+
 
 def this_process() -> str:
     return _name(os.getpid())

@@ -1,33 +1,94 @@
 """The saved state of paused runs. It holds unmasked text, so it is no part of the record."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+from . import holders
 from .clock import now
 from .database import Transaction
 
 
-def put(tx: Transaction, run_id: str, agent: str, state: dict[str, Any], approval_ids: Sequence[str]) -> None:
+@dataclass(frozen=True, slots=True)
+class Saved:
+    run_id: str
+    workflow_id: str
+    agent: str
+    approval_ids: tuple[str, ...]
+    paused_at: int
+    holder: str | None
+    claimed_at: int | None
+    spent: bool
+
+    def is_held(self) -> bool:
+        """Whether a process that lives, as far as we can tell, is resuming it."""
+        if self.claimed_at is None:
+            return False
+        alive = holders.is_alive(self.holder)
+        return self.claimed_at > now() - holders.LEASE_SECONDS * 1e6 if alive is None else alive
+
+
+def put(
+    tx: Transaction, run_id: str, workflow_id: str, agent: str, state: Any, marks: Mapping[str, Sequence[str]]
+) -> None:
     drop(tx, run_id)
-    values = (run_id, agent, json.dumps(state), json.dumps(list(approval_ids)), now())
-    tx.execute("INSERT INTO paused VALUES (?, ?, ?, ?, ?, NULL)", values)
+    values = (run_id, workflow_id, agent, json.dumps(state), json.dumps(list(marks)), now())
+    tx.execute("INSERT INTO paused VALUES (?, ?, ?, ?, ?, ?, NULL, NULL, 0)", values)
+    for approval_id, names in marks.items():
+        for mark in names:
+            tx.execute("INSERT INTO paused_calls VALUES (?, ?, ?)", (run_id, approval_id, mark))
 
 
-def claim(tx: Transaction, run_id: str, holder: str) -> dict[str, Any] | None:
-    if not tx.execute("UPDATE paused SET holder = ? WHERE run_id = ? AND holder IS NULL", (holder, run_id)).rowcount:
-        return None
+def find(tx: Transaction, run_id: str) -> Saved | None:
+    return next(iter(_select(tx, "run_id = ?", run_id)), None)
+
+
+def find_locked(tx: Transaction, run_id: str) -> Saved | None:
+    tx.lock(f"paused {run_id}")
+    return find(tx, run_id)
+
+
+def waiting(tx: Transaction) -> list[Saved]:
+    return [saved for saved in _select(tx, "spent = 0") if not saved.is_held()]
+
+
+def is_saved(tx: Transaction, run_id: str) -> bool:
+    """Whether the run can still be resumed from here."""
+    saved = find(tx, run_id)
+    return saved is not None and not saved.spent
+
+
+def claim(tx: Transaction, run_id: str) -> dict[str, Any]:
+    tx.execute("UPDATE paused SET holder = ?, claimed_at = ? WHERE run_id = ?", (holders.this_process(), now(), run_id))
     state: dict[str, Any] = json.loads(tx.execute("SELECT state FROM paused WHERE run_id = ?", (run_id,)).fetchone()[0])
     return state
 
 
-def is_saved(tx: Transaction, run_id: str) -> bool:
-    return tx.execute("SELECT 1 FROM paused WHERE run_id = ?", (run_id,)).fetchone() is not None
-
-
 def give_back(tx: Transaction, run_id: str) -> None:
-    tx.execute("UPDATE paused SET holder = NULL WHERE run_id = ?", (run_id,))
+    tx.execute("UPDATE paused SET holder = NULL, claimed_at = NULL WHERE run_id = ?", (run_id,))
+
+
+def spend(tx: Transaction, run_id: str) -> bool:
+    """False when the claim has passed to another process, or the run has been cancelled."""
+    sql = "UPDATE paused SET spent = 1 WHERE run_id = ? AND holder = ?"
+    return bool(tx.execute(sql, (run_id, holders.this_process())).rowcount)
+
+
+def holding(tx: Transaction, marks: Sequence[str]) -> list[tuple[str, str, str]]:
+    sql = (
+        "SELECT workflow_id, run_id, approval_id FROM paused_calls JOIN paused USING (run_id) "
+        f"WHERE spent = 0 AND mark IN ({', '.join('?' * len(marks))})"
+    )
+    return tx.execute(sql, marks).fetchall()
 
 
 def drop(tx: Transaction, run_id: str) -> None:
-    tx.execute("DELETE FROM paused WHERE run_id = ?", (run_id,))
+    if tx.execute("DELETE FROM paused WHERE run_id = ?", (run_id,)).rowcount:
+        tx.execute("DELETE FROM paused_calls WHERE run_id = ?", (run_id,))
+
+
+def _select(tx: Transaction, where: str, *parameters: Any) -> list[Saved]:
+    columns = "run_id, workflow_id, agent, approval_ids, paused_at, holder, claimed_at, spent"
+    rows = tx.execute(f"SELECT {columns} FROM paused WHERE {where} ORDER BY paused_at", parameters).fetchall()
+    return [Saved(r[0], r[1], r[2], tuple(json.loads(r[3])), r[4], r[5], r[6], bool(r[7])) for r in rows]

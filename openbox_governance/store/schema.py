@@ -42,11 +42,20 @@ CREATE TABLE approvals (
     private TEXT
 );
 CREATE INDEX approvals_by_run ON approvals (run_id);
-CREATE INDEX approvals_waiting ON approvals (fingerprint) WHERE state = 'pending';
+CREATE INDEX approvals_waiting ON approvals (expires_at) WHERE state = 'pending';
 
 CREATE TABLE paused (
-    run_id TEXT PRIMARY KEY, agent TEXT NOT NULL, state TEXT NOT NULL, approval_ids TEXT NOT NULL,
-    paused_at BIGINT NOT NULL, holder TEXT
+    run_id TEXT PRIMARY KEY, workflow_id TEXT NOT NULL, agent TEXT NOT NULL, state TEXT NOT NULL,
+    approval_ids TEXT NOT NULL, paused_at BIGINT NOT NULL, holder TEXT, claimed_at BIGINT, spent INTEGER NOT NULL
+);
+CREATE TABLE paused_calls (
+    run_id TEXT NOT NULL, approval_id TEXT NOT NULL, mark TEXT NOT NULL, PRIMARY KEY (run_id, approval_id, mark)
+);
+CREATE INDEX paused_calls_by_mark ON paused_calls (mark);
+
+CREATE TABLE grants (
+    id TEXT PRIMARY KEY, rule_id TEXT, tool TEXT, fingerprint TEXT, session TEXT, granted_by TEXT NOT NULL,
+    granted_at BIGINT NOT NULL, expires_at BIGINT
 )
 """
 

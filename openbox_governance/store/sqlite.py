@@ -52,6 +52,13 @@ class SqliteDatabase:
                     "files. Close that program and run this again."
                 )
 
+    def forget(self) -> None:
+        with contextlib.suppress(StoreError), _Transaction(self, "PRAGMA busy_timeout = 0", False) as connection:
+            try:
+                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            finally:
+                connection.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000:.0f}")
+
     def close(self) -> None:
         with self._lock:
             self._closed = True

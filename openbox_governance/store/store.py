@@ -15,6 +15,7 @@ class Store:
     def __init__(self, database: Database) -> None:
         self.where = database.where
         self.read, self.write, self.scrub, self.close = database.read, database.write, database.scrub, database.close
+        self.forget = database.forget
         try:
             self._key = prepare(database)
         except BaseException:

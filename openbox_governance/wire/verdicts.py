@@ -56,8 +56,12 @@ class Verdict:
 class Answer:
     """The state of a request for approval."""
 
-    state: Literal["pending", "approved", "rejected", "expired"]
+    state: Literal["pending", "approved", "rejected", "expired", "halted"]
     reason: str = ""
+    # The arguments as the approver changed them. They have not been judged yet.
+    edited: dict[str, Any] | None = None
+    # Our engine uses the approval up at a second gate, and not at this poll.
+    gate_again: bool = False
 
 
 def unreadable(reply: object, why: str) -> Unanswered:
@@ -93,8 +97,11 @@ def read_answer(raw: dict[str, Any]) -> Answer:
     kind = _kind(raw.get("action") or raw.get("verdict"))
     reason = str(raw.get("reason") or "")
     if kind == "allow":
-        doubt = _doubt_about_yes(raw)
-        return Answer("rejected", doubt) if doubt else Answer("approved", reason)
+        if doubt := _doubt_about_yes(raw):
+            return Answer("rejected", doubt)
+        return Answer("approved", reason, _edit_in(raw), raw.get("gate_again") is True)
+    if kind == "halt" and raw.get("halted") is True:
+        return Answer("halted", reason)
     if kind == "block":
         return Answer("rejected", reason)
     if check_expiration(dict(raw)).get("expired") is True:
@@ -108,9 +115,15 @@ def _doubt_about_yes(raw: dict[str, Any]) -> str | None:
         return "the server allowed it with no proof that a person had approved"
     if raw.get("verdict") and _kind(raw["verdict"]) != "allow":
         return "the server's answer has a verdict and an action that disagree"
-    if raw.get("approved_input") is not None:
-        return "the approver edited its arguments, and this SDK cannot apply an edit"
+    if raw.get("approved_input") is not None and _edit_in(raw) is None:
+        return "the approver's edit is not shaped like the tool's arguments"
     return None
+
+
+def _edit_in(raw: dict[str, Any]) -> dict[str, Any] | None:
+    edit = raw.get("approved_input")
+    edit = edit[0] if isinstance(edit, list) and edit else edit
+    return edit if isinstance(edit, dict) else None
 
 
 def _kind(word: object) -> Kind | None:

@@ -40,7 +40,7 @@ def test_a_paused_run_is_never_abandoned(store):
 def test_a_run_whose_state_was_saved_just_before_a_crash_is_not_abandoned(store):
     begin(store)
     with store.write() as tx:
-        paused.put(tx, "r", "a", {}, [])
+        paused.put(tx, "r", "w", "a", {}, {})
     assert close_abandoned(store, lease_seconds=0) == 0
 
 

@@ -1,7 +1,6 @@
 """A tool executor whose calls are governed."""
 
 import asyncio
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +8,9 @@ from agent_rt import CancellationToken, ToolCall, ToolExecutor, ToolTimeoutError
 
 from ...errors import Refusal
 from ...governance import Governance
-from .results import refusal_result, timeout_result
+from ...run.holding import Paused
+from .registry import GovernedToolRegistry
+from .results import interrupt, refusal_result, timeout_result
 
 
 class GovernedToolExecutor:
@@ -17,14 +18,14 @@ class GovernedToolExecutor:
         self,
         executor: ToolExecutor,
         governance: Governance,
-        time_limit: Callable[[str], float | None] | None = None,
+        registry: GovernedToolRegistry | None = None,
     ) -> None:
-        """`time_limit` gives a tool's own timeout, when the loop has been told that it has none."""
+        """`registry` has the tools' schemas, and their own timeouts, of which the loop has not been told."""
         if isinstance(executor, GovernedToolExecutor) and executor._governance is governance:
             executor = executor._executor
         self._executor: ToolExecutor = executor
         self._governance: Governance = governance
-        self._time_limit = time_limit
+        self._registry = registry
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -32,13 +33,18 @@ class GovernedToolExecutor:
         return getattr(self._executor, name)
 
     async def execute(self, call: ToolCall, cancellation_token: CancellationToken | None = None) -> Any:
-        limit = self._time_limit(call.name) if self._time_limit else None
+        registry = self._registry
+        limit, validate = (
+            (None, None) if registry is None else (registry.time_limit(call.name), registry.validator(call.name))
+        )
         # An executor need not accept a token unless the run has one.
         token = () if cancellation_token is None else (cancellation_token,)
         try:
-            async with self._governance.activity(call.name, call.arguments) as gated:
+            async with self._governance.activity(call.name, call.arguments, key=call.id, validate=validate) as gated:
                 work = self._executor.execute(replace(call, arguments=gated.args), *token)
                 gated.result = await asyncio.wait_for(work, limit)
+        except Paused as paused:
+            raise interrupt(call, paused) from None
         except Refusal as refusal:
             return refusal_result(call, refusal)
         except TimeoutError:

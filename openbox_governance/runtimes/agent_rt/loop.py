@@ -26,6 +26,7 @@ from .executor import GovernedToolExecutor
 from .messages import history_of, masked_messages, prompt_of
 from .provider import governed_provider
 from .registry import GovernedToolRegistry
+from .results import unanswered_calls
 from .saving import GovernedRunResult, restored
 from .turns import STATUS, Turns
 
@@ -70,7 +71,11 @@ class GovernedAgentLoop:
         checkpoint = settings.get("resume_checkpoint")
         history = tuple(checkpoint.messages if checkpoint else messages)
         scope = self._governance.run_scope(
-            prompt_of(history), model=agent.model.model, agent_name=agent.name, history=history_of(history)
+            prompt_of(history),
+            model=agent.model.model,
+            agent_name=agent.name,
+            history=history_of(history),
+            can_pause=True,
         )
         turns = Turns(self._loop, agent, scope, settings, self._hook)
         try:
@@ -79,7 +84,7 @@ class GovernedAgentLoop:
                     history, None, stopped, 0, 0, 0, run_id=scope.run.run_id if scope.place else ""
                 )
             # The loop gets masked messages, so that its result can start the next turn of the chat.
-            masks = scope.run.masks
+            masks, scope.run.unanswered = scope.run.masks, unanswered_calls(history)
             return await turns.closing(lambda: turns.first(masked_messages(messages, masks) if masks else messages))
         finally:
             await run_finalizers(self._finalizers)
@@ -98,7 +103,7 @@ class GovernedAgentLoop:
         result, saved_settings = restored(scope.runtime_state)
         turns = Turns(self._loop, agent, scope, saved_settings | settings, self._hook)
         try:
-            return await turns.closing(lambda: turns.after(result))
+            return await turns.closing(lambda: turns.resumed(result))
         finally:
             await run_finalizers(self._finalizers)
 
@@ -154,10 +159,8 @@ def _governed_copy(loop: Any, governance: Governance) -> Any:
     # A copy, because the constructor would add the default guardrails a second time.
     loop = copy.copy(loop)
     loop.provider = governed_provider(loop.provider, governance, loop.cost_estimator)
-    time_limit = None
     if loop.tool_registry is not None:
         loop.tool_registry = GovernedToolRegistry(loop.tool_registry, governance, times_executor=True)
-        time_limit = loop.tool_registry.time_limit
     elif loop.tool_executor is not None and tool_execution_limits_from_env().timeout_seconds is not None:
         warnings.warn(
             "Without a tool registry, AGENT_RT_EXECUTION_TIMEOUT_SECONDS also counts the wait for approval. "
@@ -165,5 +168,5 @@ def _governed_copy(loop: Any, governance: Governance) -> Any:
             stacklevel=4,
         )
     if loop.tool_executor is not None:
-        loop.tool_executor = GovernedToolExecutor(loop.tool_executor, governance, time_limit)
+        loop.tool_executor = GovernedToolExecutor(loop.tool_executor, governance, loop.tool_registry)
     return loop

@@ -5,11 +5,12 @@ timeout and `return_error` wrap the handler, so a gate inside it would be timed 
 at `start` lies between the two. It cannot change arguments, so the handler is wrapped to get the masked ones.
 """
 
+import functools
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from agent_rt import RegisteredTool, ToolAuditEvent, ToolLifecycleHooks
+from agent_rt import RegisteredTool, ToolAuditEvent, ToolLifecycleHooks, validate_tool_arguments
 
 from ...errors import Refusal
 from ...governance import Governance
@@ -70,18 +71,20 @@ class Passage:
         if isinstance(earlier, Passage) and earlier._call is not None:
             args, earlier._followed = earlier._call.args, True
         try:
-            await self._open(event.call.name, args)
+            await self._open(event, args)
         except Refusal as refusal:
             if self._their_audit is not None:
                 await self._their_audit(replace(event, phase="error", error=refusal))
             raise
 
-    async def _open(self, name: str, args: Mapping[str, Any]) -> None:
-        outer = self._outer
+    async def _open(self, event: ToolAuditEvent, args: Mapping[str, Any]) -> None:
+        name, outer = event.call.name, self._outer
         if outer is not None and not outer.claimed and outer.name == name and outer.is_for(args):
             outer.claimed = True
             return
         if self._call is not None:
             await self._call.close(self._call.failure)  # a registry that retries makes a second call
         self._call = None
-        self._call = await self._governance.activity(name, args).open()
+        self._call = await self._governance.activity(
+            name, args, key=event.call.id, validate=functools.partial(validate_tool_arguments, event.definition)
+        ).open()

@@ -14,12 +14,15 @@ from agent_rt import (
     ToolRegistry,
     ToolTimeoutError,
     tool_execution_limits_from_env,
+    validate_tool_arguments,
 )
 
 from ...errors import Refusal
 from ...governance import Governance
+from ...run.holding import Paused
+from ...run.tool_call import Validate
 from .passage import Passage
-from .results import refusal_result, timeout_result
+from .results import interrupt, refusal_result, timeout_result
 
 
 class GovernedToolRegistry:
@@ -54,6 +57,9 @@ class GovernedToolRegistry:
         own: float | None = self._registry.get(name).definition.timeout_seconds
         return tool_execution_limits_from_env().timeout_seconds if own is None else own
 
+    def validator(self, name: str) -> Validate:
+        return lambda edited: validate_tool_arguments(self._registry.get(name).definition, edited)
+
     async def execute(
         self,
         call: ToolCall,
@@ -64,10 +70,13 @@ class GovernedToolRegistry:
             if _is_stock(self._registry):
                 return await self._execute(call, cancellation_token, request_context, Passage(self._governance))
             # Its own `execute` may never reach the hook, so it is gated from outside as well.
-            async with self._governance.activity(call.name, call.arguments) as outer:
+            validate = self.validator(call.name)
+            async with self._governance.activity(call.name, call.arguments, key=call.id, validate=validate) as outer:
                 gated, passage = replace(call, arguments=outer.args), Passage(self._governance, outer)
                 outer.result = await self._execute(gated, cancellation_token, request_context, passage)
             return outer.result
+        except Paused as paused:
+            raise interrupt(call, paused) from None
         except Refusal as refusal:
             return refusal_result(call, refusal)
         except ToolTimeoutError as timeout:

@@ -46,6 +46,11 @@ class Turns:
     async def first(self, messages: Any) -> GovernedRunResult:
         return await self.after(await self.loop.run(self.agent, messages, **self._settings()))
 
+    async def resumed(self, result: AgentRunResult) -> GovernedRunResult:
+        if result.termination_reason == "waiting_for_approval":
+            result = await self._go_on(result, self._settings())
+        return await self.after(result)
+
     async def after(self, result: AgentRunResult) -> GovernedRunResult:
         while self.hook is not None and result.termination_reason == "completed":
             reply = text_of(result.final_response.message) if result.final_response else ""
@@ -62,6 +67,9 @@ class Turns:
                 result = replace(result, termination_reason="stop_requested")
             else:
                 result = await self._continue(result, step.text)
+        if result.termination_reason == "waiting_for_approval" and (waiting := self.scope.approval_ids):
+            self.scope.pause(saved(self.agent, result, self.settings))
+            return replace(self._named(result), approval_ids=waiting)
         self.scope.stopped(result.termination_reason, STATUS.get(result.termination_reason, "failed"))
         return self._named(result)
 

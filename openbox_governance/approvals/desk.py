@@ -1,0 +1,144 @@
+"""Deciding requests, in the store that holds them."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any, Literal
+
+from ..engine import endings, granting
+from ..engine.asking import conclude, fingerprint
+from ..engine.family import Family
+from ..engine.words import masked_words
+from ..run import waking
+from ..store import Store, Transaction, approvals, grants, paused, runs
+from ..store.approvals import Request
+from ..store.clock import now
+from ..wire.events import arguments_as_sent
+from .views import Approval, Grant, NotWaiting, PausedRun, approval_of, grant_of, paused_run_of
+
+Duration = float | timedelta
+
+
+class Approvals:
+    """Every method is a plain, quick call that any thread or process may make."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def pending(self) -> list[Approval]:
+        """The requests that wait, oldest first."""
+        with self._store.read() as tx:
+            return [approval_of(request) for request in approvals.pending(tx)]
+
+    def approve(
+        self,
+        approval_id: str,
+        *,
+        by: str,
+        reason: str | None = None,
+        args: Mapping[str, Any] | None = None,
+        grant: Literal["call", "rule"] | None = None,
+        duration: Duration | None = None,
+    ) -> None:
+        """Say yes. `args` replaces the call's arguments, which are then validated and judged again.
+
+        `grant` also covers this exact call, or its rule, from now on: for `duration`, or else for its session.
+        """
+        if grant not in ("call", "rule", None) or (grant is None and duration is not None):
+            raise ValueError('grant must be "call" or "rule", and duration goes with it')
+        with self._store.write(durable=True) as tx:
+            family, request = self._waiting(tx, approval_id)
+            edited = None if args is None else arguments_as_sent(args)
+            if edited is not None:
+                _edit(family, request, edited)
+            note = masked_words(tx, request.run_id, reason)
+            conclude(family, request, "approved", _person(by), note, edited="edit" in request.private)
+            if grant is not None:
+                granting.from_request(tx, request, grant, by, _seconds(duration))
+        waking.wake(request.run_id)
+
+    def reject(self, approval_id: str, *, by: str, reason: str | None = None) -> None:
+        with self._store.write(durable=True) as tx:
+            family, request = self._waiting(tx, approval_id)
+            conclude(family, request, "rejected", _person(by), masked_words(tx, request.run_id, reason))
+        waking.wake(request.run_id)
+
+    def resumable(self) -> list[PausedRun]:
+        """The paused runs that wait for no decision any more."""
+        with self._store.read() as tx:
+            undecided = {request.run_id for request in approvals.pending(tx)}
+            return [paused_run_of(saved) for saved in paused.waiting(tx) if saved.run_id not in undecided]
+
+    def cancel(self, run_id: str, *, by: str = "the application", reason: str | None = None) -> None:
+        """End a paused run and delete its saved state. A run that is going is halted at its next gate."""
+        with self._store.write(durable=True) as tx:
+            named = approvals.find(tx, run_id)
+            run = runs.find_locked(tx, named.run_id if named else run_id)
+            if run is None or run.ended_at is not None:
+                raise NotWaiting(f"No run {run_id!r} is open in the store at {self._store.where}.")
+            stopped = endings.stop(Family(self._store, tx, run, {}), _person(by), reason)
+        self._store.forget()
+        for each in stopped:
+            waking.wake(each)
+
+    def grant(
+        self,
+        *,
+        by: str,
+        rule: str | None = None,
+        tool: str | None = None,
+        args: Mapping[str, Any] | None = None,
+        session_id: str | None = None,
+        duration: Duration | None = None,
+    ) -> Grant:
+        """Approve ahead of time a rule, or one exact call, for a session, a time or both. It never beats a block."""
+        if (rule is None) == (tool is None) or (tool is None) != (args is None):
+            raise ValueError("a grant covers either rule=, or one exact call given as tool= and args=")
+        store = self._store
+        call = None if tool is None else fingerprint(store, "tool", tool, arguments_as_sent(args or {}))
+        session = None if session_id is None else granting.any_owners_session(store, session_id)
+        with store.write(durable=True) as tx:
+            return grant_of(granting.give(tx, rule, tool, call, session, _person(by), _seconds(duration)))
+
+    def grants(self) -> list[Grant]:
+        with self._store.read() as tx:
+            return [grant_of(kept) for kept in grants.in_force(tx)]
+
+    def revoke(self, grant_id: str, *, by: str) -> None:
+        with self._store.write(durable=True) as tx:
+            if not granting.revoke(tx, grant_id, _person(by)):
+                raise NotWaiting(f"There is no grant {grant_id!r}. List the grants to see their ids.")
+
+    def _waiting(self, tx: Transaction, approval_id: str) -> tuple[Family, Request]:
+        """The request, locked, so that the first decision wins."""
+        seen = approvals.find(tx, approval_id)
+        run = None if seen is None else runs.find_locked(tx, seen.run_id)
+        request = approvals.find(tx, approval_id)
+        if run is None or request is None:
+            raise NotWaiting(f"There is no request {approval_id!r} in the store at {self._store.where}.")
+        if request.state != "pending" or request.expires_at <= now():
+            state = {"pending": "expired", "used": "approved"}.get(request.state, request.state)
+            by = f" by {request.decided_by}" if request.decided_by and state in ("approved", "rejected") else ""
+            raise NotWaiting(f"Request {approval_id} is no longer waiting: it was {state}{by}.")
+        return Family(self._store, tx, run, {}), request
+
+
+def _edit(family: Family, request: Request, edited: dict[str, Any]) -> None:
+    call = fingerprint(family.store, "tool", request.tool, edited)
+    if call == request.fingerprint:
+        return
+    if not approval_of(request).can_edit:
+        raise ValueError("only a tool call made through this SDK can be edited; approve it as it is, or reject it")
+    approvals.change(family.tx, request, fingerprint=call, private=request.private | {"edit": edited})
+
+
+def _person(by: str) -> str:
+    if not isinstance(by, str) or not by.strip() or not by.isprintable():
+        raise ValueError("by must name who decides, in printable text, because the record keeps it")
+    return by
+
+
+def _seconds(duration: Duration | None) -> float | None:
+    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if seconds is not None and (isinstance(seconds, bool) or not 0 < seconds < 10**9):
+        raise ValueError("duration must be a timedelta or a number of seconds, above 0 and under 30 years")
+    return seconds

@@ -1,0 +1,42 @@
+"""`governance.approvals` when a policy server keeps the requests. Paused runs are still ours."""
+
+import contextvars
+from typing import Any
+
+from openbox_core.errors import OpenBoxConfigError
+
+from ..blocking import block_on
+from ..run.kernel import Kernel
+from ..run.pausable_scope import cancel_paused
+from ..shelf import StoreShelf
+from ..store import Store, paused
+from .desk import Approvals
+from .views import PausedRun, paused_run_of
+
+
+class RemoteApprovals(Approvals):
+    def __init__(self, shelf: StoreShelf, kernel: Kernel) -> None:
+        self._shelf = shelf
+        self._kernel = kernel
+
+    @property
+    def _store(self) -> Store:  # type: ignore[override]
+        raise OpenBoxConfigError(
+            "With api_url, requests and grants are kept by the policy server, and an agent's key cannot decide "
+            "them. Use the server's console. Here, only resumable() and cancel() work."
+        )
+
+    def resumable(self) -> list[PausedRun]:
+        with self._shelf.store.read() as tx:
+            waiting = paused.waiting(tx)
+        poll = self._kernel.channel.poll
+        polls = [[poll(saved.workflow_id, saved.run_id, name) for name in saved.approval_ids] for saved in waiting]
+        return [paused_run_of(saved) for saved, asked in zip(waiting, polls, strict=True) if all(map(_decided, asked))]
+
+    def cancel(self, run_id: str, *, by: str = "the application", reason: str | None = None) -> None:
+        why = f"cancelled by {by}" + (f": {reason}" if reason else "")
+        contextvars.Context().run(block_on, cancel_paused(self._kernel, run_id, why))
+
+
+def _decided(asked: Any) -> bool:
+    return asked.exception() is None and asked.result().state != "pending"

@@ -1,0 +1,86 @@
+"""What an approver is shown."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from openbox_core.errors import OpenBoxError
+
+from ..engine.incoming import read_event
+from ..store.approvals import Request
+from ..store.clock import as_datetime
+from ..store.grants import StoredGrant
+from ..store.paused import Saved
+
+
+class NotWaiting(OpenBoxError):
+    """There is no such request, run or grant, or it has already been decided."""
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    """A request. It holds real values, so its repr leaves them out. For work inside a tool, `args` is that work."""
+
+    id: str
+    run_id: str
+    event: str
+    tool: str
+    args: dict[str, Any] = field(repr=False)
+    rule_id: str | None
+    reason: str
+    prompt: str | None = field(repr=False)
+    agent_name: str
+    context: dict[str, Any] = field(repr=False)
+    requested_at: datetime
+    expires_at: datetime
+    can_edit: bool
+
+
+@dataclass(frozen=True, slots=True)
+class PausedRun:
+    run_id: str
+    agent_name: str
+    approval_ids: tuple[str, ...]
+    paused_at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    """It covers either `rule_id`, or one exact call of `tool`."""
+
+    id: str
+    rule_id: str | None
+    tool: str | None
+    for_one_session: bool
+    by: str
+    granted_at: datetime
+    expires_at: datetime | None
+
+
+def approval_of(request: Request) -> Approval:
+    incoming, prompt = read_event(request.private["event"]), request.private.get("prompt")
+    return Approval(
+        id=request.id,
+        run_id=request.run_id,
+        event=request.event,
+        tool=request.tool,
+        args=request.private["args"],
+        rule_id=request.rule_id,
+        reason=request.reason,
+        prompt=str(prompt) if prompt else None,
+        agent_name=str(incoming.event.get("workflow_type") or "agent"),
+        context=incoming.context,
+        requested_at=as_datetime(request.requested_at),
+        expires_at=as_datetime(request.expires_at),
+        can_edit=incoming.kind == "tool" and "gates_again" in incoming.metadata,
+    )
+
+
+def paused_run_of(saved: Saved) -> PausedRun:
+    return PausedRun(saved.run_id, saved.agent, saved.approval_ids, as_datetime(saved.paused_at))
+
+
+def grant_of(kept: StoredGrant) -> Grant:
+    expires_at = None if kept.expires_at is None else as_datetime(kept.expires_at)
+    about = (kept.rule_id, kept.tool, kept.session is not None, kept.granted_by)
+    return Grant(kept.id, *about, as_datetime(kept.granted_at), expires_at)
