@@ -9,6 +9,8 @@ from agent_rt import CancellationToken, ToolCall, ToolExecutor, ToolTimeoutError
 from ...errors import Refusal
 from ...governance import Governance
 from ...run.holding import Paused
+from .cancelling import raise_if_cancelled
+from .layers import has_inner_layer
 from .registry import GovernedToolRegistry
 from .results import interrupt, refusal_result, timeout_result
 
@@ -23,6 +25,9 @@ class GovernedToolExecutor:
         """`registry` has the tools' schemas, and their own timeouts, of which the loop has not been told."""
         if isinstance(executor, GovernedToolExecutor) and executor._governance is governance:
             executor = executor._executor
+        elif has_inner_layer(executor, GovernedToolExecutor, "_executor", governance):
+            outer: Any = executor
+            executor, governance, registry = outer._executor, outer._governance, registry or outer._registry
         self._executor: ToolExecutor = executor
         self._governance: Governance = governance
         self._registry = registry
@@ -33,6 +38,7 @@ class GovernedToolExecutor:
         return getattr(self._executor, name)
 
     async def execute(self, call: ToolCall, cancellation_token: CancellationToken | None = None) -> Any:
+        raise_if_cancelled()
         registry = self._registry
         limit, validate = (
             (None, None) if registry is None else (registry.time_limit(call.name), registry.validator(call.name))

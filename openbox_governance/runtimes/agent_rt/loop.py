@@ -23,6 +23,7 @@ from ...run.run_scope import RunScope
 from ...run.shelf import CannotResume
 from ...run.turn_end import TurnEndHook
 from .executor import GovernedToolExecutor
+from .layers import has_inner_layer
 from .messages import history_of, masked_messages, prompt_of
 from .provider import governed_provider
 from .registry import GovernedToolRegistry
@@ -48,6 +49,10 @@ class GovernedAgentLoop:
         self._finalizers: Sequence[Any] = ()
         if isinstance(loop, GovernedAgentLoop) and loop._governance is governance:
             self._loop, self._finalizers, self._hook = loop._loop, loop._finalizers, hook or loop._hook
+            return
+        if isinstance(loop, GovernedAgentLoop) and has_inner_layer(loop, GovernedAgentLoop, "_loop", governance):
+            self._governance, self._hook = loop._governance, loop._hook
+            self._loop = GovernedAgentLoop(loop._loop, governance, hook)
             return
         self._loop = _governed_copy(loop, governance)
         if isinstance(loop, AgentLoop):

@@ -21,6 +21,8 @@ from ...errors import Refusal
 from ...governance import Governance
 from ...run.holding import Paused
 from ...run.tool_call import Validate
+from .cancelling import raise_if_cancelled
+from .layers import has_inner_layer
 from .passage import Passage
 from .results import interrupt, refusal_result, timeout_result
 
@@ -31,6 +33,8 @@ class GovernedToolRegistry:
     def __init__(self, registry: Any, governance: Governance, *, times_executor: bool = False) -> None:
         if type(registry) is GovernedToolRegistry and registry._governance is governance:
             registry = registry._registry
+        elif has_inner_layer(registry, GovernedToolRegistry, "_registry", governance):
+            registry, governance = registry._registry, registry._governance
         self._registry: Any = registry
         self._governance: Governance = governance
         self._times_executor = times_executor
@@ -66,6 +70,7 @@ class GovernedToolRegistry:
         cancellation_token: CancellationToken | None = None,
         request_context: Mapping[str, Any] | None = None,
     ) -> Any:
+        raise_if_cancelled()
         try:
             if _is_stock(self._registry):
                 return await self._execute(call, cancellation_token, request_context, Passage(self._governance))

@@ -10,6 +10,7 @@ from agent_rt import AgentConfig, AgentRunLimits, AgentRunResult, ContentPart, M
 from ...run.pausable_scope import PausableScope
 from ...run.turn_end import TurnEndHook
 from ...wire.events import Status
+from .cancelling import keeping_cancellation
 from .messages import text_of
 from .saving import GovernedRunResult, loop_fields, saved
 
@@ -44,7 +45,7 @@ class Turns:
         return result
 
     async def first(self, messages: Any) -> GovernedRunResult:
-        return await self.after(await self.loop.run(self.agent, messages, **self._settings()))
+        return await self.after(await self._run(messages, self._settings()))
 
     async def resumed(self, result: AgentRunResult) -> GovernedRunResult:
         if result.termination_reason == "waiting_for_approval":
@@ -87,10 +88,11 @@ class Turns:
         checkpoint = checkpoint_from_result(self.scope.run.run_id, self.agent, result)
         # The loop reads `user_prompt` from the messages, and everything else from the checkpoint.
         prompt = [message for message in result.messages if message.role == "user"][-1:]
-        went_on: AgentRunResult = await self.loop.run(
-            self.agent, prompt, **settings | {"resume_checkpoint": checkpoint}
-        )
-        return went_on
+        return await self._run(prompt, settings | {"resume_checkpoint": checkpoint})
+
+    async def _run(self, messages: Any, settings: dict[str, Any]) -> AgentRunResult:
+        work: Awaitable[AgentRunResult] = self.loop.run(self.agent, messages, **settings)
+        return await keeping_cancellation(work, has_token=settings.get("cancellation_token") is not None)
 
     def _settings(self) -> dict[str, Any]:
         limits = self.settings.get("limits") or AgentRunLimits()
