@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..blocking import settled
+from ..errors import Blocked
 from ..wire.events import Origin
 from .holding import HeldCall, chat_marks
 from .kernel import Kernel
@@ -39,6 +40,10 @@ class PausableScope(RunScope):
 
     async def open(self) -> RunState:
         run = await super().open()
+        if (verdict := run.blocked_start()) is not None:
+            refusal = Blocked("The run", verdict.reason, verdict.rule_id)
+            await self.close(refusal)
+            raise refusal
         run.can_pause = self._can_pause and run.parent is None
         return run
 

@@ -98,6 +98,11 @@ class RunState:
                 event["metadata"] = {"parent_run_id": self.parent.run_id, "parent_activity_id": opened_by}
             self._started.append(self.send(event))
 
+    def blocked_start(self) -> Verdict | None:
+        """Our engine's block of the run's start, if it has come. Nothing waits for it: the first gate repeats it."""
+        answered = (start.result() for start in self._started if start.done() and start.exception() is None)
+        return next((said for said in answered if said.kind == "block" and "wants" in said.metadata), None)
+
     def resume(self) -> None:
         self.kernel.open_runs.add(self)
         self.kernel.watcher.run_started(self, resumed=True)

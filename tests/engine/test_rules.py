@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from openbox_governance import Governance, GovernanceBlockedError, OpenBoxAgentRTGovernance
+from openbox_governance import Governance, GovernanceBlockedError, GovernanceHaltError, OpenBoxAgentRTGovernance
 from openbox_governance.store import open_store, records
 from openbox_governance.testing import call
 from tests.agents import AGENT, Tools, loop_of, user
@@ -165,3 +165,12 @@ def test_shadow_mode_refuses_nothing_and_records_what_it_would_have_done(store_a
     with closing(open_store(store_address, create=False)) as store, store.write() as tx:
         [row] = tx.execute(f"SELECT {records.COLUMNS} FROM records WHERE kind = 'tool'").fetchall()
     assert records.record_of(row).body["shadow"]["rule_id"] == rule_id
+
+
+def test_a_run_with_no_prompt_is_refused_as_it_opens(store_address):
+    with Governance(policy={"require_context": ["role"], "budgets": {"depth": 0}}, store=store_address) as governance:
+        with pytest.raises(GovernanceBlockedError, match="role"), governance.run_scope():
+            pytest.fail("the run began")
+        halted = pytest.raises(GovernanceHaltError, match="depth")
+        with halted, governance.context(role=0), governance.run_scope(), governance.run_scope():
+            pytest.fail("the sub-agent began")
