@@ -4,7 +4,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..policy import Action, Decision, Facts, Policy
+from ..policy.decisions import Charge
+from ..policy.limits import WithCharges
 from ..policy.rules import VERDICTS
+from ..sql.verbs import verb_counts
 from .incoming import MODEL_CALL, Incoming
 from .operations import views_of
 
@@ -34,7 +37,9 @@ def actions_of(incoming: Incoming, known: Mapping[str, Any]) -> list[Action]:
         ]
     if kind == "operation" and not is_model_traffic(incoming):
         seen = [view for span in incoming.spans if span.get("stage") != "completed" for view in views_of(span)]
-        return [Action(event, name, values | {"tool": name, event: view}) for event, view in seen]
+        scripts = {(view["statement"], view.get("system")) for _, view in seen if ";" in view.get("statement", "")}
+        counts = {script: verb_counts(script[0], script[1]) for script in scripts}
+        return [Action(event, name, values | {"tool": name, event: view}, _times(view, counts)) for event, view in seen]
     if kind == "prompt":
         return [Action("run", None, values), Action("prompt", None, values)]
     return [Action("run", None, values)] if kind == "run_started" else []
@@ -47,7 +52,15 @@ def is_model_traffic(incoming: Incoming) -> bool:
 
 def decide_all(policy: Policy, actions: Iterable[Action], facts: Facts) -> Decision:
     """The strictest decision, with what each of them would charge and whom each would ask."""
-    decisions = [policy.decide(action, facts) for action in actions]
+    decisions: list[Decision] = []
+    so_far = WithCharges(facts)
+    once: dict[Charge, None] = {}
+    for action in actions:
+        decisions.append(policy.decide(action, so_far))
+        if _adds_up(action):
+            so_far.add(decisions[-1].charges)
+        else:
+            once |= dict.fromkeys(decisions[-1].charges)
     if len(decisions) < 2:
         return decisions[0] if decisions else ALLOW
     strictest = max(decisions, key=_strictness)
@@ -57,10 +70,21 @@ def decide_all(policy: Policy, actions: Iterable[Action], facts: Facts) -> Decis
         strictest.rule_id,
         strictest.reason,
         shadow=max(shadows, key=_strictness, default=None),
-        charges=tuple(dict.fromkeys(charge for decision in decisions for charge in decision.charges)),
+        charges=(*once, *(Charge(*account, amount) for account, amount in so_far.totals.items())),
         asking=tuple(dict.fromkeys(rule for decision in decisions for rule in decision.asking)),
         expires=min((decision.expires for decision in decisions if decision.expires is not None), default=None),
     )
+
+
+def _times(view: Mapping[str, Any], counts: Mapping[tuple[Any, Any], Mapping[str, int]]) -> int:
+    return counts.get((view.get("statement"), view.get("system")), {}).get(view.get("operation", ""), 1)
+
+
+def _adds_up(action: Action) -> bool:
+    """A statement, a command and a deleted path are each work of their own. A URL's readings and a rename are one."""
+    if action.event == "file":
+        return bool(action.values.get("file", {}).get("operation") == "delete")
+    return action.event in ("db", "process")
 
 
 def _strictness(decision: Decision) -> tuple[int, bool]:

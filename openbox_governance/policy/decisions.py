@@ -13,6 +13,8 @@ class Action:
     event: str
     tool: str | None
     values: Mapping[str, Any]
+    # How often it counts against a limit: a script may hold many statements with one verb.
+    times: int = 1
 
 
 class Facts(Protocol):

@@ -1,6 +1,7 @@
 """A rule's `limit`: what a call adds to an account, and whether that passes the maximum."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
 from decimal import Context, Decimal
 
 from .conditions import Bindings, Condition, Undecidable, kind_of
@@ -21,12 +22,32 @@ class Limit:
     window: float | None
     max: Decimal
 
-    def charge(self, rule_id: str, bindings: Bindings) -> Charge:
+    def charge(self, rule_id: str, bindings: Bindings, times: int = 1) -> Charge:
         per = None if self.per is None else _account(self.per.value(bindings))
-        return Charge(rule_id, per, _ONE if self.sum is None else _amount(self.sum.value(bindings)))
+        amount = _ONE if self.sum is None else _amount(self.sum.value(bindings))
+        return Charge(rule_id, per, _EXACT.multiply(amount, times))
 
     def is_passed_by(self, charge: Charge, facts: Facts) -> bool:
         return _EXACT.add(facts.spent(charge.rule_id, charge.per, self.window), charge.amount) > self.max
+
+
+@dataclass(frozen=True, slots=True)
+class WithCharges:
+    """The facts as they will be once the earlier parts of the same work have been charged."""
+
+    facts: Facts
+    totals: dict[tuple[str, str | None], Decimal] = field(default_factory=dict)
+
+    def add(self, charges: Iterable[Charge]) -> None:
+        for charge in charges:
+            account = charge.rule_id, charge.per
+            self.totals[account] = _EXACT.add(self.totals.get(account, 0), charge.amount)
+
+    def used(self) -> Collection[str]:
+        return self.facts.used()
+
+    def spent(self, rule_id: str, per: str | None, window_seconds: float | None) -> Decimal:
+        return _EXACT.add(self.facts.spent(rule_id, per, window_seconds), self.totals.get((rule_id, per), 0))
 
 
 def _amount(value: object) -> Decimal:

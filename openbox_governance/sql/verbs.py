@@ -1,5 +1,6 @@
 """The verbs of SQL text: one for each statement, and one for each change that a statement carries inside it."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -15,6 +16,14 @@ _BEFORE_A_NAME = {"WITH", "RECURSIVE", ",", "BY", "SET", "USING", "CYCLE"}
 def verbs_of(statement: str, system: str | None = None) -> list[str]:
     """In upper case, in order, each once. Text that can be read in several ways has the verbs of them all."""
     return list(dict.fromkeys(verb for tokens in readings(statement, system) for verb in _verbs(tokens)))
+
+
+def verb_counts(statement: str, system: str | None = None) -> Counter[str]:
+    """How often each verb stands in the text, in the reading that has it most."""
+    counts: Counter[str] = Counter()
+    for tokens in readings(statement, system):
+        counts |= Counter(_verbs(tokens))
+    return counts
 
 
 @dataclass(slots=True)
