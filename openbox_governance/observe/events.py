@@ -104,6 +104,8 @@ class FileChanged(Event):
     activity_id: str
     operation: str
     path: str | None
+    target: str | None = None
+    entries: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -166,10 +166,10 @@ class Watcher:
 
     @_observed
     def file_changed(self, operation: "Operation", inside: "Activity") -> None:
-        done, path = str(operation.span.fields.get("file_operation")), operation.shown_by_all().get("file_path")
-        self._tell(
-            events.FileChanged(run_id=inside.run.run_id, activity_id=inside.activity_id, operation=done, path=path)
-        )
+        done, shown = str(operation.span.fields.get("file_operation")), operation.shown_by_all()
+        about: dict[str, Any] = {"run_id": inside.run.run_id, "activity_id": inside.activity_id, "operation": done}
+        about |= {"path": shown.get("file_path"), "target": shown.get("file_target")}
+        self._tell(events.FileChanged(**about, entries=tuple(shown.get("file_entries") or ())))
 
     @_observed
     def operation_ended(self, operation: "Operation", error_type: str | None) -> None:

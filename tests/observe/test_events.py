@@ -1,5 +1,7 @@
 import contextlib
 import dataclasses
+import os
+import shutil
 import sqlite3
 
 import pytest
@@ -170,3 +172,16 @@ def test_recorded_traffic_shows_nothing_before_its_reply(build, fake_core, otel)
         pass
     assert otel.parents()["http"] == "chat"
     assert CARD not in all_that_was_shown(governance, otel)
+
+
+def test_a_change_names_its_target_and_the_entries_below_it_as_they_are_recorded(build):
+    os.makedirs(f"old/{CARD}")
+    governance = build(policy={"redact": [{"find": ["card"], "in": ["record"]}]}, store=":memory:")
+    with governance.activity("edit"):
+        os.rename("old", "new")
+        shutil.rmtree("new")
+    renamed, removed = heard(governance, observe.FileChanged)
+    assert (renamed.path, renamed.target) == (os.path.realpath("old"), os.path.realpath("new"))
+    assert (removed.path, removed.target) == (renamed.target, None)
+    assert renamed.entries == removed.entries
+    assert [CARD in entry for entry in removed.entries] == [False]
