@@ -8,6 +8,7 @@ from openbox_core.errors import OpenBoxError
 from ..plain_text import visible
 from ..version import __version__
 from . import policy
+from .approvals import approvals
 from .audit import audit
 from .demo import demo
 from .doctor import doctor
@@ -27,6 +28,7 @@ app.command()(doctor)
 app.add_typer(policy.app, name="policy")
 app.add_typer(runs, name="runs")
 app.add_typer(audit, name="audit")
+app.add_typer(approvals, name="approvals")
 
 
 @app.callback(invoke_without_command=True)

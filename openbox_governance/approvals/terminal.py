@@ -1,0 +1,121 @@
+"""A listener that asks at the terminal."""
+
+import sys
+import threading
+from collections import deque
+from contextlib import suppress
+from typing import TYPE_CHECKING, Literal, TextIO
+
+from ..observe import ApprovalRequested
+from ..observe.guard import contained
+from ..plain_text import visible
+from . import keyboard
+from .showing import render
+from .views import Approval, NotWaiting
+
+if TYPE_CHECKING:
+    from ..governance import Governance
+
+_NO_TERMINAL = "There is no terminal to ask at"
+# A process has one terminal, however many prompts it has.
+_turn = threading.Lock()
+
+
+class TerminalPrompt:
+    """Asks about each request in turn: `governance.subscribe(TerminalPrompt(governance))`.
+
+    Keys typed before a question are thrown away, unless `type_ahead` is set.
+    """
+
+    def __init__(
+        self,
+        governance: "Governance",
+        *,
+        by: str | None = None,
+        no_terminal: Literal["wait", "reject"] = "wait",
+        type_ahead: bool = False,
+        output: TextIO | None = None,
+    ) -> None:
+        if no_terminal not in ("wait", "reject"):
+            raise ValueError('no_terminal must be "wait" or "reject"')
+        self._approvals = governance.approvals
+        self._approvals.pending()  # with a policy server this raises, and here the caller sees it
+        self._by = by or keyboard.os_user()
+        self._no_terminal = no_terminal
+        self._type_ahead = type_ahead
+        self._output = output
+        self._lock = threading.Lock()
+        self._queue: deque[str] = deque()
+        self._thread: threading.Thread | None = None
+
+    def __call__(self, event: object) -> None:
+        if not isinstance(event, ApprovalRequested) or event.approval_id is None:
+            return
+        # Closing waits for listeners, so the person is waited for on another thread.
+        with self._lock:
+            self._queue.append(event.approval_id)
+            if self._thread is None or not self._thread.is_alive():
+                self._thread = threading.Thread(target=self._work, name="openbox-prompt", daemon=True)
+                with suppress(RuntimeError):  # the process is exiting, and the request stays in the queue
+                    self._thread.start()
+
+    def _work(self) -> None:
+        while (approval_id := self._next()) is not None:
+            with _turn, contained("The terminal prompt", Exception):
+                if (request := self._waiting(approval_id)) is not None:
+                    self._ask(request)
+
+    def _next(self) -> str | None:
+        with self._lock:
+            if self._queue:
+                return self._queue.popleft()
+            self._thread = None
+            return None
+
+    def _waiting(self, approval_id: str) -> Approval | None:
+        return next((request for request in self._approvals.pending() if request.id == approval_id), None)
+
+    def _ask(self, request: Approval) -> None:
+        keys = keyboard.find()
+        screen = self._output or next((one for one in (sys.stderr, sys.stdout) if one and one.isatty()), None)
+        if keys is None or screen is None:
+            self._unasked(request)
+            return
+        _say(screen, f"\n{render(request)}\n")
+        if not self._type_ahead:
+            keyboard.discard_typed(keys)
+        _say(screen, "Approve? [y/N] ")
+        try:
+            answer = keyboard.read_line(keys, lambda: self._waiting(request.id) is not None)
+        except (EOFError, OSError):
+            self._unasked(request)
+            return
+        if answer is None:
+            _say(screen, f"\nRequest {request.id} is no longer waiting.\n")
+            if self._queue and not self._type_ahead:
+                # A yes that was meant for this request must not land on the next.
+                _say(screen, "Press Enter for the next request. ")
+                with suppress(EOFError, OSError):
+                    keyboard.read_line(keys, lambda: any(map(self._waiting, self._queue.copy())))
+            return
+        decide = self._approvals.approve if answer.strip().lower() in ("y", "yes") else self._approvals.reject
+        try:
+            decide(request.id, by=self._by)
+        except NotWaiting as late:
+            _say(screen, f"{visible(str(late))}\n")
+
+    def _unasked(self, request: Approval) -> None:
+        # Standard error may be a log, so real values go only to an `output` that the caller chose.
+        shown = f"{render(request)}\n" if self._output else ""
+        screen = self._output or sys.stderr
+        if self._no_terminal == "wait":
+            _say(screen, f"{shown}{_NO_TERMINAL}, so request {request.id} waits: see `openbox-governance approvals`.\n")
+            return
+        _say(screen, f"{shown}{_NO_TERMINAL}, so request {request.id} is refused.\n")
+        with suppress(NotWaiting):
+            self._approvals.reject(request.id, by="the terminal prompt", reason=f"{_NO_TERMINAL}.")
+
+
+def _say(screen: TextIO, text: str) -> None:
+    encoding = getattr(screen, "encoding", None) or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), end="", file=screen, flush=True)

@@ -1,0 +1,36 @@
+"""The queue in a store, as the commands reach and print it."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from ...plain_text import visible
+
+if TYPE_CHECKING:
+    from ...approvals import Approvals
+
+
+@contextmanager
+def queue(address: str) -> Iterator["Approvals"]:
+    from ...approvals import Approvals, NotWaiting
+    from ...engine.endings import close_abandoned
+    from ...store import open_store
+
+    with open_store(address, create=False) as store:
+        close_abandoned(store)  # nobody should be asked about a call whose process has died
+        try:
+            yield Approvals(store)
+        except NotWaiting as late:
+            typer.echo(visible(str(late)), err=True)
+            raise typer.Exit(1) from None
+        except ValueError as misuse:
+            raise typer.BadParameter(visible(str(misuse))) from None
+
+
+def print_json(value: Any) -> None:
+    plain = [asdict(item) for item in value] if isinstance(value, Sequence) else asdict(value)
+    typer.echo(json.dumps(plain, default=lambda moment: moment.isoformat()))
