@@ -1,5 +1,6 @@
 """What every start must meet whatever the rules say: `require_context` and `budgets`."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -34,7 +35,10 @@ class Bounds:
             if used > most and round(used, 9) > most:
                 return Decision("halt", f"budgets.{name}", f"The run is over its budget for {name}, of {most:.15g}.")
         if "cost_usd" in self.budgets and usage.get("unpriced_calls"):
-            return Decision("halt", "budgets.cost_usd", f"The cost budget cannot be kept, because {UNPRICED}.")
+            # A token budget that is being counted still bounds what the run can spend.
+            if "tokens" not in self.budgets or not usage.get("tokens"):
+                return Decision("halt", "budgets.cost_usd", f"The cost budget cannot be kept, because {UNPRICED}.")
+            warnings.warn(f"Only the token budget bounds this run's cost, because {UNPRICED}.", stacklevel=1)
         context = action.values.get("context") or {}
         for key in self.context:
             if _is_empty(context.get(key)):

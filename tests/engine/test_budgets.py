@@ -89,3 +89,12 @@ async def test_a_stream_still_flows_under_a_token_budget(store_address):
     async with governance, asyncio.timeout(10):
         await governance.govern_loop(AgentLoop(InStep(["A long reply."]))).run_streaming(AGENT, user(), hear)
     assert chunks == ["A lo", "ng r", "eply", "."]
+
+
+async def test_a_token_budget_stands_in_for_a_cost_that_is_unknown_and_says_so(store_address):
+    tools = Tools("look")
+    policy = {"budgets": {"cost_usd": 1, "tokens": 50_000}}
+    async with OpenBoxAgentRTGovernance(policy=policy, store=store_address) as governance:
+        with pytest.warns(UserWarning, match="Only the token budget"):
+            await governance.govern_loop(loop_of([call("look"), "Done."], tools)).run(AGENT, user())
+    assert tools.ran == ["look"]
