@@ -16,6 +16,7 @@ from .observe.listeners import Types
 from .options import GovernanceOptions, read_options
 from .run import own_events
 from .run.decorator import govern_function
+from .run.hiding import offered_tools
 from .run.kernel import Kernel
 from .run.model_call import ModelCall
 from .run.pausable_scope import PausableScope, ResumedScope
@@ -50,8 +51,8 @@ class Governance:
             if not getattr(self.options, f"send_{kind}_start_event"):
                 effect = what if kind == "chain" else f"{what} are not gated"
                 warnings.warn(f"send_{kind}_start_event is off, so {effect}.", stacklevel=2)
-        self._source = open_source(self.options, self.engine_name)
-        self._kernel = Kernel(self.options, self._source.channel, self._source.shelf, self.engine_name)
+        source = self._source = open_source(self.options, self.engine_name)
+        self._kernel = Kernel(self.options, source.channel, source.shelf, source.refused_tools, self.engine_name)
         if self.options.instrument:
             hooks.hold(self._kernel)
 
@@ -90,6 +91,10 @@ class Governance:
         `validate` is given an approver's edit, and raises if the tool cannot take it.
         """
         return ToolCall(self._kernel, name, {} if args is None else args, tool_type, subagent_name, key, validate)
+
+    def offered_tools(self, names: Iterable[str]) -> list[str]:
+        """The names to show the model now: all of them, less those that `hide_refused_tools` hides."""
+        return offered_tools(self._kernel, names)
 
     def model_call(self, prompt: str, *, model: str | None = None, history: Iterable[Any] = ()) -> ModelCall:
         """One model call. Inside the scope send `call.masked(text)` and set `call.reply`."""

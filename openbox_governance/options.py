@@ -75,6 +75,7 @@ class GovernanceOptions(BaseModel):
     on_approval: Literal["wait", "pause", "refuse"] = "wait"
     approval_poll_interval_seconds: Seconds = 2
     approval_max_wait_seconds: Seconds = 3600
+    hide_refused_tools: StrictBool = False
     screen_output: StrictBool = False
     instrument: StrictBool = True
     trace_content: StrictBool = False
@@ -110,9 +111,16 @@ class GovernanceOptions(BaseModel):
             raise ValueError("OPENBOX_POLICY and OPENBOX_API_URL are both set; unset one")
         if self.api_url is not None and self.api_key is None:
             raise ValueError('"api_url" needs "api_key"; pass it or set OPENBOX_API_KEY')
+        if self.hide_refused_tools and self.api_url is not None:
+            raise ValueError('"hide_refused_tools" reads the policy, which a server keeps; drop it, or pass "policy"')
         if self.screen_output and not (self.send_llm_end_event and self.send_tool_end_event):
             raise ValueError('"screen_output" judges completions, so the send_*_end_event options must stay on')
         return self
+
+    def gates_tool(self, name: str, tool_type: str | None = None) -> bool:
+        return self.send_tool_start_event and self.skip_tool_types.isdisjoint(
+            (name, self.tool_type_map.get(name, tool_type))
+        )
 
 
 OpenBoxAgentRTOptions = GovernanceOptions

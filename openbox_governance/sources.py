@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from openbox_core.errors import OpenBoxConfigError
 
@@ -28,6 +28,9 @@ class Source:
         from .approvals import Approvals, RemoteApprovals
 
         return RemoteApprovals(self.shelf, kernel) if self.engine is None else Approvals(self.engine.store)
+
+    def refused_tools(self, names: list[str], session_id: Any, can_ask: bool) -> set[str]:
+        return self.engine.refused_tools(names, session_id, can_ask) if self.engine else set()
 
     def unknown_tools(self, names: list[str]) -> list[str]:
         return self.engine.policy.unknown_tools(names) if self.engine else []

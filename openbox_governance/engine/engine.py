@@ -6,7 +6,7 @@ from openbox_core.contracts.results import ApprovalResult, EvaluationResult
 
 from ..policy import Decision, Policy, Unscannable
 from ..store import Store, Transaction, approvals, holders, records, runs
-from . import asking, masks
+from . import asking, hiding, masks
 from .family import Family, NotYours, find_or_add_run
 from .incoming import Incoming, read_event
 from .judging import Judging
@@ -67,6 +67,9 @@ class Engine:
             if run is not None and run.owner != owner:
                 raise NotYours("this run belongs to another key")
             return None if run is None else asking.answer_poll(self.store, tx, policy, run, activity_id)
+
+    def refused_tools(self, names: list[str], session_id: Any, can_ask: bool) -> set[str]:
+        return hiding.refused_tools(self.policy, self.store, names, session_id, can_ask)
 
     def _answer(
         self, tx: Transaction, policy: Policy, incoming: Incoming, scanned: _Scanned, owner: str

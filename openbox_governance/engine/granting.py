@@ -14,15 +14,17 @@ from .family import Family
 
 def covering(family: Family, context: dict[str, Any], decision: Decision, call: str) -> list[StoredGrant]:
     """The grants that answer for this call: one for the call itself, or one for each rule that asks. Or none."""
-    sessions = {None, family.session}
-    if context.get("session_id") is not None:
-        sessions.add(any_owners_session(family.store, context["session_id"]))
-    usable = [grant for grant in grants.in_force(family.tx) if grant.session in sessions]
-    if exact := [grant for grant in usable if grant.fingerprint == call]:
+    given = usable(family.store, family.tx, family.session, context.get("session_id"))
+    if exact := [grant for grant in given if grant.fingerprint == call]:
         return exact[:1]
-    by_rule = {grant.rule_id: grant for grant in usable if grant.rule_id is not None}
+    by_rule = {grant.rule_id: grant for grant in given if grant.rule_id is not None}
     asking = rules_that_ask(decision)
     return [by_rule[rule] for rule in asking] if all(rule in by_rule for rule in asking) else []
+
+
+def usable(store: Store, tx: Transaction, session: str | None, session_id: Any) -> list[StoredGrant]:
+    sessions = {None, session, None if session_id is None else any_owners_session(store, session_id)}
+    return [grant for grant in grants.in_force(tx) if grant.session in sessions]
 
 
 def rules_that_ask(decision: Decision) -> list[str]:

@@ -13,6 +13,7 @@ from .errors import did_you_mean, quote
 from .events import STARTS
 from .examples import Example
 from .prices import Prices
+from .prospects import ways_through
 from .redaction import Redactor
 from .rules import DEFAULT_ID, STRICTNESS, Rule
 from .tools import Tools
@@ -88,7 +89,7 @@ class Policy:
                 if rule.when is not None and not rule.when.holds(bindings):
                     continue
                 if rule.limit is not None:
-                    charges.append(rule.limit.charge(rule.id, bindings))
+                    charges.append(rule.limit.charge(rule.id, bindings, action.times))
                     if not rule.limit.is_passed_by(charges[-1], facts or _NO_HISTORY):
                         continue
                 found = rule.decision
@@ -108,6 +109,10 @@ class Policy:
         if shadow or charges or decision.verdict == "require_approval":
             return _completed(decision, shadow, charges, asking)
         return decision
+
+    def ways_through(self, tool: str) -> list[frozenset[str]]:
+        """The approvals that each way for a call to pass would need. With no way, no call can pass."""
+        return ways_through(self._candidates("tool", tool)[0], "allow" if self.shadow else self.default)
 
     def judges(self, event: str, tool: str | None) -> bool:
         return bool(self._candidates(event, tool)[0])

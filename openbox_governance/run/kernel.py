@@ -2,7 +2,8 @@
 
 import atexit
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from ..options import GovernanceOptions
 from ..wire.channel import Channel
@@ -13,14 +14,20 @@ from .watcher import Watcher
 if TYPE_CHECKING:
     from .state import RunState
 
+# From tool names, a session id and whether a person can be asked, to the tools that are certain to be refused.
+RefusedTools = Callable[[list[str], Any, bool], set[str]]
+
 _open: set["Kernel"] = set()
 
 
 class Kernel:
-    def __init__(self, options: GovernanceOptions, channel: Channel, shelf: Shelf, engine_name: str) -> None:
+    def __init__(
+        self, options: GovernanceOptions, channel: Channel, shelf: Shelf, refused_tools: RefusedTools, engine_name: str
+    ) -> None:
         self.options = options
         self.channel = channel
         self.shelf = shelf
+        self.refused_tools = refused_tools
         self.engine_name = engine_name
         self.watcher = Watcher(options)
         channel.on_unanswered = self.watcher.unanswered

@@ -44,8 +44,7 @@ class ToolCall(Activity):
             raise TypeError(f"the arguments of {name!r} must be a mapping, not {type(args).__name__}")
         options = kernel.options
         self.tool_type = options.tool_type_map.get(name, tool_type)
-        skipped = name in options.skip_tool_types or self.tool_type in options.skip_tool_types
-        gated = options.send_tool_start_event and not skipped
+        gated = options.gates_tool(name, tool_type)
         super().__init__(kernel, to_json(name), gated=gated, reports_end=options.send_tool_end_event)
         self.args = args
         self.result: Any = None

@@ -9,6 +9,8 @@ from agent_rt import ModelProvider, ModelRequest, ModelResponse, ModelStreamEven
 
 from ...governance import Governance
 from ...run.model_call import ModelCall, Reply
+from .cancelling import raise_if_cancelled
+from .layers import has_inner_layer
 from .messages import data_of, history_of, masked_messages, prompt_of, rewritten, text_of
 
 CostEstimator = Callable[[ModelResponse], float]
@@ -18,6 +20,10 @@ class GovernedModelProvider:
     def __init__(self, provider: ModelProvider, governance: Governance, cost: CostEstimator | None = None) -> None:
         if isinstance(provider, GovernedModelProvider) and provider._governance is governance:
             provider = provider._provider
+        elif has_inner_layer(provider, GovernedModelProvider, "_provider", governance):
+            outer: Any = provider
+            provider = governed_provider(outer._provider, governance, cost)
+            governance, cost = outer._governance, cost or outer._cost
         self._provider: Any = provider
         self._governance: Governance = governance
         self._cost = cost
@@ -36,13 +42,21 @@ class GovernedModelProvider:
 
     async def complete(self, request: ModelRequest) -> ModelResponse:
         async with self._call_for(request) as call:
-            response = await self._provider.complete(_masked(request, call))
+            response = await self._provider.complete(self._outgoing(request, call))
             call.reply = reply = self._reply_in(response)
         return _as_screened(response, reply, call.reply)
 
     def _call_for(self, request: ModelRequest) -> ModelCall:
+        raise_if_cancelled()
         messages = request.messages
         return self._governance.model_call(prompt_of(messages), model=request.model, history=history_of(messages))
+
+    def _outgoing(self, request: ModelRequest, call: ModelCall) -> ModelRequest:
+        offered = set(self._governance.offered_tools(tool.name for tool in request.tools))
+        # A provider rejects a request that requires a tool which it does not list.
+        offered.update(request.tool_selection.required if request.tool_selection else ())
+        tools = tuple(tool for tool in request.tools if tool.name in offered)
+        return _masked(request if len(tools) == len(request.tools) else replace(request, tools=tools), call)
 
     def _reply_in(self, response: ModelResponse) -> Reply:
         usage = response.usage or ModelUsage()
@@ -64,7 +78,8 @@ class GovernedStreamingModelProvider(GovernedModelProvider):
         # The last event always waits for the row to close, since a reader may stop at it.
         held: list[ModelStreamEvent] = []
         try:
-            async with contextlib.aclosing(call.steps(lambda: self._provider.stream(_masked(request, call)))) as steps:
+            stream = call.steps(lambda: self._provider.stream(self._outgoing(request, call)))
+            async with contextlib.aclosing(stream) as steps:
                 async for event in steps:
                     if screened or held or event.type == "completed":
                         held.append(event)
