@@ -79,9 +79,9 @@ def _with_descendants(tx: Transaction, run_id: str) -> list[str]:
 
 
 def lapsed(store: Store, lease_seconds: float = LEASE_SECONDS) -> list[str]:
-    """The ids of the open runs whose process has gone. A paused run is never among them."""
+    """The ids of the open runs whose process has gone. A run that can be resumed is never among them."""
     with store.read() as tx:
-        return [run.run_id for run in runs.running(tx) if _has_lapsed(tx, run, lease_seconds)]
+        return [run.run_id for run in runs.unended(tx) if _has_lapsed(tx, run, lease_seconds)]
 
 
 def close_abandoned(store: Store, lease_seconds: float = LEASE_SECONDS) -> int:
@@ -89,9 +89,11 @@ def close_abandoned(store: Store, lease_seconds: float = LEASE_SECONDS) -> int:
     for run_id in lapsed(store, lease_seconds):
         with store.write() as tx:
             run = runs.find_locked(tx, run_id)
-            if run is not None and run.status == "running" and _has_lapsed(tx, run, lease_seconds):
+            if run is not None and run.ended_at is None and _has_lapsed(tx, run, lease_seconds):
                 end_for(tx, run, "abandoned", "Its process ended, or fell silent, without ending it.")
                 closed += 1
+    if closed:
+        store.forget()
     return closed
 
 
@@ -101,7 +103,8 @@ def _has_lapsed(tx: Transaction, run: Run, lease_seconds: float) -> bool:
     alive = holders.is_alive(run.holder)
     if alive is not None:
         return not alive
-    return _last_sign_of_life(tx, run) < now() - lease_seconds * 1e6
+    # A client of the server keeps its saved state elsewhere, and may be silent for as long as it likes.
+    return run.status != "paused" and _last_sign_of_life(tx, run) < now() - lease_seconds * 1e6
 
 
 def _last_sign_of_life(tx: Transaction, run: Run) -> int:

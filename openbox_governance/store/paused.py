@@ -50,7 +50,8 @@ def find_locked(tx: Transaction, run_id: str) -> Saved | None:
 
 
 def waiting(tx: Transaction) -> list[Saved]:
-    return [saved for saved in _select(tx, "spent = 0") if not saved.is_held()]
+    """This includes a run whose resumer died in a call, since resuming it is what reports the death."""
+    return [saved for saved in _select(tx, "1 = 1") if not saved.is_held()]
 
 
 def is_saved(tx: Transaction, run_id: str) -> bool:

@@ -63,8 +63,8 @@ def open_in_workflow(tx: Transaction, workflow_id: str) -> Run | None:
     return Run(*row) if row else None
 
 
-def running(tx: Transaction) -> list[Run]:
-    rows = tx.execute(f"SELECT {COLUMNS} FROM runs WHERE ended_at IS NULL AND status = 'running'")
+def unended(tx: Transaction) -> list[Run]:
+    rows = tx.execute(f"SELECT {COLUMNS} FROM runs WHERE ended_at IS NULL AND status IN ('running', 'paused')")
     return [Run(*row) for row in rows.fetchall()]
 
 
