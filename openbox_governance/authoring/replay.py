@@ -7,6 +7,7 @@ from typing import Any
 from ..audit import Filter, search
 from ..audit.search import Progress
 from ..engine.family import find_or_add_run
+from ..engine.granting import rules_that_ask
 from ..engine.incoming import Incoming, read_event
 from ..engine.judging import Judging
 from ..policy import Action, Decision, Policy
@@ -44,6 +45,7 @@ class _OpenRun:
     prompt: Any = None
     args: dict[str, Any] = field(default_factory=dict)
     refused: set[str] = field(default_factory=set)
+    waited: set[str] = field(default_factory=set)
     waiting: dict[str, tuple[Record, Incoming]] = field(default_factory=dict)
 
 
@@ -102,15 +104,23 @@ class _Replay:
         echo = any(member.run_id in self._halted_then for member in family.line)
         if record.verdict == "halt":
             self._halted_then.add(record.run_id)
-        if incoming.activity_id in run.refused:
+        resumes = incoming.metadata.get("resumes") if record.kind == "tool" else None
+        if isinstance(resumes, str) and resumes in run.refused:
+            run.refused.add(incoming.activity_id)
+        # A call that would not have waited has no second gate, and is counted already.
+        if incoming.activity_id in run.refused or (isinstance(resumes, str) and resumes not in run.waited):
             return None
         judging.take_facts()
         if record.kind not in _JUDGED or (record.kind in _OUTPUTS and (echo or family.halted())):
             return None
         decision = self._decide(judging, None if echo else Witness(record, self._in_step))
+        answered = set(record.body.get("answered", ()))
+        if decision.verdict == "require_approval" and answered.issuperset(rules_that_ask(decision)):
+            decision = replace(decision, verdict="allow", reason=record.body.get("reason", decision.reason))
         verdict = record.verdict if decision.verdict == UNDECIDABLE else decision.verdict
         if verdict == record.verdict == "require_approval":
             run.waiting[record.body["approval_id"]] = (record, incoming)
+            run.waited.add(incoming.activity_id)
             family.set_idle(True)
         elif verdict not in _REFUSALS:
             family.admit(incoming, decision)
@@ -137,7 +147,7 @@ class _Replay:
         asked, incoming = run.waiting.pop(record.body["approval_id"])
         judging, family = self._judging(tx, incoming)
         family.set_idle(False)
-        if record.verdict != "used":
+        if record.verdict != "used" or record.body.get("gated_again"):
             return None
         decision = self._decide(judging, Witness(asked, self._in_step))
         if decision.verdict in _REFUSALS:

@@ -38,6 +38,7 @@ def with_approvals(judging: Judging, decision: Decision, noted: dict[str, Any]) 
         return decision
     if given := granting.covering(judging.family, judging.incoming.context, decision, call):
         noted["grants"] = [{"id": grant.id, "by": grant.granted_by} for grant in given]
+        noted["answered"] = granting.rules_that_ask(decision)
         return dataclasses.replace(decision, verdict="allow", reason=f"Granted by {given[0].granted_by}.")
     noted["approval_id"] = _ask(judging, decision, event, args, call).id
     return decision
@@ -149,13 +150,13 @@ def _honour(judging: Judging, decision: Decision, resumes: str, call: str, noted
     if call != request.fingerprint or (decision.verdict == "require_approval" and unasked):
         conclude(family, request, "cancelled", None, "It does not cover the call as it now stands.")
         return decision
-    if not _use(judging, request, decision):
+    if not _use(judging, request, decision, gated_again=True):
         return decision
-    noted |= {"approval_id": request.id, "approved_by": request.decided_by}
+    noted |= {"approval_id": request.id, "approved_by": request.decided_by, "answered": request.private["asking"]}
     return dataclasses.replace(decision, verdict="allow", reason=f"Approved by {request.decided_by}.")
 
 
-def _use(judging: Judging, request: Request, decision: Decision) -> bool:
+def _use(judging: Judging, request: Request, decision: Decision, **more: Any) -> bool:
     """The call starts now, so the policy of now has the last word."""
     if decision.verdict in ("block", "halt"):
         if decision.verdict == "halt":
@@ -163,5 +164,5 @@ def _use(judging: Judging, request: Request, decision: Decision) -> bool:
         why = f'It was approved, but rule "{decision.rule_id}" now refuses it: {decision.reason}'
         conclude(judging.family, request, "overruled", None, why, policy=judging.policy.digest)
         return False
-    conclude(judging.family, request, "used", None, request.note, policy=judging.policy.digest)
+    conclude(judging.family, request, "used", None, request.note, policy=judging.policy.digest, **more)
     return True
