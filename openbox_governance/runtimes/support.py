@@ -1,0 +1,35 @@
+"""What every adapter says about a runtime that it cannot serve in full."""
+
+import re
+from importlib import metadata
+
+from openbox_core.errors import OpenBoxConfigError
+
+from ..governance import Governance
+
+
+class UnsupportedRuntime(OpenBoxConfigError, ImportError):
+    """The runtime is not installed, or not in a version that its adapter was written for."""
+
+
+def require(distribution: str, oldest: str, below: str, install: str) -> None:
+    """Call this before importing the runtime. An untried version could run tools past the gate."""
+    wanted = f"This adapter needs {distribution} {oldest} or later, below {below}"
+    try:
+        found = metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        raise UnsupportedRuntime(f"{wanted}, and it is not installed. Run: {install}") from None
+    if not _numbers(oldest) <= _numbers(found) < _numbers(below):
+        raise UnsupportedRuntime(f"{wanted}, and {found} is installed. Run: {install}")
+
+
+def refuse_pause(governance: Governance, runtime: str) -> None:
+    """For the constructor of an adapter whose runtime has no interrupt to map a pause to."""
+    if governance.options.on_approval == "pause":
+        raise OpenBoxConfigError(
+            f'{runtime} cannot pause a run and resume it later. Use on_approval="wait" or "refuse" with it.'
+        )
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return (*map(int, re.findall(r"\d+", version)[:3]), 0, 0)[:3]
