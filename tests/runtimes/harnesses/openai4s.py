@@ -1,0 +1,83 @@
+import asyncio
+import concurrent.futures
+import json
+import warnings
+from types import MappingProxyType, SimpleNamespace
+
+from openai4s.agent import AgentEngine
+from openai4s.agent.events import TextDelta
+from openai4s.agent.runtime import LocalActionExecutor
+from openai4s.tools.base import Tool
+
+from openbox_governance.runtimes.openai4s import govern
+from openbox_governance.testing.conformance import Seen
+
+TITLE = "OpenAI4S"
+
+
+class Harness:
+    cannot = MappingProxyType({"pause": "OpenAI4S has no interrupt that a run could be resumed from."})
+
+    async def run(self, governance, scenario):
+        loop, waiting = asyncio.get_running_loop(), []
+
+        def wait_for(work):
+            waiting.append(future := asyncio.run_coroutine_threadsafe(work, loop))
+            try:
+                return future.result()
+            except concurrent.futures.CancelledError:
+                raise KeyboardInterrupt from None  # how a synchronous run is cancelled
+
+        def run():
+            turns = [*scenario.history, Seen("user", scenario.prompt)]
+            try:
+                return agent.run([{"role": turn.role, "content": turn.text} for turn in turns])
+            except KeyboardInterrupt:
+                return None
+
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "OpenAI4S runs code cells")
+            agent = govern(engine_for(scenario, wait_for), governance)
+        try:
+            return (await asyncio.to_thread(run)).completion["output"]["summary"]
+        finally:
+            for future in waiting:
+                future.cancel()
+
+
+def engine_for(scenario, wait_for):
+    def complete(messages, on_delta):
+        turn = wait_for(scenario.turn([Seen(each["role"], each["content"]) for each in messages]))
+        for character in turn.text if scenario.stream else "":
+            on_delta(character)
+        return reply(turn.text, [(call.name, dict(call.arguments)) for call in turn.calls] or [final(turn.text)])
+
+    def emit(event):
+        if isinstance(event, TextDelta):
+            scenario.chunks.append(event.text)
+
+    def dispatch(method, args):
+        return wait_for(scenario.run_tool(method, args[0]))
+
+    catalog = {name: tool(name) for name in scenario.tools}
+    executor = LocalActionExecutor(None, dispatch, lambda *_: None, None, tool_catalog=catalog)
+    return AgentEngine(SimpleNamespace(complete=complete), executor, event_sink=SimpleNamespace(emit=emit))
+
+
+def tool(name):
+    parameters = {"properties": {"text": {"type": "string"}, "amount": {"type": "integer"}}, "required": []}
+    fields = {"name": name, "host_method": name, "parameters": parameters}
+    return type("Scripted", (Tool,), fields | {"resource_keys": lambda _, args: (f"call:{args}",)})()
+
+
+def final(text):
+    return "finalize_response", {"summary": text, "completion_bullets": ["Answered the question"]}
+
+
+def reply(text="", calls=()):
+    made = [
+        {"id": f"c{n}", "wire_id": f"c{n}", "name": name, "ordinal": n, "raw_arguments": json.dumps(args)}
+        | {"arguments": args}
+        for n, (name, args) in enumerate(calls)
+    ]
+    return {"content": text, "tool_calls": made, "usage": {"input_tokens": 3, "output_tokens": 2}}
