@@ -13,6 +13,7 @@ from .audit import audit
 from .demo import demo
 from .doctor import doctor
 from .init import init
+from .mcp import mcp
 from .runs import runs
 
 app = typer.Typer(
@@ -25,6 +26,7 @@ app = typer.Typer(
 app.command()(demo)
 app.command()(init)
 app.command()(doctor)
+app.command(context_settings={"allow_interspersed_args": False})(mcp)
 app.add_typer(policy.app, name="policy")
 app.add_typer(runs, name="runs")
 app.add_typer(audit, name="audit")

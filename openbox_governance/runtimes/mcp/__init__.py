@@ -1,0 +1,10 @@
+"""A proxy that governs the tool calls between any MCP client and server."""
+
+from .. import support
+
+support.require("mcp", "2.4", "3", 'pip install "openbox-governance[mcp]"')
+
+from .connection import ServerEnded, relay  # noqa: E402
+from .stdio import serve_stdio  # noqa: E402
+
+__all__ = ["ServerEnded", "relay", "serve_stdio"]
