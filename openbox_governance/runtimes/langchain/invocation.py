@@ -1,0 +1,111 @@
+"""One invocation of a graph as one governed run. Its first governed call opens it, and the graph's end closes it."""
+
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+from langgraph.errors import GraphBubbleUp, ParentCommand
+from openbox_core.errors import OpenBoxConfigError
+
+from ...blocking import settled
+from ...governance import Governance
+from ...run.holding import Paused
+from ...run.pausable_scope import PausableScope
+from ...run.place import places
+from ...run.shelf import CannotResume
+from .graph import Graph
+from .messages import history_of, prompt_of, unanswered_calls
+
+_KIND = "openbox_approval"
+_joining = threading.Lock()
+
+
+class Invocation:
+    scope: PausableScope
+
+    def __init__(self, governance: Governance, graph: Graph) -> None:
+        self._governance, self._graph = governance, graph
+        self._opened: Future[BaseException | None] = Future()
+        self._ended = False
+        # For each held call, how many resume values its node had when it paused.
+        self._answers: dict[str, int] = {}
+
+    @classmethod
+    async def join(cls, governance: Governance, messages: Sequence[BaseMessage], model: str | None) -> "Invocation":
+        """The open run of the current node's graph. After a resume, parallel tools all arrive here at once."""
+        graph = Graph()
+        with _joining:
+            known: dict[Governance, Invocation] = vars(graph.loop).setdefault("_openbox_invocations", {})
+            if is_first := governance not in known:
+                known[governance] = cls(governance, graph)
+                graph.at_end(known[governance]._end)
+        self = known[governance]
+        if is_first:
+            try:
+                await self._open(messages, model)
+            except BaseException as error:
+                self._opened.set_result(error)
+            else:
+                self._opened.set_result(None)
+        await settled(self._opened)
+        if (failure := self._opened.result()) is not None:
+            raise failure
+        return self
+
+    def take_up(self, key: str) -> None:
+        if (keep := self._answers.pop(key, None)) is not None:
+            Graph().drop_answers(keep)
+
+    def interrupt(self, key: str, tool: str, paused: Paused) -> None:
+        graph = Graph()
+        about = {"run_id": self.scope.run.run_id, "approval_id": paused.approval_id, "reason": paused.reason}
+        try:
+            graph.interrupt({"type": _KIND, "tool": tool, **about})
+        finally:
+            self._answers[key] = graph.answers
+
+    async def _open(self, messages: Sequence[BaseMessage], model: str | None) -> None:
+        governance, graph = self._governance, self._graph
+        for value in graph.open_interrupts():
+            if isinstance(value, dict) and value.get("type") == _KIND:
+                self.scope = governance.resume_scope(value["run_id"], self._accept)
+                await self.scope.open()
+                return
+        is_sub_agent = any(not place.run.ended for place in places())
+        if governance.options.on_approval == "pause" and not graph.has_checkpointer and not is_sub_agent:
+            raise OpenBoxConfigError(
+                'on_approval="pause" needs somewhere to keep the graph. '
+                'Pass checkpointer= to create_agent, or use on_approval="wait".'
+            )
+        self.scope = governance.run_scope(
+            prompt_of(messages), model=model, agent_name=graph.agent_name, history=history_of(messages), can_pause=True
+        )
+        (await self.scope.open()).unanswered = unanswered_calls(messages)
+
+    def _accept(self, state: dict[str, Any]) -> None:
+        if (state.get("runtime"), state.get("agent")) != ("langchain", self._graph.agent_name):
+            raise CannotResume(f"This run was paused by agent {state.get('agent')!r}. Resume it with that one.")
+        self._answers = dict(state["answers"])
+
+    async def _end(self, error: BaseException | None) -> None:
+        if self._ended:
+            return
+        self._ended = True
+        if self._opened.done() and (failure := self._opened.result()) is not None:
+            # The scope has closed itself, but other middleware may have swallowed the reason.
+            if isinstance(failure, Exception) and failure is not error and isinstance(error, Exception | None):
+                raise failure
+            return
+        scope = getattr(self, "scope", None)
+        if scope is None or scope.place is None:
+            return
+        # A reader may leave the stream as soon as it has seen the interrupt.
+        if scope.approval_ids and (error is None or isinstance(error, GraphBubbleUp | GeneratorExit)):
+            scope.pause({"runtime": "langchain", "agent": self._graph.agent_name, "answers": self._answers})
+            error = None
+        elif isinstance(error, GraphBubbleUp) or (error is None and self._graph.was_interrupted):
+            scope.stopped("handed over" if isinstance(error, ParentCommand) else "interrupted", "completed")
+            error = None
+        await scope.close(error)
