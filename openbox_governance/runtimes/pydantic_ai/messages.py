@@ -1,0 +1,57 @@
+"""Pydantic AI's messages as the text and data that the kernel screens, and back."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pydantic_ai.messages import ModelMessage, TextContent, TextPart, ThinkingPart, ToolCallPart, UserPromptPart
+
+
+def text_in(content: str | Sequence[Any]) -> str:
+    items = [content] if isinstance(content, str) else content
+    return "\n".join(item if isinstance(item, str) else item.content for item in items if _is_text(item))
+
+
+def prompt_of(messages: Sequence[ModelMessage]) -> str:
+    parts = (part for message in reversed(messages) for part in reversed(message.parts))
+    return next((text for part in parts if isinstance(part, UserPromptPart) and (text := text_in(part.content))), "")
+
+
+def history_of(messages: Sequence[ModelMessage]) -> list[Any]:
+    return [value for message in messages for part in message.parts if (value := _turn_value(part))]
+
+
+def masked_messages(messages: Sequence[ModelMessage], mask: Callable[[Any], Any]) -> list[ModelMessage]:
+    masked: list[ModelMessage] = []
+    for message in messages:
+        parts = [with_value(part, mask(value)) if (value := _turn_value(part)) else part for part in message.parts]
+        masked.append(message if parts == list(message.parts) else replace(message, parts=parts))
+    return masked
+
+
+def value_of(part: Any) -> Any:
+    if isinstance(part, ToolCallPart):
+        return part.args_as_dict()
+    return text_in(part.content)
+
+
+def with_value(part: Any, value: Any) -> Any:
+    if value == value_of(part):
+        return part
+    if isinstance(part, ToolCallPart):
+        return replace(part, args=value)
+    if isinstance(part, UserPromptPart):
+        files = [] if isinstance(part.content, str) else [item for item in part.content if not _is_text(item)]
+        return replace(part, content=[value, *files] if files else value)
+    # A provider's id, signature and details stand for the text as it was, and may repeat it.
+    unsigned: dict[str, Any] = {"signature": None} if isinstance(part, ThinkingPart) else {}
+    return replace(part, content=value, id=None, provider_details=None, **unsigned)
+
+
+def _turn_value(part: Any) -> Any:
+    """The system prompt is the application's own, and a tool's result is screened when the tool returns."""
+    return value_of(part) if isinstance(part, UserPromptPart | TextPart | ToolCallPart) else None
+
+
+def _is_text(item: object) -> bool:
+    return isinstance(item, str | TextContent)

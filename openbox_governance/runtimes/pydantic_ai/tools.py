@@ -1,0 +1,93 @@
+"""A toolset whose calls are governed. It wraps all of a run's tools: functions, toolsets and MCP servers."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_ai import ModelRetry, RunContext
+from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.toolsets import ToolsetTool, WrapperToolset
+
+from ...errors import Refusal
+from ...run.holding import Paused
+from ...wire.values import to_json
+from . import pausing, reach
+from .run import Run
+
+
+@dataclass
+class GovernedToolset(WrapperToolset[Any]):
+    run: Run
+
+    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        tools = await super().get_tools(ctx)
+        reach.check_tools(tool.tool_def for tool in tools.values())
+        self.run.found_tools(ctx, list(tools))
+        return tools
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        if self.run.is_spare:
+            return await self.wrapped.call_tool(name, tool_args, ctx, tool)
+        arguments = _Arguments(tool_args, tool, ctx)
+        call = self.run.governance.activity(name, tool_args, key=ctx.tool_call_id, validate=arguments.check_edit)
+        try:
+            with self.run.bound():
+                async with call:
+                    try:
+                        call.result = await self.wrapped.call_tool(name, await arguments.typed(call.args), ctx, tool)
+                    except (ModelRetry, ToolFailed) as error:
+                        # The model reads this message, so it is screened as a result is.
+                        call.failure, call.result = error, error.message
+        except Paused as paused:
+            raise pausing.interrupt(ctx, call.run.run_id, paused) from None
+        except Refusal as refusal:
+            if refusal.told:
+                raise ToolFailed(str(refusal)) from None  # unlike ModelRetry, it spends none of the tool's retries
+            raise
+        if isinstance(failure := call.failure, ModelRetry | ToolFailed):
+            kind = ModelRetry if isinstance(failure, ModelRetry) else ToolFailed
+            raise failure if call.result == failure.message else kind(str(call.result))
+        return call.result
+
+
+@dataclass(frozen=True)
+class _Arguments:
+    """An approver's edit is JSON, and the tool expects its own types."""
+
+    given: dict[str, Any]
+    tool: ToolsetTool[Any]
+    ctx: RunContext[Any]
+
+    def check_edit(self, edited: Mapping[str, Any]) -> None:
+        parsed = self._parsed(edited)
+        altered = parsed.keys() ^ edited.keys() or {
+            name for name in self._changed(edited) if to_json(parsed[name]) != to_json(edited[name])
+        }
+        if altered:
+            raise ValueError(f"it would get another value for {', '.join(sorted(altered))}; give that in full")
+
+    async def typed(self, args: Mapping[str, Any]) -> dict[str, Any]:
+        changed, typed = self._changed(args), dict(args)
+        if not changed and args.keys() == self.given.keys():
+            return typed
+        try:
+            parsed = self._parsed(args)
+        except ValueError:  # a mask need not fit the schema, and an edit has been checked
+            parsed = {}
+        typed |= {
+            name: parsed[name] for name in changed & parsed.keys() if to_json(parsed[name]) == to_json(args[name])
+        }
+        if self.tool.args_validator_func is not None:
+            checked = self.tool.args_validator_func(self.ctx, **typed)
+            if inspect.isawaitable(checked):
+                await checked
+        return typed
+
+    def _changed(self, args: Mapping[str, Any]) -> set[str]:
+        return {name for name, value in args.items() if name not in self.given or value is not self.given[name]}
+
+    def _parsed(self, args: Mapping[str, Any]) -> dict[str, Any]:
+        return dict(self.tool.args_validator.validate_python(dict(args), context=self.ctx.validation_context))
