@@ -42,7 +42,8 @@ def run_page(page, directory):
             # Padded, so that a traceback gives the line of the page.
             source += "\n" * (text.count("\n", 0, block.start(2)) - source.count("\n")) + body
     assert source, f"{page} has a Python block that could not be read. Start its fences in the first column."
-    command = [sys.executable, "-c", RUNNER, str(page)]
+    # Some runtimes keep their data under HOME.
+    command = ["env", f"HOME={directory}", sys.executable, "-c", RUNNER, str(page)]
     return subprocess.run(command, input=source, cwd=directory, capture_output=True, encoding="utf-8", timeout=120)
 
 

@@ -1,0 +1,147 @@
+"""A run around OpenProgram's agent loop.
+
+Sub-agents are built deep inside OpenProgram, with their own tools and model, and the loop is all that they share.
+So the loop itself is wrapped, once. Outside a governed agent the wrapper only calls through.
+"""
+
+import asyncio
+import contextlib
+import functools
+import importlib
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from openprogram.agent.types import AgentEventAgentEnd
+from openprogram.providers.utils import failover
+
+from ...errors import Refusal
+from ...governance import Governance
+from ...run.pausable_scope import PausableScope
+from ...run.place import places
+from ...run.state import RunState
+from .messages import history_of, prompt_of
+from .stream import governed_stream
+from .tools import governed_tool
+
+# The package gives the module's name to a function.
+_module: Any = importlib.import_module("openprogram.agent.agent_loop")
+
+
+@dataclass(slots=True)
+class Launch:
+    """What a governed agent and the task of its loop tell each other."""
+
+    governances: tuple[Governance, ...]
+    task: asyncio.Task[Any] | None = None
+    refusal: Refusal | None = None
+
+
+@dataclass(slots=True)
+class _Family:
+    governance: Governance
+    sub_agents: set[asyncio.Task[Any]] = field(default_factory=set)
+
+
+launching: ContextVar[Launch | None] = ContextVar("openbox_openprogram_launch", default=None)
+_families: WeakKeyDictionary[RunState, _Family] = WeakKeyDictionary()
+
+
+@functools.cache
+def install() -> None:
+    _module._run_loop = functools.partial(_run_loop, _module._run_loop)
+
+
+class _Events:
+    """Keeps back the loop's last event, because a reader leaves at it and the run must close first."""
+
+    def __init__(self, events: Any) -> None:
+        self._events = events
+
+    def push(self, event: Any) -> None:
+        if event.type != "agent_end":
+            self._events.push(event)
+
+    def end(self, _: Any) -> None:
+        pass
+
+
+def _enclosing() -> list[_Family]:
+    """From the outermost run inwards."""
+    return [_families[place.run] for place in places() if place.run in _families][::-1]
+
+
+async def _run_loop(
+    original: Callable[..., Any], context: Any, added: list[Any], config: Any, cancel: Any, events: Any, stream: Any
+) -> None:
+    families, launch = _enclosing(), launching.get()
+    if launch is None or launch.task is not None:
+        # An agent that a listener starts has no run around it, only the launch of the agent that it listens to.
+        launch, is_read = Launch(launch.governances if launch else ()), False
+    else:
+        is_read = True
+    governances = list(dict.fromkeys([*(family.governance for family in families), *launch.governances]))
+    if not governances:
+        await original(context, added, config, cancel, events, stream)
+        return
+    task = launch.task = asyncio.current_task()
+    assert task is not None
+    for family in families:
+        family.sub_agents.add(task)
+        task.add_done_callback(family.sub_agents.discard)
+    try:
+        async with contextlib.AsyncExitStack() as stack:
+            scopes = [await _open_run(stack, governance, context, config) for governance in governances]
+            for governance in reversed(governances):
+                context.tools = [governed_tool(tool, governance) for tool in context.tools or ()]
+            await original(context, added, config, cancel, _Events(events), _stream(stream, config, governances))
+            for scope in scopes:
+                _note_ending(scope, added[-1])
+    except Refusal as refusal:
+        if not is_read:
+            raise
+        launch.refusal = refusal
+    except asyncio.CancelledError:
+        events.fail(RuntimeError("The run was cancelled."))  # or its reader would wait for ever
+        raise
+    events.push(AgentEventAgentEnd(messages=added))
+    events.end(added)
+
+
+async def _open_run(stack: contextlib.AsyncExitStack, governance: Governance, context: Any, config: Any) -> Any:
+    scope = governance.run_scope(prompt_of(context.messages), model=config.model.id, history=history_of(context))
+    await stack.enter_async_context(scope)
+    family = _families[scope.run] = _Family(governance)
+    stack.push_async_exit(functools.partial(_cancel_sub_agents, family))
+    return scope
+
+
+async def _cancel_sub_agents(family: _Family, _: object, error: BaseException | None, __: object) -> None:
+    if error is None or isinstance(error, Exception):
+        return
+    tasks = family.sub_agents.copy()
+    for task in tasks:
+        with contextlib.suppress(RuntimeError):  # its event loop has just closed
+            task.get_loop().call_soon_threadsafe(task.cancel)
+    if near := [task for task in tasks if task.get_loop() is asyncio.get_running_loop()]:
+        await asyncio.wait(near)
+
+
+def _stream(given: Any, config: Any, governances: list[Governance]) -> Any:
+    stream = given or _module._default_stream_simple
+    for governance in reversed(governances):
+        stream = governed_stream(stream, governance)
+    # The loop fails over only when it is given no stream function. Outside the gate, each model tried is judged.
+    fallbacks = None if given else failover.resolve_fallback_models(config.model)
+    return failover.failover_stream_fn(stream, fallbacks) if fallbacks else stream
+
+
+def _note_ending(scope: PausableScope, last: Any) -> None:
+    if last.role != "assistant":
+        scope.stopped("turn_limit")
+    elif last.stop_reason == "error":
+        scope.stopped("model_error")
+    elif last.stop_reason == "aborted":
+        scope.stopped("aborted", "cancelled")
