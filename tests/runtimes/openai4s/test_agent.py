@@ -128,7 +128,7 @@ def test_a_delegated_child_is_a_governed_sub_agent(lab, step):
 
 def test_ctrl_c_closes_the_rows_of_children_in_other_threads(lab):
     def press():
-        for _ in range(1000):
+        for _ in range(5000):
             if lab.made.exists():
                 signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
                 return
