@@ -1,1 +1,9 @@
-"""One adapter per runtime. They translate; the rules of governing live in the kernel."""
+"""One adapter per runtime. They translate; the rules of governing live in the kernel.
+
+An adapter of your own needs these two names beside the methods of `Governance`.
+"""
+
+from ..run.holding import Paused
+from ..run.model_call import Reply
+
+__all__ = ["Paused", "Reply"]

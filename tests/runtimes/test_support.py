@@ -1,0 +1,39 @@
+from types import MappingProxyType
+
+import pytest
+
+from openbox_governance import OpenBoxConfigError
+from openbox_governance.runtimes.support import require
+from openbox_governance.testing.conformance import CHECKS, Seen, check
+from tests.runtimes.table import HEADING, PAGE, table
+
+
+@pytest.mark.parametrize(
+    ("distribution", "says"), [("no-such-runtime", "not installed"), ("agent-rt", "0.0.3 is installed")]
+)
+def test_a_missing_or_untried_runtime_is_one_clear_error(distribution, says):
+    with pytest.raises(OpenBoxConfigError, match=f"{says}. Run: pip install it") as raised:
+        require(distribution, "1.0", "2", "pip install it")
+    assert isinstance(raised.value, ImportError)
+
+
+def test_the_guides_table_is_the_suites():
+    assert PAGE.read_text().partition(HEADING)[2] == table(), "Run: python -m tests.runtimes.table"
+
+
+class Ungoverned:
+    cannot = MappingProxyType({})
+
+    async def run(self, governance, scenario):
+        seen = [*scenario.history, Seen("user", scenario.prompt)]
+        while (turn := await scenario.turn(seen)).calls:
+            seen.append(Seen("assistant", ""))
+            seen += [Seen("tool", str(await scenario.run_tool(made.name, made.arguments))) for made in turn.calls]
+        scenario.chunks.extend(turn.text)
+        return turn.text
+
+
+@pytest.mark.parametrize("name", [name for name in CHECKS if name != "cancellation"])
+async def test_an_adapter_that_governs_nothing_fails_the_check(name):
+    with pytest.raises((AssertionError, ValueError)):
+        await check(Ungoverned(), name)
