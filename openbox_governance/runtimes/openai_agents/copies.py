@@ -1,0 +1,101 @@
+"""Governed copies of an agent and of all that it can reach, made for one run."""
+
+import copy
+import weakref
+from dataclasses import replace
+from typing import Any
+
+from agents import Agent, FunctionTool, Handoff, RunConfig, handoff
+
+from ...governance import Governance
+from .handoffs import HandoffGate
+from .model import GovernedProvider, governed_model
+from .reach import admit_ungated, refuse_sandbox
+from .subagents import subagent_body
+from .tools import Ahead, ToolGate
+
+
+class Copies:
+    def __init__(self, governance: Governance) -> None:
+        self._governance = governance
+        # By the original's id. The original is kept too, so that its id is not used again.
+        self._made: dict[int, tuple[Any, Any]] = {}
+        # Shared, because an MCP server's tools are made anew each time they are listed.
+        self._ahead: Ahead = {}
+        self._names: list[str] = []
+        self._has_servers = False
+
+    @property
+    def tool_names(self) -> list[str] | None:
+        """None if there are MCP servers, which name their tools only once the run has begun."""
+        return None if self._has_servers else self._names
+
+    def agent(self, agent: Agent[Any]) -> Agent[Any]:
+        if id(agent) in self._made:
+            known: Agent[Any] = self._made[id(agent)][1]
+            return known
+        refuse_sandbox(agent)
+        made = copy.copy(agent)
+        # Noted before its tools and handoffs, which may lead back to it.
+        self._note(agent, made)
+        self._has_servers |= bool(agent.mcp_servers)
+
+        async def get_all_tools(context: Any) -> list[Any]:
+            """MCP servers, hooks and subclasses add tools while the run goes on."""
+            made.handoffs = [self._handoff(each) for each in made.handoffs]
+            made.model = governed_model(made.model, self._governance)
+            return [self._tool(tool, made) for tool in await type(made).get_all_tools(made, context)]
+
+        vars(made)["get_all_tools"] = get_all_tools
+        made.model = governed_model(agent.model, self._governance)
+        made.tools = [self._tool(tool, agent) for tool in agent.tools]
+        made.handoffs = [self._handoff(each) for each in agent.handoffs]
+        return made
+
+    def config(self, config: RunConfig | None) -> RunConfig:
+        config = config or RunConfig()
+        return replace(
+            config,
+            model=governed_model(config.model, self._governance),
+            model_provider=GovernedProvider(config.model_provider, self._governance),
+            # The runtime's traces go to its vendor, and would hold text from before it was masked.
+            trace_include_sensitive_data=False,
+        )
+
+    def _note(self, original: object, made: object) -> None:
+        self._made[id(original)] = self._made[id(made)] = original, made
+
+    def _tool(self, tool: Any, agent: Agent[Any]) -> Any:
+        if id(tool) in self._made:
+            return self._made[id(tool)][1]
+        if not isinstance(tool, FunctionTool):
+            admit_ungated(tool, agent.name)
+            self._note(tool, tool)
+            return tool
+        gate, source = tool.on_invoke_tool, tool
+        if isinstance(gate, ToolGate) and gate.governance is self._governance:
+            if tool is not gate.governed:
+                return tool  # someone changed a copy of ours, and it still holds its gate
+            source = gate.tool
+        child = self.agent(source._agent_instance) if source._is_agent_tool else None
+        body = subagent_body(source, child, self._governance, self.config) if child else None
+        made = ToolGate(source, self._governance, self._ahead, body).governed
+        made._agent_instance = child
+        self._names.append(tool.qualified_name)
+        self._note(tool, made)
+        return made
+
+    def _handoff(self, given: Any) -> Any:
+        if isinstance(given, Handoff) and id(given) in self._made:
+            return self._made[id(given)][1]
+        source = given if isinstance(given, Handoff) else handoff(given)
+        gate = source.on_invoke_handoff
+        if isinstance(gate, HandoffGate) and gate.governance is self._governance:
+            source = gate.handoff
+        made = HandoffGate(source, self._governance, self.agent).governed
+        self._note(given if isinstance(given, Handoff) else source, made)
+        if source._agent_ref is not None and (target := source._agent_ref()) is not None:
+            # A saved state finds its agents through this.
+            made._agent_ref = weakref.ref(self.agent(target))  # type: ignore[arg-type]
+        self._names.append(source.tool_name)
+        return made
