@@ -15,6 +15,7 @@ from .doctor import doctor
 from .init import init
 from .mcp import mcp
 from .runs import runs
+from .serve import serve
 
 app = typer.Typer(
     help="Check what an AI agent does against a policy before it happens, and keep a record.",
@@ -24,6 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(demo)
+app.command()(serve)
 app.command()(init)
 app.command()(doctor)
 app.command(context_settings={"allow_interspersed_args": False})(mcp)

@@ -6,7 +6,7 @@ from openbox_core.contracts.results import ApprovalResult, EvaluationResult
 
 from ..policy import Decision, Policy, Unscannable
 from ..store import Store, Transaction, approvals, holders, records, runs
-from . import asking, hiding, masks
+from . import asking, hiding, masks, repeats
 from .family import Family, NotYours, find_or_add_run
 from .incoming import Incoming, read_event
 from .judging import Judging
@@ -77,14 +77,22 @@ class Engine:
         holder = None if owner else holders.this_process()
         agent = str(masks.mask(policy, str(incoming.event.get("workflow_type") or "agent")[:200]))
         run = find_or_add_run(tx, incoming, owner, holder, agent if agent.isprintable() else ascii(agent))
-        if run.ended_at is not None:
+        # Only a client across a network retries.
+        sent = repeats.fingerprint(self.store, incoming) if owner else None
+        before = repeats.earlier(tx, incoming, sent) if sent else None
+        if run.ended_at is not None and not (before and incoming.kind == "run_ended"):
             return dict(_ENDED)
         if incoming.kind == "note" and incoming.name == "resumed":
             runs.change(tx, run, holder=holder)
         family = Family(self.store, tx, run, incoming.context)
-        judging = Judging(policy, family, incoming)
         recorded, redacted, unscanned = scanned
-        extra = judging.take_facts()
+        if before is not None:
+            reply = verdict_reply(policy, incoming, family.halted() or repeats.decision_in(before), recorded, redacted)
+            if reply["verdict"] == "require_approval":
+                reply["metadata"]["approval_id"] = before.body["approval_id"]
+            return reply
+        judging = Judging(policy, family, incoming)
+        extra = judging.take_facts() | ({"sent": sent} if sent else {})
         if incoming.kind in ("tool_result", "reply") and _ended_unused(incoming):
             asking.withdraw(family, incoming.activity_id)
         decision: Decision = family.halted() or unscanned or judging.decide()

@@ -33,6 +33,8 @@ class Transaction(Protocol):
 class Database(Protocol):
     # For messages. It holds no password.
     where: str
+    # Whether a transaction is free of network waits.
+    is_local: bool
     # The few words of the schema in which the databases differ.
     dialect: Mapping[str, str]
 

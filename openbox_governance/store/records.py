@@ -112,6 +112,11 @@ def find(tx: Transaction, run_id: str, event_key: str) -> Record | None:
     return record_of(row) if row else None
 
 
+def with_key(tx: Transaction, run_id: str, event_key: str) -> list[Record]:
+    rows = tx.execute(f"SELECT {COLUMNS} FROM records WHERE run_id = ? AND event_key = ?", (run_id, event_key))
+    return [record_of(row) for row in rows.fetchall()]
+
+
 def keys_of_run(tx: Transaction, run_id: str) -> set[str]:
     return {row[0] for row in tx.execute("SELECT event_key FROM records WHERE run_id = ?", (run_id,)).fetchall()}
 

@@ -53,6 +53,11 @@ CREATE TABLE paused_calls (
 );
 CREATE INDEX paused_calls_by_mark ON paused_calls (mark);
 
+CREATE TABLE api_keys (
+    id TEXT PRIMARY KEY, hash TEXT NOT NULL UNIQUE, name TEXT NOT NULL, role TEXT NOT NULL,
+    created_at BIGINT NOT NULL, revoked_at BIGINT
+);
+
 CREATE TABLE grants (
     id TEXT PRIMARY KEY, rule_id TEXT, tool TEXT, fingerprint TEXT, session TEXT, granted_by TEXT NOT NULL,
     granted_at BIGINT NOT NULL, expires_at BIGINT

@@ -26,6 +26,7 @@ class _Connection(sqlite3.Connection):
 
 
 class SqliteDatabase:
+    is_local = True
     # Only this exact spelling makes the key SQLite's own row id.
     dialect: Mapping[str, str] = {"integer_key": "INTEGER PRIMARY KEY", "compact": "WITHOUT ROWID"}
 

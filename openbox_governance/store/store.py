@@ -13,7 +13,7 @@ from .sqlite import MEMORY, SqliteDatabase
 
 class Store:
     def __init__(self, database: Database) -> None:
-        self.where = database.where
+        self.where, self.is_local = database.where, database.is_local
         self.read, self.write, self.scrub, self.close = database.read, database.write, database.scrub, database.close
         self.forget = database.forget
         try:

@@ -1,0 +1,5 @@
+"""The engine over HTTP, and the console."""
+
+from .app import create_app
+
+__all__ = ["create_app"]

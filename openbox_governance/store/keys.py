@@ -1,0 +1,57 @@
+"""The server's keys. Only a hash of each is kept: a key has 256 random bits, so a plain hash is enough."""
+
+import hashlib
+import secrets
+from dataclasses import dataclass
+
+from .clock import now
+from .database import Transaction
+
+ROLES = ("agent", "approver", "auditor")
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    """Agent keys with one name are one agent, so a key can be replaced while its runs are open."""
+
+    id: str
+    name: str
+    role: str
+    created_at: int
+    revoked_at: int | None
+
+
+_SELECT = "SELECT id, name, role, created_at, revoked_at FROM api_keys"
+
+
+def create(tx: Transaction, name: str, role: str) -> tuple[Key, str]:
+    """The key, and its secret, which cannot be read again."""
+    key, secret = Key(secrets.token_hex(6), name, role, now(), None), f"obx_live_{secrets.token_hex(32)}"
+    tx.execute(
+        "INSERT INTO api_keys VALUES (?, ?, ?, ?, ?, NULL)", (key.id, _hashed(secret), name, role, key.created_at)
+    )
+    return key, secret
+
+
+def by_secret(tx: Transaction, secret: str) -> Key | None:
+    row = tx.execute(f"{_SELECT} WHERE hash = ? AND revoked_at IS NULL", (_hashed(secret),)).fetchone()
+    return Key(*row) if row else None
+
+
+def by_id(tx: Transaction, key_id: str) -> Key | None:
+    row = tx.execute(f"{_SELECT} WHERE id = ? AND revoked_at IS NULL", (key_id,)).fetchone()
+    return Key(*row) if row else None
+
+
+def every(tx: Transaction) -> list[Key]:
+    return [Key(*row) for row in tx.execute(f"{_SELECT} ORDER BY created_at").fetchall()]
+
+
+def revoke(tx: Transaction, key_id: str) -> bool:
+    return bool(
+        tx.execute("UPDATE api_keys SET revoked_at = ? WHERE id = ? AND revoked_at IS NULL", (now(), key_id)).rowcount
+    )
+
+
+def _hashed(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
