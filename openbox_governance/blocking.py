@@ -7,7 +7,7 @@ coroutine on its own thread, with its own context variables and with no event lo
 import asyncio
 import contextlib
 import threading
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
 from concurrent import futures
 from typing import Any, TypeVar
 
@@ -33,6 +33,16 @@ def block_on(work: Coroutine[Any, Any, T]) -> T:
         _thread.driving = outer
     work.close()
     raise RuntimeError("a blocking call reached code that needs an event loop; use `async with` here")
+
+
+@contextlib.contextmanager
+def own_work() -> Iterator[None]:
+    """For blocking work of our own that can be reached from inside a tool."""
+    outer, _thread.driving = _thread.driving, True
+    try:
+        yield
+    finally:
+        _thread.driving = outer
 
 
 def is_driving() -> bool:

@@ -13,7 +13,7 @@ from ..engine import Engine
 from ..engine.family import NotYours
 from ..engine.incoming import BadEvent
 from ..store import StoreError
-from . import protocol
+from . import api, console, protocol
 from .protocol import as_json
 from .service import Refused, Service, service_of
 
@@ -28,7 +28,9 @@ _FAULTS: dict[type[Exception], tuple[int, str]] = {
 
 def create_app(engine: Engine) -> Starlette:
     handlers: dict[Any, Any] = dict.fromkeys((Refused, StoreError, *_FAULTS), _answer_fault)
-    app = Starlette(routes=[*protocol.ROUTES, Route("/health", _health)], exception_handlers=handlers)
+    app = Starlette(
+        routes=[*protocol.ROUTES, *api.ROUTES, *console.ROUTES, Route("/health", _health)], exception_handlers=handlers
+    )
     app.state.service = Service(engine)
     return app
 

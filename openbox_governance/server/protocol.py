@@ -1,6 +1,7 @@
 """The v1 routes that every OpenBox SDK uses."""
 
 import json
+from datetime import datetime
 from typing import Any
 
 from openbox_core.client import APPROVAL_PATH, AUTH_VALIDATE_PATH, EVALUATE_PATH
@@ -19,7 +20,9 @@ _QUICK_BYTES = 32 * 1024
 
 def as_json(content: Any, status: int = 200) -> Response:
     # In ASCII, which a lone surrogate in an agent's text cannot break.
-    return Response(json.dumps(content), status, {"cache-control": "no-store"}, "application/json")
+    return Response(
+        json.dumps(content, default=datetime.isoformat), status, {"cache-control": "no-store"}, "application/json"
+    )
 
 
 async def validate(request: Request) -> Response:

@@ -10,6 +10,7 @@ from ..approvals import Approvals
 from ..engine import Engine
 from ..store import keys
 from ..store.keys import Key
+from .chain_check import ChainCheck
 
 T = TypeVar("T")
 
@@ -25,6 +26,7 @@ class Refused(Exception):
 class Service:
     def __init__(self, engine: Engine) -> None:
         self.engine, self.store = engine, engine.store
+        self.chain = ChainCheck(engine.store)
         self.approvals = Approvals(engine.store)
 
     async def quick(self, work: Callable[..., T], *args: Any) -> T:

@@ -28,7 +28,7 @@ class _Connection(sqlite3.Connection):
 class SqliteDatabase:
     is_local = True
     # Only this exact spelling makes the key SQLite's own row id.
-    dialect: Mapping[str, str] = {"integer_key": "INTEGER PRIMARY KEY", "compact": "WITHOUT ROWID"}
+    dialect: Mapping[str, str] = {"integer_key": "INTEGER PRIMARY KEY", "compact": "WITHOUT ROWID", "id": "TEXT"}
 
     def __init__(self, path: str) -> None:
         self.where = path if path == MEMORY else os.path.abspath(os.path.expanduser(path))

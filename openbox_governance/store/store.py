@@ -43,8 +43,17 @@ class Store:
 
 def open_store(address: str | os.PathLike[str], *, create: bool = True) -> Store:
     address = os.fspath(address)
-    if "://" in address:
-        raise StoreError(f'A "{address.partition("://")[0]}" store is not supported. Give a path, or ":memory:".')
+    scheme, is_url, _ = address.partition("://")
+    if is_url and scheme in ("postgresql", "postgres"):
+        try:
+            from .postgres import PostgresDatabase
+        except ImportError:
+            raise StoreError(
+                "A PostgreSQL store needs psycopg. Run: pip install 'openbox-governance[postgres]'"
+            ) from None
+        return Store(PostgresDatabase(address))
+    if is_url:
+        raise StoreError(f'A "{scheme}" store is not supported. Give a path, ":memory:" or a postgresql:// URL.')
     database = SqliteDatabase(address)
     if not create and (address == MEMORY or not os.path.exists(database.where)):
         raise StoreError(f"There is no store at {database.where}. Run a governed agent here first, or pass --store.")

@@ -1,0 +1,56 @@
+"""Rendering a page. Whatever an agent wrote is escaped, and its hidden characters are written out."""
+
+import base64
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+from starlette.responses import HTMLResponse
+
+from ...plain_text import visible
+
+_HERE = Path(__file__).parent
+# They are inlined, so that no route needs to answer without a key. The policy allows them by their hashes.
+_STYLE, _SCRIPT = ((_HERE / name).read_text(encoding="utf-8") for name in ("console.css", "console.js"))
+
+
+def _hashed(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+
+
+HEADERS = {
+    "content-security-policy": f"default-src 'none'; style-src {_hashed(_STYLE)}; script-src {_hashed(_SCRIPT)}; "
+    "connect-src 'self'; img-src data:; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+    "cache-control": "no-store",
+}
+
+
+def _shown(value: Any) -> Any:
+    return value if isinstance(value, Markup) else "" if value is None else visible(str(value))
+
+
+def _as_json(value: Any, indent: int | None = None) -> Markup:
+    """Only JSON's own line breaks are real ones. Editable text is ASCII, so that it reads back as it was."""
+    lines = json.dumps(value, indent=indent, ensure_ascii=indent is not None).split("\n")
+    return Markup("\n").join(map(visible, lines))
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(_HERE / "templates"),
+    autoescape=True,
+    finalize=_shown,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters["json"] = _as_json
+_templates.globals |= {"style": Markup(_STYLE), "script": Markup(_SCRIPT)}
+
+
+def page(name: str, status: int = 200, **values: Any) -> HTMLResponse:
+    return HTMLResponse(_templates.get_template(f"{name}.html").render(**values), status, HEADERS)

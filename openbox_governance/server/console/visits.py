@@ -1,0 +1,100 @@
+"""Signing in, and the checks that every page and form goes through."""
+
+import functools
+import hmac
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+
+from ...approvals import NotWaiting
+from ...store import sessions
+from ...store.keys import Key
+from ..bodies import MAX_BYTES, read_body
+from ..review import READERS
+from ..service import Refused, Service, service_of
+from .pages import page
+
+COOKIE = "openbox_session"
+_SIGN_IN_BYTES = 4096
+
+
+@dataclass(frozen=True, slots=True)
+class Visit:
+    request: Request
+    service: Service
+    key: Key
+    csrf: str
+    form: dict[str, str]
+
+    def page(self, name: str, status: int = 200, **values: Any) -> Response:
+        return page(name, status, visit=self, **values)
+
+
+def signed_in(*roles: str) -> Callable[[Callable[[Visit], Response]], Callable[[Request], Awaitable[Response]]]:
+    """The page runs in a thread, for someone with one of these roles. A form must carry the session's token."""
+
+    def guard(view: Callable[[Visit], Response]) -> Callable[[Request], Awaitable[Response]]:
+        @functools.wraps(view)
+        async def endpoint(request: Request) -> Response:
+            service, secret = service_of(request), request.cookies.get(COOKIE, "")
+            key = await service.quick(_key_of, service, secret)
+            if key is None:
+                return page("sign_in", 401, visit=None, problem=None)
+            visit = Visit(request, service, key, service.store.tag("csrf", secret), {})
+            try:
+                if key.role not in roles:
+                    raise Refused(403, "forbidden", f"This needs the role {' or '.join(roles)}.")
+                if request.method == "POST":
+                    visit.form.update(await _form(request, MAX_BYTES))
+                    if not hmac.compare_digest(visit.form.get("csrf", "").encode(), visit.csrf.encode()):
+                        raise Refused(403, "csrf", "This form is out of date. Load the page again.")
+                return await service.slow(view, visit)
+            except (Refused, NotWaiting) as fault:
+                return visit.page("problem", getattr(fault, "status", 409), problem=str(fault))
+
+        return endpoint
+
+    return guard
+
+
+async def sign_in(request: Request) -> Response:
+    service = service_of(request)
+    key = await service.quick(service.key_for, (await _form(request, _SIGN_IN_BYTES)).get("key", "").strip())
+    if key is None or key.role not in READERS:
+        return page("sign_in", 401, visit=None, problem="That is not a current approver's or auditor's key.")
+    response = RedirectResponse("/", 303)
+    secret, secure = await service.slow(_start, service, key), request.url.scheme == "https"
+    response.set_cookie(COOKIE, secret, sessions.LIFE_SECONDS, secure=secure, httponly=True, samesite="strict")
+    return response
+
+
+@signed_in(*READERS)
+def sign_out(visit: Visit) -> Response:
+    with visit.service.store.write() as tx:
+        sessions.end(tx, visit.request.cookies[COOKIE])
+    response = RedirectResponse("/", 303)
+    response.delete_cookie(COOKIE)
+    return response
+
+
+async def _form(request: Request, limit: int) -> dict[str, str]:
+    # SameSite does not tell another port of this host from us, and the sign-in form has no session for a token.
+    site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
+    ours = site == "same-origin" if site else origin is None or urlsplit(origin).netloc == request.url.netloc
+    if not ours:
+        raise Refused(403, "csrf", "This form was sent from another site.")
+    return dict(parse_qsl((await read_body(request, limit)).decode(errors="replace")))
+
+
+def _key_of(service: Service, secret: str) -> Key | None:
+    with service.store.read() as tx:
+        return sessions.key_of(tx, secret)
+
+
+def _start(service: Service, key: Key) -> str:
+    with service.store.write() as tx:
+        return sessions.start(tx, key)

@@ -1,0 +1,152 @@
+"""A store in PostgreSQL, which several replicas can share."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import threading
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from ..blocking import own_work
+from .database import Cursor, StoreError
+
+LANES = 16
+MAX_CONNECTIONS = 16
+BUSY_SECONDS = 10
+
+_open: weakref.WeakSet["PostgresDatabase"] = weakref.WeakSet()
+# Closing a connection in a forked child would close it for the parent, so the child keeps them, unused.
+_inherited: list[object] = []
+
+
+class _Transaction:
+    lanes = LANES
+
+    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+        self._connection = connection
+        self._locked: set[str] = set()
+
+    def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Cursor:
+        return self._connection.execute(_translated(sql), parameters or None)
+
+    def lock(self, name: str) -> None:
+        if name not in self._locked:
+            key = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True)
+            self.execute("SELECT pg_advisory_xact_lock(?)", (key,))
+            self._locked.add(name)
+
+
+class PostgresDatabase:
+    is_local = False
+    # Ids are looked up by range, which needs byte order.
+    dialect: Mapping[str, str] = {"integer_key": "BIGINT PRIMARY KEY", "compact": "", "id": 'TEXT COLLATE "C"'}
+
+    def __init__(self, url: str) -> None:
+        try:
+            settings = conninfo_to_dict(url)
+        except psycopg.Error:  # its message may quote the password
+            raise StoreError("The store's URL cannot be read. Write postgresql://USER@HOST:PORT/DATABASE.") from None
+        self.where = (
+            f"postgresql://{settings.get('host', '')}:{settings.get('port', 5432)}/{settings.get('dbname', '')}"
+        )
+        waits = {"connect_timeout": BUSY_SECONDS, "tcp_user_timeout": BUSY_SECONDS * 1000}
+        self._settings: dict[str, Any] = waits | settings
+        self._closed = False
+        self._reset()
+        _open.add(self)
+
+    def write(self, *, durable: bool = False) -> contextlib.AbstractContextManager[_Transaction]:
+        # Each statement sees what was committed before it, so a read after `lock` is current. All are durable.
+        return self._transaction("BEGIN ISOLATION LEVEL READ COMMITTED")
+
+    def read(self) -> contextlib.AbstractContextManager[_Transaction]:
+        return self._transaction("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+
+    def scrub(self) -> None:
+        """Frees the old rows for reuse. The server's write-ahead log and backups are beyond our reach."""
+        with self._transaction("VACUUM records, approvals, paused"):
+            pass
+
+    def forget(self) -> None:
+        """Autovacuum does this."""
+
+    def close(self) -> None:
+        self._closed = True
+        self._drop_idle()
+
+    def _reset(self) -> None:
+        self._idle: list[psycopg.Connection[Any]] = []
+        self._slots = threading.BoundedSemaphore(MAX_CONNECTIONS)
+
+    def _drop_idle(self) -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                self._idle.pop().close()
+
+    @contextlib.contextmanager
+    def _transaction(self, begin: str) -> Iterator[_Transaction]:
+        if self._closed or not self._slots.acquire(timeout=BUSY_SECONDS):
+            raise StoreError(f"The store at {self.where} is {'closed' if self._closed else 'too busy'}.")
+        connection = None
+        try:
+            with own_work():
+                connection = self._begun(begin)
+                yield _Transaction(connection)
+                connection.commit()
+        except psycopg.Error as fault:
+            cause = fault.diag.message_primary or str(fault).partition("\n")[0]  # the rest may quote a row
+            raise StoreError(f"The store at {self.where} failed: {cause}. Check the database.") from None
+        finally:
+            if connection is not None:
+                self._give_back(connection)
+            self._slots.release()
+
+    def _begun(self, begin: str) -> psycopg.Connection[Any]:
+        """A kept connection may have died with a restart. Nothing has run on it, so a new one can take its place."""
+        with contextlib.suppress(IndexError):
+            kept = self._idle.pop()
+            try:
+                kept.execute(begin)
+                return kept
+            except psycopg.OperationalError:
+                kept.close()
+                self._drop_idle()
+        connection = psycopg.connect(**self._settings, autocommit=True)
+        try:
+            # A replica that hangs while it holds a lane must not stop the others for long.
+            connection.execute(
+                f"SET lock_timeout = '{BUSY_SECONDS}s'; SET idle_in_transaction_session_timeout = '{BUSY_SECONDS * 3}s'"
+            )
+            connection.execute(begin)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _give_back(self, connection: psycopg.Connection[Any]) -> None:
+        with contextlib.suppress(psycopg.Error):
+            connection.rollback()
+        if self._closed or connection.info.transaction_status is not psycopg.pq.TransactionStatus.IDLE:
+            connection.close()
+        else:
+            self._idle.append(connection)
+
+
+@functools.lru_cache(maxsize=512)
+def _translated(sql: str) -> bytes:
+    return sql.replace("?", "%s").encode()
+
+
+def _after_fork() -> None:
+    for database in _open:
+        _inherited.append(database._idle)
+        database._reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
