@@ -11,7 +11,8 @@ def verdicts_by_rule(store: Store) -> list[tuple[str | None, Counter[str]]]:
     """Over about the last `RECENT` records, so that it costs the same however many there are. Busiest rule first."""
     sql = (
         "SELECT rule_id, verdict, count(*) FROM records WHERE id > ? AND id <= ? AND verdict IS NOT NULL AND "
-        "(kind IN ('tool', 'model', 'operation') OR (kind IN ('prompt', 'tool_result', 'reply') AND verdict = 'block')) "
+        "(kind IN ('tool', 'model', 'operation') "
+        "OR (kind IN ('prompt', 'tool_result', 'reply') AND verdict = 'block')) "
         "GROUP BY rule_id, verdict"
     )
     tally: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
