@@ -82,8 +82,9 @@ def test_relative_links_resolve(page):
         assert not anchor or anchor in anchors(target)
 
 
-def test_the_readme_links_to_every_page():
-    assert {page.resolve() for page in PAGES[1:]} <= {target for target, _ in links(PAGES[0])}
+def test_every_page_is_in_the_readmes_index_or_the_runtimes():
+    indexes = (PAGES[0], ROOT / "docs/guide/runtimes.md")
+    assert {page.resolve() for page in PAGES[1:]} <= {target for index in indexes for target, _ in links(index)}
 
 
 def test_every_option_is_documented():
