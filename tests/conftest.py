@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-pytest_plugins = ["openbox_governance.testing.fixtures", "tests.gated", "tests.web", "tests.postgres"]
+pytest_plugins = ["openbox_governance.testing.fixtures", "tests.gated", "tests.web", "tests.postgres", "tests.serving"]
 
 
 @pytest.fixture(autouse=True)

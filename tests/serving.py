@@ -1,0 +1,134 @@
+"""The real server on a loopback port: in a thread (`serving`), or as the real command (`serve_command`)."""
+
+import contextlib
+import re
+import socket
+import subprocess
+import sys
+import threading
+import time
+
+import httpx
+import pytest
+import uvicorn
+import yaml
+
+from openbox_governance.engine import Engine, LivePolicy
+from openbox_governance.server import create_app
+from openbox_governance.store import keys, open_store
+
+
+class Served:
+    """`key` holds a secret for each role, under a key named after the role. `store` is the test's own connection."""
+
+    def __init__(self, url, store, process=None):
+        self.url, self.store, self.process = url, store, process
+        self.http = httpx.Client(base_url=url, trust_env=False, timeout=30, verify=False)  # no TLS, so load no roots
+        self.key = {role: self.new_key(role, role) for role in keys.ROLES}
+
+    def new_key(self, name, role):
+        with self.store.write() as tx:
+            return keys.create(tx, name, role)[1]
+
+    def revoke(self, secret):
+        with self.store.write() as tx:
+            assert keys.revoke(tx, keys.by_secret(tx, secret).id)
+
+    def ask(self, method, path, key="agent", **request):
+        """`key` is a role, a secret or None."""
+        bearer = {"authorization": f"Bearer {self.key.get(key, key)}"} if key else {}
+        return self.http.request(method, path, headers=bearer | request.pop("headers", {}), **request)
+
+    def get(self, path, key="approver", **request):
+        return self.ask("GET", path, key, **request)
+
+    def post(self, path, key="approver", **request):
+        return self.ask("POST", path, key, **request)
+
+    def evaluate(self, event, key="agent"):
+        return self.post("/api/v1/governance/evaluate", key, json=event)
+
+    def poll(self, run_id, activity_id, key="agent"):
+        ids = {"workflow_id": run_id, "run_id": run_id, "activity_id": activity_id}
+        return self.post("/api/v1/governance/approval", key, json=ids)
+
+    def waiting(self):
+        """The first request for approval, once there is one."""
+        return until(lambda: self.get("/api/v1/approvals").json())[0]
+
+    @property
+    def options(self):
+        """For `Governance(**served.options)`."""
+        return {"api_url": self.url, "api_key": self.key["agent"], "approval_poll_interval_seconds": 0.05}
+
+
+def event(event_type, run_id="run", **fields):
+    return {"event_type": event_type, "workflow_id": run_id, "run_id": run_id, "workflow_type": "Support", **fields}
+
+
+def tool_start(name, args=None, run_id="run", activity_id="call", **fields):
+    sent = {"activity_id": activity_id, "activity_type": name, "activity_input": [args or {}]}
+    return event("ActivityStarted", run_id, **sent, **fields)
+
+
+def until(ready, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := ready()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.01)
+    return found
+
+
+def _policy_file(path, policy):
+    path.write_text(policy if isinstance(policy, str) else yaml.safe_dump({"version": 1, **(policy or {})}))
+    return str(path)
+
+
+@pytest.fixture
+def serving(store_address, tmp_path_factory):
+    """`serving(policy)` starts a server. The policy is YAML text, or a mapping that needs no `version`."""
+    with contextlib.ExitStack() as stack:
+
+        def start(policy=None, address=store_address, **app_options):
+            live = LivePolicy(_policy_file(tmp_path_factory.mktemp("served") / "openbox.yaml", policy))
+            app = create_app(Engine(live, stack.enter_context(open_store(address))), **app_options)
+            listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=1))
+            thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+            thread.start()
+            stack.callback(thread.join, 30)
+            stack.callback(setattr, server, "should_exit", True)
+            until(lambda: server.started)
+            served = Served(f"http://127.0.0.1:{listener.getsockname()[1]}", stack.enter_context(open_store(address)))
+            stack.callback(served.http.close)
+            return served
+
+        yield start
+
+
+@pytest.fixture
+def serve_command(store_address, tmp_path_factory):
+    """As `serving`, in a process of its own: `served.process`, whose output is in the file `served.log`."""
+    with contextlib.ExitStack() as stack:
+
+        def start(policy=None, address=store_address, port=0):
+            home = tmp_path_factory.mktemp("served")
+            log = home / "log"
+            options = ["--policy", _policy_file(home / "openbox.yaml", policy), "--store", address, "--port", str(port)]
+            with log.open("w") as output:
+                command = [sys.executable, "-m", "openbox_governance", "serve", *options]
+                process = subprocess.Popen(command, stdout=output, stderr=output)
+            stack.callback(process.wait)
+            stack.callback(process.kill)
+
+            def listening():
+                assert process.poll() is None, log.read_text()
+                return re.search(r"http://127\.0\.0\.1:\d+(?=\s)", log.read_text())
+
+            served = Served(until(listening)[0], stack.enter_context(open_store(address)), process)
+            served.log = log
+            stack.callback(served.http.close)
+            return served
+
+        yield start
