@@ -10,8 +10,9 @@ function holdButtons(part) {
 
 function update(part, fresh) {
   if (!part.hasAttribute("data-keyed")) {
-    const inUse = part.contains(document.activeElement) || part.querySelector("details[open]");
-    if (!inUse && part.innerHTML !== fresh.innerHTML) part.replaceChildren(...fresh.childNodes);
+    if (part.contains(document.activeElement) || part.querySelector("details[open]")) return;
+    if (part.innerHTML !== fresh.innerHTML) part.replaceChildren(...fresh.childNodes);
+    part.toggleAttribute("data-live", fresh.hasAttribute("data-live"));
     return;
   }
   const wanted = new Set([...fresh.children].map((item) => item.id));
@@ -24,7 +25,8 @@ function update(part, fresh) {
 async function refresh() {
   const stale = document.getElementById("stale");
   try {
-    const reply = await fetch(location.href);
+    const shown = [...document.querySelectorAll("[data-keyed] > *")].map((item) => item.id).join(" ");
+    const reply = await fetch(location.href, { headers: { "x-shown": shown }, signal: AbortSignal.timeout(15000) });
     if (reply.status === 401) return location.reload();
     if (!reply.ok) throw new Error(reply.statusText);
     const fresh = new DOMParser().parseFromString(await reply.text(), "text/html");
@@ -37,7 +39,27 @@ async function refresh() {
   } catch {
     stale.hidden = false;
   }
-  setTimeout(refresh, document.hidden ? 5000 : 1000);
+  refreshSoon();
 }
 
-if (document.querySelector("[data-live]")) setTimeout(refresh, 1000);
+function refreshSoon() {
+  if (document.querySelector("[data-live]")) setTimeout(refresh, document.hidden ? 5000 : 1000);
+}
+
+// The text is only checked here, never rewritten: JavaScript would round a large integer.
+document.addEventListener("input", ({ target }) => {
+  if (target.name !== "args") return;
+  const edited = target.value !== target.defaultValue;
+  target.form.querySelector("button.yes").textContent = edited ? "Approve the edit" : "Approve";
+  target.setCustomValidity("");
+  try {
+    if (edited) JSON.parse(target.value);
+  } catch (fault) {
+    target.setCustomValidity(fault.message);
+  }
+});
+document.addEventListener("invalid", ({ target }) => target.closest("details")?.setAttribute("open", ""), true);
+
+// After a decision the next card takes its place, where the second half of a double click would land.
+document.querySelectorAll("[data-keyed]").forEach(holdButtons);
+refreshSoon();

@@ -5,6 +5,7 @@ import hashlib
 import json
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 import jinja2
 from markupsafe import Markup
@@ -34,10 +35,19 @@ def _shown(value: Any) -> Any:
     return value if isinstance(value, Markup) else "" if value is None else visible(str(value))
 
 
-def _as_json(value: Any, indent: int | None = None) -> Markup:
-    """Only JSON's own line breaks are real ones. Editable text is ASCII, so that it reads back as it was."""
-    lines = json.dumps(value, indent=indent, ensure_ascii=indent is not None).split("\n")
-    return Markup("\n").join(map(visible, lines))
+def _editable(value: Any) -> Markup:
+    """In ASCII, so that nothing in it hides and it reads back as it was."""
+    return Markup.escape(json.dumps(value, indent=2))
+
+
+def digest_of(text: str) -> str:
+    """Tells whether the edit box came back as it was sent. A browser posts its line breaks as CRLF."""
+    return hashlib.sha256(text.replace("\r\n", "\n").encode()).hexdigest()
+
+
+def run_link(run_id: str, action: str = "timeline") -> str:
+    """The id goes in the query, since an agent chooses it and a browser would resolve `a/../b` in a path."""
+    return f"/runs/{action}?{urlencode({'id': run_id})}"
 
 
 _templates = jinja2.Environment(
@@ -48,7 +58,12 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters["json"] = _as_json
+_templates.filters |= {
+    "json": lambda value: json.dumps(value, ensure_ascii=False),
+    "editable": _editable,
+    "digest": lambda editable: digest_of(editable.unescape()),
+    "run_link": run_link,
+}
 _templates.globals |= {"style": Markup(_STYLE), "script": Markup(_SCRIPT)}
 
 

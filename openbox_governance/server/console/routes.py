@@ -11,6 +11,7 @@ from .. import review
 from ..bodies import parse_object
 from ..review import READERS
 from ..service import Refused
+from .pages import digest_of, run_link
 from .visits import Visit, sign_in, sign_out, signed_in
 
 _GRANTS: dict[str, dict[str, Any]] = {
@@ -25,21 +26,32 @@ _GRANTS: dict[str, dict[str, Any]] = {
 @signed_in(*READERS)
 def inbox(visit: Visit) -> Response:
     waiting = review.waiting(visit.service, visit.key)
-    return visit.page(
-        "inbox", waiting=waiting[: review.PAGE], total=len(waiting), grants=visit.service.approvals.grants()
-    )
+    # A page that refreshes itself names the cards that it has, and gets only an empty marker for each.
+    shown = visit.request.headers.get("x-shown", "").split()
+    grants = visit.service.approvals.grants()
+    return visit.page("inbox", waiting=waiting[: review.PAGE], total=len(waiting), shown=shown, grants=grants)
 
 
 @signed_in("approver")
 def decide(visit: Visit) -> Response:
     form, named = visit.form, visit.request.path_params
-    given: dict[str, Any] = {"reason": form.get("reason")}
+    given: dict[str, Any] = {"reason": form.get("reason") or None}
     if named["decision"] == "approve":
         if (grant := _GRANTS.get(form.get("grant", ""))) is None:
             raise Refused(400, "bad_request", "That is not a kind of grant.")
-        given |= grant | ({"args": parse_object(form["args"].encode())} if "args" in form else {})
+        given |= grant
+        if "args" in form and digest_of(form["args"]) != form.get("unedited"):
+            given["args"] = _edited(form["args"])
     review.decide(visit.service, visit.key, named["id"], named["decision"], given)
     return RedirectResponse("/", 303)
+
+
+def _edited(text: str) -> dict[str, Any]:
+    try:
+        return parse_object(text.encode())
+    except Refused as fault:
+        why = str(fault).replace("The body", "The edit")
+        raise Refused(400, fault.code, f"{why} Nothing was approved, and the request still waits.") from None
 
 
 @signed_in("approver")
@@ -57,14 +69,16 @@ def runs(visit: Visit) -> Response:
 
 @signed_in(*READERS)
 def run(visit: Visit) -> Response:
-    return visit.page("run", tree=review.one_run(visit.service, visit.request.path_params["id"]))
+    return visit.page("run", tree=review.one_run(visit.service, visit.request.query_params.get("id", "")))
 
 
 @signed_in("approver")
 def stop(visit: Visit) -> Response:
-    run_id = review.one_run(visit.service, visit.request.path_params["id"]).run.run_id
-    review.stop(visit.service, visit.key, run_id, visit.form.get("reason"))
-    return RedirectResponse(visit.request.url.path.removesuffix("/stop"), 303)
+    found = review.one_run(visit.service, visit.request.query_params.get("id", "")).run
+    if found.ended_at:
+        raise Refused(409, "not_waiting", "This run has already ended.")
+    review.stop(visit.service, visit.key, found.run_id, visit.form.get("reason") or None)
+    return RedirectResponse(run_link(found.run_id), 303)
 
 
 @signed_in(*READERS)
@@ -85,7 +99,7 @@ ROUTES = [
     Route("/approvals/{id}/{decision}", decide, methods=["POST"]),
     Route("/grants/{id}/revoke", revoke, methods=["POST"]),
     Route("/runs", runs),
-    Route("/runs/{id}", run),
-    Route("/runs/{id}/stop", stop, methods=["POST"]),
+    Route("/runs/timeline", run),
+    Route("/runs/stop", stop, methods=["POST"]),
     Route("/overview", overview, methods=["GET", "POST"]),
 ]

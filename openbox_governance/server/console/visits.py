@@ -5,7 +5,7 @@ import hmac
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl
 
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
@@ -84,10 +84,11 @@ def sign_out(visit: Visit) -> Response:
 async def _form(request: Request, limit: int) -> dict[str, str]:
     # SameSite does not tell another port of this host from us, and the sign-in form has no session for a token.
     site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
-    ours = site == "same-origin" if site else origin is None or urlsplit(origin).netloc == request.url.netloc
+    ours = site == "same-origin" if site else origin is None or origin.partition("://")[2] == request.url.netloc
     if not ours:
         raise Refused(403, "csrf", "This form was sent from another site.")
-    return dict(parse_qsl((await read_body(request, limit)).decode(errors="replace")))
+    # An emptied edit box must not pass for a form that has none.
+    return dict(parse_qsl((await read_body(request, limit)).decode(errors="replace"), keep_blank_values=True))
 
 
 def _key_of(service: Service, secret: str) -> Key | None:

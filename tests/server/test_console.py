@@ -1,0 +1,314 @@
+"""The console over plain HTTP, as a browser without scripts would use it."""
+
+import html
+import re
+
+import httpx
+import pytest
+
+from openbox_governance.approvals import Approvals
+from openbox_governance.audit import head, run_tree
+from openbox_governance.server import chain_check, review
+from openbox_governance.server.console.pages import run_link
+from openbox_governance.store import sessions
+from tests.serving import event, tool_start, until
+
+POLICY = {
+    "redact": [{"find": ["email"], "in": ["record"]}],
+    "default": "allow",
+    "rules": [
+        {"id": "ask", "tool": "refund*", "verdict": "require_approval", "reason": "Refunds need a person."},
+        {"id": "never", "tool": "wipe", "verdict": "block", "reason": "Nothing is wiped."},
+    ],
+}
+PAGES = ["/", "/runs", run_link("run"), "/overview"]
+
+
+class Visitor:
+    def __init__(self, served, key):
+        self.served = served
+        self.welcome = served.http.post("/sign-in", data={"key": served.key.get(key, key)})
+        self.cookie = {"cookie": self.welcome.headers.get("set-cookie", "").partition(";")[0]}
+        served.http.cookies.clear()
+        self.csrf = field(self.get("/runs").text, "csrf") if self.welcome.is_redirect else ""
+
+    def get(self, path, **headers):
+        return self.served.http.get(path, headers=self.cookie | headers)
+
+    def post(self, path, headers=None, **form):
+        return self.served.http.post(path, headers=self.cookie | (headers or {}), data={"csrf": self.csrf} | form)
+
+    def read(self, path):
+        """The page's words."""
+        reply = self.get(path)
+        assert reply.status_code == 200
+        return " ".join(html.unescape(re.sub("<[^>]*>", " ", main_of(reply))).split())
+
+
+def main_of(reply):
+    return reply.text.partition("<main")[2].partition(">")[2].partition("</main>")[0]
+
+
+def field(page, name):
+    return re.search(f'name="{name}" value="([^"]*)"', page)[1]
+
+
+def links(reply, pattern):
+    return [html.unescape(link) for link in re.findall(f'(?:href|action)="({pattern}[^"]*)"', main_of(reply))]
+
+
+@pytest.fixture
+def served(serving):
+    return serving(POLICY)
+
+
+@pytest.fixture
+def approver(served):
+    return Visitor(served, "approver")
+
+
+def refund(served, args=None, name="refund", **fields):
+    """Asks, and returns the start of the request's form addresses."""
+    metadata = {"gates_again": True, "context": {"session_id": "chat"}} | fields.pop("metadata", {})
+    reply = served.evaluate(tool_start(name, args or {"amount": 250}, metadata=metadata, **fields)).json()
+    assert reply["verdict"] == "require_approval"
+    return f"/approvals/{pending(served)[-1].id}"
+
+
+def pending(served):
+    return Approvals(served.store).pending()
+
+
+def verdict(served, name, args=None, **fields):
+    return served.evaluate(tool_start(name, args, **fields)).json()["verdict"]
+
+
+def test_no_page_or_form_answers_without_a_session(served):
+    request = refund(served)
+    replies = [served.get(path) for path in PAGES] + [served.post(f"{request}/approve")]
+    assert {(reply.status_code, "refund" in reply.text) for reply in replies} == {(401, False)}
+    assert 'autocomplete="username"' in replies[0].text
+    assert len(pending(served)) == 1
+
+
+@pytest.mark.parametrize("key", ["agent", "obx_live_unknown", ""])
+def test_only_an_approver_or_auditor_signs_in(served, key):
+    welcome = Visitor(served, key).welcome
+    assert (welcome.status_code, welcome.headers.get("set-cookie")) == (401, None)
+
+
+def test_the_cookie_is_not_the_key_and_is_kept_from_scripts_other_sites_and_the_store(served, approver):
+    cookie = approver.welcome.headers["set-cookie"]
+    assert "HttpOnly" in cookie and "SameSite=strict" in cookie and served.key["approver"] not in cookie
+    with served.store.read() as tx:
+        [kept] = tx.execute("SELECT * FROM console_sessions").fetchall()
+    assert approver.cookie["cookie"].partition("=")[2] not in kept
+    over_tls = served.http.post(
+        "/sign-in", data={"key": served.key["approver"]}, headers={"x-forwarded-proto": "https"}
+    )
+    assert "Secure" in over_tls.headers["set-cookie"]
+
+
+@pytest.mark.parametrize("ending", ["sign out", "revoke", "expire"])
+def test_a_session_ends_on_the_server(served, approver, monkeypatch, ending):
+    assert approver.get("/").status_code == 200
+    if ending == "sign out":
+        approver.post("/sign-out")
+    elif ending == "revoke":
+        served.revoke(served.key["approver"])
+    else:
+        later = sessions.now() + sessions.LIFE_SECONDS * 10**6
+        monkeypatch.setattr(sessions, "now", lambda: later)
+    assert approver.get("/").status_code == 401
+
+
+def test_an_auditor_sees_no_real_values_and_changes_nothing(served, approver):
+    email = "ada@example.com"
+    request = refund(served, {"to": email}, metadata={"prompt": f"Pay {email}", "context": {"user": email}})
+    grant = Approvals(served.store).grant(by="someone", rule="other", duration=60)
+    auditor, before = Visitor(served, "auditor"), head(served.store)
+    assert email in approver.read("/")
+    assert "Refunds need a person." in auditor.read("/")
+    assert not [path for path in PAGES if email in auditor.read(path) or email in auditor.get(path).text]
+    assert not links(auditor.get("/"), "/(?:approvals|grants)") + links(auditor.get(run_link("run")), "/runs/stop")
+    for form in (f"{request}/approve", f"{request}/reject", f"/grants/{grant.id}/revoke", run_link("run", "stop")):
+        assert auditor.post(form).status_code == 403
+    assert head(served.store) == before
+
+
+def test_a_form_needs_its_own_sessions_token_and_our_origin(served, approver):
+    form = f"{refund(served)}/approve"
+    for token in ("", "é", Visitor(served, "approver").csrf):
+        assert approver.post(form, csrf=token).status_code == 403
+    elsewhere = [{"origin": origin} for origin in ("https://other.test", "http://127.0.0.1:1", "null", "http://[")]
+    for headers in [*elsewhere, {"sec-fetch-site": "same-site"}, {"sec-fetch-site": "cross-site"}]:
+        assert approver.post(form, headers).status_code == 403
+        assert approver.post("/sign-in", headers, key=served.key["approver"]).status_code == 403
+    assert approver.get(form).status_code == 405
+    assert len(pending(served)) == 1
+    assert approver.post(form, {"origin": served.url}).status_code == 303
+    assert not pending(served)
+
+
+def test_every_page_has_a_strict_policy_and_loads_nothing_from_elsewhere(served, approver):
+    refund(served)
+    for reply in [*map(approver.get, [*PAGES, run_link("none")]), served.get("/")]:
+        policy = reply.headers["content-security-policy"]
+        assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy
+        assert not re.search(r"unsafe|\*|https?:", policy)
+        assert reply.headers["cache-control"] == "no-store"
+        assert not re.search(r'(src|href)="(https?:|//)', reply.text)
+
+
+@pytest.mark.parametrize(("decision", "state"), [("approve", "approved"), ("reject", "rejected")])
+def test_a_decision_is_recorded_once_under_the_keys_name(served, approver, decision, state):
+    request = refund(served)
+    assert approver.post(f"{request}/{decision}", reason="I checked", by="another").status_code == 303
+    assert f"{state} by approver I checked" in approver.read(run_link("run"))
+    late = approver.post(f"{request}/approve")
+    assert late.status_code == 409 and f"it was {state}" in late.text
+
+
+@pytest.mark.parametrize(
+    "value", ["123456789012345678901234567890", "1.0", "1e999", '"a\\r\\nb \\u202e\\ud83d\\ude00 &amp; </textarea>"']
+)
+def test_an_untouched_edit_box_is_no_edit(served, approver, value):
+    body = httpx.Request("POST", served.url, json=tool_start("refund", {"x": "X"}, metadata={"gates_again": True}))
+    served.post("/api/v1/governance/evaluate", "agent", content=body.content.replace(b'"X"', value.encode()))
+    page = approver.get("/")
+    box = html.unescape(re.search("<textarea[^>]*>(.*?)</textarea>", page.text, re.S)[1]).replace("\n", "\r\n")
+    assert approver.post(links(page, "/approvals")[0], args=box, unedited=field(page.text, "unedited")).is_redirect
+    with served.store.read() as tx:
+        [(state, private)] = tx.execute("SELECT state, private FROM approvals").fetchall()
+    assert state == "approved" and '"edit"' not in private
+
+
+def test_a_faulty_edit_or_grant_approves_nothing(served, approver):
+    request = refund(served)
+    for form in ({"args": ""}, {"args": "{"}, {"args": "[1]"}, {"grant": "everything"}):
+        assert approver.post(f"{request}/approve", **form).status_code == 400
+    assert len(pending(served)) == 1
+
+
+@pytest.mark.parametrize("grant", ["call-session", "call-hour", "rule-session", "rule-hour"])
+def test_a_grant_covers_what_it_says_until_it_is_revoked(served, approver, grant):
+    def covered(name, amount, session):
+        metadata = {"context": {"session_id": session}}
+        return verdict(served, "refund", {"amount": amount}, run_id=name, metadata=metadata) == "allow"
+
+    approver.post(f"{refund(served)}/approve", grant=grant)
+    assert covered("same", 250, "chat")
+    assert covered("other amount", 1, "chat") == grant.startswith("rule")
+    assert covered("other session", 250, "other") == grant.endswith("hour")
+    [revoke] = links(approver.get("/"), "/grants")
+    assert approver.post(revoke).status_code == 303
+    assert not covered("afterwards", 250, "chat")
+
+
+def test_a_refresh_renders_only_the_new_cards(served, approver):
+    first = f"request-{refund(served, {'note': 'older'}).rpartition('/')[2]}"
+    refund(served, {"note": "newer"}, run_id="second")
+    fresh = main_of(approver.get("/", **{"x-shown": first}))
+    assert f'id="{first}"' in fresh and "older" not in fresh and "newer" in fresh
+
+
+def test_runs_are_filtered_and_paged(served, approver, monkeypatch):
+    def listed(path):
+        page = approver.get(path)
+        older = links(page, r"\?")
+        return [link.partition("=")[2] for link in links(page, "/runs/timeline")], older and f"/runs{older[0]}"
+
+    monkeypatch.setattr(review, "PAGE", 2)
+    for number in range(6):
+        verdict(served, "wipe" if number % 2 else "read", run_id=f"r{number}", metadata={"context": {"n": number}})
+    first, older = listed("/runs?verdict=block&tool=&since=1d")
+    assert (first, listed(older)) == (["r5", "r3"], (["r1"], []))
+    assert listed("/runs?tool=read")[0] == ["r4", "r2"]
+    assert listed("/runs?context=n%3D2")[0] == ["r2"]
+    assert "No run matches." in approver.read("/runs?until=2001-01")
+    assert approver.get("/runs?since=whenever").status_code == 400
+
+
+@pytest.mark.parametrize("run_id", ["run", "..", "a/../b/stop", "a b+c?d=e&f#g%2F", '"><b>é'])
+def test_stop_halts_that_run_alone_at_its_next_gate(served, approver, run_id):
+    assert verdict(served, "read", run_id=f"{run_id}2") == verdict(served, "read", run_id=run_id) == "allow"
+    [stop] = links(approver.get(links(approver.get("/runs"), "/runs/timeline")[0]), "/runs/stop")
+    assert "Stopped by approver." in approver.read(approver.post(stop).headers["location"])
+    assert verdict(served, "read", run_id=run_id, activity_id="next") == "halt"
+    assert verdict(served, "read", run_id=f"{run_id}2", activity_id="next") == "allow"
+    served.evaluate(event("WorkflowCompleted", run_id))
+    assert approver.post(stop).status_code == 409
+
+
+def test_a_timeline_shows_work_inside_its_tool_with_verdicts_and_reasons(served, approver):
+    span = {"span_id": "s", "stage": "started", "hook_type": "db_query", "name": "SELECT", "db_statement": "SELECT 1"}
+    served.evaluate(event("SignalReceived", signal_name="user_prompt", signal_args=["Tidy up"]))
+    verdict(served, "read")
+    verdict(served, "read", hook_trigger=True, spans=[span])
+    verdict(served, "wipe", activity_id="second")
+    words = approver.read(run_link("run"))
+    assert re.search("prompt allow .*Tidy up tool read allow .*db SELECT allow .*wipe block .*Nothing is wiped", words)
+    assert main_of(approver.get(run_link("run"))).count("<ol") == 2
+
+
+@pytest.mark.parametrize(("model", "cost"), [("priced", "$2.0000"), ("unknown", "unpriced")])
+def test_a_run_without_a_price_is_not_shown_as_free(serving, model, cost):
+    served = serving(POLICY | {"prices": {"priced": {"input": 1000, "output": 1000}}})
+    about = {"activity_id": "m", "activity_type": "llm_call", "llm_model": model}
+    served.evaluate(event("ActivityStarted", activity_input=[{"prompt": "Hi"}], **about))
+    usage = {"llm_model": model, "input_tokens": 1000, "output_tokens": 1000, "total_tokens": 2000}
+    served.evaluate(event("ActivityCompleted", activity_output=usage, **about | usage))
+    for words in map(Visitor(served, "auditor").read, ["/runs", run_link("run")]):
+        assert cost in words and "$0.0000" not in words
+
+
+def test_a_run_refused_at_its_start_and_its_prompt_is_one_refusal(serving):
+    served = serving({"default": "allow", "budgets": {"depth": 0}})
+    served.evaluate(event("WorkflowStarted", "parent"))
+    inside = {"metadata": {"parent_run_id": "parent"}}
+    started = served.evaluate(event("WorkflowStarted", **inside))
+    asked = served.evaluate(event("SignalReceived", signal_name="user_prompt", signal_args=["Hi"], **inside))
+    assert started.json()["verdict"] == asked.json()["verdict"] == "block"
+    assert run_tree(served.store, "run").run.refusals == 1
+
+
+def test_the_chart_counts_verdicts_by_rule(served, approver):
+    assert "Nothing has been judged yet." in approver.read("/overview")
+    for number, name in enumerate(["wipe", "refund", "wipe", "read", "wipe"]):
+        verdict(served, name, activity_id=str(number))
+    assert "never block 3 ask needs approval 1 No rule allow 1" in approver.read("/overview")
+    assert re.findall(r'<rect [^>]*width="(\d+)"', approver.get("/overview").text) == ["3", "1", "1"]
+
+
+@pytest.mark.parametrize("harm", ["edit", "lost tail", "unreadable"])
+def test_a_broken_chain_is_shown_as_broken(served, approver, monkeypatch, harm):
+    verdict(served, "read")
+    verdict(served, "wipe", activity_id="second")
+    until(lambda: re.search(r"whole \d+ records verified", approver.read("/overview")))
+    if harm == "unreadable":
+        monkeypatch.setattr(chain_check, "verify", lambda *_: 1 / 0)
+    else:
+        with served.store.write() as tx:
+            change = "UPDATE records SET verdict = 'allow'" if harm == "edit" else "DELETE FROM records"
+            tx.execute(f"{change} WHERE verdict = 'block'")
+    approver.post("/overview")
+    until(lambda: "being verified" not in approver.read("/overview"))
+    assert "not verified" in approver.read("/overview")
+
+
+def test_an_agents_text_stays_text_on_every_page(served, approver):
+    markup = "\"'><xss onfocus=a>{{7*7}}"
+    text = f"{markup}\u202e\u200b\u3164\x1b"
+    metadata = {"prompt": text, "context": {text: text}}
+    served.evaluate(event("WorkflowStarted", markup, workflow_type=text, metadata=metadata))
+    served.evaluate(event("SignalReceived", markup, signal_name="user_prompt", signal_args=[text]))
+    verdict(served, markup, {text: text}, run_id=markup, activity_id="first")
+    ended = {"activity_id": "first", "activity_type": markup, "activity_output": text, "error": text, "status": text}
+    served.evaluate(event("ActivityCompleted", markup, **ended))
+    refund(served, {text: text * 100}, f"refund{markup}", run_id=markup, workflow_type=text, metadata=metadata)
+    query = httpx.QueryParams(tool=markup)
+    for path in ["/", f"/runs?{query}", run_link(markup), run_link(f"no{text}")]:
+        page = approver.get(path).text
+        assert "&lt;xss onfocus=a&gt;{{7*7}}" in page
+        assert not re.search("<xss|[\u202e\u200b\u3164\x1b]", page)
+    assert "\\u202e\\u200b\\u3164" in approver.read("/")

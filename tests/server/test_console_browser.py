@@ -1,0 +1,132 @@
+"""The console in a real Chromium."""
+
+import asyncio
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from openbox_governance import create_openbox_agentrt
+from openbox_governance.approvals import Approvals
+from openbox_governance.testing import call
+from tests.agents import AGENT, Tools, loop_of, user
+from tests.serving import tool_start
+
+RULE = {"id": "refunds-" * 7 + "ask", "tool": "refund*", "verdict": "require_approval", "reason": "Ask a person."}
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        missing = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        missing("Chromium is not on PATH. Install it with: apt-get install chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def served(serving):
+    return serving({"default": "allow", "rules": [RULE]})
+
+
+@pytest.fixture
+def page(browser, served):
+    """Signed in by keyboard. A script's error, a dialog or a CSP violation fails the test."""
+    with browser.new_context(base_url=served.url) as context:
+        page, faults = context.new_page(), []
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+        page.goto("/")
+        expect(page.get_by_label("Key", exact=True)).to_be_focused()
+        page.keyboard.insert_text(served.key["approver"])
+        page.keyboard.press("Enter")
+        expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+        yield page
+        assert faults == []
+
+
+def ask(served, args, run_id="run", name="refund", **fields):
+    reply = served.evaluate(tool_start(name, args, run_id, metadata={"gates_again": True}, **fields))
+    assert reply.json()["verdict"] == "require_approval"
+
+
+def tab_to(page, target):
+    for _ in range(20):
+        page.keyboard.press("Tab")
+        if target.evaluate("it => it === document.activeElement"):
+            return
+    pytest.fail("Tab does not reach it")
+
+
+def test_requests_come_and_go_without_a_reload_and_typed_text_survives(page, served):
+    ask(served, {"amount": 1}, "first")
+    reason = page.get_by_label("Reason").first
+    reason.fill("Half a thou")
+    reason.press("Enter")  # which must decide nothing
+    ask(served, {"amount": 2}, "second")
+    expect(page.locator("article")).to_have_count(2)
+    approvals = Approvals(served.store)
+    approvals.reject(approvals.pending()[1].id, by="another")
+    expect(page.locator("article")).to_have_count(1)
+    expect(page).to_have_title("(1) Approvals · OpenBox Governance")
+    expect(reason).to_have_value("Half a thou")
+    expect(reason).to_be_focused()
+    page.context.set_offline(True)
+    expect(page.get_by_text("may be out of date")).to_be_visible()
+
+
+def test_a_waiting_call_is_edited_and_approved_by_keyboard_and_the_agent_finishes(page, served):
+    tools, order = Tools("refund"), 2**53 + 1
+
+    async def agent():
+        governed = await create_openbox_agentrt(**served.options)
+        try:
+            loop = governed.govern_loop(loop_of([call("refund", order=order, amount=250), "Done"], tools))
+            return await asyncio.wait_for(loop.run(AGENT, user()), 90)
+        finally:
+            await governed.aclose()
+
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(asyncio.run, agent())
+        expect(page.locator(".args")).to_contain_text(str(order))
+        tab_to(page, page.get_by_text("Edit the arguments"))
+        page.keyboard.press("Enter")
+        tab_to(page, page.locator("textarea"))
+        page.keyboard.press("Control+a")
+        page.keyboard.insert_text(f'{{"order": {order}, "amount": 90}}')
+        tab_to(page, page.get_by_role("button", name="Approve the edit"))
+        assert tools.calls == []
+        page.keyboard.press("Enter")
+        expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+        assert running.result().termination_reason == "completed"
+    assert tools.calls == [("refund", {"order": order, "amount": 90})]
+
+
+def test_a_script_in_an_argument_is_shown_and_does_not_run(page, served):
+    script = "</textarea><script>alert(1)</script><img src=x onerror=alert(2)>"
+    ask(served, {"note": script})
+    expect(page.locator(".args")).to_contain_text(script)
+    page.get_by_text("see the run").click()
+    expect(page.locator("#steps")).to_contain_text(script)
+    assert page.locator("main img, main script").count() == 0
+
+
+def test_on_a_phone_nothing_scrolls_sideways_and_a_long_argument_hides_nothing_else(page, served):
+    page.set_viewport_size({"width": 375, "height": 700})
+    args = {"note": "x" * 50_000 + " " * 100 + "THE END", "y" * 300: 1, "to": "mallory"}
+    ask(served, args, "r" * 300, "refund" + "s" * 200, workflow_type="A" * 200)
+    page.reload()
+    for text in ("THE END", "mallory"):
+        shown = page.locator(".args").get_by_text(text)
+        assert shown.is_visible()
+        assert shown.evaluate("it => it.closest('dd').scrollHeight <= it.closest('dd').clientHeight + 1")
+    for path in ("/", page.get_by_text("see the run").get_attribute("href"), "/runs", "/overview", "/runs?since=x"):
+        page.goto(path)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375, path
+    page.get_by_text("Sign out").click()
+    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
