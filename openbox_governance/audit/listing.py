@@ -81,9 +81,12 @@ def summary_of(tx: Transaction, run: Run) -> RunSummary:
     first = tx.execute(f"{of_run} ORDER BY id LIMIT 1", (run.run_id,)).fetchone()
     approvals = tx.execute(f"{of_run} AND verdict = 'approved' ORDER BY id", (run.run_id,)).fetchall()
     # After a halt every event is answered with it, the completions and the ending too.
+    # A run's start carries its prompt, so the two being refused is one refusal.
     refusals = tx.execute(
         "SELECT count(*) FROM records WHERE run_id = ? AND (verdict IN ('block', 'rejected', 'expired', 'overruled') "
-        "OR (verdict = 'halt' AND kind IN ('prompt', 'tool', 'model', 'operation')))",
+        "OR (verdict = 'halt' AND kind IN ('prompt', 'tool', 'model', 'operation'))) "
+        "AND NOT (kind = 'run_started' AND EXISTS (SELECT 1 FROM records AS asked WHERE asked.run_id = records.run_id "
+        "AND asked.kind = 'prompt' AND asked.verdict IN ('block', 'halt')))",
         (run.run_id,),
     ).fetchone()[0]
     return RunSummary(

@@ -262,12 +262,10 @@ def test_a_run_without_a_price_is_not_shown_as_free(serving, model, cost):
         assert cost in words and "$0.0000" not in words
 
 
-def test_a_run_refused_at_its_start_and_its_prompt_is_one_refusal(serving):
-    served = serving({"default": "allow", "budgets": {"depth": 0}})
-    served.evaluate(event("WorkflowStarted", "parent"))
-    inside = {"metadata": {"parent_run_id": "parent"}}
-    started = served.evaluate(event("WorkflowStarted", **inside))
-    asked = served.evaluate(event("SignalReceived", signal_name="user_prompt", signal_args=["Hi"], **inside))
+def test_a_run_refused_at_its_start_and_its_prompt_is_one_refusal(served):
+    refused = {"metadata": {"refused": "The SDK refused it."}}
+    started = served.evaluate(event("WorkflowStarted", **refused))
+    asked = served.evaluate(event("SignalReceived", signal_name="user_prompt", signal_args=["Hi"], **refused))
     assert started.json()["verdict"] == asked.json()["verdict"] == "block"
     assert run_tree(served.store, "run").run.refusals == 1
 
