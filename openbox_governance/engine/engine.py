@@ -6,6 +6,7 @@ from openbox_core.contracts.results import ApprovalResult, EvaluationResult
 
 from ..policy import Decision, Policy, Unscannable
 from ..store import Store, Transaction, approvals, holders, records, runs
+from ..store.database import again_after_deadlock
 from . import asking, hiding, masks, repeats
 from .family import Family, NotYours, find_or_add_run
 from .incoming import Incoming, read_event
@@ -48,6 +49,7 @@ class Engine:
     async def aclose(self) -> None:
         self.store.close()
 
+    @again_after_deadlock
     def evaluate(self, event: dict[str, Any], owner: str = "") -> dict[str, Any]:
         """The verdict. It is returned only after the event's record has been committed."""
         incoming, policy = read_event(event), self.policy
@@ -60,6 +62,7 @@ class Engine:
             self.store.forget()
         return reply
 
+    @again_after_deadlock
     def poll(self, run_id: str, activity_id: str, owner: str = "") -> dict[str, Any] | None:
         policy = self.policy
         with self.store.write(durable=True) as tx:

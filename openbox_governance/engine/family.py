@@ -66,9 +66,11 @@ class Family:
             runs.change(self.tx, root, idle_since=None, idle_total=root.idle_total + max(now() - root.idle_since, 0))
 
     def used(self) -> set[str]:
+        self._lock_session()
         return facts.used_tools(self.tx, self.scopes)
 
     def spent(self, rule_id: str, per: str | None, window_seconds: float | None) -> Decimal:
+        self._lock_session()  # always before an account
         return facts.spent(self.tx, self._account(rule_id, per), window_seconds)
 
     def admit(self, incoming: Incoming, decision: Decision) -> None:
@@ -88,6 +90,11 @@ class Family:
 
     def append(self, entry: records.Entry) -> None:
         records.append(self.tx, self.run.lane, entry)
+
+    def _lock_session(self) -> None:
+        """A session's runs are in different lanes, and two of them must not each miss the other's tool."""
+        if self.session:
+            self.tx.lock(self.session)
 
     def _account(self, rule_id: str, per: str | None) -> str:
         return self.store.tag("limit", rule_id, *(() if per is None else (per,)))

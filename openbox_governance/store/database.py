@@ -1,14 +1,35 @@
 """The seam between the store's SQL and the database that runs it."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
-from typing import Any, Protocol
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from typing import Any, ParamSpec, Protocol, TypeVar
 
 from openbox_core.errors import OpenBoxError
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class StoreError(OpenBoxError):
     """The store cannot be read or written."""
+
+
+class Deadlock(StoreError):
+    """The database undid this transaction to let another go on, so it can be tried again."""
+
+
+def again_after_deadlock(work: Callable[P, T]) -> Callable[P, T]:
+    """For one transaction that cannot keep the lock order: a script meets its accounts in the order of its text."""
+
+    @functools.wraps(work)
+    def tried(*args: P.args, **kwargs: P.kwargs) -> T:
+        for _ in range(3):
+            with suppress(Deadlock):
+                return work(*args, **kwargs)
+        return work(*args, **kwargs)
+
+    return tried
 
 
 class Cursor(Protocol):
@@ -27,7 +48,10 @@ class Transaction(Protocol):
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Cursor: ...
 
     def lock(self, name: str) -> None:
-        """Keep other writers that lock this name waiting until the transaction ends."""
+        """Keep other writers that lock this name waiting until the transaction ends.
+
+        The order is: the run's lane, its session, accounts by rule id, its paused state, and lane 0 for a grant.
+        """
 
 
 class Database(Protocol):

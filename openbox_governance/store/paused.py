@@ -85,6 +85,7 @@ def holding(tx: Transaction, marks: Sequence[str]) -> list[tuple[str, str, str]]
 
 
 def drop(tx: Transaction, run_id: str) -> None:
+    tx.lock(f"paused {run_id}")
     if tx.execute("DELETE FROM paused WHERE run_id = ?", (run_id,)).rowcount:
         tx.execute("DELETE FROM paused_calls WHERE run_id = ?", (run_id,))
 

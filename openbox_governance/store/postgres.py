@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import re
 import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +14,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from ..blocking import own_work
-from .database import Cursor, StoreError
+from .database import Cursor, Deadlock, StoreError
 
 LANES = 16
 MAX_CONNECTIONS = 16
@@ -32,7 +33,7 @@ class _Transaction:
         self._locked: set[str] = set()
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Cursor:
-        return self._connection.execute(_translated(sql), parameters or None)
+        return self._connection.execute(_translated(sql), parameters)
 
     def lock(self, name: str) -> None:
         if name not in self._locked:
@@ -47,15 +48,12 @@ class PostgresDatabase:
     dialect: Mapping[str, str] = {"integer_key": "BIGINT PRIMARY KEY", "compact": "", "id": 'TEXT COLLATE "C"'}
 
     def __init__(self, url: str) -> None:
-        try:
-            settings = conninfo_to_dict(url)
-        except psycopg.Error:  # its message may quote the password
-            raise StoreError("The store's URL cannot be read. Write postgresql://USER@HOST:PORT/DATABASE.") from None
+        settings = _read_url(url)
         self.where = (
             f"postgresql://{settings.get('host', '')}:{settings.get('port', 5432)}/{settings.get('dbname', '')}"
         )
         waits = {"connect_timeout": BUSY_SECONDS, "tcp_user_timeout": BUSY_SECONDS * 1000}
-        self._settings: dict[str, Any] = waits | settings
+        self._settings: dict[str, Any] = waits | settings | {"client_encoding": "UTF8"}
         self._closed = False
         self._reset()
         _open.add(self)
@@ -74,6 +72,10 @@ class PostgresDatabase:
 
     def forget(self) -> None:
         """Autovacuum does this."""
+
+    def has_tables(self) -> bool:
+        with self.read() as tx:
+            return tx.execute("SELECT to_regclass('settings')").fetchone()[0] is not None
 
     def close(self) -> None:
         self._closed = True
@@ -100,7 +102,8 @@ class PostgresDatabase:
                 connection.commit()
         except psycopg.Error as fault:
             cause = fault.diag.message_primary or str(fault).partition("\n")[0]  # the rest may quote a row
-            raise StoreError(f"The store at {self.where} failed: {cause}. Check the database.") from None
+            kind = Deadlock if isinstance(fault, psycopg.errors.DeadlockDetected) else StoreError
+            raise kind(f"The store at {self.where} failed: {cause}. Check the database.") from None
         finally:
             if connection is not None:
                 self._give_back(connection)
@@ -137,9 +140,22 @@ class PostgresDatabase:
             self._idle.append(connection)
 
 
+def _read_url(url: str) -> dict[str, Any]:
+    with contextlib.suppress(psycopg.Error, UnicodeError):  # the message may quote the password
+        settings = conninfo_to_dict(url)
+        # A bare @ or / in a password moves a part of it into the fields that messages show.
+        shown = f"{settings.get('host')}{settings.get('dbname')}"
+        if "@" not in shown and re.fullmatch(r"[\d,]*", str(settings.get("port", ""))):
+            return settings
+    raise StoreError(
+        "The store's URL cannot be read. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
+        "with the password percent-encoded."
+    )
+
+
 @functools.lru_cache(maxsize=512)
 def _translated(sql: str) -> bytes:
-    return sql.replace("?", "%s").encode()
+    return sql.replace("%", "%%").replace("?", "%s").encode()
 
 
 def _after_fork() -> None:

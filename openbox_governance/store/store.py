@@ -51,10 +51,18 @@ def open_store(address: str | os.PathLike[str], *, create: bool = True) -> Store
             raise StoreError(
                 "A PostgreSQL store needs psycopg. Run: pip install 'openbox-governance[postgres]'"
             ) from None
-        return Store(PostgresDatabase(address))
+        shared = PostgresDatabase(address)
+        if not create and not shared.has_tables():
+            shared.close()
+            raise _missing(shared)
+        return Store(shared)
     if is_url:
         raise StoreError(f'A "{scheme}" store is not supported. Give a path, ":memory:" or a postgresql:// URL.')
     database = SqliteDatabase(address)
     if not create and (address == MEMORY or not os.path.exists(database.where)):
-        raise StoreError(f"There is no store at {database.where}. Run a governed agent here first, or pass --store.")
+        raise _missing(database)
     return Store(database)
+
+
+def _missing(database: Database) -> StoreError:
+    return StoreError(f"There is no store at {database.where}. Run a governed agent here first, or pass --store.")
