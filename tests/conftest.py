@@ -13,6 +13,19 @@ def isolated(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "only_on(store, why): run on sqlite or on postgresql, and not on both")
+
+
+def pytest_generate_tests(metafunc):
+    if "store_address" in metafunc.fixturenames:
+        only = metafunc.definition.get_closest_marker("only_on")
+        metafunc.parametrize("store_address", only.args[:1] if only else ["sqlite", "postgresql"], indirect=True)
+
+
 @pytest.fixture
-def store_address(tmp_path):
-    return str(tmp_path / "store" / "governance.db")
+def store_address(request, tmp_path):
+    """An empty store. A test runs on both kinds unless it is marked `only_on(kind, why)`."""
+    if request.param == "sqlite":
+        return str(tmp_path / "store" / "governance.db")
+    return request.getfixturevalue("postgres").new_schema()

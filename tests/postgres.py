@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import psycopg
 import pytest
 
 
@@ -26,7 +27,7 @@ class Postgres:
 
     def start(self):
         if not self._running():
-            options = f"-h 127.0.0.1 -p {self.port} -k '' -c fsync=off -c max_connections=200"
+            options = f"-h 127.0.0.1 -p {self.port} -k '' -c fsync=off -c max_connections=200 -c autovacuum=off"
             self._run("pg_ctl", "start", "-D", "data", "-w", "-l", "log", "-o", options)
 
     def stop(self):
@@ -42,6 +43,13 @@ class Postgres:
         name = f"test_{next(self._numbers)}"
         self._run("createdb", f"--maintenance-db={self.url}", name)
         return self._url(name)
+
+    def new_schema(self):
+        """The URL of a new, empty schema, which is much cheaper than a database."""
+        name = f"test_{next(self._numbers)}"
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            connection.execute(f"CREATE SCHEMA {name}")
+        return f"{self.url}?options=-csearch_path%3D{name}"
 
     def _url(self, database):
         return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"

@@ -20,6 +20,7 @@ from openbox_governance.shelf import StoreShelf
 from openbox_governance.store import open_store
 from openbox_governance.testing import ScriptedModel, call
 from tests.agents import AGENT, Tools, loop_of, user
+from tests.audit.trail import bytes_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
@@ -241,7 +242,7 @@ def test_a_streamed_run_with_an_executor_pauses_and_goes_on_streaming(processes)
 @pytest.mark.parametrize("end", ["completed", "rejected", "cancelled", "killed"])
 def test_saved_state_and_real_arguments_leave_the_files_when_the_run_ends(processes, end):
     def kept():
-        files = b"".join(path.read_bytes() for path in Path(processes.store).parent.iterdir())
+        files = bytes_of(processes.store)
         return [address in files for address in (b"ann@example.com", b"bob@example.com")]
 
     script = [call("pay", amount=50, to="bob@example.com"), "Paid."]

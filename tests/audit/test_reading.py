@@ -12,7 +12,7 @@ from openbox_governance import audit
 from openbox_governance.audit import AuditError, Filter, RunTree, listing, read_filter, read_period
 from openbox_governance.store import StoreError, records, runs
 from openbox_governance.store.clock import as_text, now
-from tests.audit.trail import append, change, governed, use
+from tests.audit.trail import append, change, governed, record_id, use
 
 
 @pytest.mark.parametrize(
@@ -157,6 +157,6 @@ def test_a_cell_is_cut_to_what_a_spreadsheet_holds(store):
 
 
 def test_a_damaged_record_is_an_error_that_points_to_verify(served, store_address):
-    change(store_address, "UPDATE records SET body = '{' WHERE id = 2")
-    with pytest.raises(StoreError, match=r"Record 2 .* verify"):
+    change(store_address, "UPDATE records SET body = '{' WHERE id = ?", damaged := record_id(store_address, 2))
+    with pytest.raises(StoreError, match=rf"Record {damaged} .* verify"):
         list(audit.search(served, Filter()))

@@ -72,7 +72,7 @@ def test_a_record_outside_the_chain_is_caught(chain, store_address, outside):
 def test_a_changed_policy_text_is_caught(served, store_address, sql):
     change(store_address, sql)
     record_id, problem = fault(served)
-    assert record_id == 1 and "policy" in problem
+    assert record_id % records.LANE_SIZE == 1 and "policy" in problem
 
 
 def test_an_argument_called_policy_does_not_hide_the_real_one(served):

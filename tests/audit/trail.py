@@ -64,5 +64,16 @@ def change(address, sql, *values):
         assert tx.execute(sql, values).rowcount
 
 
+def record_id(address, position):
+    """The id of the record at this position, from 1, in the first lane that has one."""
+    with open_store(address) as store, store.read() as tx:
+        return tx.execute("SELECT min(id) FROM records WHERE id % ? = ?", (records.LANE_SIZE, position)).fetchone()[0]
+
+
 def bytes_of(address):
+    """SQLite's files. PostgreSQL's files are its own business, so of that it is every row of every table."""
+    if "://" in str(address):
+        with open_store(address) as store, store.read() as tx:
+            tables = tx.execute("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()").fetchall()
+            return repr([tx.execute(f"SELECT * FROM {table}").fetchall() for (table,) in tables]).encode()
     return b"".join(path.read_bytes() for path in Path(address).parent.iterdir())

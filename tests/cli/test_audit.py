@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 from openbox_governance.cli import progress
 from openbox_governance.cli.app import app
 from openbox_governance.store import open_store
-from tests.audit.trail import append, bytes_of, change, governed, serve_customers, use
+from tests.audit.trail import append, bytes_of, change, governed, record_id, serve_customers, use
 
 COMMAND = [sys.executable, "-m", "openbox_governance", "audit"]
 
@@ -34,9 +34,9 @@ def test_verify_exits_1_and_names_the_record(audit, store_address):
     saved = audit("head").strip()
     assert json.loads(audit("head", "--json")) == {"head": saved}
     assert "whole" in audit("verify", "--head", saved) and "--head" in audit("verify")
-    change(store_address, "UPDATE records SET verdict = 'block' WHERE id = 3")
-    assert "Record 3 " in audit("verify", status=1)
-    assert json.loads(audit("verify", "--json", status=1))["record_id"] == 3
+    change(store_address, "UPDATE records SET verdict = 'block' WHERE id = ?", third := record_id(store_address, 3))
+    assert f"Record {third} " in audit("verify", status=1)
+    assert json.loads(audit("verify", "--json", status=1))["record_id"] == third
 
 
 def test_a_months_refunds_for_one_customer_and_who_approved_them_is_one_command(audit):
@@ -54,8 +54,8 @@ def test_a_months_refunds_for_one_customer_and_who_approved_them_is_one_command(
 
 
 def test_a_failed_export_leaves_no_file(audit, store_address):
-    change(store_address, "UPDATE records SET body = '[]' WHERE id = 3")
-    with pytest.raises(Exception, match="Record 3"):
+    change(store_address, "UPDATE records SET body = '[]' WHERE id = ?", third := record_id(store_address, 3))
+    with pytest.raises(Exception, match=f"Record {third}"):
         audit("export", "-o", "all.jsonl")
     assert not os.path.exists("all.jsonl")
 

@@ -6,7 +6,6 @@ import logging
 import sqlite3
 import threading
 from dataclasses import replace
-from pathlib import Path
 
 import httpx
 import pytest
@@ -16,6 +15,7 @@ from openbox_governance import GovernanceBlockedError, OpenBoxAgentRTGovernance,
 from openbox_governance.runtimes.agent_rt import messages as translation
 from openbox_governance.testing import ScriptedModel, call
 from tests.agents import AGENT, Tools, loop_of, message, text_of, user
+from tests.audit.trail import bytes_of
 from tests.observe.conftest import otel  # noqa: F401
 
 CARD, EMAIL = "4111111111111111", "ann.private@example.com"
@@ -38,7 +38,7 @@ def govern(request, store_address, caplog):
     for governance in built:
         governance.close()
     seen = {
-        "store": b"".join(file.read_bytes() for file in Path(store_address).parent.glob("*.db*")).decode("latin-1"),
+        "store": bytes_of(store_address).decode("latin-1"),
         "listeners": repr(heard),
         "spans": "".join(span.to_json() for span in traces.spans),
     }

@@ -35,6 +35,7 @@ def test_four_processes_append_one_valid_chain_and_lose_nothing(store_address):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="a dead process is told at once only through /proc")
+@pytest.mark.only_on("sqlite", "slow, and test_replicas.py kills a writer of PostgreSQL")
 def test_after_100_kills_the_chain_verifies_and_no_tool_ran_without_its_record(store_address):
     ran, recorded = after("killed", store_address)
     assert len(ran) > 20
