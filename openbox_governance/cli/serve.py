@@ -1,8 +1,12 @@
 """`openbox-governance serve`."""
 
+import importlib.util
+import ipaddress
+import socket
 from typing import Annotated
 
 import typer
+from openbox_core.errors import OpenBoxConfigError
 
 from ..defaults import DEFAULT_POLICY
 from .arguments import DEFAULT_STORE, StoreAddress
@@ -10,17 +14,51 @@ from .arguments import DEFAULT_STORE, StoreAddress
 
 def serve(
     policy: Annotated[str, typer.Option(help="The policy file. A change takes effect at once.")] = DEFAULT_POLICY,
-    port: Annotated[int, typer.Option(min=0, max=65535)] = 8787,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8787,
     host: Annotated[str, typer.Option(help="Anything but loopback needs TLS in front of it.")] = "127.0.0.1",
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """Serve verdicts to agents, and the console to people."""
+    if not all(map(importlib.util.find_spec, ("jinja2", "starlette", "uvicorn"))):
+        raise OpenBoxConfigError("serve needs the server extra. Run: pip install 'openbox-governance[server]'")
     import uvicorn
 
     from ..engine import Engine, LivePolicy
     from ..server import create_app
-    from ..store import open_store
+    from ..store import keys, open_store
 
     live = LivePolicy(policy)
-    with open_store(store) as opened:
-        uvicorn.run(create_app(Engine(live, opened)), host=host, port=port, access_log=False, server_header=False)
+    with open_store(store) as opened, _listen(host, port) as listener:
+        with opened.read() as tx:
+            has_keys = any(key.revoked_at is None for key in keys.every(tx))
+        app = create_app(Engine(live, opened))
+        for line in greeting(*listener.getsockname()[:2], has_keys=has_keys):
+            typer.echo(line, err=True)
+        config = uvicorn.Config(
+            app, log_level="warning", access_log=False, server_header=False, timeout_graceful_shutdown=10
+        )
+        uvicorn.Server(config).run([listener])
+
+
+def greeting(address: str, port: int, *, has_keys: bool) -> list[str]:
+    lines = []
+    if not ipaddress.ip_address(address).is_loopback:
+        lines.append("Warning: other machines can reach this address, and keys travel unencrypted. Put TLS in front.")
+    if not has_keys:
+        lines.append(
+            "Warning: this store has no active key, so every request is refused. "
+            "Run: openbox-governance keys create NAME --role agent"
+        )
+    host = f"[{address}]" if ":" in address else address
+    return [*lines, f"Listening on http://{host}:{port}"]
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    """Bound here, so that the address we print is the real one and already takes connections."""
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        bound = socket.create_server(address[:2], family=family, backlog=2048)
+    except (OSError, UnicodeError) as fault:
+        raise OpenBoxConfigError(f"Cannot listen on {host}:{port}: {fault}. Give another --host or --port.") from None
+    # asyncio turns Nagle's delay off only on a socket that names TCP as its protocol.
+    return socket.socket(family, kind, protocol, bound.detach())

@@ -58,6 +58,8 @@ class Incoming:
 
 def read_event(event: dict[str, Any]) -> Incoming:
     metadata = _object(event.get("metadata"))
+    if event.get("metadata", metadata) is not metadata:
+        event = event | {"metadata": metadata}
     context = _object(metadata.get("context"))
     if "session_id" not in context and event.get("session_id"):
         context = {**context, "session_id": event["session_id"]}
@@ -86,9 +88,10 @@ def end_key(activity_id: str) -> str:
 
 
 def text_in(fields: dict[str, Any], name: str) -> str:
+    """Counted in bytes, since ids go together into a database's index, whose entries are small."""
     value = fields.get(name)
-    if not isinstance(value, str) or not 0 < len(value) <= 512 or not value.isprintable():
-        raise BadEvent(f'"{name}" must be printable text of 1 to 512 characters')
+    if not isinstance(value, str) or not value.isprintable() or not 0 < len(value.encode()) <= 512:
+        raise BadEvent(f'"{name}" must be printable text of 1 to 512 bytes')
     return value
 
 

@@ -42,8 +42,9 @@ async def show_run(request: Request) -> Response:
 async def stop_run(request: Request) -> Response:
     service = service_of(request)
     key = await service.caller(request, "approver")
-    await service.slow(review.stop, service, key, request.path_params["id"], (await _given(request)).get("reason"))
-    return as_json({"run_id": request.path_params["id"], "state": "halted"})
+    reason = (await _given(request)).get("reason")
+    stopped = await service.slow(review.stop, service, key, request.path_params["id"], reason)
+    return as_json({"run_id": stopped, "state": "halted"})
 
 
 async def _given(request: Request) -> dict[str, Any]:
@@ -54,6 +55,6 @@ ROUTES = [
     Route("/api/v1/approvals", list_approvals),
     Route("/api/v1/approvals/{id}/{decision}", decide, methods=["POST"]),
     Route("/api/v1/runs", list_runs),
-    Route("/api/v1/runs/{id}", show_run),
-    Route("/api/v1/runs/{id}/stop", stop_run, methods=["POST"]),
+    Route("/api/v1/runs/{id:path}", show_run),
+    Route("/api/v1/runs/{id:path}/stop", stop_run, methods=["POST"]),
 ]

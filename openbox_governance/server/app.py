@@ -4,7 +4,8 @@ import logging
 from typing import Any
 
 from starlette.applications import Starlette
-from starlette.requests import Request
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
@@ -13,9 +14,10 @@ from ..engine import Engine
 from ..engine.family import NotYours
 from ..engine.incoming import BadEvent
 from ..store import StoreError
-from . import api, console, protocol
+from . import api, console, protocol, reference
 from .protocol import as_json
 from .service import Refused, Service, service_of
+from .upkeep import sweeping
 
 log = logging.getLogger("openbox_governance")
 
@@ -23,14 +25,18 @@ _FAULTS: dict[type[Exception], tuple[int, str]] = {
     NotYours: (403, "forbidden"),
     BadEvent: (400, "bad_event"),
     NotWaiting: (409, "not_waiting"),
+    ClientDisconnect: (400, "bad_request"),
 }
 
 
 def create_app(engine: Engine) -> Starlette:
     handlers: dict[Any, Any] = dict.fromkeys((Refused, StoreError, *_FAULTS), _answer_fault)
     app = Starlette(
-        routes=[*protocol.ROUTES, *api.ROUTES, *console.ROUTES, Route("/health", _health)], exception_handlers=handlers
+        routes=[*protocol.ROUTES, *api.ROUTES, *reference.ROUTES, *console.ROUTES, Route("/health", _health)],
+        exception_handlers=handlers | {HTTPException: _answer_no_route, Exception: _answer_crash},
+        lifespan=lambda _: sweeping(engine.store),
     )
+    app.router.redirect_slashes = False  # a redirect would answer without a key
     app.state.service = Service(engine)
     return app
 
@@ -41,10 +47,30 @@ async def _health(request: Request) -> Response:
     return as_json({"status": "ok"})
 
 
+async def _answer_no_route(request: Request, fault: HTTPException) -> Response:
+    try:
+        await reference.require_key_or_session(request)
+    except (Refused, StoreError) as refusal:
+        return await _answer_fault(request, refusal)
+    code, what = (
+        ("method_not_allowed", "takes another method") if fault.status_code == 405 else ("not_found", "is not a route")
+    )
+    response = as_json({"code": code, "message": f"This path {what}. See /docs."}, fault.status_code)
+    response.headers.update(fault.headers or {})
+    return response
+
+
+async def _answer_crash(request: Request, fault: Exception) -> Response:
+    return as_json({"code": "internal", "message": "The server failed. Its log has the cause."}, 500)
+
+
 async def _answer_fault(request: Request, fault: Exception) -> Response:
     if isinstance(fault, StoreError):
         log.error("%s", fault)  # it names the store's address, which is no caller's business
         fault = Refused(503, "store_unavailable", "The store is not available. Try again.")
     elif not isinstance(fault, Refused):
         fault = Refused(*next(answer for kind, answer in _FAULTS.items() if isinstance(fault, kind)), str(fault))
-    return as_json({"code": fault.code, "message": str(fault)}, fault.status)
+    response = as_json({"code": fault.code, "message": str(fault)}, fault.status)
+    if fault.status == 401:
+        response.headers["www-authenticate"] = "Bearer"
+    return response

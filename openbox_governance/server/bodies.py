@@ -1,6 +1,7 @@
 """A request's body, within limits."""
 
 import json
+import math
 from typing import Any
 
 from starlette.requests import Request
@@ -28,8 +29,8 @@ def parse_object(body: bytes) -> dict[str, Any]:
     """Whatever the Content-Type says, since some clients send none."""
     too_deep = Refused(400, "too_deep", f"The body is nested more than {MAX_DEPTH} levels deep.")
     try:
-        # NaN is not JSON. As text it fails every numeric comparison, which refuses the action.
-        parsed = json.loads(body, parse_constant=str)
+        # NaN and 1e999 fit no record. As text each fails every numeric comparison, which refuses the action.
+        parsed = json.loads(body, parse_constant=str, parse_float=_finite)
     except RecursionError:
         raise too_deep from None
     except ValueError:
@@ -39,6 +40,10 @@ def parse_object(body: bytes) -> dict[str, Any]:
     if body.count(b"[") + body.count(b"{") > MAX_DEPTH and _is_too_deep(parsed):
         raise too_deep
     return parsed
+
+
+def _finite(text: str) -> float | str:
+    return number if math.isfinite(number := float(text)) else text
 
 
 def _is_too_deep(value: Any) -> bool:

@@ -38,7 +38,11 @@ async def evaluate(request: Request) -> Response:
     owner = _owner(await service.caller(request, "agent"))
     body = await read_body(request)
     run = service.quick if len(body) < _QUICK_BYTES else service.slow
-    return as_json(await run(lambda: service.engine.evaluate(parse_object(body), owner)))
+    reply = await run(lambda: service.engine.evaluate(parse_object(body), owner))
+    if approval_id := reply["metadata"].get("approval_id"):
+        # The hosted service sends none, but the base SDK's adapter refuses without polling unless it gets one.
+        reply["approval_id"] = approval_id
+    return as_json(reply)
 
 
 async def poll(request: Request) -> Response:

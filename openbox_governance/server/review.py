@@ -7,7 +7,7 @@ from typing import Any
 
 from starlette.datastructures import QueryParams
 
-from ..approvals import Approval
+from ..approvals import Approval, NotWaiting
 from ..audit import AuditError, RunSummary, RunTree, list_runs, read_filter, run_tree
 from ..store import approvals
 from ..store.keys import Key
@@ -46,23 +46,37 @@ def decide(service: Service, key: Key, approval_id: str, decision: str, given: M
 
 def runs_page(service: Service, query: QueryParams) -> tuple[list[RunSummary], str | None]:
     """The runs, and what to pass as `after` for the next page."""
+    if not all(value.isprintable() for _, value in query.multi_items()):
+        raise Refused(400, "bad_request", "A filter must be printable text.")
     many = {name: [value for value in query.getlist(name) if value] for name in ("tool", "verdict", "context")}
     try:
         wanted = read_filter(query.get("since") or None, query.get("until") or None, *many.values())
         found = list(itertools.islice(list_runs(service.store, wanted, query.get("after") or None), PAGE + 1))
     except AuditError as fault:
-        raise Refused(400, "bad_request", str(fault)) from None
+        raise Refused(400, "bad_request", _without_address(service, fault)) from None
     return found[:PAGE], found[PAGE - 1].run_id if len(found) > PAGE else None
 
 
 def one_run(service: Service, run_id: str) -> RunTree:
+    if not run_id.isprintable():
+        raise Refused(404, "not_found", "There is no such run.")
     try:
         return run_tree(service.store, run_id)
     except AuditError as fault:
-        raise Refused(404, "not_found", str(fault)) from None
+        raise Refused(404, "not_found", _without_address(service, fault)) from None
 
 
-def stop(service: Service, key: Key, run_id: str, reason: Any) -> None:
+def stop(service: Service, key: Key, run_id: str, reason: Any) -> str:
+    """Returns the run's whole id."""
     if not isinstance(reason, str | None):
         raise Refused(400, "bad_request", "'reason' must be text.")
-    service.approvals.cancel(one_run(service, run_id).run.run_id, by=key.name, reason=reason)
+    run_id = one_run(service, run_id).run.run_id
+    try:
+        service.approvals.cancel(run_id, by=key.name, reason=reason)
+    except NotWaiting:
+        raise NotWaiting("This run has already ended.") from None
+    return run_id
+
+
+def _without_address(service: Service, fault: Exception) -> str:
+    return str(fault).replace(service.store.where, "this server")

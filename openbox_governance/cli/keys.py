@@ -1,0 +1,67 @@
+"""`openbox-governance keys`."""
+
+import json
+from typing import Annotated, Literal
+
+import typer
+
+from ..plain_text import visible
+from .arguments import DEFAULT_STORE, AsJson, StoreAddress
+
+app = typer.Typer(help="Make and revoke the server's keys.", no_args_is_help=True, rich_markup_mode=None)
+
+
+@app.command()
+def create(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The agent or person. The record keeps this name.")],
+    role: Annotated[Literal["agent", "approver", "auditor"], typer.Option(help="What the key may do.")],
+    store: StoreAddress = DEFAULT_STORE,
+) -> None:
+    """Make a key and print it. It cannot be shown again."""
+    from ..store import keys, open_store
+
+    if not 0 < len(name) <= 100 or not name.isprintable() or name != name.strip():
+        raise typer.BadParameter("it must be 1 to 100 printable characters, with no space around", param_hint="NAME")
+    with open_store(store) as opened, opened.write(durable=True) as tx:
+        key, secret = keys.create(tx, name, role)
+    typer.echo(visible(f"Made the {role} key {key.id} for {name}. It cannot be shown again."), err=True)
+    typer.echo(secret)
+
+
+@app.command("list")
+def list_keys(store: StoreAddress = DEFAULT_STORE, as_json: AsJson = False) -> None:
+    """List the keys, without their secrets."""
+    from ..store import keys, open_store
+    from ..store.clock import as_text
+
+    with open_store(store, create=False) as opened, opened.read() as tx:
+        found = keys.every(tx)
+    if as_json:
+        times = [
+            {"created_at": as_text(k.created_at), "revoked_at": k.revoked_at and as_text(k.revoked_at)} for k in found
+        ]
+        typer.echo(
+            json.dumps([{"id": k.id, "name": k.name, "role": k.role, **at} for k, at in zip(found, times, strict=True)])
+        )
+        return
+    for key in found:
+        state = "revoked" if key.revoked_at else "active"
+        typer.echo(visible(f"{key.id}  {key.role:8}  {state:7}  {as_text(key.created_at)[:10]}  {key.name}"))
+    if not found:
+        typer.echo("There are no keys.")
+
+
+@app.command()
+def revoke(
+    key_id: Annotated[str, typer.Argument(metavar="ID", help="From `keys list`.")], store: StoreAddress = DEFAULT_STORE
+) -> None:
+    """End a key, and its console sessions, at once."""
+    from ..store import keys, open_store
+
+    with open_store(store, create=False) as opened, opened.write(durable=True) as tx:
+        revoked = key_id.isalnum() and keys.revoke(tx, key_id)
+    if not revoked:
+        # Not quoted, since it may be the secret itself.
+        typer.echo("No active key has that id. `openbox-governance keys list` shows the ids.", err=True)
+        raise typer.Exit(1)
+    typer.echo(f"Revoked {key_id}.")

@@ -1,0 +1,52 @@
+"""The OpenAPI document, and the page that shows it."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import yaml
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from ..store import sessions
+from ..store.keys import ROLES
+from ..version import __version__
+from .console.pages import page
+from .console.visits import COOKIE, signed_in
+from .protocol import as_json
+from .review import READERS
+from .service import Service, service_of
+
+
+@functools.cache
+def document() -> dict[str, Any]:
+    written: dict[str, Any] = yaml.safe_load(Path(__file__).with_name("openapi.yaml").read_text(encoding="utf-8"))
+    written["info"]["version"] = __version__
+    return written
+
+
+async def require_key_or_session(request: Request) -> None:
+    service, secret = service_of(request), request.cookies.get(COOKIE)
+    if not (secret and await service.quick(_is_signed_in, service, secret)):
+        await service.caller(request, *ROLES)
+
+
+def _is_signed_in(service: Service, secret: str) -> bool:
+    with service.store.read() as tx:
+        return sessions.key_of(tx, secret) is not None
+
+
+async def _as_document(request: Request) -> Response:
+    await require_key_or_session(request)
+    return as_json(document())
+
+
+async def _as_page(request: Request) -> Response:
+    if "authorization" not in request.headers:
+        return await signed_in(*READERS)(lambda visit: visit.page("docs", document=document()))(request)
+    await service_of(request).caller(request, *ROLES)
+    return page("docs", visit=None, document=document())
+
+
+ROUTES = [Route("/openapi.json", _as_document), Route("/docs", _as_page)]

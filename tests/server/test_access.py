@@ -1,0 +1,113 @@
+import re
+
+import jsonschema
+import pytest
+
+from openbox_governance.server import api, console, protocol, reference
+from openbox_governance.store import keys, runs
+from tests.serving import event, tool_start
+
+ASK = {"rules": [{"id": "ask", "tool": "refund", "verdict": "require_approval"}]}
+READERS = {"approver", "auditor"}
+ALLOWED = {
+    ("GET", "/api/v1/auth/validate"): {"agent"},
+    ("POST", "/api/v1/governance/evaluate"): {"agent"},
+    ("POST", "/api/v1/governance/approval"): {"agent"},
+    ("GET", "/api/v1/approvals"): READERS,
+    ("POST", "/api/v1/approvals/{id}/{decision}"): {"approver"},
+    ("GET", "/api/v1/runs"): READERS,
+    ("GET", "/api/v1/runs/{id}"): READERS,
+    ("POST", "/api/v1/runs/{id}/stop"): {"approver"},
+}
+
+
+def operations(routes):
+    return {(method, route.path_format) for route in routes for method in route.methods - {"HEAD"}}
+
+
+def test_the_document_has_every_route_with_its_roles():
+    assert operations([*protocol.ROUTES, *api.ROUTES]) == ALLOWED.keys()
+    paths = reference.document()["paths"]
+    written = {(method.upper(), path): set(op["x-roles"]) for path in paths for method, op in paths[path].items()}
+    assert written == ALLOWED | {("GET", "/health"): set()}
+
+
+def test_each_route_answers_only_its_roles_and_as_documented(serving):
+    served, document = serving(ASK), reference.document()
+    revoked = [served.new_key("gone", role) for role in keys.ROLES]
+    for secret in revoked:
+        served.revoke(secret)
+    served.evaluate(tool_start("refund"))
+    request_id = served.waiting()["id"]
+    for (method, path), roles in ALLOWED.items():
+        url = path.format(id=request_id if "approvals" in path else "run", decision="approve")
+        body = tool_start("refund") if "governance" in path else {}
+        for key in (None, "obx_live_wrong", *revoked, *keys.ROLES):
+            reply = served.ask(method, url, key, json=body)
+            assert reply.status_code == (200 if key in roles else 403 if key in keys.ROLES else 401), (url, key)
+            said = document["paths"][path][method.lower()]["responses"]["200" if key in roles else "default"]
+            schema = said["content"]["application/json"]["schema"] | {"components": document["components"]}
+            jsonschema.Draft202012Validator(schema).validate(reply.json())
+
+
+def test_only_health_answers_without_a_key(serving):
+    served = serving()
+    known = operations([*protocol.ROUTES, *api.ROUTES, *console.ROUTES, *reference.ROUTES])
+    for path in {re.sub(r"{\w+}", "x", path) for _, path in known} | {"/nowhere", "/health/", "/api/v1/approvals/"}:
+        for method in ("GET", "POST", "DELETE"):
+            assert served.ask(method, path, None).status_code == 401, (method, path)
+    assert served.get("/health", None).json() == {"status": "ok"}
+    assert served.get("/nowhere").json()["code"] == "not_found"
+    wrong = served.get("/api/v1/governance/evaluate")
+    assert (wrong.status_code, wrong.json()["code"], wrong.headers["allow"]) == (405, "method_not_allowed", "POST")
+
+
+@pytest.mark.parametrize("key", ["agent", None])
+def test_the_reference_takes_a_key_or_a_session_and_loads_nothing_from_outside(serving, key):
+    served = serving()
+    if key is None:
+        served.post("/sign-in", None, data={"key": served.key["auditor"]})
+    paths, page = served.get("/openapi.json", key).json()["paths"], served.get("/docs", key)
+    assert all(path in page.text for path in paths)
+    assert not re.search(r'(src|href)="(\w+:)?//', page.text)
+    assert "default-src 'none'" in page.headers["content-security-policy"]
+
+
+def test_an_agent_cannot_write_poll_or_join_the_run_of_another(serving):
+    served = serving(ASK)
+    other = served.new_key("other", "agent")
+    served.evaluate(tool_start("refund"))
+    before = served.get("/api/v1/runs/run").json()
+    for sent in (tool_start("refund"), tool_start("x", activity_id="new"), event("WorkflowCompleted")):
+        assert served.evaluate(sent, other).status_code == 403
+    assert served.poll("run", "call", other).status_code == 403
+    assert served.get("/api/v1/runs/run", other).status_code == 403
+    for run_id, claim in (("a", {"parent_workflow_id": "run"}), ("b", {"metadata": {"parent_run_id": "run"}})):
+        served.evaluate(event("WorkflowStarted", run_id, **claim), other)
+        with served.store.read() as tx:
+            assert runs.find(tx, run_id).parent_id is None
+    assert served.get("/api/v1/runs/run").json() == before
+    assert served.poll("run", "call", served.new_key("agent", "agent")).json()["action"] == "require_approval"
+
+
+def test_agents_share_neither_the_facts_nor_the_grants_of_a_session(serving):
+    served = serving({"rules": [*ASK["rules"], {"id": "leak", "tool": "send", "after": "read", "verdict": "block"}]})
+    other = served.new_key("other", "agent")
+
+    def verdict(tool, run_id, key="agent"):
+        return served.evaluate(tool_start(tool, {}, run_id, tool, session_id="chat"), key).json()["verdict"]
+
+    verdict("read", "first")
+    verdict("refund", "first")
+    served.post(f"/api/v1/approvals/{served.waiting()['id']}/approve", json={"grant": "rule"})
+    assert [verdict(tool, "second") for tool in ("send", "refund")] == ["block", "allow"]
+    assert [verdict(tool, "third", other) for tool in ("send", "refund")] == ["allow", "require_approval"]
+
+
+def test_an_auditor_sees_no_real_arguments(serving):
+    served = serving(ASK | {"redact": [{"find": ["email"], "in": ["record"]}]})
+    served.evaluate(tool_start("refund", {"to": "ada@example.com"}))
+    assert served.waiting()["args"] == {"to": "ada@example.com"}
+    for path in ("/api/v1/approvals", "/api/v1/runs/run"):
+        shown = served.get(path, "auditor").text
+        assert "refund" in shown and "ada@" not in shown
