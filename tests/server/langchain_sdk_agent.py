@@ -21,7 +21,7 @@ async def run(name, prompt):
         def bind_tools(self, tools, **_):
             return self
 
-        def _generate(self, messages, **_):
+        def _generate(self, messages, *_, **__):
             seen["prompts"].append(messages[0].content)
             calls = [{"name": name, "args": {"amount": 500}, "id": "1"}] if len(messages) == 1 else []
             return ChatResult(generations=[ChatGeneration(message=AIMessage("Done.", tool_calls=calls))])
