@@ -34,6 +34,8 @@ class Approval:
     requested_at: datetime
     expires_at: datetime
     can_edit: bool
+    # Where each value that nothing vouches for was first seen.
+    origins: tuple[str, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +75,7 @@ def approval_of(request: Request) -> Approval:
         requested_at=as_datetime(request.requested_at),
         expires_at=as_datetime(request.expires_at),
         can_edit=incoming.kind == "tool" and "gates_again" in incoming.metadata,
+        origins=tuple(request.private.get("origins", ())),
     )
 
 

@@ -10,7 +10,7 @@ from ..store import Store, Transaction, approvals, runs
 from ..store.approvals import Request
 from ..store.clock import as_text, now
 from ..store.records import Entry
-from . import granting, masks
+from . import granting, masks, vouching
 from .family import Family
 from .incoming import read_event
 from .judging import Judging
@@ -61,7 +61,7 @@ def answer_poll(store: Store, tx: Transaction, policy: Policy, run: runs.Run, na
         judging = Judging(policy, family, asked)
         decision = judging.decide()
         if _use(judging, request, decision):
-            family.admit(asked, decision)
+            judging.admit(decision)
     if request.state != "pending" and run.status == "running":
         family.set_idle(False)
     # A yes that was given in time stays a yes, also to a client that checks this against its own clock.
@@ -113,6 +113,7 @@ def _ask(judging: Judging, decision: Decision, event: str, args: dict[str, Any],
         "prompt": incoming.prompt or judging.recorded_prompt(),
         "event": incoming.event,
         "tags": judging.tags,
+        "origins": [vouching.sentence(origin.value, origin.source) for origin in family.unvouched],
         "asking": granting.rules_that_ask(decision),
     }
     request = Request(

@@ -1,6 +1,6 @@
 """Ending a run in the store: when it says so itself, and when its lease has lapsed."""
 
-from ..store import Store, Transaction, approvals, holders, paused, records, runs
+from ..store import Store, Transaction, approvals, holders, paused, records, runs, sightings
 from ..store.clock import now
 from ..store.holders import LEASE_SECONDS
 from ..store.records import Entry
@@ -47,6 +47,7 @@ def settle(tx: Transaction, run: Run, status: str) -> None:
         unused = request.state in ("pending", "approved")
         approvals.change(tx, request, state="cancelled" if unused else request.state, private={})
     paused.drop(tx, run.run_id)
+    sightings.drop_unshared(tx, run.run_id)
 
 
 def end_for(tx: Transaction, run: Run, status: str, reason: str) -> None:

@@ -102,7 +102,7 @@ class Engine:
         decision = asking.with_approvals(judging, decision, extra)
         reply = verdict_reply(policy, incoming, decision, recorded, redacted)
         if decision.verdict == "allow":
-            family.admit(incoming, decision)
+            judging.admit(decision)
         elif decision.verdict == "halt":
             family.halt(decision.rule_id, decision.reason)
         elif decision.verdict == "require_approval":

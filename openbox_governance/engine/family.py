@@ -9,6 +9,7 @@ from ..policy import Decision
 from ..store import Store, Transaction, facts, records, runs
 from ..store.clock import now
 from ..store.runs import Run
+from . import vouching
 from .incoming import BadEvent, Incoming
 
 MAX_DEPTH = 100
@@ -27,6 +28,8 @@ class Family:
         while (parent_id := self.line[-1].parent_id) and (parent := runs.find(tx, parent_id)):
             self.line.append(parent)
         self.root = self.line[-1]
+        # The values that a rule asked about, and that nothing vouches for.
+        self.unvouched: list[vouching.Origin] = []
         session_id = context.get("session_id")
         self.session = None if session_id is None else session_tag(store, run.owner, session_id)
         self.scopes = [f"run {run.root_id}", self.session] if self.session else [f"run {run.root_id}"]
@@ -73,6 +76,12 @@ class Family:
         self._lock_session()  # always before an account
         return facts.spent(self.tx, self._account(rule_id, per), window_seconds)
 
+    def stands(self, text: str) -> bool:
+        origin = vouching.look_up(self, text)
+        if origin is not None and origin not in self.unvouched:
+            self.unvouched.append(origin)
+        return origin is None
+
     def admit(self, incoming: Incoming, decision: Decision) -> None:
         """The action is going ahead, so from now on it counts."""
         for charge in decision.charges:
@@ -114,7 +123,8 @@ def find_or_add_run(tx: Transaction, incoming: Incoming, owner: str, holder: str
         run = runs.find(tx, incoming.run_id) if tx.lanes > 1 else None
         if run is None:
             line = (parent.run_id, parent.root_id) if parent else (None, incoming.run_id)
-            depth = parent.depth + 1 if parent else 0
+            # A sub-agent whose parent we cannot see is a sub-agent all the same.
+            depth = parent.depth + 1 if parent else int(bool(incoming.event.get("parent_workflow_id")))
             if depth > MAX_DEPTH:
                 raise BadEvent(f"sub-agents are nested more than {MAX_DEPTH} deep")
             ids = (incoming.run_id, incoming.workflow_id, owner, agent)

@@ -6,7 +6,7 @@ from typing import Any
 from ..policy import Action, Decision, Policy
 from ..store import records, runs
 from ..store.records import Entry
-from . import endings, masks
+from . import endings, masks, vouching
 from .actions import ALLOW, actions_of, decide_all
 from .family import Family
 from .incoming import Incoming, read_event, start_key
@@ -27,7 +27,7 @@ class Judging:
         if incoming.prompt is None and policy.reads("prompt"):
             known["prompt"] = self.recorded_prompt()
         if incoming.kind == "tool_result":
-            known["args"] = incoming.metadata["args"] if "args" in incoming.metadata else self._recorded_args()
+            known["args"] = self._args_of_result()
         actions = actions_of(incoming, known)
         # Every model call repeats the prompt, and nobody should be asked about it twice.
         return actions[1:] if incoming.kind == "model" and self.family.has_passed(incoming.prompt) else actions
@@ -42,6 +42,14 @@ class Judging:
         if self.incoming.kind in ("prompt", "run_started") and decision.verdict in ("allow", "require_approval"):
             return ALLOW
         return masks.in_reasons(self.policy, decision)
+
+    def admit(self, decision: Decision) -> None:
+        """The action is going ahead, or its output is being handed on."""
+        incoming = self.incoming
+        self.family.admit(incoming, decision)
+        if self.policy.vouches:
+            args = self._args_of_result() if incoming.kind == "tool_result" else None
+            vouching.note(self.family, self.policy, incoming, args)
 
     def take_facts(self) -> dict[str, Any]:
         """What the event reports as having happened, whatever its verdict. Returns what to add to its record."""
@@ -69,6 +77,8 @@ class Judging:
             body["reason"] = decision.reason
         if (shadow := decision.shadow) is not None:
             body["shadow"] = {"verdict": shadow.verdict, "rule_id": shadow.rule_id, "reason": shadow.reason}
+        if self.family.unvouched and (decision.verdict != "allow" or shadow is not None):
+            body["origins"] = vouching.origins_for_record(self.policy, self.family.unvouched)
         if self.tags:
             body["tags"] = self.tags
         name = event.get("activity_type", incoming.name) if incoming.activity_id else incoming.name
@@ -99,7 +109,9 @@ class Judging:
         rows = self.family.tx.execute(f"{sql} ORDER BY id DESC LIMIT 1", (self.incoming.run_id,)).fetchall()
         return records.record_of(rows[0]).body.get("event", {}).get("signal_args", [""])[0] if rows else ""
 
-    def _recorded_args(self) -> Any:
+    def _args_of_result(self) -> Any:
+        if "args" in self.incoming.metadata:
+            return self.incoming.metadata["args"]
         start = records.find(self.family.tx, self.incoming.run_id, start_key(self.incoming.activity_id))
         return read_event(start.body["event"]).input if start and start.body else {}
 

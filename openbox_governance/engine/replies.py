@@ -4,6 +4,7 @@ from typing import Any
 
 from ..policy import Decision, Policy
 from .incoming import Incoming, read_event
+from .vouching import TRUSTED
 
 
 def verdict_reply(
@@ -40,9 +41,10 @@ def _wants(policy: Policy) -> list[str]:
 
 def _screening(policy: Policy, incoming: Incoming) -> dict[str, Any]:
     if incoming.kind == "tool":
-        if policy.judges("tool_result", incoming.name):
-            return {"await_completion": True, "repeat_args": True}
-        return {"await_completion": True} if policy.redactor("tool_result") is not None else {}
+        judged = policy.judges("tool_result", incoming.name)
+        vouches = policy.vouches and TRUSTED in policy.labels(str(incoming.name))
+        awaited = {"await_completion": True} if judged or vouches or policy.redactor("tool_result") else {}
+        return awaited | ({"repeat_args": True} if judged or policy.vouches else {})
     if incoming.kind != "model":
         return {}
     if policy.judges("reply", None) or policy.redactor("reply") is not None:

@@ -26,6 +26,9 @@ class Facts(Protocol):
     def spent(self, rule_id: str, per: str | None, window_seconds: float | None) -> Decimal:
         """What has been charged to a limit. Ask in the order of rule ids, because asking takes a lock."""
 
+    def stands(self, text: str) -> bool:
+        """Whether the text stands, as whole words, in the user's prompt or in a trusted tool's result."""
+
 
 @dataclass(frozen=True, slots=True)
 class Charge:

@@ -30,6 +30,9 @@ class _NoHistory:
     def spent(self, rule_id: str, per: str | None, window_seconds: float | None) -> Decimal:
         return Decimal(0)
 
+    def stands(self, text: str) -> bool:
+        return False
+
 
 _NO_HISTORY = _NoHistory()
 
@@ -62,6 +65,7 @@ class Policy:
         self._bounded = STARTS if bounds.context or bounds.budgets else frozenset()
         paths = {path for rule in self.rules for path in rule.paths}
         self._read = frozenset(path[0] for path in paths)
+        self.vouches = any(rule.when is not None and rule.when.vouches for rule in self.rules)
         self.needs_usage = bool(paths & _USAGE or bounds.budgets.keys() & {"tokens", "cost_usd"})
         # Bounded, because a model can make up tool names.
         self._candidates = lru_cache(maxsize=1024)(self._select)
@@ -69,7 +73,7 @@ class Policy:
     def decide(self, action: Action, facts: Facts | None = None) -> Decision:
         """The strictest matching rule wins; among equals, the first by id. Without `facts`, nothing came before."""
         rules, variables = self._candidates(action.event, action.tool)
-        bindings = Bindings(action.values, variables)
+        bindings = Bindings(action.values, variables, (facts or _NO_HISTORY).stands if self.vouches else None)
         refusal = self.bounds.refusal(action) if action.event in self._bounded else None
         winner, shadow = (None, refusal) if self.shadow else (refusal, None)
         strictest = STRICTNESS[winner.verdict] if winner else -1
@@ -102,6 +106,8 @@ class Policy:
                 asking.append(rule)
             if STRICTNESS[found.verdict] > strictest:
                 winner, strictest = found, STRICTNESS[found.verdict]
+        if bindings.fault is not None:
+            raise bindings.fault
         default = self._default if action.event == "tool" else _ALLOWED
         if self.shadow and winner is None:
             winner, shadow = _ALLOWED, shadow or default

@@ -88,7 +88,10 @@ class RunScope(Scope[RunState]):
         try:
             run.set_prompt(prompt)
             sent = {"prompt": run.prompt_as_sent}
-            asked = run.send(events.prompt_received(run.origin, sent["prompt"]), gate=True)
+            event = events.prompt_received(run.origin, sent["prompt"])
+            # Inside a tool, even one whose run has ended, the prompt may be a model's words.
+            event["metadata"] = {"in_tool": any(place.activity is not None for place in places())}
+            asked = run.send(event, gate=True)
             verdict = await enforce(run, asked, "The prompt", Gate("prompt", None))
             if verdict.redacted is not None:
                 run.masks.remember(prompt, masked_arguments({"prompt": prompt}, sent, verdict.redacted)["prompt"])

@@ -35,6 +35,14 @@ CREATE TABLE used_tools (scope TEXT NOT NULL, tool TEXT NOT NULL, PRIMARY KEY (s
 CREATE TABLE charges (account TEXT NOT NULL, at BIGINT NOT NULL, total TEXT NOT NULL, PRIMARY KEY (account, at))
     {compact};
 
+CREATE TABLE sightings (
+    run_id TEXT NOT NULL, root_id TEXT NOT NULL, session TEXT, at BIGINT NOT NULL, source TEXT,
+    trusted INTEGER NOT NULL, words TEXT NOT NULL, asked TEXT NOT NULL
+);
+CREATE INDEX sightings_by_run ON sightings (run_id);
+CREATE INDEX sightings_by_root ON sightings (root_id);
+CREATE INDEX sightings_by_session ON sightings (session) WHERE session IS NOT NULL;
+
 CREATE TABLE approvals (
     id TEXT PRIMARY KEY, run_id {id} NOT NULL, activity_id TEXT NOT NULL, event TEXT NOT NULL, tool TEXT NOT NULL,
     rule_id TEXT, reason TEXT NOT NULL, state TEXT NOT NULL, fingerprint TEXT NOT NULL, session TEXT,

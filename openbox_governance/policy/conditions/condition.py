@@ -34,13 +34,14 @@ class Undecidable(Exception):
 
 
 class Condition:
-    __slots__ = ("_execute", "_fields", "paths", "source", "variables")
+    __slots__ = ("_execute", "_fields", "paths", "source", "variables", "vouches")
 
     def __init__(self, source: str, variables: frozenset[str]) -> None:
         strict = Rewriting(parse(source), variables)
         self.variables = frozenset(path[0] for path in strict.paths)
         self.source = strict.source
         self.paths = tuple(strict.paths)
+        self.vouches = strict.vouches
         self._fields = strict.fields
         self._execute = _compile(strict.source).execute
         for call, probe in strict.constants:

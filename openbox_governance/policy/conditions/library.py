@@ -4,12 +4,13 @@ import logging
 import math
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
 from typing import Any
 
+from ..wording import vouching
 from .operators import IMPLEMENTATIONS, OperandError
 
 # The library converts values on the native stack, where an overflow ends the process.
@@ -44,18 +45,25 @@ def is_library_fault(error: BaseException) -> bool:
 class Bindings:
     """The variables of one decision. They are converted once, when a condition first needs them."""
 
-    __slots__ = ("_context", "_names", "unreadable", "values")
+    __slots__ = ("_context", "_names", "_stands", "fault", "unreadable", "values")
 
-    def __init__(self, values: Mapping[str, Any], names: frozenset[str]) -> None:
+    def __init__(
+        self, values: Mapping[str, Any], names: frozenset[str], stands: Callable[[str], bool] | None = None
+    ) -> None:
         self.values = values
         self.unreadable: dict[str, str] = {}
         """Why a variable was left out. Only the conditions that read it fail."""
         self._names = names
+        self._stands = stands
+        self.fault: BaseException | None = None
+        """What a look-up raised. The library would swallow it."""
         self._context: Any = None
 
     def context(self) -> Any:
         if self._context is None:
             context = library().Context({}, IMPLEMENTATIONS)
+            if self._stands is not None:
+                context.add_function("vouched", vouching(self._look_up))
             for name in self._names & self.values.keys():
                 try:
                     context.add_variable(name, _bounded(self.values[name], 0))
@@ -65,6 +73,14 @@ class Bindings:
                     self.unreadable[name] = "holds something that is not JSON data or valid Unicode"
             self._context = context
         return self._context
+
+    def _look_up(self, text: str) -> bool:
+        assert self._stands is not None
+        try:
+            return self._stands(text)
+        except BaseException as fault:
+            self.fault = fault
+            raise
 
 
 def _bounded(value: Any, depth: int) -> Any:

@@ -14,7 +14,7 @@ _CONVERSIONS = ("bytes", "double", "duration", "dyn", "int", "string", "timestam
 _CLOCK = ("FullYear", "Month", "Date", "DayOfMonth", "DayOfWeek", "DayOfYear", "Hours", "Minutes", "Seconds")
 
 # Each name, with the numbers of arguments that it takes.
-FUNCTIONS: Mapping[str, tuple[int, ...]] = dict.fromkeys(("has", "size", *_CONVERSIONS), (1,))
+FUNCTIONS: Mapping[str, tuple[int, ...]] = dict.fromkeys(("has", "size", "vouched", *_CONVERSIONS), (1,))
 METHODS: Mapping[str, tuple[int, ...]] = {
     **_MACROS,
     **dict.fromkeys(("contains", "startsWith", "endsWith", "matches"), (1,)),
@@ -30,6 +30,7 @@ class Rewriting:
         self.paths: dict[tuple[str, ...], None] = {}
         """What the condition reads, such as ("args", "amount"), in order."""
         self.fields: set[str] = set()
+        self.vouches = False
         self.constants: list[tuple[str, str]] = []
         """Each literal pattern, duration or time, with an expression that fails if it is malformed."""
         self.source = self._write(tree, frozenset())
@@ -84,6 +85,7 @@ class Rewriting:
             raise InvalidCondition(f"has no {tree.kind} {quote(name)}. {hint}")
         if len(arguments) not in known[name]:
             raise InvalidCondition(f"gives {name}() {len(arguments)} arguments. It takes {known[name][0]}.")
+        self.vouches |= name == "vouched"
         receiver = f"{self._write(tree.parts[0], bound)}." if is_method else ""
         if name in _MACROS:
             if arguments[0].kind != "name" or arguments[0].text.startswith("_"):

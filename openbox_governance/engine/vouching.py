@@ -1,0 +1,88 @@
+"""Where a value came from: noting what the user and the tools said, and looking a value up in it."""
+
+import functools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ..policy import Policy
+from ..policy.wording import SPACE, texts_in, words
+from ..store import Store, sightings
+from ..store.sightings import Sighting
+from . import masks
+from .incoming import Incoming
+
+if TYPE_CHECKING:
+    from .family import Family
+
+TRUSTED = "trusted"
+# Other results are noted only to tell an approver where a value came from, so the start of a long one will do.
+_MAX_UNTRUSTED_CHARACTERS = 200_000
+_MAX_ORIGINS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """A value that nothing vouches for. `source` is the tool whose result first held it, if any did."""
+
+    value: str
+    source: str | None
+
+
+def note(family: "Family", policy: Policy, incoming: Incoming, args: Any) -> None:
+    """Called for an event that has been allowed. `args` are those of the call that a result answers."""
+    store, run = family.store, family.run
+    if incoming.kind == "prompt" and _is_the_users(family, incoming):
+        seen = Sighting(None, True, _hashed(store, incoming.prompt), "")
+    elif incoming.kind == "tool_result" and incoming.output is not None:
+        succeeded = incoming.event.get("status") in (None, "completed")
+        trusted = succeeded and TRUSTED in policy.labels(str(incoming.name))
+        said = _hashed(store, incoming.output, None if trusted else _MAX_UNTRUSTED_CHARACTERS)
+        seen = Sighting(masks.mask(policy, str(incoming.name)), trusted, said, _hashed(store, args))
+    else:
+        return
+    sightings.add(family.tx, run.run_id, run.root_id, family.session, seen)
+
+
+def look_up(family: "Family", text: str) -> Origin | None:
+    """None when the text is vouched for."""
+    wanted = _hashed(family.store, text)
+    found = sightings.holding(family.tx, family.run.root_id, family.session, wanted) if wanted else ()
+    # A tool that repeats its arguments repeats the model, and the model vouches for nothing.
+    own = [seen for seen in found if wanted not in seen.asked]
+    return None if any(seen.trusted for seen in own) else Origin(text, own[0].source if own else None)
+
+
+def origins_for_record(policy: Policy, origins: list[Origin]) -> list[dict[str, Any]]:
+    return [
+        {"value": masks.mask(policy, origin.value)[:200], "source": origin.source} for origin in origins[:_MAX_ORIGINS]
+    ]
+
+
+def sentence(value: str, source: str | None) -> str:
+    if source is None:
+        return f"{value!r} came from the model: it is in no prompt and no result."
+    return f"{value!r} came from {source}, not from the user."
+
+
+def _is_the_users(family: "Family", incoming: Incoming) -> bool:
+    """A sub-agent's prompt may be a model's words, unless no model has spoken yet."""
+    if incoming.metadata.get("in_tool"):
+        return False
+    root = family.root
+    unheard = not (root.tool_calls or root.tokens or root.cost_usd or root.unpriced_calls)
+    return family.run.depth == 0 or (unheard and incoming.metadata.get("in_tool") is False)
+
+
+def _hashed(store: Store, data: Any, limit: int | None = None) -> str:
+    """One text holds another's words exactly when its hashed form holds the other's."""
+
+    @functools.cache
+    def of(word: str) -> str:
+        return word if word == SPACE else f"<{store.tag('word', word)[:12]}>"
+
+    parts = []
+    for text in texts_in(data):
+        if limit is not None:
+            text, limit = text[:limit], max(limit - len(text), 0)
+        parts.append("".join(map(of, words(text))))
+    return "|".join(filter(None, parts))
