@@ -13,9 +13,10 @@ from .events import FIELDS, VARIABLES
 from .rules import DEFAULT_ID, VERDICTS, Rule
 from .scalars import data, number
 from .tools import read_patterns
+from .wording import stands_in, texts_in
 
 _VALUES = sorted(frozenset().union(*VARIABLES.values()))
-TEST_KEYS = ("name", "event", *_VALUES, "after", "spent", "expect", "rule", "shadow")
+TEST_KEYS = ("name", "event", *_VALUES, "after", "trusted", "spent", "expect", "rule", "shadow")
 _TEXTS = ("agent", "model", "prompt", "reply", "tool")
 
 
@@ -27,6 +28,8 @@ class Example:
     place: Place
     action: Action
     earlier: frozenset[str]
+    # The prompt, and what trusted tools have returned.
+    vouching: tuple[str, ...]
     amounts: Mapping[str, Decimal]
     expect: str
     rule: str | None
@@ -37,6 +40,9 @@ class Example:
 
     def spent(self, rule_id: str, per: str | None, window_seconds: float | None) -> Decimal:
         return self.amounts.get(rule_id, Decimal(0))
+
+    def stands(self, text: str) -> bool:
+        return any(stands_in(text, source) for source in self.vouching)
 
     def fault(self, decision: Decision) -> str | None:
         """How the decision differs from what is expected, if it does."""
@@ -83,6 +89,7 @@ def _example(node: Node, name: str, ids: Collection[str], limits: Collection[str
         place=node.place,
         action=Action(event, values.get("tool"), values),
         earlier=frozenset(tool.text for tool in earlier),
+        vouching=(values["prompt"], *(texts_in(data(fields["trusted"])) if "trusted" in fields else ())),
         amounts=_amounts(fields["spent"], of["spent"], limits) if "spent" in fields else {},
         expect=fields["expect"].choice(of["expect"], VERDICTS),
         rule=rule,

@@ -8,7 +8,10 @@ from typing import Any
 # A letter is anything but space and common punctuation, so that a combining mark or an invisible character
 # cannot end a word early. Scripts that are written without spaces form words of their own.
 _UNSPACED = r"\u3040-\u30ff\u3400-\u9fff\u0e00-\u0e7f"
-_PUNCTUATION = r"!-/:-@\[-^`{-~\u00a1\u00a3\u00a5\u00ab\u00bb\u00bf\u2012-\u2027\u20ac\u3001-\u3011\uff01\uff08\uff09\uff0c\uff1a\uff1b\uff1f"
+_PUNCTUATION = (
+    r"!-/:-@\[-^`{-~\u00a1\u00a3\u00a5\u00ab\u00bb\u00bf"
+    r"\u2012-\u2027\u20ac\u3001-\u3011\uff01\uff08\uff09\uff0c\uff1a\uff1b\uff1f"
+)
 _LETTER = rf"[^\s{_PUNCTUATION}{_UNSPACED}]"
 # These join the parts of an address, a host or a figure, so no part of one is a word. A possessive joins nothing.
 _JOINT = rf"[.\-@+%]++|['\u2019](?![sS](?![^\s{_PUNCTUATION}]|[.\-@+%]++{_LETTER}))|(?<=\d),(?=\d)"
@@ -23,6 +26,11 @@ def words(text: str) -> list[str]:
         SPACE if token.isspace() else token.rstrip("0").rstrip(".") if _DECIMAL.fullmatch(token) else token
         for token in _TOKEN.findall(_folded(text.strip()))
     ]
+
+
+def stands_in(value: str, text: str) -> bool:
+    wanted, found = words(value), words(text)
+    return bool(wanted) and any(found[at : at + len(wanted)] == wanted for at in range(len(found)))
 
 
 def texts_in(data: Any) -> Iterator[str]:
