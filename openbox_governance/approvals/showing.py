@@ -29,6 +29,7 @@ def render(request: Approval) -> str:
     about = {"Agent": request.agent_name, "Run": request.run_id, "Rule": request.rule_id, "Reason": request.reason}
     lines = [line(name, visible(text)) for name, text in about.items() if text]
     lines += [line(name, _json(value)) for name, value in _background(request)]
+    lines += [line("Origin", visible(origin)) for origin in request.origins]
     lines.append(line("Expires", f"{request.expires_at:%Y-%m-%d %H:%M:%S} UTC"))
     lines.append(line("Tool", visible(request.tool)))
     if request.event != "tool":

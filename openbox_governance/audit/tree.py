@@ -23,6 +23,8 @@ class Judgement:
     reason: str | None = None
     shadow: "Judgement | None" = None
     answers: tuple[Answer, ...] = ()
+    # Where each value that nothing vouched for was first seen.
+    origins: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,4 +129,5 @@ def _with_result(tx: Transaction, step: Step, result: Record) -> Step:
 def _judgement(tx: Transaction, record: Record) -> Judgement:
     would = record.body.get("shadow")
     shadow = Judgement(would["verdict"], would["rule_id"], would["reason"]) if would else None
-    return Judgement(record.verdict, record.rule_id, record.body.get("reason"), shadow, reading.answers_to(tx, record))
+    answers, origins = reading.answers_to(tx, record), tuple(record.body.get("origins", ()))
+    return Judgement(record.verdict, record.rule_id, record.body.get("reason"), shadow, answers, origins)

@@ -123,7 +123,7 @@ class _Replay:
             run.waited.add(incoming.activity_id)
             family.set_idle(True)
         elif verdict not in _REFUSALS:
-            family.admit(incoming, decision)
+            judging.admit(decision)
         elif verdict == "halt":
             family.halt(decision.rule_id, decision.reason)
         if verdict in _REFUSALS and record.kind in ("tool", "model"):
@@ -153,7 +153,7 @@ class _Replay:
         if decision.verdict in _REFUSALS:
             run.refused.add(incoming.activity_id)
             return Outcome(asked, decision.verdict, decision.rule_id, decision.reason)
-        family.admit(incoming, decision)
+        judging.admit(decision)
         return None
 
     def _judging(self, tx: Transaction, incoming: Incoming) -> tuple[Judging, PastFamily]:

@@ -113,7 +113,7 @@ def _ask(judging: Judging, decision: Decision, event: str, args: dict[str, Any],
         "prompt": incoming.prompt or judging.recorded_prompt(),
         "event": incoming.event,
         "tags": judging.tags,
-        "origins": [vouching.sentence(origin.value, origin.source) for origin in family.unvouched],
+        "origins": vouching.sentences(family.unvouched),
         "asking": granting.rules_that_ask(decision),
     }
     request = Request(

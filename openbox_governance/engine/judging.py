@@ -78,7 +78,7 @@ class Judging:
         if (shadow := decision.shadow) is not None:
             body["shadow"] = {"verdict": shadow.verdict, "rule_id": shadow.rule_id, "reason": shadow.reason}
         if self.family.unvouched and (decision.verdict != "allow" or shadow is not None):
-            body["origins"] = vouching.origins_for_record(self.policy, self.family.unvouched)
+            body["origins"] = vouching.sentences(self.family.unvouched, self.policy)
         if self.tags:
             body["tags"] = self.tags
         name = event.get("activity_type", incoming.name) if incoming.activity_id else incoming.name

@@ -52,16 +52,16 @@ def look_up(family: "Family", text: str) -> Origin | None:
     return None if any(seen.trusted for seen in own) else Origin(text, own[0].source if own else None)
 
 
-def origins_for_record(policy: Policy, origins: list[Origin]) -> list[dict[str, Any]]:
-    return [
-        {"value": masks.mask(policy, origin.value)[:200], "source": origin.source} for origin in origins[:_MAX_ORIGINS]
-    ]
-
-
-def sentence(value: str, source: str | None) -> str:
-    if source is None:
-        return f"{value!r} came from the model: it is in no prompt and no result."
-    return f"{value!r} came from {source}, not from the user."
+def sentences(origins: list[Origin], masked_by: Policy | None = None) -> list[str]:
+    """For a person. The record's are masked, and an approver's are not."""
+    told = []
+    for origin in origins[:_MAX_ORIGINS]:
+        value = repr((masks.mask(masked_by, origin.value) if masked_by else origin.value)[:200])
+        if origin.source is None:
+            told.append(f"{value} came from the model: it is in no prompt and no result.")
+        else:
+            told.append(f"{value} came from {origin.source}, not from the user.")
+    return told
 
 
 def _is_the_users(family: "Family", incoming: Incoming) -> bool:

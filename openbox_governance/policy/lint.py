@@ -83,6 +83,8 @@ def _outranks(policy: Policy, other: Rule, rule: Rule) -> bool:
 def _loose_names(policy: Policy) -> _Found:
     tools = policy.tools
     used = {pattern.text for rule in policy.rules for pattern in (*rule.tools, *rule.after)}
+    if policy.vouches:
+        used.add("trusted")
     first = {label.text: label for labels in reversed([*tools.declared.values()]) for label in labels}
     for text, label in first.items():
         if text not in used:

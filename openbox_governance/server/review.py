@@ -23,7 +23,10 @@ def waiting(service: Service, key: Key) -> list[Approval]:
     pending = service.approvals.pending()
     if key.role == "approver":
         return pending
-    return [dataclasses.replace(request, args={}, prompt=None, context={}, can_edit=False) for request in pending]
+    return [
+        dataclasses.replace(request, args={}, prompt=None, context={}, origins=(), can_edit=False)
+        for request in pending
+    ]
 
 
 def decide(service: Service, key: Key, approval_id: str, decision: str, given: Mapping[str, Any]) -> None:

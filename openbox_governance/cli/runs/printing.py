@@ -93,6 +93,8 @@ def _step_lines(step: Step, width: int | None) -> Iterator[Text]:
 def _consequences(judgement: Judgement) -> Iterator[Text]:
     if judgement.shadow is not None:
         yield Text("  in shadow: ").append_text(_verdict(judgement.shadow))
+    for origin in judgement.origins:
+        yield Text(visible(f"  {origin}"))
     for answer in judgement.answers:
         if answer.state == "used":
             continue

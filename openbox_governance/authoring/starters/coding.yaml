@@ -1,0 +1,81 @@
+# An agent that edits code and runs commands. These rules judge the work inside its tools, whatever they are called.
+# They do not follow a command into its own process, so run the agent in a container too.
+# Put your project's folder in place of /workspace/, then run:
+#   openbox-governance policy test openbox.yaml
+version: 1
+default: allow
+
+rules:
+  - id: stay-in-the-project
+    event: file
+    when: file.operation != "read" && !file.path.startsWith("/workspace/") && !file.path.startsWith("/tmp/")
+    verdict: block
+    reason: Files outside the project are not changed.
+
+  - id: no-secrets
+    event: file
+    when: 'file.path.matches("/([.]env([.][^/]*)?|[.]netrc)$|/[.](ssh|aws|gnupg)/")'
+    verdict: block
+    reason: This file holds secrets.
+
+  - id: no-editing-the-guards
+    event: file
+    when: 'file.operation != "read" && file.path.matches("/openbox[.]yaml$|/[.](openbox|git|github)/")'
+    verdict: block
+    reason: The agent does not change its own policy, its record, the repository's history or CI.
+
+  - id: unknown-program
+    event: process
+    when: '!(process.program in ["sh", "bash", "git", "ls", "pytest", "ruff", "mypy"])'
+    verdict: require_approval
+    reason: This program is not on the list.
+
+  - id: publishing
+    event: process
+    when: process.program == "git" && "push" in process.args
+    verdict: require_approval
+    reason: Pushing needs a person.
+
+  - id: network
+    event: http
+    when: '!(http.host in ["localhost", "127.0.0.1"])'
+    verdict: require_approval
+    reason: A tool wants to reach another machine.
+
+budgets:
+  tool_calls: 300
+  depth: 2
+
+redact:
+  - find: [secret]
+    in: [prompt, tool_result]
+
+tests:
+  - name: a source file is edited
+    event: file
+    file: {operation: write, path: /workspace/src/app.py}
+    expect: allow
+  - name: a file outside the project is not deleted
+    event: file
+    file: {operation: delete, path: /etc/hosts}
+    expect: block
+  - name: secrets are not read
+    event: file
+    file: {operation: read, path: /workspace/.env}
+    expect: block
+  - name: the policy is not edited
+    event: file
+    file: {operation: write, path: /workspace/openbox.yaml}
+    expect: block
+  - name: the tests run
+    event: process
+    process: {program: pytest, args: [-q]}
+    expect: allow
+  - name: a push waits for a person
+    event: process
+    process: {program: git, args: [push, origin]}
+    expect: require_approval
+  - name: a download waits for a person
+    event: http
+    http: {host: elsewhere.test}
+    expect: require_approval
