@@ -71,7 +71,7 @@ class Approvals:
     def cancel(self, run_id: str, *, by: str = "the application", reason: str | None = None) -> None:
         """End a paused run and delete its saved state. A run that is going is halted at its next gate."""
         with self._store.write(durable=True) as tx:
-            named = approvals.find(tx, run_id)
+            named = None if runs.find(tx, run_id) else approvals.find(tx, run_id)
             run = runs.find_locked(tx, named.run_id if named else run_id)
             if run is None or run.ended_at is not None:
                 raise NotWaiting(f"No run {run_id!r} is open in the store at {self._store.where}.")

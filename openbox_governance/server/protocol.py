@@ -9,6 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from ..engine import Engine
 from ..engine.incoming import text_in
 from ..store.keys import ROLES, Key
 from .bodies import parse_object, read_body
@@ -38,11 +39,16 @@ async def evaluate(request: Request) -> Response:
     owner = _owner(await service.caller(request, "agent"))
     body = await read_body(request)
     run = service.quick if len(body) < _QUICK_BYTES else service.slow
-    reply = await run(lambda: service.engine.evaluate(parse_object(body), owner))
+    return as_json(await run(_verdict, service.engine, body, owner))
+
+
+def _verdict(engine: Engine, body: bytes, owner: str) -> dict[str, Any]:
+    event = parse_object(body)
+    reply = engine.evaluate(event, owner)
     if approval_id := reply["metadata"].get("approval_id"):
-        # The hosted service sends none, but the base SDK's adapter refuses without polling unless it gets one.
-        reply["approval_id"] = approval_id
-    return as_json(reply)
+        # The protocol has none of these, but the base SDK's adapter polls only by ids that it finds in the reply.
+        reply |= {"approval_id": approval_id} | {name: event[name] for name in ("workflow_id", "run_id", "activity_id")}
+    return reply
 
 
 async def poll(request: Request) -> Response:
