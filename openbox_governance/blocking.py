@@ -7,7 +7,7 @@ coroutine on its own thread, with its own context variables and with no event lo
 import asyncio
 import contextlib
 import threading
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent import futures
 from typing import Any, TypeVar
 
@@ -19,6 +19,28 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+
+
+class Finished(futures.Future[T]):
+    """A result that was there from the start. It skips the locks that a real future needs, which are slow."""
+
+    def __init__(self, result: T) -> None:
+        self._value = result
+
+    def __repr__(self) -> str:
+        return "<Finished>"
+
+    def done(self) -> bool:
+        return True
+
+    def result(self, timeout: float | None = None) -> T:
+        return self._value
+
+    def exception(self, timeout: float | None = None) -> None:
+        return None
+
+    def add_done_callback(self, fn: Callable[[futures.Future[T]], object]) -> None:
+        fn(self)
 
 
 def block_on(work: Coroutine[Any, Any, T]) -> T:

@@ -1,6 +1,6 @@
 """What a policy is asked about an event."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..policy import Action, Decision, Facts, Policy
@@ -50,8 +50,10 @@ def is_model_traffic(incoming: Incoming) -> bool:
     return bool(incoming.metadata.get("recorded_only", incoming.name == MODEL_CALL))
 
 
-def decide_all(policy: Policy, actions: Iterable[Action], facts: Facts) -> Decision:
+def decide_all(policy: Policy, actions: Sequence[Action], facts: Facts) -> Decision:
     """The strictest decision, with what each of them would charge and whom each would ask."""
+    if len(actions) < 2:
+        return policy.decide(actions[0], facts) if actions else ALLOW
     decisions: list[Decision] = []
     so_far = WithCharges(facts)
     once: dict[Charge, None] = {}
@@ -61,8 +63,6 @@ def decide_all(policy: Policy, actions: Iterable[Action], facts: Facts) -> Decis
             so_far.add(decisions[-1].charges)
         else:
             once |= dict.fromkeys(decisions[-1].charges)
-    if len(decisions) < 2:
-        return decisions[0] if decisions else ALLOW
     strictest = max(decisions, key=_strictness)
     shadows = [decision.shadow for decision in decisions if decision.shadow is not None]
     return Decision(

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from openbox_core.contracts.results import ApprovalResult, EvaluationResult
+from openbox_core.contracts.results import ApprovalResult, EvaluationResult, Verdict
 
 from ..policy import Decision, Policy, Unscannable
 from ..store import Store, Transaction, approvals, holders, records, runs
@@ -14,6 +14,7 @@ from .judging import Judging
 from .live_policy import LivePolicy
 from .replies import verdict_reply
 
+_VERDICTS = {verdict.value: verdict for verdict in Verdict}
 _ENDED = {"verdict": "halt", "reason": "This run has already ended.", "metadata": {}}
 
 # The event for the record, the redaction for its receiver, and a refusal if it could not be scanned.
@@ -37,7 +38,8 @@ class Engine:
         return policy
 
     async def aevaluate(self, payload: dict[str, Any]) -> EvaluationResult:
-        return EvaluationResult.from_dict(self.evaluate(payload))
+        reply = self.evaluate(payload)
+        return EvaluationResult(_VERDICTS[reply["verdict"]], reply["reason"], raw=reply)
 
     async def apoll_approval(self, workflow_id: str, run_id: str, activity_id: str) -> ApprovalResult | None:
         reply = self.poll(run_id, activity_id)

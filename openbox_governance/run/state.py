@@ -3,7 +3,6 @@
 import os
 import threading
 import time
-import uuid
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +24,9 @@ if TYPE_CHECKING:
 
 
 def new_id() -> str:
-    return str(uuid.UUID(bytes=os.urandom(16), version=4))
+    """A random UUID. The `uuid` module takes five times as long to make one."""
+    digits = os.urandom(16).hex()
+    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:]}"
 
 
 class RunState:

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
 
+import orjson
+
 from .clock import now
 from .database import StoreError, Transaction
 
@@ -19,8 +21,6 @@ LANE_SIZE = 1 << 48
 SALT_LENGTH = 32
 # The kind of the entry that says which entries were erased. It is never erased itself.
 ERASURE = "erasure"
-
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 @dataclass(slots=True)
@@ -123,6 +123,13 @@ def keys_of_run(tx: Transaction, run_id: str) -> set[str]:
 
 def keep_policy(tx: Transaction, digest: str, text: str) -> None:
     tx.execute("INSERT INTO policies VALUES (?, ?) ON CONFLICT DO NOTHING", (digest, text))
+
+
+def _encode(body: dict[str, Any]) -> str:
+    try:
+        return orjson.dumps(body).decode()
+    except TypeError:  # a huge integer or a lone surrogate
+        return json.dumps(body, separators=(",", ":"))
 
 
 def _framed(text: str | None) -> str:

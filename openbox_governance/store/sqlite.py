@@ -77,8 +77,12 @@ class SqliteDatabase:
         # Not `sqlite3.connect`, which is hooked: the store is never judged, even when a tool reads it.
         connection = _Connection(self.where, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         try:
+            # A commit logs whole pages, and a record is small. This takes effect only in a new file.
+            connection.execute("PRAGMA page_size = 2048")
             _use_write_ahead_log(connection)
             connection.execute("PRAGMA synchronous = NORMAL")
+            # Each checkpoint waits for the disk twice. At the default, that would be every 170 calls.
+            connection.execute("PRAGMA wal_autocheckpoint = 8000")
             connection.execute("PRAGMA secure_delete = ON")
         except BaseException:
             connection.close()

@@ -5,16 +5,16 @@ import contextvars
 import socket
 import threading
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from typing import Any, Protocol, TypeVar
 
-from ..blocking import block_on, settled
+from ..blocking import Finished, block_on, settled
 from .client import PolicyClient
 from .verdicts import Outage, StoreFault, Unanswered
 
 T = TypeVar("T")
-Request = Callable[[PolicyClient], Awaitable[T]]
+Request = Callable[[PolicyClient], Coroutine[Any, Any, T]]
 
 # Gates and telemetry each get this many connections, so that a backlog of one cannot starve the other.
 _IN_FLIGHT = 64
@@ -42,15 +42,12 @@ class DirectCarrier:
     def carry(
         self, request: Request[T], after: Sequence[Future[Any]] = (), *, gate: bool = True, last: bool = False
     ) -> Future[T]:
-        future: Future[T] = Future()
         try:
-            future.set_result(block_on(self._call(request)))
+            return Finished(block_on(request(self._client)))
         except Exception as fault:
-            future.set_exception(fault if isinstance(fault, Unanswered) else StoreFault(fault))
-        return future
-
-    async def _call(self, request: Request[T]) -> T:
-        return await request(self._client)
+            failed: Future[T] = Future()
+            failed.set_exception(fault if isinstance(fault, Unanswered) else StoreFault(fault))
+            return failed
 
     def close(self) -> None:
         block_on(self._client.aclose())

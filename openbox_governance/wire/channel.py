@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from ..blocking import Finished
 from .carriers import Carrier, Request
 from .client import PolicyClient
 from .events import Event
@@ -66,6 +67,9 @@ class Channel:
         self._carrier.after_fork()
 
     def _watched(self, future: Future[T], run_id: str, *, telemetry: bool = False) -> Future[T]:
+        if type(future) is Finished:
+            return future
+
         def check(done: Future[T]) -> None:
             if (fault := done.exception()) is not None:
                 self.on_unanswered(run_id, fault, telemetry)

@@ -1,11 +1,12 @@
 """The events of the OpenBox protocol, built with the factories of `openbox_core`."""
 
+import functools
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from openbox_core.contracts import events as core
-from openbox_core.serialization import rfc3339_now
 
 from .urls import without_credentials
 from .values import Unjudgeable, to_json
@@ -17,7 +18,7 @@ Event = dict[str, Any]
 Status = Literal["completed", "failed", "cancelled", "terminated"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Origin:
     """What every event of one run says about where it comes from."""
 
@@ -27,6 +28,12 @@ class Origin:
     task_queue: str
     family_id: str  # the workflow at the top of the tree of sub-agents
     parent_workflow_id: str | None = None
+
+    @functools.cached_property
+    def blanks(self) -> tuple[Event, Event]:
+        """A start and a completion to fill in, so that the factories run once a run and not for every call."""
+        about = _ids(self) | {"activity_id": "-", "activity_type": "-"}
+        return core.activity_started(**about).to_payload_dict(), core.activity_completed(**about).to_payload_dict()
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,15 +68,12 @@ def note(origin: Origin, name: str, fields: Mapping[str, Any]) -> Event:
 
 
 def activity_started(origin: Origin, activity_id: str, name: str, activity_input: list[Any]) -> Event:
-    return core.activity_started(
-        **_ids(origin), activity_id=activity_id, activity_type=name, activity_input=activity_input
-    ).to_payload_dict()
+    about = {"activity_id": activity_id, "activity_type": name, "timestamp": _timestamp()}
+    return {**origin.blanks[0], **about, "activity_input": activity_input}
 
 
 def activity_completed(origin: Origin, activity_id: str, name: str, fields: Event) -> Event:
-    return core.activity_completed(
-        **_ids(origin), activity_id=activity_id, activity_type=name, extra=fields
-    ).to_payload_dict()
+    return {**origin.blanks[1], "activity_id": activity_id, "activity_type": name, "timestamp": _timestamp(), **fields}
 
 
 def run_ended(origin: Origin, ending: Ending, fields: Event) -> Event:
@@ -110,5 +114,15 @@ def _ids(origin: Origin) -> dict[str, Any]:
         "workflow_type": origin.agent,
         "task_queue": origin.task_queue,
         "multi_agent_session_id": origin.family_id if origin.parent_workflow_id else None,
-        "timestamp": rfc3339_now(),
+        "timestamp": _timestamp(),
     }
+
+
+def _timestamp() -> str:
+    second, milliseconds = divmod(time.time_ns() // 1_000_000, 1000)
+    return f"{_second_as_text(second)}.{milliseconds:03d}Z"
+
+
+@functools.lru_cache(maxsize=1)
+def _second_as_text(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
