@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
+from urllib.request import getproxies
 
 import httpx
 import tenacity
@@ -37,23 +38,44 @@ def _tls(*_trust_variables: str | None) -> ssl.SSLContext:
     return httpx.create_ssl_context()
 
 
-class _Witness(httpx.AsyncBaseTransport):
-    """Hands requests to a plain client, which honours proxy variables, and notes each outcome."""
+class _Proxied(httpx.AsyncBaseTransport):
+    """A whole client, because only a client reads the proxy variables."""
 
-    def __init__(self) -> None:
-        # One client for each request in flight: httpcore's pool costs the square of its size on every request.
-        self._idle: list[httpx.AsyncClient] = []
+    def __init__(self, tls: ssl.SSLContext) -> None:
+        self._client = httpx.AsyncClient(verify=tls)
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        tls = _tls(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
-        http = self._idle.pop() if self._idle else httpx.AsyncClient(verify=tls)
+        return await self._client.send(request)
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
+
+
+def _transport() -> httpx.AsyncBaseTransport:
+    tls = _tls(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+    return _Proxied(tls) if getproxies().keys() - {"no"} else httpx.AsyncHTTPTransport(verify=tls)
+
+
+class _Witness(httpx.AsyncBaseTransport):
+    """Notes the outcome of each request."""
+
+    def __init__(self) -> None:
+        # One transport for each request in flight: httpcore's pool costs the square of its size on every request.
+        self._idle: list[httpx.AsyncBaseTransport] = []
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        transport = self._idle.pop() if self._idle else _transport()
         try:
-            response = await http.send(request)
+            response = await transport.handle_async_request(request)
+            try:
+                await response.aread()
+            finally:
+                await response.aclose()
         except Exception as fault:
             _seen.get().append(fault)
             raise
         finally:
-            self._idle.append(http)
+            self._idle.append(transport)
         _seen.get().append(response)
         return response
 
