@@ -35,6 +35,7 @@ class SqliteDatabase:
         self._lock = threading.RLock()
         self._connection: _Connection | None = None
         self._closed = False
+        self._file: os.stat_result | None = None
         _open.add(self)
 
     def write(self, *, durable: bool = False) -> "_Transaction":
@@ -88,7 +89,26 @@ class SqliteDatabase:
             connection.close()
             raise
         self._connection = connection
+        if self.where != MEMORY:
+            self._file = os.stat(self.where)
         return connection
+
+    def _check_file(self) -> None:
+        """SQLite would go on writing to a file that is gone, and trusting its cache of one that was overwritten."""
+        if (known := self._file) is None or self._closed:
+            return
+        try:
+            found = os.stat(self.where)
+        except FileNotFoundError:
+            found = None
+        if found is None or found.st_ino != known.st_ino or (known.st_size and not found.st_size):
+            raise StoreError(
+                f"The store at {self.where} was deleted, emptied or replaced while it was open. Put the file back, "
+                "or restart this program."
+            )
+        if self._connection is not None and (found.st_mtime_ns, found.st_size) != (known.st_mtime_ns, known.st_size):
+            self._connection.execute("PRAGMA shrink_memory")
+            self._file = found
 
     def _disconnect(self) -> None:
         if self._connection is not None:
@@ -111,6 +131,7 @@ class _Transaction:
         database = self._database
         database._lock.acquire()
         try:
+            database._check_file()
             connection = database._connection or database._connect()
             if self._durable:
                 connection.execute("PRAGMA synchronous = FULL")
