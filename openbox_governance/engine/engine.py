@@ -80,7 +80,7 @@ class Engine:
         self, tx: Transaction, policy: Policy, incoming: Incoming, scanned: _Scanned, owner: str
     ) -> dict[str, Any]:
         holder = None if owner else holders.this_process()
-        agent = str(masks.mask(policy, str(incoming.event.get("workflow_type") or "agent")[:200]))
+        agent = str(masks.mask(policy, str(incoming.event.get("workflow_type") or "agent")[:4000]))[:200]
         run = find_or_add_run(tx, incoming, owner, holder, agent if agent.isprintable() else ascii(agent))
         # Only a client across a network retries.
         sent = repeats.fingerprint(self.store, incoming) if owner else None
@@ -109,6 +109,9 @@ class Engine:
             family.halt(decision.rule_id, decision.reason)
         elif decision.verdict == "require_approval":
             reply["metadata"]["approval_id"] = extra["approval_id"]
+        if "clipped" in incoming.metadata:
+            why = masks.mask(policy, masks.storable(str(incoming.metadata["clipped"])))
+            extra["reason"] = f"Its content was clipped from the record: {why}."
         judging.record(recorded, decision, extra)
         return reply
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..policy import Decision, Policy, Unscannable
 from ..wire.urls import without_credentials
+from ..wire.values import clipped, stands_for_bytes
 from .incoming import Incoming
 
 # Ids, times and counts. They can look like phone or card numbers, and hold nobody's data.
@@ -27,6 +28,9 @@ def for_record(policy: Policy, incoming: Incoming) -> dict[str, Any]:
         event = event | {"metadata": {key: value for key, value in incoming.metadata.items() if key not in _LENT}}
     if incoming.spans:
         event = event | {"spans": [_without_credentials(span) for span in incoming.spans]}
+    # A long message may have been cut by its sender, in the middle of something to mask.
+    if isinstance(error := event.get("error"), dict) and isinstance(error.get("message"), str):
+        event = event | {"error": error | {"message": clipped(error["message"])}}
     if policy.redactor("record") is None:
         return event
     masked: dict[str, Any] = _content(
@@ -53,17 +57,17 @@ def for_receiver(policy: Policy, incoming: Incoming) -> Any:
         return None
     if incoming.kind in ("model", "tool"):
         sent = incoming.event.get("activity_input")
-        return None if (masked := redactor.mask(sent)) is sent else masked
+        return None if (masked := redactor.mask(sent)) is sent else _usable(sent, masked)
     output = incoming.output
     if incoming.kind == "reply" and isinstance(output, dict):
         said = {key: value for key, value in output.items() if key not in ("model", "usage")}
         return None if (masked := redactor.mask(said)) is said else {"output": output | masked}
-    return None if (masked := redactor.mask(output)) is output else {"output": masked}
+    return None if (masked := redactor.mask(output)) is output else {"output": _usable(output, masked)}
 
 
 def storable(text: str) -> str:
     """For a text column: no database takes a lone surrogate, and PostgreSQL takes no NUL."""
-    return text[:4000].encode(errors="backslashreplace").decode().replace("\0", "\\0")
+    return clipped(text).encode(errors="backslashreplace").decode().replace("\0", "\\0")
 
 
 def mask(policy: Policy, value: Any) -> Any:
@@ -80,6 +84,19 @@ def in_reasons(policy: Policy, decision: Decision) -> Decision:
     except Unscannable as fault:
         reason = f"The reason is not shown, because {fault}."
     return replace(decision, reason=reason, shadow=decision.shadow and in_reasons(policy, decision.shadow))
+
+
+def _usable(sent: Any, masked: Any) -> Any:
+    """Binary data cannot be rebuilt from its masked text, and must not go on unmasked."""
+    if masked is sent:
+        return masked
+    if isinstance(sent, str) and stands_for_bytes(sent):
+        raise Unscannable("it holds something to mask in bytes that are not UTF-8; pass it as text")
+    if isinstance(sent, dict | list):
+        pairs = (sent.values(), masked.values()) if isinstance(sent, dict) else (sent, masked)
+        for pair in zip(*pairs, strict=True):
+            _usable(*pair)
+    return masked
 
 
 def _without_credentials(span: dict[str, Any]) -> dict[str, Any]:

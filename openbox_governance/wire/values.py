@@ -6,6 +6,7 @@ import decimal
 import enum
 import hashlib
 import math
+import re
 from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
@@ -15,6 +16,10 @@ MAX_DEPTH = 56
 _MAX_INT_BITS = 4096
 # What a value costs besides its text, so that a million empty lists are not free.
 _OVERHEAD = 8
+MAX_WORDS = 4000
+_CLIPPED = "[clipped]"
+_BINARY = re.compile(r"<\d+ bytes, sha256 ")
+_READABLE = re.compile(r"[^\ufffd\x00-\x08\x0e-\x1f]{4,}")
 
 
 class Unjudgeable(ValueError):
@@ -29,6 +34,22 @@ def to_json(value: Any) -> Any:
         raise
     except Exception as fault:  # the value's own methods ran
         raise Unjudgeable(f"reading it raised {type(fault).__name__}") from fault
+
+
+def clipped(text: str) -> str:
+    """Free text, kept under `MAX_WORDS` characters. A cut is marked, and leaves no half of a number or an address."""
+    if len(text) < MAX_WORDS:
+        return text
+    words = re.findall(r'[^\s"]+[\s"]*', text[: MAX_WORDS - len(_CLIPPED) - 1])[:-1]
+    # Card, account and phone numbers are written in groups, and a redactor knows only whole ones.
+    while words and (words[-1].isupper() or re.search(r"\d|^\W+$", words[-1])):
+        words.pop()
+    return "".join(words) + _CLIPPED
+
+
+def stands_for_bytes(text: str) -> bool:
+    """Whether this is what `to_json` makes of bytes that are not UTF-8."""
+    return _BINARY.match(text) is not None
 
 
 def fields_of(value: Any) -> dict[str, Any] | None:
@@ -99,4 +120,6 @@ def _bytes_as_text(data: bytes) -> str:
     try:
         return data.decode()
     except UnicodeDecodeError:
-        return f"<{len(data)} bytes, sha256 {hashlib.sha256(data).hexdigest()}>"
+        # One stray byte must not hide the text around it from rules and redaction.
+        readable = _READABLE.findall(data.decode(errors="replace"))
+        return " ".join([f"<{len(data)} bytes, sha256 {hashlib.sha256(data).hexdigest()}>", *readable])
