@@ -95,6 +95,9 @@ def parse_document(file: str, text: str) -> Node:
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, max(text.find(chr(error.character)), 0)) + 1
         raise Place(file, line).error(f"remove the control character U+{error.character:04X}.") from None
+    except UnicodeEncodeError as error:
+        place = Place(file, text.count("\n", 0, error.start) + 1)
+        raise place.error(f"remove the lone surrogate U+{ord(text[error.start]):04X}.") from None
 
 
 class _Builder:
