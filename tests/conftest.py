@@ -29,3 +29,11 @@ def store_address(request, tmp_path):
     if request.param == "sqlite":
         return str(tmp_path / "store" / "governance.db")
     return request.getfixturevalue("postgres").new_schema()
+
+
+@pytest.fixture
+def measured_children(monkeypatch, request):
+    """Count a child process towards coverage. Only where code runs nowhere else, since tracing slows it greatly."""
+    if request.config.getoption("cov_source", None):
+        monkeypatch.setenv("COVERAGE_PROCESS_START", str(request.config.rootpath / "pyproject.toml"))
+        monkeypatch.setenv("COVERAGE_FILE", str(request.config.rootpath / ".coverage"))

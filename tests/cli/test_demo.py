@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("measured_children")
+
 DEMO = [sys.executable, "-m", "openbox_governance", "demo"]
 
 
