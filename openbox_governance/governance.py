@@ -142,6 +142,11 @@ class Governance:
         """The requests that wait for a person."""
         return self._source.approvals(self._kernel)
 
+    @property
+    def dropped_events(self) -> int:
+        """How many background events of this process were given up on. It is final after `close`."""
+        return self._kernel.channel.dropped
+
     async def validate_key(self) -> None:
         """Raise unless the policy server accepts the key. Under `fail_open` an outage only warns."""
         asked = self._kernel.channel.validate_key()

@@ -41,7 +41,11 @@ def open_source(options: GovernanceOptions, engine_name: str) -> Source:
     if options.api_url is not None:
         from .wire.remote import RemoteClient
 
-        carrier = ThreadCarrier(lambda: RemoteClient(options, engine_name), options.timeout_seconds)
+        carrier = ThreadCarrier(
+            lambda: RemoteClient(options, engine_name),
+            options.timeout_seconds,
+            fail_open=options.on_api_error == "fail_open",
+        )
         return Source(Channel(carrier), StoreShelf(options.store))
 
     from .engine import Engine, LivePolicy

@@ -1,6 +1,5 @@
 """Events that an adapter builds itself, for what is neither a tool call nor a model call."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,8 +14,6 @@ from .kernel import Kernel
 from .place import place_in, places
 from .run_scope import RunScope
 from .watch import Gate
-
-log = logging.getLogger("openbox_governance")
 
 OwnEvent = EventEnvelope | Mapping[str, Any]
 
@@ -43,9 +40,9 @@ async def gate(kernel: Kernel, own: OwnEvent) -> Verdict:
 def telemetry(kernel: Kernel, own: OwnEvent) -> None:
     run = next((place.run for place in places() if place.run.kernel is kernel and not place.run.ended), None)
     if run is None:
-        log.warning("An event was not recorded: telemetry() was called outside a run.")
+        kernel.channel.drop("", "telemetry() was called outside a run")
         return
     try:
         run.send(events.under(run.origin, own))
     except Unjudgeable as fault:
-        log.warning("An event was not recorded: %s.", fault)
+        kernel.channel.drop(run.run_id, str(fault))

@@ -7,11 +7,14 @@ import threading
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from ..blocking import Finished, block_on, settled
 from .client import PolicyClient
 from .verdicts import Outage, StoreFault, Unanswered
+
+if TYPE_CHECKING:
+    from .remote import RemoteClient
 
 T = TypeVar("T")
 Request = Callable[[PolicyClient], Coroutine[Any, Any, T]]
@@ -64,12 +67,21 @@ class _WireLoop(asyncio.SelectorEventLoop):
             return socket.getaddrinfo(host, port, **hints)
 
 
+class _Delivery(Future[T]):
+    def __init__(self) -> None:
+        super().__init__()
+        self.began = time.monotonic()
+        # It had to wait for one of our connections, or for an earlier event that did.
+        self.crowded = False
+
+
 class ThreadCarrier:
     """Keeps a remote client on one event loop, since its connections belong to the loop that opened them."""
 
-    def __init__(self, connect: Callable[[], PolicyClient], timeout: float) -> None:
+    def __init__(self, connect: Callable[[], "RemoteClient"], timeout: float, *, fail_open: bool = False) -> None:
         self._connect = connect
         self._timeout = timeout
+        self._fail_open = fail_open
         self._closed = False
         self.after_fork()
 
@@ -84,11 +96,10 @@ class ThreadCarrier:
     def carry(
         self, request: Request[T], after: Sequence[Future[Any]] = (), *, gate: bool = True, last: bool = False
     ) -> Future[T]:
-        future: Future[T] = Future()
-        deadline = time.monotonic() + self._timeout
+        future: _Delivery[T] = _Delivery()
 
         def begin() -> None:
-            task = asyncio.ensure_future(self._deliver(future, request, after, deadline, gate, last))
+            task = asyncio.ensure_future(self._deliver(future, request, after, gate, last))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
@@ -124,24 +135,43 @@ class ThreadCarrier:
         await self._client.aclose()
 
     async def _deliver(
-        self,
-        future: Future[T],
-        request: Request[T],
-        after: Sequence[Future[Any]],
-        deadline: float,
-        gate: bool,
-        last: bool,
+        self, future: _Delivery[T], request: Request[T], after: Sequence[Future[Any]], gate: bool, last: bool
     ) -> None:
+        deadline = future.began + self._timeout
         try:
             for earlier in after:
-                await settled(earlier)
+                await self._follow(future, earlier, gate)
             if last:
                 deadline = max(deadline, time.monotonic() + min(self._timeout, _LAST_CHANCE_SECONDS))
+            future.crowded |= self._slots[gate].locked()
             async with asyncio.timeout(deadline - time.monotonic()), self._slots[gate]:
                 result = await request(self._client)
         except TimeoutError:
-            future.set_exception(Outage(f"the policy server did not answer in {self._timeout:g} s (timeout_seconds)"))
+            future.set_exception(self._out_of_time(future))
         except Exception as fault:
             future.set_exception(fault if isinstance(fault, Unanswered) else Unanswered(repr(fault)))
         else:
             future.set_result(result)
+
+    async def _follow(self, future: _Delivery[Any], earlier: Future[Any], gate: bool) -> None:
+        """Wait for an earlier event, whose own time limit ends first."""
+        if earlier.done() or not isinstance(earlier, _Delivery):
+            await settled(earlier)
+            return
+        if gate and self._fail_open:
+            # A verdict out of order is better than going ahead with none, so a hung event gets only half the time.
+            await settled(earlier, max(earlier.began + self._timeout / 2 - time.monotonic(), 0))
+            if not earlier.crowded:
+                return
+        await settled(earlier)
+        future.crowded |= earlier.crowded
+
+    def _out_of_time(self, future: _Delivery[Any]) -> Unanswered:
+        limit = f"{self._timeout:g} s (timeout_seconds)"
+        # Our own backlog is no outage, or load alone would switch the checks off under `fail_open`.
+        if future.crowded and self._client.heard_at > future.began:
+            return Unanswered(
+                f"the policy server is up, but too many requests were waiting for this one to be answered in {limit}. "
+                "Start fewer runs at once, or raise timeout_seconds"
+            )
+        return Outage(f"the policy server did not answer in {limit}")

@@ -24,7 +24,7 @@ class Channel:
         self._carrier = carrier
         self._lock = threading.Lock()
         self._queued = 0
-        self.dropped = 0
+        self.dropped = self._dropped_at_close = 0
         # Told of each request that fails: its run's id, the fault, and whether telemetry was lost.
         self.on_unanswered: Callable[[str, BaseException, bool], None] = lambda *_: None
 
@@ -46,6 +46,13 @@ class Channel:
         future.add_done_callback(self._account)
         return self._watched(future, event.get("run_id", ""), telemetry=True)
 
+    def drop(self, run_id: str, why: str) -> None:
+        """Count an event that could not even be queued."""
+        with self._lock:
+            self.dropped += 1
+        log.warning("An event was not recorded: %s.", why)
+        self.on_unanswered(run_id, Unanswered(why), True)
+
     def poll(self, workflow_id: str, run_id: str, activity_id: str) -> Future[Answer]:
         async def request(client: PolicyClient) -> Answer:
             result = await client.apoll_approval(workflow_id, run_id, activity_id)
@@ -59,11 +66,16 @@ class Channel:
         return self._carrier.carry(lambda client: client.avalidate_api_key())
 
     def close(self) -> None:
-        self._carrier.close()
+        try:
+            self._carrier.close()
+        finally:
+            if self.dropped > self._dropped_at_close:
+                self._dropped_at_close = self.dropped
+                log.warning("Events that did not reach the record, in all: %d (dropped_events).", self.dropped)
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()
-        self._queued = 0
+        self._queued = self.dropped = self._dropped_at_close = 0
         self._carrier.after_fork()
 
     def _watched(self, future: Future[T], run_id: str, *, telemetry: bool = False) -> Future[T]:

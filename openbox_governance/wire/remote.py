@@ -1,6 +1,7 @@
 """A policy server, reached through one `openbox_core` client, with retries above it."""
 
 import functools
+import math
 import os
 import ssl
 import time
@@ -62,6 +63,7 @@ class _Witness(httpx.AsyncBaseTransport):
     def __init__(self) -> None:
         # One transport for each request in flight: httpcore's pool costs the square of its size on every request.
         self._idle: list[httpx.AsyncBaseTransport] = []
+        self.heard_at = -math.inf
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         transport = self._idle.pop() if self._idle else _transport()
@@ -76,6 +78,8 @@ class _Witness(httpx.AsyncBaseTransport):
             raise
         finally:
             self._idle.append(transport)
+        if response.status_code < 500:
+            self.heard_at = time.monotonic()
         _seen.get().append(response)
         return response
 
@@ -93,6 +97,7 @@ class _Again(Exception):
 class RemoteClient:
     def __init__(self, options: GovernanceOptions, engine_name: str) -> None:
         self._timeout = options.timeout_seconds
+        self._witness = _Witness()
         self._client = EvaluationClient(
             **client_settings(options),
             timeout_seconds=options.timeout_seconds,
@@ -100,8 +105,13 @@ class RemoteClient:
             on_api_error="fail_closed",
             sdk_engine=engine_name,
             sdk_version=__version__,
-            async_transport=_Witness(),
+            async_transport=self._witness,
         )
+
+    @property
+    def heard_at(self) -> float:
+        """When the server last showed that it is up, on the monotonic clock."""
+        return self._witness.heard_at
 
     async def aevaluate(self, payload: dict[str, Any]) -> EvaluationResult:
         return await self._retried(lambda: self._client.aevaluate(payload))
