@@ -141,6 +141,6 @@ def _parent(tx: Transaction, incoming: Incoming, owner: str) -> Run | None:
     if isinstance(run_id, str) and run_id.isprintable():
         parent = runs.find(tx, run_id)
     elif isinstance(workflow_id, str) and workflow_id.isprintable():
-        parent = runs.open_in_workflow(tx, workflow_id)
+        parent = runs.open_in_workflow(tx, workflow_id, owner)
     # Another key's run is no parent: joining it would spend its budget and read its facts.
     return parent if parent is not None and parent.owner == owner else None

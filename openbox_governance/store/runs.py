@@ -56,9 +56,9 @@ def find_locked(tx: Transaction, run_id: str) -> Run | None:
     return find(tx, run_id)
 
 
-def open_in_workflow(tx: Transaction, workflow_id: str) -> Run | None:
+def open_in_workflow(tx: Transaction, workflow_id: str, owner: str) -> Run | None:
     row = tx.execute(
-        f"SELECT {COLUMNS} FROM runs WHERE ended_at IS NULL AND workflow_id = ?", (workflow_id,)
+        f"SELECT {COLUMNS} FROM runs WHERE ended_at IS NULL AND workflow_id = ? AND owner = ?", (workflow_id, owner)
     ).fetchone()
     return Run(*row) if row else None
 

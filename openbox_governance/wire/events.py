@@ -47,7 +47,7 @@ class Ending:
     def fields(self) -> Event:
         if self.error_type is None:
             return {"status": self.status}
-        error = {"type": self.error_type, "message": to_json(without_credentials(self.message)[:4000])}
+        error = {"type": self.error_type, "message": to_json(clipped(without_credentials(self.message)))}
         return {"status": self.status, "error": error}
 
 

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
-from .values import fields_of
+from .values import fields_of, stands_for_bytes
 
 
 class UnusableRedaction(ValueError):
@@ -86,6 +86,8 @@ def _merge(original: Any, sent: Any, redacted: Any) -> Any:
             items = [_merge(*trio) for trio in zip(original, sent, redacted, strict=True)]
             return getattr(original, "_make", tuple)(items) if isinstance(original, tuple) else items
     if isinstance(original, bytes | bytearray) and isinstance(redacted, str):
+        if stands_for_bytes(sent):
+            raise UnusableRedaction("it masks binary data, which cannot be put back together")
         return redacted.encode()
     return redacted
 
