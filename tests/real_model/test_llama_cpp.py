@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import subprocess
+from pathlib import Path
 
 import httpx
 import pytest
@@ -27,6 +28,8 @@ POLICY = {
     "rules": [{"id": "never", "tool": "delete_account*", "verdict": "block"}],
     "redact": [{"find": ["email"], "in": ["prompt"]}],
 }
+# The model's own template has no place for tools. This one also shows it what a call looks like.
+TEMPLATE = Path(__file__).with_name("tools.jinja")
 SETTINGS = ModelSettings(model="smollm2", temperature=0, max_output_tokens=60)
 
 
@@ -39,7 +42,7 @@ def llama(tmp_path_factory):
     command = ["llama-server", "-m", "model.gguf", "--port", str(port), "--jinja", "--metrics", "--verbose", "-c", "2048"]
     with (
         open(folder / "log", "w") as log,
-        subprocess.Popen([*command, "-t", "1"], cwd=folder, stdout=log, stderr=log) as server,
+        subprocess.Popen([*command, "-t", "1", "--chat-template-file", TEMPLATE], cwd=folder, stdout=log, stderr=log) as server,
         httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False) as http,
     ):
 
