@@ -25,7 +25,8 @@ class Source:
     engine: "Engine | None" = None
 
     def approvals(self, kernel: Kernel) -> "Approvals":
-        from .approvals import Approvals, RemoteApprovals
+        from .approvals.desk import Approvals
+        from .approvals.remote import RemoteApprovals
 
         return RemoteApprovals(self.shelf, kernel) if self.engine is None else Approvals(self.engine.store)
 

@@ -1,7 +1,7 @@
 """`governance.approvals`: requests that wait for a person, paused runs, and grants."""
 
+from ..run.shelf import CannotResume, OutcomeUnknown
 from .desk import Approvals
-from .remote import RemoteApprovals
 from .terminal import TerminalPrompt
 from .views import Approval, Grant, NotWaiting, PausedRun
 from .webhook import NotDelivered, Webhook
@@ -9,11 +9,12 @@ from .webhook import NotDelivered, Webhook
 __all__ = [
     "Approval",
     "Approvals",
+    "CannotResume",
     "Grant",
     "NotDelivered",
     "NotWaiting",
+    "OutcomeUnknown",
     "PausedRun",
-    "RemoteApprovals",
     "TerminalPrompt",
     "Webhook",
 ]

@@ -39,10 +39,23 @@ def llama(tmp_path_factory):
     write_gguf(folder / "model.gguf")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    command = ["llama-server", "-m", "model.gguf", "--port", str(port), "--jinja", "--metrics", "--verbose", "-c", "2048"]
+    command = [
+        "llama-server",
+        "-m",
+        "model.gguf",
+        "--port",
+        str(port),
+        "--jinja",
+        "--metrics",
+        "--verbose",
+        "-c",
+        "2048",
+    ]
     with (
         open(folder / "log", "w") as log,
-        subprocess.Popen([*command, "-t", "1", "--chat-template-file", TEMPLATE], cwd=folder, stdout=log, stderr=log) as server,
+        subprocess.Popen(
+            [*command, "-t", "1", "--chat-template-file", TEMPLATE], cwd=folder, stdout=log, stderr=log
+        ) as server,
         httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False) as http,
     ):
 

@@ -1,0 +1,86 @@
+"""The public names are frozen. `python -m tests.released.test_names` adds new ones to names.txt, and removes none."""
+
+import dataclasses
+import importlib
+import inspect
+import json
+import re
+from importlib import resources
+from pathlib import Path
+
+import typer.main
+
+from openbox_governance import GovernanceOptions
+from openbox_governance.cli.app import app
+from openbox_governance.server import api, protocol
+
+NAMES = Path(__file__).with_name("names.txt")
+MODULES = [
+    *("", ".approvals", ".observe", ".testing", ".testing.conformance", ".runtimes", ".runtimes.langchain"),
+    *(".runtimes.openai4s", ".runtimes.openai_agents", ".runtimes.openprogram", ".runtimes.pydantic_ai"),
+]
+# Applications only read these, and the rest of their members belong to the kernel.
+OPAQUE = ("RunState", "GovernanceOptions", "OpenBoxAgentRTOptions")
+
+
+def python_names():
+    for suffix in MODULES:
+        module = importlib.import_module(f"openbox_governance{suffix}")
+        for name in module.__all__:
+            value, path = getattr(module, name), f"{module.__name__}.{name}"
+            yield path
+            if not getattr(value, "__module__", "").startswith("openbox_governance") or name in OPAQUE:
+                continue
+            if not inspect.isclass(value):
+                yield from parameters(path, value)
+            elif dataclasses.is_dataclass(value):
+                yield from (f"{path}.{field.name}" for field in dataclasses.fields(value))
+            else:
+                for member, function in vars(value).items():
+                    if not member.startswith("_"):
+                        yield f"{path}.{member}"
+                        yield from parameters(f"{path}.{member}", function)
+
+
+def parameters(path, function):
+    if inspect.isfunction(function):
+        yield from (f"{path}({name})" for name in inspect.signature(function).parameters if name != "self")
+
+
+def commands(command, path):
+    yield path
+    yield from (f"{path} {flag}" for option in command.params for flag in option.opts if flag.startswith("--"))
+    for name, below in getattr(command, "commands", {}).items():
+        yield from commands(below, f"{path} {name}")
+
+
+def policy_keys(schema, path):
+    if isinstance(schema, dict | list):
+        for key, below in schema.items() if isinstance(schema, dict) else enumerate(schema):
+            for name, described in below.items() if key == "properties" else ():
+                yield f"{path} {name}"
+                yield from policy_keys(described, f"{path} {name}")
+            if key != "properties":
+                yield from policy_keys(below, path)
+
+
+def public_names():
+    schema = json.loads(resources.files("openbox_governance.policy").joinpath("schema.json").read_text())
+    return {
+        *python_names(),
+        *(f"option {field.alias or name}" for name, field in GovernanceOptions.model_fields.items()),
+        *commands(typer.main.get_command(app), "openbox-governance"),
+        *(f"route {re.sub(':path', '', route.path)}" for route in (*protocol.ROUTES, *api.ROUTES)),
+        *policy_keys(schema, "policy"),
+    }
+
+
+def test_no_public_name_has_gone_and_none_has_come_unlisted():
+    frozen, found = set(NAMES.read_text().splitlines()), public_names()
+    assert sorted(frozen - found) == [], "Programs rely on these."
+    assert sorted(found - frozen) == [], "A new name is for good. If it is meant, list it."
+
+
+if __name__ == "__main__":
+    kept = NAMES.read_text().splitlines() if NAMES.exists() else []
+    NAMES.write_text("".join(f"{name}\n" for name in sorted({*kept, *public_names()})))
