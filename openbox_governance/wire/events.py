@@ -9,7 +9,7 @@ from typing import Any, Literal
 from openbox_core.contracts import events as core
 
 from .urls import without_credentials
-from .values import Unjudgeable, to_json
+from .values import Unjudgeable, clipped, to_json
 
 MODEL_CALL = "llm_call"
 MARKER = "__openbox"

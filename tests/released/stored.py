@@ -1,4 +1,4 @@
-"""What the kept store holds. `python -m tests.released.stored` writes one for a new format. Never replace an old one."""
+"""What the kept stores hold. `python -m tests.released.stored` writes one for a new format."""
 
 import asyncio
 from pathlib import Path
