@@ -51,6 +51,7 @@ class Governance:
             if not getattr(self.options, f"send_{kind}_start_event"):
                 effect = what if kind == "chain" else f"{what} are not gated"
                 warnings.warn(f"send_{kind}_start_event is off, so {effect}.", stacklevel=2)
+        self._tools_seen: set[str] = set()
         source = self._source = open_source(self.options, self.engine_name)
         self._kernel = Kernel(self.options, source.channel, source.shelf, source.refused_tools, self.engine_name)
         if self.options.instrument:
@@ -183,5 +184,9 @@ class Governance:
         await self.aclose()
 
     def _warn_of_unknown_tools(self, names: list[str] | None) -> None:
-        for warning in () if names is None else self._source.unknown_tools(names):
+        if names is None:
+            return
+        # Agents that share a policy each have only some of its tools.
+        self._tools_seen.update(names)
+        for warning in self._source.unknown_tools(list(self._tools_seen)):
             warnings.warn(warning, stacklevel=3)

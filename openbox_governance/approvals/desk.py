@@ -114,7 +114,10 @@ class Approvals:
         run = None if seen is None else runs.find_locked(tx, seen.run_id)
         request = approvals.find(tx, approval_id)
         if run is None or request is None:
-            raise NotWaiting(f"There is no request {approval_id!r} in the store at {self._store.where}.")
+            raise NotWaiting(
+                f"There is no request {approval_id!r} in the store at {self._store.where}. "
+                "Give its whole id, as `openbox-governance approvals list` shows it."
+            )
         if request.state != "pending" or request.expires_at <= now():
             state = {"pending": "expired", "used": "approved"}.get(request.state, request.state)
             by = f" by {request.decided_by}" if request.decided_by and state in ("approved", "rejected") else ""

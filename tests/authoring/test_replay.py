@@ -195,3 +195,10 @@ def test_the_policy_that_made_the_records_changes_nothing(record, changes, seed)
             work(1)
     assert set(went) == {True, False}
     assert changes(*rules, **settings) == []
+
+
+def test_the_policy_file_is_the_default_one_unless_named(record, store_address):
+    with record() as governance:
+        call(governance, "pay")
+    Path("openbox.yaml").write_text("default: block")
+    assert "allow -> block" in command("policy", "replay", "--store", store_address).out

@@ -77,3 +77,8 @@ async def test_a_grant_lets_calls_run_until_it_is_revoked(command, asked):
     command("approve", *(await loop.run(AGENT, user())).approval_ids, "--grant", "rule", "--for", "1h")
     assert (tools.ran, [grant["rule_id"] for grant in command("grants", "--json")]) == (["pay"], ["ask"])
     assert "in one session" in command("grant", "--rule", "ask", "--session", "night")
+
+
+async def test_part_of_an_id_decides_nothing_and_the_way_out_is_named(command, asked):
+    assert "Give its whole id" in command("approve", asked[0][:8], status=1)
+    assert len(command("list", "--json")) == 1

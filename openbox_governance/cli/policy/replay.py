@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ...defaults import DEFAULT_POLICY
 from ...plain_text import visible
 from ..arguments import DEFAULT_STORE, AsJson, StoreAddress
 from ..progress import progress
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def replay(
-    file: Annotated[str, typer.Argument(help="The policy to try.")],
+    file: Annotated[str, typer.Argument(help="The policy to try.")] = DEFAULT_POLICY,
     since: Since = None,
     until: Until = None,
     tool: Tools = None,

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ..errors import quote, way_out
+from ..errors import did_you_mean, quote, way_out
 from ..events import FIELDS, NAMES
 from .operators import BINARY
 from .syntax import Expression
@@ -67,6 +67,10 @@ class Rewriting:
             return
         if name not in self._variables:
             hint = way_out(name, self._variables | bound | {"true", "false", "null"})
+            if name == "None":
+                hint = "Write null."
+            elif "args" in self._variables and not did_you_mean(name, self._variables | bound | {"true", "false"}):
+                hint += " For an argument, write args.NAME. Put quotes around text."
             raise InvalidCondition(f"has no variable {quote(name)}. {hint}")
         if path[1:] and name in NAMES:
             raise InvalidCondition(f"reads a field of {name}, which is text. Write {name} alone.")
@@ -82,6 +86,8 @@ class Rewriting:
             hint = way_out(name, known)
             if name in FUNCTIONS or name in METHODS:
                 hint = f"Write {name}(value)." if is_method else f"Write value.{name}(...)."
+            elif name == "len":
+                hint = "Write size(value)."
             raise InvalidCondition(f"has no {tree.kind} {quote(name)}. {hint}")
         if len(arguments) not in known[name]:
             raise InvalidCondition(f"gives {name}() {len(arguments)} arguments. It takes {known[name][0]}.")

@@ -229,3 +229,13 @@ def test_a_rule_about_a_tool_that_the_agent_lacks_gives_a_warning():
     policy = {"version": 1, "rules": [{"id": "no", "tool": "refnud", "verdict": "block"}]}
     with OpenBoxAgentRTGovernance(policy=policy, store=":memory:") as governance, pytest.warns(match="refnud"):
         governance.govern_loop(loop_of([], Tools("refund")))
+
+
+def test_the_tools_of_an_agent_that_was_wrapped_earlier_give_no_warning():
+    policy = {"rules": [{"id": "no", "tool": ["refund", "wipe"], "verdict": "block"}]}
+    with OpenBoxAgentRTGovernance(policy=policy, store=":memory:") as governance:
+        with pytest.warns(match="wipe"):
+            governance.govern_loop(loop_of([], Tools("refund")))
+        with pytest.warns(match="wipe") as warned:
+            governance.govern_loop(loop_of([], Tools("search")))
+    assert len(warned) == 1
