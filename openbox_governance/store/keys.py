@@ -28,13 +28,13 @@ def create(tx: Transaction, name: str, role: str) -> tuple[Key, str]:
     """The key, and its secret, which cannot be read again."""
     key, secret = Key(secrets.token_hex(6), name, role, now(), None), f"obx_live_{secrets.token_hex(32)}"
     tx.execute(
-        "INSERT INTO api_keys VALUES (?, ?, ?, ?, ?, NULL)", (key.id, _hashed(secret), name, role, key.created_at)
+        "INSERT INTO api_keys VALUES (?, ?, ?, ?, ?, NULL)", (key.id, hashed(secret), name, role, key.created_at)
     )
     return key, secret
 
 
 def by_secret(tx: Transaction, secret: str) -> Key | None:
-    row = tx.execute(f"{_SELECT} WHERE hash = ? AND revoked_at IS NULL", (_hashed(secret),)).fetchone()
+    row = tx.execute(f"{_SELECT} WHERE hash = ? AND revoked_at IS NULL", (hashed(secret),)).fetchone()
     return Key(*row) if row else None
 
 
@@ -53,5 +53,5 @@ def revoke(tx: Transaction, key_id: str) -> bool:
     )
 
 
-def _hashed(secret: str) -> str:
+def hashed(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

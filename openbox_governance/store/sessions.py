@@ -1,12 +1,11 @@
 """Who is signed in to the console. Only a hash of each session's secret is kept."""
 
-import hashlib
 import secrets
 
 from . import keys
 from .clock import now
 from .database import Transaction
-from .keys import Key
+from .keys import Key, hashed
 
 LIFE_SECONDS = 12 * 3600
 
@@ -14,20 +13,16 @@ LIFE_SECONDS = 12 * 3600
 def start(tx: Transaction, key: Key) -> str:
     secret = secrets.token_urlsafe(32)
     tx.execute("DELETE FROM console_sessions WHERE expires_at <= ?", (now(),))
-    tx.execute("INSERT INTO console_sessions VALUES (?, ?, ?)", (_hashed(secret), key.id, now() + LIFE_SECONDS * 10**6))
+    tx.execute("INSERT INTO console_sessions VALUES (?, ?, ?)", (hashed(secret), key.id, now() + LIFE_SECONDS * 10**6))
     return secret
 
 
 def key_of(tx: Transaction, secret: str) -> Key | None:
     """None too once the key has been revoked."""
     sql = "SELECT key_id FROM console_sessions WHERE hash = ? AND expires_at > ?"
-    row = tx.execute(sql, (_hashed(secret), now())).fetchone()
+    row = tx.execute(sql, (hashed(secret), now())).fetchone()
     return keys.by_id(tx, row[0]) if row else None
 
 
 def end(tx: Transaction, secret: str) -> None:
-    tx.execute("DELETE FROM console_sessions WHERE hash = ?", (_hashed(secret),))
-
-
-def _hashed(secret: str) -> str:
-    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+    tx.execute("DELETE FROM console_sessions WHERE hash = ?", (hashed(secret),))

@@ -1,6 +1,5 @@
 """`audit erase` and `audit prune`."""
 
-import getpass
 import json
 import sys
 from dataclasses import asdict
@@ -51,6 +50,7 @@ def prune(
 
 def _remove(wanted: "Filter", address: str, *, dry_run: bool, yes: bool, scrub: bool, as_json: bool) -> None:
     from ... import audit
+    from ...approvals.keyboard import os_user
     from ...engine.endings import close_abandoned
     from ...store import open_store
 
@@ -59,11 +59,11 @@ def _remove(wanted: "Filter", address: str, *, dry_run: bool, yes: bool, scrub: 
         close_abandoned(store)
         if not dry_run and not yes and sys.stdin and sys.stdin.isatty():
             with progress("Counting") as report:
-                count = audit.erase(store, wanted, by=_user(), dry_run=True, progress=report).records
+                count = audit.erase(store, wanted, by=os_user(), dry_run=True, progress=report).records
             if count:
                 typer.confirm(f"Erase {count:,} records from {store.where} for good?", abort=True, err=True)
         with progress("Counting" if dry_run else "Erasing") as report:
-            done = audit.erase(store, wanted, by=_user(), dry_run=dry_run, progress=report)
+            done = audit.erase(store, wanted, by=os_user(), dry_run=dry_run, progress=report)
         # Also when nothing matched, so that a second run finishes the work of one that was cut short.
         if scrubbed := scrub and not dry_run:
             typer.echo("Removing old copies from the store's files.", err=True)
@@ -77,10 +77,3 @@ def _remove(wanted: "Filter", address: str, *, dry_run: bool, yes: bool, scrub: 
         for run_id in done.open_runs:
             typer.echo(f"Run {visible(run_id)} is still open, so it keeps its content. Run this again once it ends.")
     raise typer.Exit(1 if done.open_runs else 0)
-
-
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return "unknown"
