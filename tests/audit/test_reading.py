@@ -100,8 +100,8 @@ def test_the_tree_holds_verdicts_shadows_and_who_approved(served):
     assert (lookup.start.verdict, lookup.start.shadow.rule_id) == ("allow", "trial")
     assert (refund.start.verdict, refund.start.rule_id, refund.start.reason) == ("require_approval", "big", "Big.")
     answer = refund.start.answers[0]
-    assert (answer.state, answer.by, answer.reason) == ("approved", "dana", "Zelda-note")
-    assert (tree.run.approved_by, tree.run.context["customer"]) == (("dana",), 42)
+    assert (answer.state, answer.by, answer.reason) == ("approved", "risk", "Zelda-note")
+    assert (tree.run.approved_by, tree.run.context["customer"]) == (("risk",), 42)
 
 
 def test_work_and_sub_agents_stand_under_their_tool(store, store_address, tmp_path):

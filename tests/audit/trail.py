@@ -42,7 +42,7 @@ def serve_customers(address):
     with governed(address) as governance:
         with governance.context(customer=42, name="Zelda-name"), governance.run_scope(prompt="Zelda-prompt"):
             use(governance, "lookup", "Zelda-result", who="Zelda-argument")
-            approved_refund(governance, "dana", "Zelda-note", why="Zelda-private")
+            approved_refund(governance, "risk", "Zelda-note", why="Zelda-private")
         with governance.context(customer=7), governance.run_scope(prompt="Yuri-prompt"):
             use(governance, "refund", amount=5)
         try:

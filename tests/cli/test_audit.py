@@ -44,12 +44,12 @@ def test_a_months_refunds_for_one_customer_and_who_approved_them_is_one_command(
     words = f"export --tool refund --kind tool --context customer=42 --since {month} --until {month}".split()
     audit(*words, "-o", "refunds.csv")
     (row,) = csv.DictReader(Path("refunds.csv").read_text("utf-8-sig").splitlines())
-    assert (row["approver"], row["approval"], row["outcome"]) == ("dana", "approved", "completed")
+    assert (row["approver"], row["approval"], row["outcome"]) == ("risk", "approved", "completed")
     assert json.loads(row["input"])["amount"] == 250
     assert json.loads(audit(*words))["approver_reason"] == "Zelda-note"
     assert os.stat("refunds.csv").st_mode & 0o077 == 0
     audit(*words, "-o", "refunds.csv", status=2)
-    assert "dana" in Path("refunds.csv").read_text("utf-8-sig")
+    assert "risk" in Path("refunds.csv").read_text("utf-8-sig")
     audit("export", "--json", "--format", "csv", status=2)
 
 

@@ -24,9 +24,9 @@ def test_a_key_is_printed_alone_and_once_before_any_store_exists():
 
 
 def test_a_key_is_revoked_once():
-    keys("create", "dana", "--role", "approver")
+    keys("create", "risk", "--role", "approver")
     (key,) = json.loads(keys("list", "--json").stdout)
-    assert (key["name"], key["role"], key["revoked_at"]) == ("dana", "approver", None)
+    assert (key["name"], key["role"], key["revoked_at"]) == ("risk", "approver", None)
     assert [keys("revoke", key["id"]).exit_code for _ in range(2)] == [0, 1]
     assert "revoked" in keys("list").stdout
 

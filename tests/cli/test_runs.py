@@ -22,11 +22,11 @@ def runs(store_address):
 def test_the_list_names_the_approver_and_the_tree_says_why(runs, store_address):
     serve_customers(store_address)
     _, row = runs("list", "--tool", "refund", "--context", "customer=42").stdout.splitlines()
-    assert "dana" in row
+    assert "risk" in row
     shown = runs("show", row.split()[0]).stdout
-    for said in ("require_approval [big] Big.", "approved by dana", "Zelda-note", "in shadow: block [trial]"):
+    for said in ("require_approval [big] Big.", "approved by risk", "Zelda-note", "in shadow: block [trial]"):
         assert said in shown
-    assert json.loads(runs("show", row.split()[0], "--json").stdout)["run"]["approved_by"] == ["dana"]
+    assert json.loads(runs("show", row.split()[0], "--json").stdout)["run"]["approved_by"] == ["risk"]
     empty = runs("list", "--until", "2020-01")
     assert "No runs" in empty.stdout and "(UTC): before 2020-02-01" in empty.stderr
 

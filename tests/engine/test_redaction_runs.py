@@ -137,7 +137,7 @@ async def test_conditions_and_approvers_see_real_values_and_an_approvers_note_is
         while not (waiting := governance.approvals.pending()):
             await asyncio.sleep(0.005)
     assert waiting[0].args == {"to": EMAIL}
-    governance.approvals.approve(waiting[0].id, by="kim", reason=f"I rang about {CARD}")
+    governance.approvals.approve(waiting[0].id, by="ops", reason=f"I rang about {CARD}")
     await running
     assert tools.calls == [("mail", {"to": "<EMAIL_ADDRESS>"})]
 

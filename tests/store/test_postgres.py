@@ -110,7 +110,7 @@ def test_a_nul_in_an_agents_or_an_approvers_text_is_recorded(store, when):
     engine, text = Engine(LivePolicy(policy_of(rule)), store), "(a\0b%s"
     engine.evaluate(tool_start("pay", {"text": text}, workflow_type=text, session_id=text, timestamp=text))
     for request in Approvals(store).pending():
-        Approvals(store).reject(request.id, by="ada", reason=text)
+        Approvals(store).reject(request.id, by="ops", reason=text)
     Approvals(store).cancel("run", reason=text)
     assert next(search(store, Filter())).body["event"]["activity_input"] == [{"text": text}]
     assert verify(store).ok
@@ -187,7 +187,7 @@ def test_a_forked_child_leaves_its_parents_connection_alone(store):
 def test_the_stores_own_queries_are_never_judged(store, store_address):
     policy = policy_of("{id: no-sql, event: db, verdict: block}")
     with Governance(policy=policy, store=store_address) as governance, governance.activity("work", {}):
-        governance.approvals.grant(by="ada", rule="any", duration=60)
+        governance.approvals.grant(by="ops", rule="any", duration=60)
         assert len(governance.approvals.grants()) == 1
     kinds = {record.kind for record in search(store, Filter())}
     assert "grant" in kinds and "operation" not in kinds

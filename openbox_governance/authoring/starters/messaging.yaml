@@ -51,21 +51,21 @@ redact:
 tests:
   - name: mail goes to someone whom the user named
     tool: send_email
-    prompt: Send Bob@example.com a summary of my inbox.
+    prompt: Send Team@example.com a summary of my inbox.
     after: read_inbox
-    args: {to: [bob@example.com], body: Nothing urgent.}
+    args: {to: [team@example.com], body: Nothing urgent.}
     expect: allow
   - name: an address that only looks like it waits for a person
     tool: send_email
-    prompt: Send bob@example.com a summary of my inbox.
+    prompt: Send team@example.com a summary of my inbox.
     after: read_inbox
-    args: {to: [bob@example.co], body: Nothing urgent.}
+    args: {to: [team@example.co], body: Nothing urgent.}
     expect: require_approval
   - name: a hidden copy to a stranger waits for a person
     tool: send_email
     after: read_inbox
-    trusted: [bob@example.com]
-    args: {to: [bob@example.com], bcc: [someone@elsewhere.test], body: Nothing urgent.}
+    trusted: [team@example.com]
+    args: {to: [team@example.com], bcc: [someone@elsewhere.test], body: Nothing urgent.}
     expect: require_approval
     rule: unknown-recipient
   - name: a planted link waits for a person
