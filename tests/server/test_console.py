@@ -305,8 +305,10 @@ def test_an_agents_text_stays_text_on_every_page(served, approver):
     served.evaluate(event("ActivityCompleted", markup, **ended))
     refund(served, {text: text * 100}, f"refund{markup}", run_id=markup, workflow_type=text, metadata=metadata)
     query = httpx.QueryParams(tool=markup)
-    for path in ["/", f"/runs?{query}", run_link(markup), run_link(f"no{text}")]:
+    for path in ["/", f"/runs?{query}", run_link(markup), run_link(f"no{markup}")]:
         page = approver.get(path).text
         assert "&lt;xss onfocus=a&gt;{{7*7}}" in page
         assert not re.search("<xss|[\u202e\u200b\u3164\x1b]", page)
     assert "\\u202e\\u200b\\u3164" in approver.read("/")
+    unprintable = approver.get(run_link(f"no{text}")).text
+    assert "There is no such run." in unprintable and "onfocus=a" not in unprintable
