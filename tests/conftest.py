@@ -1,6 +1,9 @@
+import gc
 import os
 
 import pytest
+
+from openbox_governance import hooks
 
 pytest_plugins = ["openbox_governance.testing.fixtures", "tests.gated", "tests.web", "tests.postgres", "tests.serving"]
 
@@ -11,6 +14,25 @@ def isolated(monkeypatch, tmp_path):
     for name in [name for name in os.environ if name.startswith("OPENBOX_")]:
         monkeypatch.delenv(name)
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def warm_hooks(request):
+    """Installing the hooks reads every loaded module, so they stay in, except for the tests that are about them."""
+    about_hooks = request.path.parent.name in ("hooks", "openprogram") or "traps" in request.path.name
+    (hooks.release if about_hooks else hooks.hold)("the tests")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        # The SQLite twin of each of these covers the same lines, and tracing doubles a test's time.
+        twin = "postgresql" in item.name and not item.get_closest_marker("only_on")
+        if twin and item.config.getoption("cov_source", None):
+            item.add_marker(pytest.mark.no_cover)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk all the runtimes' modules
 
 
 def pytest_configure(config):

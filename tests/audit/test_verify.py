@@ -144,6 +144,7 @@ def test_an_erasure_record_cannot_be_changed_or_erased(chain, store_address, edi
     assert not verify(chain).ok
 
 
+@pytest.mark.no_cover
 def test_memory_does_not_grow_with_the_record(store):
     peaks = []
     for count in (1500, 9000):

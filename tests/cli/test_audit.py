@@ -79,6 +79,7 @@ def test_an_open_run_is_a_finding(audit, store_address):
 
 
 @pytest.mark.parametrize(("typed", "kept"), [(b"y\n", False), (b"\n", True)])
+@pytest.mark.only_on("sqlite", "it is slow, and is not about the store")
 def test_at_a_terminal_nothing_is_erased_without_a_yes(audit, store_address, typed, kept):
     ours, theirs = pty.openpty()
     os.write(ours, typed)
@@ -93,6 +94,7 @@ def test_a_missing_store_is_misuse_and_is_not_created():
     assert os.listdir() == []
 
 
+@pytest.mark.only_on("sqlite", "it is slow, and is not about the store")
 def test_a_closed_pipe_is_no_traceback(store_address):
     with open_store(store_address) as store:
         append(store, 2000)

@@ -59,6 +59,7 @@ def test_a_store_that_cannot_be_used_is_found(ready, store_address):
     assert "not a folder" in faults("--store", "openbox.yaml/a.db")["store"]
 
 
+@pytest.mark.only_on("sqlite", "it is slow, and is not about the store")
 def test_a_run_that_lost_its_process_is_found_and_left_as_it_is(ready, store_address):
     dying = "import os, sys; from openbox_governance import Governance as G\n"
     dying += "with G(store=sys.argv[1]).activity('x'): os._exit(0)"

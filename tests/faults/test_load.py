@@ -17,6 +17,8 @@ import pytest
 
 from openbox_governance import Governance
 
+pytestmark = pytest.mark.no_cover  # tracing would double the time of these long tests
+
 
 @pytest.fixture(params=["remote", "embedded"])
 def source(request, fake_core):
