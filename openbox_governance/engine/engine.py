@@ -85,6 +85,9 @@ class Engine:
         # Only a client across a network retries.
         sent = repeats.fingerprint(self.store, incoming) if owner else None
         before = repeats.earlier(tx, incoming, sent) if sent else None
+        if before is None and incoming.metadata.get("outcome") == "not run":
+            # A resumer that died after closing a refused call's row is followed by one that closes it again.
+            before = next((kept for kept in records.with_key(tx, run.run_id, incoming.key) if kept.verdict), None)
         if run.ended_at is not None and not (before and incoming.kind == "run_ended"):
             return dict(_ENDED)
         if incoming.kind == "note" and incoming.name == "resumed":

@@ -168,6 +168,7 @@ def test_the_listing_names_the_rule_and_why_and_shows_hidden_characters(record, 
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.only_on("sqlite", "it is slow, and is not about the store")
 def test_the_policy_that_made_the_records_changes_nothing(record, changes, seed):
     draw = random.Random(seed)
     rules = [

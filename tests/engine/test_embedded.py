@@ -14,6 +14,8 @@ from openbox_governance import (
     GovernanceHaltError,
     OpenBoxError,
 )
+from openbox_governance.engine import Engine, LivePolicy
+from openbox_governance.store import open_store, records
 
 POLICY = {
     "rules": [
@@ -107,3 +109,16 @@ def test_a_store_in_a_newer_format_is_refused():
         other.execute("UPDATE settings SET value = '99' WHERE name = 'format'")
     with pytest.raises(OpenBoxError, match="Upgrade"):
         Governance(policy=POLICY, store="store.db")
+
+
+def test_a_refused_calls_row_that_two_resumers_close_is_closed_once():
+    with open_store(":memory:") as store:
+        engine = Engine(LivePolicy(POLICY), store)
+        ids = {"workflow_id": "w", "run_id": "r", "activity_id": "a", "activity_type": "pay"}
+        engine.evaluate(ids | {"event_type": "ActivityStarted", "activity_input": [{"amount": 50}]})
+        for _ in range(2):
+            engine.evaluate(
+                ids | {"event_type": "ActivityCompleted", "status": "failed", "metadata": {"outcome": "not run"}}
+            )
+        with store.read() as tx:
+            assert [record.kind for record in records.of_run(tx, "r")].count("tool_result") == 1

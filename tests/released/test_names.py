@@ -21,9 +21,19 @@ MODULES = [
 ]
 # Applications only read these, and the rest of their members belong to the kernel.
 OPAQUE = ("RunState", "GovernanceOptions", "OpenBoxAgentRTOptions")
+# What adapters share among themselves, and what a runtime's base class gives or asks for.
+NOT_OURS = re.compile(
+    r"\.(engine_name|time_limit|validator|tool_names)\b|(GovernanceCapability|GovernanceMiddleware)\."
+)
+# Documented names of modules that are otherwise internal.
+SINGLE = ("policy.load_policy", "policy.Action", "hooks.db.GovernedConnection", "testing.fixtures.fake_core")
 
 
 def python_names():
+    for path in SINGLE:
+        module, _, name = f"openbox_governance.{path}".rpartition(".")
+        if hasattr(importlib.import_module(module), name):
+            yield f"{module}.{name}"
     for suffix in MODULES:
         module = importlib.import_module(f"openbox_governance{suffix}")
         for name in module.__all__:
@@ -67,7 +77,7 @@ def policy_keys(schema, path):
 def public_names():
     schema = json.loads(resources.files("openbox_governance.policy").joinpath("schema.json").read_text())
     return {
-        *python_names(),
+        *(name for name in python_names() if not NOT_OURS.search(name)),
         *(f"option {field.alias or name}" for name, field in GovernanceOptions.model_fields.items()),
         *commands(typer.main.get_command(app), "openbox-governance"),
         *(f"route {re.sub(':path', '', route.path)}" for route in (*protocol.ROUTES, *api.ROUTES)),
