@@ -1,6 +1,7 @@
 import asyncio
 import concurrent.futures
 import json
+import threading
 import warnings
 from types import MappingProxyType, SimpleNamespace
 
@@ -19,10 +20,12 @@ class Harness:
     cannot = MappingProxyType({"pause": "OpenAI4S has no interrupt that a run could be resumed from."})
 
     async def run(self, governance, scenario):
-        loop, waiting = asyncio.get_running_loop(), []
+        loop, waiting, over = asyncio.get_running_loop(), [], threading.Event()
 
         def wait_for(work):
             waiting.append(future := asyncio.run_coroutine_threadsafe(work, loop))
+            if over.is_set():  # the work can begin, and be cancelled, before this thread has listed it
+                future.cancel()
             try:
                 return future.result()
             except concurrent.futures.CancelledError:
@@ -41,6 +44,7 @@ class Harness:
         try:
             return (await asyncio.to_thread(run)).completion["output"]["summary"]
         finally:
+            over.set()
             for future in waiting:
                 future.cancel()
 
