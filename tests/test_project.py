@@ -34,6 +34,6 @@ def test_the_lock_pins_every_dependency_with_hashes_and_no_address():
     project = settings["project"]
     extras, groups = project.get("optional-dependencies", {}), settings["dependency-groups"]
     for group in (project["dependencies"], *extras.values(), *groups.values()):
-        for wanted in map(Requirement, group):
+        for wanted in (Requirement(item) for item in group if isinstance(item, str)):
             pinned = pins.get(canonicalize_name(wanted.name))
             assert pinned and pinned in wanted.specifier, f"{wanted} is not in the lock. Run scripts/lock."

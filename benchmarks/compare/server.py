@@ -15,7 +15,7 @@ async def answer(reader, writer):
             await reader.readexactly(int(length[1]) if length else 0)
             await asyncio.sleep(float(sys.argv[1]))
             writer.write(REPLY)
-    except (asyncio.IncompleteReadError, ConnectionError):
+    except (asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError):
         writer.close()
 
 

@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from openbox_governance.audit import verify
 
 POLICY = {
@@ -15,6 +17,7 @@ POLICY = {
 }
 
 
+@pytest.mark.only_on("sqlite", "it is slow, and is not about the store")
 def test_the_published_sdk_is_allowed_blocked_redacted_and_approved(serving):
     served = serving(POLICY)
     command = [sys.executable, Path(__file__).with_name("langchain_sdk_agent.py")]
