@@ -78,10 +78,11 @@ async def main():
     ratio = statistics.median(ratios)
     print(f"{TOOL_CALLS + 1} model calls and {TOOL_CALLS} tool calls send {events:g} events.")
     print(f"Governance adds {added:.0f} ms. One round trip takes {trip:.1f} ms.")
-    print(f"Waits in sequence, from doubling the latency: {statistics.median(waits[1:]):.1f}.")
+    waited = statistics.median(waits[1:])
+    print(f"Waits in sequence, from doubling the latency: {waited:.1f}.")
     print(f"Added time in round trips: {ratio:.1f} (median of {REPEATS}; {min(ratios):.1f} to {max(ratios):.1f}).")
-    print(f"The target of at most {TARGET} is {'met' if ratio <= TARGET else 'missed'}.")
-    return 0 if ratio <= TARGET else 1
+    print(f"The target of at most {TARGET} waits is {'met' if waited <= TARGET else 'missed'}.")
+    return 0 if waited <= TARGET else 1
 
 
 if __name__ == "__main__":

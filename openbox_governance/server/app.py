@@ -31,9 +31,10 @@ _FAULTS: dict[type[Exception], tuple[int, str]] = {
 
 def create_app(engine: Engine) -> Starlette:
     handlers: dict[Any, Any] = dict.fromkeys((Refused, StoreError, *_FAULTS), _answer_fault)
+    handlers |= {HTTPException: _answer_no_route, Exception: _answer_crash}
     app = Starlette(
         routes=[*protocol.ROUTES, *api.ROUTES, *reference.ROUTES, *console.ROUTES, Route("/health", _health)],
-        exception_handlers=handlers | {HTTPException: _answer_no_route, Exception: _answer_crash},
+        exception_handlers=handlers,
         lifespan=lambda _: sweeping(engine.store),
     )
     app.router.redirect_slashes = False  # a redirect would answer without a key

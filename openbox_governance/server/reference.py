@@ -28,7 +28,8 @@ def document() -> dict[str, Any]:
 
 async def require_key_or_session(request: Request) -> None:
     service, secret = service_of(request), request.cookies.get(COOKIE)
-    if not (secret and await service.quick(_is_signed_in, service, secret)):
+    signed_in = await service.quick(_is_signed_in, service, secret) if secret else False
+    if not signed_in:
         await service.caller(request, *ROLES)
 
 

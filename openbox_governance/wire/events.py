@@ -32,7 +32,7 @@ class Origin:
     @functools.cached_property
     def blanks(self) -> tuple[Event, Event]:
         """A start and a completion to fill in, so that the factories run once a run and not for every call."""
-        about = _ids(self) | {"activity_id": "-", "activity_type": "-"}
+        about: dict[str, Any] = _ids(self) | {"activity_id": "-", "activity_type": "-"}
         return core.activity_started(**about).to_payload_dict(), core.activity_completed(**about).to_payload_dict()
 
 
