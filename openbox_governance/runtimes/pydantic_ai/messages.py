@@ -24,9 +24,7 @@ def history_of(messages: Sequence[ModelMessage]) -> list[Any]:
 def masked_messages(messages: Sequence[ModelMessage], mask: Callable[[Any], Any]) -> list[ModelMessage]:
     masked: list[ModelMessage] = []
     for message in messages:
-        parts: list[Any] = [
-            with_value(part, mask(value)) if (value := _turn_value(part)) else part for part in message.parts
-        ]
+        parts: Any = [with_value(part, mask(value)) if (value := _turn_value(part)) else part for part in message.parts]
         masked.append(message if parts == list(message.parts) else replace(message, parts=parts))
     return masked
 
