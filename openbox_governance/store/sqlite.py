@@ -76,7 +76,7 @@ class SqliteDatabase:
             with contextlib.suppress(FileExistsError):
                 os.close(os.open(self.where, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
         # Not `sqlite3.connect`, which is hooked: the store is never judged, even when a tool reads it.
-        connection = _Connection(self.where, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        connection = _Connection(self.where, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         try:
             # A commit logs whole pages, and a record is small. This takes effect only in a new file.
             connection.execute("PRAGMA page_size = 2048")
