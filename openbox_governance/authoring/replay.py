@@ -6,10 +6,10 @@ from typing import Any
 
 from ..audit import Filter, search
 from ..audit.search import Progress
-from ..engine.family import find_or_add_run
 from ..engine.granting import rules_that_ask
 from ..engine.incoming import Incoming, read_event
 from ..engine.judging import Judging
+from ..engine.openings import find_or_add_run
 from ..policy import Action, Decision, Policy
 from ..store import Store, Transaction, open_store, runs
 from ..store.records import Record
@@ -157,8 +157,7 @@ class _Replay:
         return None
 
     def _judging(self, tx: Transaction, incoming: Incoming) -> tuple[Judging, PastFamily]:
-        agent = str(incoming.event.get("workflow_type") or "agent")[:200]
-        run = find_or_add_run(tx, incoming, self._open[incoming.run_id].owner, None, agent)
+        run = find_or_add_run(tx, self._policy, incoming, self._open[incoming.run_id].owner, None)
         if run.started_at > self._time.at:
             runs.change(tx, run, started_at=self._time.at)
         family = PastFamily(self._scratch, tx, run, incoming.context, self._time)

@@ -1,5 +1,6 @@
 """The policy server: the interface of `openbox_core`'s `EvaluationClient`, without HTTP."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from openbox_core.contracts.results import ApprovalResult, EvaluationResult, Verdict
@@ -8,10 +9,11 @@ from ..policy import Decision, Policy, Unscannable
 from ..store import Store, Transaction, approvals, holders, records, runs
 from ..store.database import again_after_deadlock
 from . import asking, hiding, masks, repeats
-from .family import Family, NotYours, find_or_add_run
+from .family import Family
 from .incoming import Incoming, read_event
 from .judging import Judging
 from .live_policy import LivePolicy
+from .openings import NotYours, find_or_add_run
 from .replies import verdict_reply
 
 _VERDICTS = {verdict.value: verdict for verdict in Verdict}
@@ -51,18 +53,27 @@ class Engine:
     async def aclose(self) -> None:
         self.store.close()
 
-    @again_after_deadlock
     def evaluate(self, event: dict[str, Any], owner: str = "") -> dict[str, Any]:
         """The verdict. It is returned only after the event's record has been committed."""
-        incoming, policy = read_event(event), self.policy
-        scanned = _scan(policy, incoming)
-        # Using an approval up must survive a power cut, or the call could run twice.
-        with self.store.write(durable="resumes" in incoming.metadata) as tx:
-            had_secrets = incoming.kind == "run_ended" and approvals.of_run(tx, incoming.run_id)
-            reply = self._answer(tx, policy, incoming, scanned, owner)
+        return self.evaluate_all([(event, owner)])[0]
+
+    @again_after_deadlock
+    def evaluate_all(self, events: Sequence[tuple[dict[str, Any], str]]) -> list[dict[str, Any]]:
+        """Each event with its owner, judged in order and committed together. If one raises, none is kept."""
+        policy, ready, replies = self.policy, [], []
+        durable = had_secrets = False
+        for event, owner in events:
+            incoming = read_event(event)
+            ready.append((incoming, _scan(policy, incoming), owner))
+            # Using an approval up must survive a power cut, or the call could run twice.
+            durable |= "resumes" in incoming.metadata
+        with self.store.write(durable=durable) as tx:
+            for incoming, scanned, owner in ready:
+                had_secrets |= incoming.kind == "run_ended" and bool(approvals.of_run(tx, incoming.run_id))
+                replies.append(self._answer(tx, policy, incoming, scanned, owner))
         if had_secrets:
             self.store.forget()
-        return reply
+        return replies
 
     @again_after_deadlock
     def poll(self, run_id: str, activity_id: str, owner: str = "") -> dict[str, Any] | None:
@@ -80,14 +91,10 @@ class Engine:
         self, tx: Transaction, policy: Policy, incoming: Incoming, scanned: _Scanned, owner: str
     ) -> dict[str, Any]:
         holder = None if owner else holders.this_process()
-        agent = str(masks.mask(policy, str(incoming.event.get("workflow_type") or "agent")[:4000]))[:200]
-        run = find_or_add_run(tx, incoming, owner, holder, agent if agent.isprintable() else ascii(agent))
+        run = find_or_add_run(tx, policy, incoming, owner, holder)
         # Only a client across a network retries.
         sent = repeats.fingerprint(self.store, incoming) if owner else None
-        before = repeats.earlier(tx, incoming, sent) if sent else None
-        if before is None and incoming.metadata.get("outcome") == "not run":
-            # A resumer that died after closing a refused call's row is followed by one that closes it again.
-            before = next((kept for kept in records.with_key(tx, run.run_id, incoming.key) if kept.verdict), None)
+        before = repeats.earlier(tx, incoming, sent)
         if run.ended_at is not None and not (before and incoming.kind == "run_ended"):
             return dict(_ENDED)
         if incoming.kind == "note" and incoming.name == "resumed":

@@ -1,7 +1,6 @@
 """A run with its parents, inside one transaction: what rules may know of them, and what an action adds."""
 
 import json
-import zlib
 from decimal import Decimal
 from typing import Any
 
@@ -10,13 +9,7 @@ from ..store import Store, Transaction, facts, records, runs
 from ..store.clock import now
 from ..store.runs import Run
 from . import vouching
-from .incoming import BadEvent, Incoming
-
-MAX_DEPTH = 100
-
-
-class NotYours(BadEvent):
-    """The run belongs to another key."""
+from .incoming import Incoming
 
 
 class Family:
@@ -111,36 +104,3 @@ class Family:
 
 def session_tag(store: Store, owner: str, session_id: Any) -> str:
     return store.tag("session", owner, str(session_id))
-
-
-def find_or_add_run(tx: Transaction, incoming: Incoming, owner: str, holder: str | None, agent: str) -> Run:
-    """A run's first event makes it, whichever that is: an SDK may have its start event turned off."""
-    run = runs.find_locked(tx, incoming.run_id)
-    if run is None:
-        parent = _parent(tx, incoming, owner)
-        lane = parent.lane if parent else zlib.crc32(incoming.run_id.encode()) % tx.lanes
-        records.lock_lane(tx, lane)
-        run = runs.find(tx, incoming.run_id) if tx.lanes > 1 else None
-        if run is None:
-            line = (parent.run_id, parent.root_id) if parent else (None, incoming.run_id)
-            # A sub-agent whose parent we cannot see is a sub-agent all the same.
-            depth = parent.depth + 1 if parent else int(bool(incoming.event.get("parent_workflow_id")))
-            if depth > MAX_DEPTH:
-                raise BadEvent(f"sub-agents are nested more than {MAX_DEPTH} deep")
-            ids = (incoming.run_id, incoming.workflow_id, owner, agent)
-            run = Run(*ids, line[0], line[1], depth, lane, "running", None, holder, "", None, now())
-            runs.add(tx, run)
-    if run.owner != owner:
-        raise NotYours("this run belongs to another key")
-    return run
-
-
-def _parent(tx: Transaction, incoming: Incoming, owner: str) -> Run | None:
-    run_id, workflow_id = incoming.metadata.get("parent_run_id"), incoming.event.get("parent_workflow_id")
-    parent = None
-    if isinstance(run_id, str) and run_id.isprintable():
-        parent = runs.find(tx, run_id)
-    elif isinstance(workflow_id, str) and workflow_id.isprintable():
-        parent = runs.open_in_workflow(tx, workflow_id, owner)
-    # Another key's run is no parent: joining it would spend its budget and read its facts.
-    return parent if parent is not None and parent.owner == owner else None

@@ -16,11 +16,18 @@ def fingerprint(store: Store, incoming: Incoming) -> str:
     return store.tag("event", json.dumps(said, sort_keys=True))
 
 
-def earlier(tx: Transaction, incoming: Incoming, sent: str) -> Record | None:
-    """The record whose verdict answers this event. An id reused for other input is judged afresh, unless refused."""
+def earlier(tx: Transaction, incoming: Incoming, sent: str | None) -> Record | None:
+    """The record whose verdict answers this event. An id reused for other input is judged afresh, unless refused.
+
+    `sent` is the event's fingerprint, or None when its sender never retries.
+    """
+    # A resumer that died after closing a refused call's row is followed by one that closes it again.
+    closes_again = incoming.metadata.get("outcome") == "not run"
+    if sent is None and not closes_again:
+        return None
     for record in records.with_key(tx, incoming.run_id, incoming.key):
         refused = record.verdict in ("block", "halt") and bool(incoming.activity_id)
-        if record.verdict is not None and (refused or record.body.get("sent") == sent):
+        if record.verdict is not None and (closes_again or refused or record.body.get("sent") == sent):
             return record
     return None
 

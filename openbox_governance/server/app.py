@@ -11,8 +11,8 @@ from starlette.routing import Route
 
 from ..approvals import NotWaiting
 from ..engine import Engine
-from ..engine.family import NotYours
 from ..engine.incoming import BadEvent
+from ..engine.openings import NotYours
 from ..store import StoreError
 from . import api, console, protocol, reference
 from .protocol import as_json
@@ -43,8 +43,7 @@ def create_app(engine: Engine) -> Starlette:
 
 
 async def _health(request: Request) -> Response:
-    service = service_of(request)
-    await service.quick(service.key_for, "")
+    await service_of(request).key_for("")
     return as_json({"status": "ok"})
 
 

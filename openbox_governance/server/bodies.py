@@ -13,33 +13,39 @@ MAX_DEPTH = 64
 
 
 async def read_body(request: Request, limit: int = MAX_BYTES) -> bytes:
-    too_large = Refused(413, "too_large", f"The body is over {limit:,} bytes. Send less.")
     declared = request.headers.get("content-length", "")
     if declared.isdecimal() and (len(declared) > 12 or int(declared) > limit):
-        raise too_large
+        raise _too_large(limit)
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
         if len(body) > limit:
-            raise too_large
+            raise _too_large(limit)
     return bytes(body)
 
 
 def parse_object(body: bytes) -> dict[str, Any]:
     """Whatever the Content-Type says, since some clients send none."""
-    too_deep = Refused(400, "too_deep", f"The body is nested more than {MAX_DEPTH} levels deep.")
     try:
         # NaN and 1e999 fit no record. As text each fails every numeric comparison, which refuses the action.
         parsed = json.loads(body, parse_constant=str, parse_float=_finite)
     except RecursionError:
-        raise too_deep from None
+        raise _too_deep() from None
     except ValueError:
         raise Refused(400, "bad_json", "The body is not JSON.") from None
     if not isinstance(parsed, dict):
         raise Refused(400, "bad_json", "The body must be a JSON object.")
     if body.count(b"[") + body.count(b"{") > MAX_DEPTH and _is_too_deep(parsed):
-        raise too_deep
+        raise _too_deep()
     return parsed
+
+
+def _too_large(limit: int) -> Refused:
+    return Refused(413, "too_large", f"The body is over {limit:,} bytes. Send less.")
+
+
+def _too_deep() -> Refused:
+    return Refused(400, "too_deep", f"The body is nested more than {MAX_DEPTH} levels deep.")
 
 
 def _finite(text: str) -> float | str:

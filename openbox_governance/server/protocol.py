@@ -9,27 +9,23 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from ..engine import Engine
 from ..engine.incoming import text_in
-from ..store.keys import ROLES, Key
+from ..store.keys import Key
 from .bodies import parse_object, read_body
 from .service import Refused, service_of
 
 # Parsing and scanning more than this would keep other requests waiting.
 _QUICK_BYTES = 32 * 1024
+# In ASCII, which a lone surrogate in an agent's text cannot break.
+_encode = json.JSONEncoder(default=datetime.isoformat).encode
 
 
 def as_json(content: Any, status: int = 200) -> Response:
-    # In ASCII, which a lone surrogate in an agent's text cannot break.
-    return Response(
-        json.dumps(content, default=datetime.isoformat), status, {"cache-control": "no-store"}, "application/json"
-    )
+    return Response(_encode(content), status, {"cache-control": "no-store"}, "application/json")
 
 
 async def validate(request: Request) -> Response:
-    key = await service_of(request).caller(request, *ROLES)
-    if key.role != "agent":
-        raise Refused(403, "forbidden", f"An agent needs a key with the role agent, not {key.role}.")
+    key = await service_of(request).caller(request, "agent")
     about = {"agent_id": key.id, "agent_name": key.name, "environment": "live"}
     return as_json({"valid": True, "active": True, **about, "message": "The key is valid."})
 
@@ -38,17 +34,14 @@ async def evaluate(request: Request) -> Response:
     service = service_of(request)
     owner = _owner(await service.caller(request, "agent"))
     body = await read_body(request)
-    run = service.quick if len(body) < _QUICK_BYTES else service.slow
-    return as_json(await run(_verdict, service.engine, body, owner))
-
-
-def _verdict(engine: Engine, body: bytes, owner: str) -> dict[str, Any]:
-    event = parse_object(body)
-    reply = engine.evaluate(event, owner)
+    if len(body) < _QUICK_BYTES:
+        reply = await service.verdict(event := parse_object(body), owner)
+    else:
+        reply = await service.slow(service.engine.evaluate, event := await service.slow(parse_object, body), owner)
     if approval_id := reply["metadata"].get("approval_id"):
         # The protocol has none of these, but the base SDK's adapter polls only by ids that it finds in the reply.
         reply |= {"approval_id": approval_id} | {name: event[name] for name in ("workflow_id", "run_id", "activity_id")}
-    return reply
+    return as_json(reply)
 
 
 async def poll(request: Request) -> Response:

@@ -9,14 +9,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from ..store import sessions
 from ..store.keys import ROLES
 from ..version import __version__
 from .console.pages import page
 from .console.visits import COOKIE, signed_in
 from .protocol import as_json
 from .review import READERS
-from .service import Service, service_of
+from .service import service_of
 
 
 @functools.cache
@@ -27,15 +26,9 @@ def document() -> dict[str, Any]:
 
 
 async def require_key_or_session(request: Request) -> None:
-    service, secret = service_of(request), request.cookies.get(COOKIE)
-    signed_in = await service.quick(_is_signed_in, service, secret) if secret else False
-    if not signed_in:
+    service = service_of(request)
+    if await service.signed_in(request.cookies.get(COOKIE, "")) is None:
         await service.caller(request, *ROLES)
-
-
-def _is_signed_in(service: Service, secret: str) -> bool:
-    with service.store.read() as tx:
-        return sessions.key_of(tx, secret) is not None
 
 
 async def _as_document(request: Request) -> Response:

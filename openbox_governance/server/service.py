@@ -1,6 +1,6 @@
 """What every route stands on: the engine, where its work runs, and who is asking."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 from starlette.concurrency import run_in_threadpool
@@ -8,11 +8,14 @@ from starlette.requests import Request
 
 from ..approvals import Approvals
 from ..engine import Engine
-from ..store import keys
+from ..store import keys, sessions
 from ..store.keys import Key
 from .chain_check import ChainCheck
+from .together import Together
 
 T = TypeVar("T")
+# An event and its owner.
+_Sent = tuple[dict[str, Any], str]
 
 
 class Refused(Exception):
@@ -28,6 +31,8 @@ class Service:
         self.engine, self.store = engine, engine.store
         self.chain = ChainCheck(engine.store)
         self.approvals = Approvals(engine.store)
+        self._keys: Together[str, Key | None] = Together(lambda secrets: self.quick(self._find_keys, secrets))
+        self._verdicts: Together[_Sent, dict[str, Any]] = Together(self._judge_together)
 
     async def quick(self, work: Callable[..., T], *args: Any) -> T:
         """One short transaction. On a local file that costs less than the hop to a thread would."""
@@ -39,16 +44,43 @@ class Service:
     async def caller(self, request: Request, *roles: str) -> Key:
         """The bearer key, which must have one of these roles. It is looked up each time, so revoking is instant."""
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")
-        key = await self.quick(self.key_for, secret.strip()) if scheme.lower() == "bearer" else None
+        key = await self.key_for(secret.strip()) if scheme.lower() == "bearer" else None
         if key is None:
             raise Refused(401, "unauthorized", "Send a key from `openbox-governance keys create` as a bearer token.")
         if key.role not in roles:
             raise Refused(403, "forbidden", f"This needs a key with the role {' or '.join(roles)}, not {key.role}.")
         return key
 
-    def key_for(self, secret: str) -> Key | None:
+    def key_for(self, secret: str) -> Awaitable[Key | None]:
+        return self._keys.ask(secret)
+
+    async def signed_in(self, secret: str) -> Key | None:
+        """The key that a console session stands for."""
+        return await self.quick(self._find_session, secret) if secret else None
+
+    def verdict(self, event: dict[str, Any], owner: str) -> Awaitable[dict[str, Any]]:
+        """A shared store takes each event alone, since a group would hold many chains and keep other replicas out."""
+        if self.store.is_local:
+            return self._verdicts.ask((event, owner))
+        return self.slow(self.engine.evaluate, event, owner)
+
+    def _find_keys(self, secrets: list[str]) -> list[Key | None]:
         with self.store.read() as tx:
-            return keys.by_secret(tx, secret)
+            found = {secret: keys.by_secret(tx, secret) for secret in set(secrets)}
+        return [found[secret] for secret in secrets]
+
+    def _find_session(self, secret: str) -> Key | None:
+        with self.store.read() as tx:
+            return sessions.key_of(tx, secret)
+
+    async def _judge_together(self, sent: list[_Sent]) -> Sequence[dict[str, Any] | Exception]:
+        try:
+            return self.engine.evaluate_all(sent)
+        except Exception as fault:
+            if len(sent) == 1:
+                return [fault]
+        # None of them was kept. One agent's bad event must not fail another's.
+        return [answer for each in sent for answer in await self._judge_together([each])]
 
 
 def service_of(request: Request) -> Service:

@@ -41,7 +41,7 @@ def signed_in(*roles: str) -> Callable[[Callable[[Visit], Response]], Callable[[
         @functools.wraps(view)
         async def endpoint(request: Request) -> Response:
             service, secret = service_of(request), request.cookies.get(COOKIE, "")
-            key = await service.quick(_key_of, service, secret)
+            key = await service.signed_in(secret)
             if key is None:
                 return page("sign_in", 401, visit=None, problem=None)
             visit = Visit(request, service, key, service.store.tag("csrf", secret), {})
@@ -63,7 +63,7 @@ def signed_in(*roles: str) -> Callable[[Callable[[Visit], Response]], Callable[[
 
 async def sign_in(request: Request) -> Response:
     service = service_of(request)
-    key = await service.quick(service.key_for, (await _form(request, _SIGN_IN_BYTES)).get("key", "").strip())
+    key = await service.key_for((await _form(request, _SIGN_IN_BYTES)).get("key", "").strip())
     if key is None or key.role not in READERS:
         return page("sign_in", 401, visit=None, problem="That is not a current approver's or auditor's key.")
     response = RedirectResponse("/", 303)
@@ -89,11 +89,6 @@ async def _form(request: Request, limit: int) -> dict[str, str]:
         raise Refused(403, "csrf", "This form was sent from another site.")
     # An emptied edit box must not pass for a form that has none.
     return dict(parse_qsl((await read_body(request, limit)).decode(errors="replace"), keep_blank_values=True))
-
-
-def _key_of(service: Service, secret: str) -> Key | None:
-    with service.store.read() as tx:
-        return sessions.key_of(tx, secret)
 
 
 def _start(service: Service, key: Key) -> str:
