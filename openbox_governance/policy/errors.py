@@ -1,17 +1,42 @@
 """How a mistake in a policy is told to its author."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from typing import ParamSpec, TypeVar
 
 from openbox_core.errors import OpenBoxConfigError
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class PolicyError(OpenBoxConfigError):
     """A policy cannot be loaded. The message names the place, the cause and the way out."""
 
     line: int | None = None
+    # The mistakes in other rules and sections, which `policy lint` lists too.
+    others: Sequence["PolicyError"] = ()
+
+
+class Mistakes:
+    """Lets the reading go on after a mistake, so that its author hears of the others too."""
+
+    def __init__(self) -> None:
+        self.found: list[PolicyError] = []
+
+    def noting(self, read: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
+        try:
+            return read(*args, **kwargs)
+        except PolicyError as mistake:
+            self.found.append(mistake)
+            return None
+
+    def first(self) -> PolicyError:
+        first, *others = sorted(self.found, key=lambda mistake: mistake.line or 0)
+        first.others = others
+        return first
 
 
 @dataclass(frozen=True, slots=True)

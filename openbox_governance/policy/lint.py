@@ -26,7 +26,7 @@ def lint(path: str | os.PathLike[str]) -> list[Finding]:
     except PolicyError as fault:
         if not os.path.isfile(path):
             raise
-        return [Finding("error", fault.line, str(fault))]
+        return [Finding("error", each.line, str(each)) for each in (fault, *fault.others)]
     found = [*_idle_file(policy, os.fspath(path)), *_idle_rules(policy), *_loose_names(policy)]
     found.sort(key=lambda item: item[1].line)
     return [Finding(level, place.line, f"{place}: {message}") for level, place, message in found]

@@ -8,7 +8,7 @@ from typing import Any
 from . import redaction
 from .budgets import read_bounds
 from .document import Node, parse_document
-from .errors import did_you_mean, quote
+from .errors import Mistakes, did_you_mean, quote
 from .examples import read_examples
 from .policy import Policy
 from .prices import read_prices
@@ -22,6 +22,7 @@ POLICY_KEYS = (
 )
 # Looking for a near name is quadratic, so a huge policy gets it for its first names only.
 _MAX_COMPARISONS = 200_000
+_MAX_MISTAKES = 50
 
 
 def load_policy(source: str | os.PathLike[str] | Mapping[str, Any]) -> Policy:
@@ -32,34 +33,47 @@ def load_policy(source: str | os.PathLike[str] | Mapping[str, Any]) -> Policy:
 
 def load_policy_text(text: str, name: str = "<recorded policy>") -> Policy:
     fields = parse_document(name, text).fields("the policy", POLICY_KEYS)
-    if "version" in fields:
-        fields["version"].choice('"version"', ("1",))
-    mode = fields["mode"].choice('"mode"', MODES) if "mode" in fields else "enforce"
-    tools = read_tools(fields.get("tools"))
-    rules = _rules(fields.get("rules"), mode)
-    _refuse_misspelt_names(rules.values(), tools)
+    mistakes = Mistakes()
+
+    def choice(key: str, known: Collection[str], usual: str) -> str:
+        return (mistakes.noting(fields[key].choice, f'"{key}"', known) if key in fields else None) or usual
+
+    choice("version", ("1",), "1")
+    mode, default = choice("mode", MODES, "enforce"), choice("default", VERDICTS, "allow")
+    tools = mistakes.noting(read_tools, fields.get("tools"))
+    rules = mistakes.noting(_rules, fields.get("rules"), mode, mistakes)
+    examples = None
+    # These two check names against the rules, so a rule that was not read would make sound names look wrong.
+    if tools is not None and rules is not None and not mistakes.found:
+        mistakes.noting(_refuse_misspelt_names, rules.values(), tools)
+        examples = mistakes.noting(read_examples, fields.get("tests"), rules)
+    bounds = mistakes.noting(read_bounds, fields.get("require_context"), fields.get("budgets"))
+    prices = mistakes.noting(read_prices, fields.get("prices"))
+    redactors = mistakes.noting(redaction.read_redaction, fields["redact"]) if "redact" in fields else None
+    if mistakes.found or tools is None or rules is None or bounds is None or prices is None:
+        raise mistakes.first()
     return Policy(
         text,
-        default=fields["default"].choice('"default"', VERDICTS) if "default" in fields else "allow",
+        default=default,
         shadow=mode == "shadow",
         tools=tools,
         rules=rules.values(),
-        bounds=read_bounds(fields.get("require_context"), fields.get("budgets")),
-        prices=read_prices(fields.get("prices")),
-        redactors=redaction.read_redaction(fields["redact"]) if "redact" in fields else {},
-        examples=read_examples(fields.get("tests"), rules),
+        bounds=bounds,
+        prices=prices,
+        redactors=redactors or {},
+        examples=examples or (),
     )
 
 
-def _rules(section: Node | None, mode: str) -> dict[str, Rule]:
+def _rules(section: Node | None, mode: str, mistakes: Mistakes) -> dict[str, Rule]:
     rules: dict[str, Rule] = {}
     for node in section.items('"rules"') if section else ():
-        rule = read_rule(node, mode)
-        if rule.id in rules:
-            raise node.place.error(
-                f"the id {quote(rule.id)} is already used on line {rules[rule.id].place.line}. Give each rule its own."
-            )
-        rules[rule.id] = rule
+        if len(mistakes.found) >= _MAX_MISTAKES:
+            break
+        rule = mistakes.noting(read_rule, node, mode)
+        if rule is not None and (earlier := rules.setdefault(rule.id, rule)) is not rule:
+            used = f"the id {quote(rule.id)} is already used on line {earlier.place.line}"
+            mistakes.found.append(node.place.error(f"{used}. Give each rule its own."))
     return rules
 
 

@@ -55,6 +55,20 @@ def test_a_finding_has_its_level_line_and_exit_status(text, level, message):
     assert (strict.exit_code, strict.stdout) == (1, f"{level}: {finding['message']}\n")
 
 
+def test_mistakes_in_several_rules_and_sections_are_listed_at_once_by_line():
+    text = """budgets: {tokns: 5}
+rules:
+  - {id: a, verdcit: block}
+  - {id: b, verdict: block}
+  - {id: c, when: arg.amount > 1, verdict: block}
+  - {id: b, verdict: halt}
+default: blok
+redact: [{find: emial, in: record}]
+tests: [{tool: x, expect: block, rule: a}]
+"""
+    assert [finding["line"] for finding in json.loads(lint(text, "--json").stdout)] == [1, 3, 5, 6, 7, 8]
+
+
 def test_a_missing_file_is_misuse_and_no_finding():
     with pytest.raises(PolicyError, match="no such policy file"):
         CliRunner().invoke(app, ["policy", "lint"], catch_exceptions=False)
