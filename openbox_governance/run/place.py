@@ -45,6 +45,11 @@ def places() -> Iterator[Place]:
         place = place.outer
 
 
+def open_place() -> Place | None:
+    """The innermost place in a run that is still open, whichever kernel's it is."""
+    return next((place for place in places() if not place.run.ended), None)
+
+
 def place_in(kernel: "Kernel") -> Place | None:
     """The innermost place in a run of this kernel that is still open."""
     for place in places():

@@ -1,4 +1,4 @@
-"""What every adapter says about a runtime that it cannot serve in full."""
+"""What every adapter says about its runtime: what it cannot serve, and what has failed."""
 
 import re
 from importlib import metadata
@@ -10,6 +10,10 @@ from ..governance import Governance
 
 class UnsupportedRuntime(OpenBoxConfigError, ImportError):
     """The runtime is not installed, or not in a version that its adapter was written for."""
+
+
+class ToolFailed(Exception):
+    """For the record of a call whose runtime hands its error back as a result."""
 
 
 def require(distribution: str, oldest: str, below: str, install: str) -> None:

@@ -13,7 +13,7 @@ from ...blocking import settled
 from ...governance import Governance
 from ...run.holding import Paused
 from ...run.pausable_scope import PausableScope
-from ...run.place import places
+from ...run.place import open_place
 from ...run.shelf import CannotResume
 from .graph import Graph
 from .messages import history_of, prompt_of, unanswered_calls
@@ -73,7 +73,7 @@ class Invocation:
                 self.scope = governance.resume_scope(value["run_id"], self._accept)
                 await self.scope.open()
                 return
-        is_sub_agent = any(not place.run.ended for place in places())
+        is_sub_agent = open_place() is not None
         if governance.options.on_approval == "pause" and not graph.has_checkpointer and not is_sub_agent:
             raise OpenBoxConfigError(
                 'on_approval="pause" needs somewhere to keep the graph. '

@@ -10,10 +10,6 @@ from langchain_core.messages import ToolMessage, convert_to_messages
 from langgraph.types import Command
 
 
-class ToolFailed(Exception):
-    """The tool's error became its result."""
-
-
 def messages_in(outcome: Any) -> list[ToolMessage]:
     found: list[ToolMessage] = []
 

@@ -12,9 +12,10 @@ from ...errors import Blocked, Refusal
 from ...governance import Governance
 from ...run.holding import Paused
 from ...run.scope import Abandoned
+from ..support import ToolFailed
 from .arguments import Arguments
 from .invocation import Invocation
-from .results import ToolFailed, messages_in, value_of, with_value
+from .results import messages_in, value_of, with_value
 
 
 class ToolStep:

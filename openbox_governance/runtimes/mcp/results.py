@@ -8,22 +8,19 @@ from mcp.types import ErrorData, JSONRPCError, RequestId
 
 from ...run.scope import Abandoned
 from ...run.tool_call import ToolCall
+from ..support import ToolFailed
 from .messages import Answer, Json, error_result, object_at, response
-
-
-class ToolError(Exception):
-    """The server says that the call failed. Its words stay in the result, where they are screened."""
 
 
 def present(call: ToolCall, answer: Answer) -> None:
     if isinstance(answer, JSONRPCError):
-        call.failure = ToolError(f"the server answered with error {answer.error.code}")
+        call.failure = ToolFailed(f"the server answered with error {answer.error.code}")
         call.result = answer.error.model_dump(exclude_unset=True, exclude={"code"})
     elif _comes_later(answer.result):
         call.failure = Abandoned("the server put its result off, as for a task")
         call.result = error_result("The tool may be running, but its result comes later and cannot be screened.")
     else:
-        call.failure = ToolError("the server marked its result as an error") if answer.result.get("isError") else None
+        call.failure = ToolFailed("the server marked its result as an error") if answer.result.get("isError") else None
         call.result = copy.deepcopy(answer.result)
         # Masking a run of digits in base64 would only break the file.
         for holder, key in _binary_fields(call.result):

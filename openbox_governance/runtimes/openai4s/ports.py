@@ -12,8 +12,9 @@ from openai4s.agent.runtime import ChatModel
 from ...errors import Refusal
 from ...governance import Governance
 from ...run.place import Binding
+from ..support import ToolFailed
 from .messages import Message, as_screened, history_of, masked_messages, prompt_of, reply_in
-from .run import ActionFailed, Run, background, current, require_local_executor
+from .run import Run, background, current, require_local_executor
 
 CELL = "code_cell"
 _CELL_RAISED = "[system] The cell stopped at the first exception."
@@ -113,7 +114,7 @@ class _Executor:
                 outcome = self._executor.execute(CodeCell(**call.args), reply, state)
                 call.result = outcome.observation
                 if _CELL_RAISED in outcome.observation:
-                    call.failure = ActionFailed("the cell raised an error")
+                    call.failure = ToolFailed("the cell raised an error")
         except Refusal as refusal:
             if not refusal.told:
                 raise

@@ -13,10 +13,7 @@ from ...blocking import block_on
 from ...governance import Governance
 from ...run.run_scope import RunScope
 from ...run.tool_call import Validate
-
-
-class ActionFailed(Exception):
-    """An error that the runtime handed back as a result."""
+from ..support import ToolFailed
 
 
 class Run:
@@ -40,11 +37,11 @@ class Run:
     def call(self, name: str, args: Mapping[str, Any], body: Callable[[Any], Any], validate: Validate) -> Any:
         """Pass the gate, run `body` with the arguments that passed, and return its screened result."""
         if self.interrupted:
-            raise ActionFailed(f"{name} was not run, because its run was interrupted")
+            raise ToolFailed(f"{name} was not run, because its run was interrupted")
         with self.governance.activity(name, args, validate=validate) as call:
             result = call.result = body(call)
             if isinstance(result, dict) and set(result) == {"error"}:
-                call.failure = ActionFailed(result["error"])
+                call.failure = ToolFailed(result["error"])
         return call.result
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import warnings
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -24,6 +25,8 @@ def govern(agent: A, governance: Governance) -> A:
     support.refuse_pause(governance, "OpenProgram")
     governed = _copied(agent)
     governance._warn_of_unknown_tools([tool.name for tool in governed.state.tools])
+    if governed._on_payload is not None:
+        warnings.warn("on_payload changes the request after the gate, so its changes are not judged.", stacklevel=2)
     loop.install()
     earlier = vars(agent).get("_run_loop")
     governances = earlier.governances if isinstance(earlier, _Runner) else ()

@@ -8,6 +8,7 @@ from openprogram.providers.utils.validation import validate_tool_arguments
 
 from ...errors import Blocked, Refusal
 from ...governance import Governance
+from ..support import ToolFailed
 from .messages import text_of, with_text
 
 # The dispatcher wraps a sub-agent's agentic functions with this module, which runs each in a new process.
@@ -16,10 +17,6 @@ _OUT_OF_REACH = (
     "a sub-agent would run it in another process, where its model and tools have no gate; "
     "give it to the governed agent as a tool of its own"
 )
-
-
-class ToolError(Exception):
-    """A tool's failure. OpenProgram gives its text to the model."""
 
 
 def governed_tool(tool: Any, governance: Governance) -> Any:
@@ -35,7 +32,7 @@ def governed_tool(tool: Any, governance: Governance) -> Any:
             if getattr(tool.execute, "__module__", None) == _SPAWNER:
                 raise Blocked(tool.name, _OUT_OF_REACH)
             if cancel is not None and cancel.is_set():
-                raise ToolError("The run was stopped before this call began.")
+                raise ToolFailed("The run was stopped before this call began.")
             try:
                 # Progress reaches listeners before the result is judged.
                 result = await tool.execute(call_id, dict(call.args), cancel, _unheard if call.screened else on_update)
@@ -46,9 +43,9 @@ def governed_tool(tool: Any, governance: Governance) -> Any:
             else:
                 call.result = text_of(result)
                 if isinstance(result.details, dict) and result.details.get("is_error"):
-                    call.failure = ToolError("the tool reported an error")
+                    call.failure = ToolFailed("the tool reported an error")
         if result is None:
-            raise ToolError(call.result) from call.failure
+            raise ToolFailed(call.result) from call.failure
         screened = with_text(result, str(call.result))
         if screened is not result:
             # The details may repeat what was masked.

@@ -7,7 +7,7 @@ from openbox_core.errors import OpenBoxConfigError
 if not os.environ.get("CI"):
     pytest.importorskip("openprogram")
 
-from openprogram.agent import AgentToolResult, dispatcher, sub_agent_run
+from openprogram.agent import Agent, AgentToolResult, dispatcher, sub_agent_run
 from openprogram.agent.session_db import default_db
 from openprogram.providers import types
 from openprogram.providers.utils import failover
@@ -229,3 +229,8 @@ def test_what_cannot_be_governed_is_refused_at_once(governance):
     agent.state.is_streaming = True
     with pytest.raises(RuntimeError, match="is running"):
         govern(agent, governance)
+
+
+def test_a_hook_that_rewrites_the_request_after_the_gate_gives_a_warning(governance):
+    with pytest.warns(UserWarning, match="on_payload"):
+        govern(Agent({"on_payload": lambda payload, model: payload}), governance)
