@@ -48,6 +48,9 @@ class Listeners:
         self._add(inbox, None)
         return EventStream(inbox)
 
+    def hear(self, kind: type[Event]) -> bool:
+        return any(not inbox.closed and issubclass(kind, inbox.types) for inbox in self.inboxes)
+
     def publish(self, event: Event) -> None:
         for inbox in self.inboxes:
             if inbox.closed:

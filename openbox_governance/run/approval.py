@@ -4,15 +4,22 @@ The base SDK's poller sleeps a fixed time on an event loop. This wait also serve
 soon as the run is stopped or a decision is made in this process.
 """
 
+import logging
 import time
 
 from ..blocking import settled, would_stall_event_loop
 from ..errors import Expired, Halted, KeyRefused, Rejected, WaitTimedOut
+from ..observe import ApprovalRequested
 from ..wire.verdicts import Answer, BadKey, Unanswered, Verdict
 from . import waking
 from .holding import Paused
+from .kernel import Kernel
 from .state import RunState
 from .watch import Gate
+
+log = logging.getLogger("openbox_governance")
+
+_SILENT_SECONDS = 1.0
 
 
 async def await_approval(run: RunState, verdict: Verdict, action: str, gate: Gate) -> Answer:
@@ -41,7 +48,8 @@ async def await_approval(run: RunState, verdict: Verdict, action: str, gate: Gat
 
 async def _await_answer(run: RunState, verdict: Verdict, action: str, activity_id: str, can_pause: bool) -> Answer:
     options = run.kernel.options
-    deadline = time.monotonic() + options.approval_max_wait_seconds
+    began = time.monotonic()
+    deadline = began + options.approval_max_wait_seconds
     while True:
         with waking.alarm(run) as alarm:
             run.check(action)
@@ -61,7 +69,19 @@ async def _await_answer(run: RunState, verdict: Verdict, action: str, activity_i
                 timed_out = WaitTimedOut(action, f"{waited}. {answer.reason}".strip(), verdict.rule_id)
                 timed_out.max_wait_ms = round(options.approval_max_wait_seconds * 1000)
                 raise timed_out
+            if time.monotonic() - began >= _SILENT_SECONDS:
+                _explain_the_wait(run.kernel, verdict)
             await settled(alarm, min(left, options.approval_poll_interval_seconds))
+
+
+def _explain_the_wait(kernel: Kernel, verdict: Verdict) -> None:
+    """An agent that waits looks hung. Said once, and only if the application tells nobody itself."""
+    if kernel.has_explained_waiting or kernel.watcher.listeners.hear(ApprovalRequested):
+        return
+    kernel.has_explained_waiting = True
+    rule = f" (rule {verdict.rule_id!r})" if verdict.rule_id else ""
+    where = "on the policy server" if kernel.options.api_url else "with `openbox-governance approvals list`"
+    log.warning("A call is waiting for approval%s. Find it %s. Later waits are not logged.", rule, where)
 
 
 async def _poll(run: RunState, action: str, activity_id: str, deadline: float) -> Answer:

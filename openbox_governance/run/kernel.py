@@ -32,6 +32,7 @@ class Kernel:
         self.watcher = Watcher(options)
         channel.on_unanswered = self.watcher.unanswered
         self.closed = False
+        self.has_explained_waiting = False
         # Only so that closing can end them. A run is found through the context, never through this.
         self.open_runs: set[RunState] = set()
         _open.add(self)

@@ -15,6 +15,7 @@ from openbox_governance import (
     OpenBoxError,
 )
 from openbox_governance.engine import Engine, LivePolicy
+from openbox_governance.observe import ApprovalRequested, RunEnded
 from openbox_governance.store import open_store, records
 
 POLICY = {
@@ -78,6 +79,18 @@ async def test_a_call_waits_for_its_approval_and_the_first_decision_wins(governe
         governance.approvals.reject(request.id, by="support")
     await waiting
     assert paid == [50]
+
+
+@pytest.mark.parametrize(("heard", "warnings"), [(RunEnded, 1), (ApprovalRequested, 0)])
+async def test_a_wait_that_no_listener_hears_of_is_explained_once(governed, caplog, monkeypatch, heard, warnings):
+    monkeypatch.setattr("openbox_governance.run.approval._SILENT_SECONDS", 0)
+    governance, pay, _ = governed
+    governance.subscribe(lambda event: None, [heard])
+    for _ in range(2):
+        waiting = asyncio.ensure_future(pay(50))
+        governance.approvals.approve((await first_request(governance)).id, by="finance")
+        await waiting
+    assert caplog.text.count("(rule 'ask'). Find it with `openbox-governance approvals list`") == warnings
 
 
 async def test_a_rejected_call_does_not_run(governed):
