@@ -3,8 +3,9 @@
 from .erase import Erasure, erase
 from .export import as_csv, as_json_lines, export_rows
 from .filters import AuditError, Filter, read_filter, read_period
-from .listing import RunSummary, list_runs
+from .listing import list_runs, newest_run
 from .search import search
+from .summary import RunSummary
 from .tree import Judgement, RunTree, Step, run_tree
 from .verify import Verification, head, verify
 
@@ -23,6 +24,7 @@ __all__ = [
     "export_rows",
     "head",
     "list_runs",
+    "newest_run",
     "read_filter",
     "read_period",
     "run_tree",

@@ -1,37 +1,18 @@
 """Runs, newest first."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
-from ..store import Store, Transaction, records, runs
-from ..store.clock import as_text
+from ..store import Store, Transaction, runs
 from ..store.runs import Run
 from .filters import AuditError, Filter
-from .reading import part
 from .search import content_clauses
+from .summary import RunSummary, summaries_of
 
 PAGE = 100
 
-
-@dataclass(frozen=True, slots=True)
-class RunSummary:
-    """Calls, tokens and cost include sub-agents'. `cost_usd` leaves out the `unpriced_calls`."""
-
-    run_id: str
-    parent_id: str | None
-    agent: str
-    status: str
-    started_at: str
-    ended_at: str | None
-    context: Any
-    tool_calls: int
-    model_calls: int
-    tokens: int
-    cost_usd: float
-    unpriced_calls: int
-    refusals: int
-    approved_by: tuple[str, ...]
+# Few enough that a transaction stays short, and enough to spare a shared store most of its round trips.
+_SUMMED_AT_ONCE = 17
 
 
 def list_runs(store: Store, wanted: Filter, after: str | None = None) -> Iterator[RunSummary]:
@@ -54,15 +35,25 @@ def list_runs(store: Store, wanted: Filter, after: str | None = None) -> Iterato
     while True:
         with store.read() as tx:
             rows = tx.execute(sql, (*values, wanted.since or 0, *place, *tags, PAGE)).fetchall()
-        for row in rows:
-            run = Run(*row[1:])
-            place = (run.started_at, run.run_id)
-            if row[0]:
-                with store.read() as tx:
-                    summary = summary_of(tx, run)
-                yield summary
+        looked_at = [Run(*row[1:]) for row in rows]
+        matching = [run for run, row in zip(looked_at, rows, strict=True) if row[0]]
+        for start in range(0, len(matching), _SUMMED_AT_ONCE):
+            with store.read() as tx:
+                summaries = summaries_of(tx, matching[start : start + _SUMMED_AT_ONCE])
+            yield from summaries
         if len(rows) < PAGE:
             return
+        place = (looked_at[-1].started_at, looked_at[-1].run_id)
+
+
+def newest_run(store: Store) -> str:
+    """The id of the last run to begin that is no sub-agent."""
+    with store.read() as tx:
+        sql = "SELECT run_id FROM runs WHERE parent_id IS NULL ORDER BY started_at DESC, run_id DESC LIMIT 1"
+        found = tx.execute(sql).fetchone()
+    if found is None:
+        raise AuditError(f"The store at {store.where} has no run yet. Run a governed agent first.")
+    return str(found[0])
 
 
 def find_run(tx: Transaction, prefix: str) -> Run:
@@ -74,34 +65,3 @@ def find_run(tx: Transaction, prefix: str) -> Run:
     if len(found) > 1 and found[0].run_id != prefix:
         raise AuditError(f"{prefix!r} could be {found[0].run_id} or {found[1].run_id}. Give more of the id.")
     return found[0]
-
-
-def summary_of(tx: Transaction, run: Run) -> RunSummary:
-    of_run = f"SELECT {records.COLUMNS} FROM records WHERE run_id = ?"
-    first = tx.execute(f"{of_run} ORDER BY id LIMIT 1", (run.run_id,)).fetchone()
-    approvals = tx.execute(f"{of_run} AND verdict = 'approved' ORDER BY id", (run.run_id,)).fetchall()
-    # After a halt every event is answered with it, the completions and the ending too.
-    # A run's start carries its prompt, so the two being refused is one refusal.
-    refusals = tx.execute(
-        "SELECT count(*) FROM records WHERE run_id = ? AND (verdict IN ('block', 'rejected', 'expired', 'overruled') "
-        "OR (verdict = 'halt' AND kind IN ('prompt', 'tool', 'model', 'operation'))) "
-        "AND NOT (kind = 'run_started' AND EXISTS (SELECT 1 FROM records AS asked WHERE asked.run_id = records.run_id "
-        "AND asked.kind = 'prompt' AND asked.verdict IN ('block', 'halt')))",
-        (run.run_id,),
-    ).fetchone()[0]
-    return RunSummary(
-        run_id=run.run_id,
-        parent_id=run.parent_id,
-        agent=run.agent,
-        status=run.status,
-        started_at=as_text(run.started_at),
-        ended_at=None if run.ended_at is None else as_text(run.ended_at),
-        context=(first and part(records.record_of(first).body, "event", "metadata", "context")) or {},
-        tool_calls=run.tool_calls,
-        model_calls=run.model_calls,
-        tokens=run.tokens,
-        cost_usd=run.cost_usd,
-        unpriced_calls=run.unpriced_calls,
-        refusals=refusals,
-        approved_by=tuple(dict.fromkeys(str(records.record_of(row).body.get("by")) for row in approvals)),
-    )

@@ -6,6 +6,7 @@ from typing import Any
 from ..store import Transaction, records
 from ..store.clock import as_text
 from ..store.records import Record
+from ..wire.events import has_marker
 
 STARTS = ("tool", "model", "operation")
 RESULTS = ("tool_result", "reply", "operation_result")
@@ -53,7 +54,7 @@ def input_of(record: Record) -> Any:
     sent = part(record.body, "event", "signal_args" if record.kind == "prompt" else "activity_input")
     if not isinstance(sent, list):
         return part(record.body, "event", "metadata", "note") if record.kind == "note" else sent
-    if len(sent) > 1 and isinstance(sent[-1], dict) and sent[-1].keys() == {"__openbox"}:
+    if has_marker(sent):
         sent = sent[:-1]
     return sent[0] if len(sent) == 1 else sent
 

@@ -8,8 +8,9 @@ from ..store import Store, Transaction, records, runs
 from ..store.clock import as_text
 from ..store.records import Record
 from . import reading
-from .listing import RunSummary, find_run, summary_of
+from .listing import find_run
 from .reading import Answer, part
+from .summary import RunSummary, summaries_of
 
 _WORK = {"http_request": "http", "db_query": "db", "file_operation": "file"}
 
@@ -91,7 +92,7 @@ def _tree(tx: Transaction, run: runs.Run) -> tuple[tuple[int, str | None], RunTr
         inside[opener if opener in starts else None].append((record.id, step))
     opened_by = part(kept[0].body, "event", "metadata", "parent_activity_id") if kept else None
     place = (kept[0].id if kept else 0, f"start {opened_by}" if opened_by else None)
-    return place, RunTree(summary_of(tx, run), _in_order(inside[None]))
+    return place, RunTree(summaries_of(tx, [run])[0], _in_order(inside[None]))
 
 
 def _in_order(placed: list[tuple[int, Step | RunTree]]) -> tuple[Step | RunTree, ...]:

@@ -178,9 +178,10 @@ class _Walk:
         if digest is None or digest in self.policies:
             return
         with self.store.read() as tx:
-            row = tx.execute("SELECT text FROM policies WHERE digest = ?", (digest,)).fetchone()
-        if row is None or sha256(str(row[0]).encode()).hexdigest() != digest:
-            raise _Broken(record_id, f"names policy {digest[:12]}, whose text was {'changed' if row else 'removed'}.")
+            text = records.policy_text(tx, digest)
+        if text is None or sha256(text.encode()).hexdigest() != digest:
+            fate = "removed" if text is None else "changed"
+            raise _Broken(record_id, f"names policy {digest[:12]}, whose text was {fate}.")
         self.policies.add(digest)
 
 

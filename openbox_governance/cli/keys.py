@@ -1,6 +1,7 @@
 """`openbox-governance keys`."""
 
 import json
+from dataclasses import asdict
 from typing import Annotated, Literal
 
 import typer
@@ -34,15 +35,16 @@ def list_keys(store: StoreAddress = DEFAULT_STORE, as_json: AsJson = False) -> N
     from ..store import keys, open_store
     from ..store.clock import as_text
 
+    def times_of(key: keys.Key) -> dict[str, str | None]:
+        return {
+            "created_at": as_text(key.created_at),
+            "revoked_at": as_text(key.revoked_at) if key.revoked_at else None,
+        }
+
     with open_store(store, create=False) as opened, opened.read() as tx:
         found = keys.every(tx)
     if as_json:
-        times = [
-            {"created_at": as_text(k.created_at), "revoked_at": k.revoked_at and as_text(k.revoked_at)} for k in found
-        ]
-        typer.echo(
-            json.dumps([{"id": k.id, "name": k.name, "role": k.role, **at} for k, at in zip(found, times, strict=True)])
-        )
+        typer.echo(json.dumps([asdict(key) | times_of(key) for key in found]))
         return
     for key in found:
         state = "revoked" if key.revoked_at else "active"

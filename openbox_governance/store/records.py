@@ -121,6 +121,23 @@ def keys_of_run(tx: Transaction, run_id: str) -> set[str]:
     return {row[0] for row in tx.execute("SELECT event_key FROM records WHERE run_id = ?", (run_id,)).fetchall()}
 
 
+def last_prompt(tx: Transaction, run_id: str) -> Record | None:
+    # The range of keys lets the index skip the run's calls.
+    sql = f"SELECT {COLUMNS} FROM records WHERE run_id = ? AND event_key > 'prompt ' AND event_key < 'prompt!'"
+    row = tx.execute(f"{sql} ORDER BY id DESC LIMIT 1", (run_id,)).fetchone()
+    return record_of(row) if row else None
+
+
+def last_time(tx: Transaction, run_id: str) -> int | None:
+    at: int | None = tx.execute("SELECT max(at) FROM records WHERE run_id = ?", (run_id,)).fetchone()[0]
+    return at
+
+
+def policy_text(tx: Transaction, digest: str) -> str | None:
+    row = tx.execute("SELECT text FROM policies WHERE digest = ?", (digest,)).fetchone()
+    return str(row[0]) if row else None
+
+
 def keep_policy(tx: Transaction, digest: str, text: str) -> None:
     tx.execute("INSERT INTO policies VALUES (?, ?) ON CONFLICT DO NOTHING", (digest, text))
 

@@ -107,6 +107,12 @@ def tool_input(sent: dict[str, Any], tool_type: str | None, subagent_name: str |
     return [sent, {MARKER: {"tool_type": tool_type, "subagent_name": subagent_name}}]
 
 
+def has_marker(activity_input: Any) -> bool:
+    """Whether it ends as `tool_input` makes it."""
+    last = activity_input[-1] if isinstance(activity_input, list) and len(activity_input) > 1 else None
+    return isinstance(last, dict) and last.keys() == {MARKER}
+
+
 def _ids(origin: Origin) -> dict[str, Any]:
     return {
         "workflow_id": origin.workflow_id,

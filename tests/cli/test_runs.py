@@ -3,6 +3,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+from openbox_governance.audit import AuditError
 from openbox_governance.cli.app import app
 from openbox_governance.store import open_store, records
 from openbox_governance.store import runs as stored
@@ -29,6 +30,17 @@ def test_the_list_names_the_approver_and_the_tree_says_why(runs, store_address):
     assert json.loads(runs("show", row.split()[0], "--json").stdout)["run"]["approved_by"] == ["risk"]
     empty = runs("list", "--until", "2020-01")
     assert "No runs" in empty.stdout and "(UTC): before 2020-02-01" in empty.stderr
+
+
+def test_without_an_id_the_newest_run_is_shown_and_not_its_sub_agent(runs, store_address):
+    with governed(store_address) as governance:
+        with pytest.raises(AuditError, match="no run yet"):
+            runs("show")
+        with governance.run_scope():
+            pass
+        with governance.run_scope() as newest, governance.activity("delegate"), governance.run_scope():
+            pass
+    assert json.loads(runs("show", "--json").stdout)["run"]["run_id"] == newest.run_id
 
 
 def test_a_cut_list_says_how_to_go_on(runs, store_address):

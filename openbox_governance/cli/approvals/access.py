@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from ...plain_text import visible
+from ..stores import current_store
 
 if TYPE_CHECKING:
     from ...approvals import Approvals
@@ -17,11 +18,8 @@ if TYPE_CHECKING:
 @contextmanager
 def queue(address: str) -> Iterator["Approvals"]:
     from ...approvals import Approvals, NotWaiting
-    from ...engine.endings import close_abandoned
-    from ...store import open_store
 
-    with open_store(address, create=False) as store:
-        close_abandoned(store)  # nobody should be asked about a call whose process has died
+    with current_store(address) as store:
         try:
             yield Approvals(store)
         except NotWaiting as late:

@@ -11,6 +11,7 @@ from ...plain_text import visible
 from ..arguments import DEFAULT_STORE, AsJson, StoreAddress
 from ..progress import progress
 from ..runs.filters import Context, say_period
+from ..stores import current_store
 
 if TYPE_CHECKING:
     from ...audit import Filter
@@ -51,12 +52,9 @@ def prune(
 def _remove(wanted: "Filter", address: str, *, dry_run: bool, yes: bool, scrub: bool, as_json: bool) -> None:
     from ... import audit
     from ...approvals.keyboard import os_user
-    from ...engine.endings import close_abandoned
-    from ...store import open_store
 
     say_period(wanted)
-    with open_store(address, create=False) as store:
-        close_abandoned(store)
+    with current_store(address) as store:
         if not dry_run and not yes and sys.stdin and sys.stdin.isatty():
             with progress("Counting") as report:
                 count = audit.erase(store, wanted, by=os_user(), dry_run=True, progress=report).records

@@ -13,6 +13,7 @@ import typer
 from ..arguments import DEFAULT_STORE, AsJson, StoreAddress
 from ..progress import progress
 from ..runs.filters import Context, Since, Tools, Until, Verdicts, say_period
+from ..stores import current_store
 
 
 class Format(StrEnum):
@@ -34,8 +35,6 @@ def export(
 ) -> None:
     """Write records as JSON Lines or CSV, oldest first."""
     from ...audit import as_csv, as_json_lines, export_rows, read_filter
-    from ...engine.endings import close_abandoned
-    from ...store import open_store
 
     if as_json and form is Format.CSV:
         raise typer.BadParameter("choose --json or --format csv, not both.")
@@ -43,8 +42,7 @@ def export(
     as_lines = as_csv if form is Format.CSV or named_csv else as_json_lines
     wanted = read_filter(since, until, tool or (), verdict or (), context or (), kind or ())
     say_period(wanted)
-    with open_store(store, create=False) as opened, _destination(output) as out, progress("Exporting") as report:
-        close_abandoned(opened)
+    with current_store(store) as opened, _destination(output) as out, progress("Exporting") as report:
         # A bar would draw over rows that go to the same screen.
         for line in as_lines(export_rows(opened, wanted, None if out.isatty() else report)):
             out.write(line.encode())

@@ -9,7 +9,7 @@ from typing import Any
 from agent_rt import AgentConfig, AgentLoop, ContentPart, ModelMessage, ModelSettings
 
 from ...approvals import TerminalPrompt
-from ...audit import Filter, list_runs, run_tree
+from ...audit import newest_run, run_tree
 from ...runtimes.agent_rt import create_openbox_agentrt
 from ...store import open_store
 from ...testing import ScriptedModel, call
@@ -43,6 +43,6 @@ async def show(store: str | None) -> None:
 
 def _print_last_run(store: str) -> None:
     with open_store(store) as opened:
-        tree = run_tree(opened, next(list_runs(opened, Filter())).run_id)
+        tree = run_tree(opened, newest_run(opened))
     print()
     print_tree(tree)

@@ -6,12 +6,13 @@ from typing import Annotated
 
 import typer
 
+from ...defaults import DEFAULT_POLICY
 from ...plain_text import visible
 from ..arguments import DEFAULT_STORE, AsJson, StoreAddress
 
 
 def lint(
-    file: Annotated[str, typer.Argument(help="The policy file.")] = "openbox.yaml",
+    file: Annotated[str, typer.Argument(help="The policy file.")] = DEFAULT_POLICY,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on notes too.")] = False,
     as_json: AsJson = False,
     store: StoreAddress = DEFAULT_STORE,

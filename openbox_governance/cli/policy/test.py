@@ -5,12 +5,13 @@ from typing import Annotated
 
 import typer
 
+from ...defaults import DEFAULT_POLICY
 from ...plain_text import visible
 from ..arguments import DEFAULT_STORE, AsJson, StoreAddress
 
 
 def test(
-    file: Annotated[str, typer.Argument(help="The policy file.")] = "openbox.yaml",
+    file: Annotated[str, typer.Argument(help="The policy file.")] = DEFAULT_POLICY,
     as_json: AsJson = False,
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:

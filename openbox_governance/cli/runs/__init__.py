@@ -9,6 +9,7 @@ import typer
 
 from ...plain_text import visible
 from ..arguments import DEFAULT_STORE, AsJson, StoreAddress
+from ..stores import current_store
 from .filters import Context, Since, Tools, Until, Verdicts, say_period
 
 runs = typer.Typer(help="See what agents did.", no_args_is_help=True, rich_markup_mode=None)
@@ -28,13 +29,10 @@ def list_(
 ) -> None:
     """List runs, newest first."""
     from ...audit import list_runs, read_filter
-    from ...engine.endings import close_abandoned
-    from ...store import open_store
     from .printing import print_runs
 
     wanted = read_filter(since, until, tool or (), verdict or (), context or ())
-    with open_store(store, create=False) as opened:
-        close_abandoned(opened)
+    with current_store(store) as opened:
         found = list(islice(list_runs(opened, wanted, after), limit + 1))
     say_period(wanted)
     if as_json:
@@ -47,20 +45,19 @@ def list_(
 
 @runs.command()
 def show(
-    run_id: Annotated[str, typer.Argument(metavar="ID", help="A run's id, or its first characters.")],
+    run_id: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="A run's id, or its first characters. By default the newest.")
+    ] = None,
     full: Annotated[bool, typer.Option("--full", help="Do not shorten long values.")] = False,
     store: StoreAddress = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
     """Show one run as a tree."""
-    from ...audit import run_tree
-    from ...engine.endings import close_abandoned
-    from ...store import open_store
+    from ...audit import newest_run, run_tree
     from .printing import print_tree
 
-    with open_store(store, create=False) as opened:
-        close_abandoned(opened)
-        tree = run_tree(opened, run_id)
+    with current_store(store) as opened:
+        tree = run_tree(opened, newest_run(opened) if run_id is None else run_id)
     if as_json:
         typer.echo(json.dumps(asdict(tree), indent=2))
     else:
