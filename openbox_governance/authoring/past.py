@@ -26,17 +26,8 @@ class PastFamily(Family):
         super().__init__(store, tx, run, context)
         self._time = time
 
-    def usage(self) -> dict[str, Any]:
-        root = self.root
-        busy = (root.idle_since or self._time.at) - root.started_at - root.idle_total
-        return super().usage() | {"seconds": max(busy, 0) / 1e6}
-
-    def set_idle(self, idle: bool) -> None:
-        root, at = self.root, self._time.at
-        if idle and root.idle_since is None:
-            runs.change(self.tx, root, idle_since=at)
-        elif not idle and root.idle_since is not None:
-            runs.change(self.tx, root, idle_since=None, idle_total=root.idle_total + at - root.idle_since)
+    def now(self) -> int:
+        return self._time.at
 
     def spent(self, rule_id: str, per: str | None, window_seconds: float | None) -> Decimal:
         totals = self._time.totals.get((rule_id, per))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..audit import Filter, search
+from ..audit.reading import STARTS
 from ..audit.search import Progress
 from ..engine.granting import rules_that_ask
 from ..engine.incoming import Incoming, read_event
@@ -17,9 +18,8 @@ from .doubts import UNDECIDABLE, Doubts, Witness
 from .hidden import UNKNOWN, first_mask, masks_host
 from .past import PastFamily, Timeline
 
-_STARTS = ("tool", "model", "operation")
 _OUTPUTS = ("tool_result", "reply")
-_JUDGED = ("run_started", "prompt", *_STARTS, *_OUTPUTS)
+_JUDGED = ("run_started", "prompt", *STARTS, *_OUTPUTS)
 _REFUSALS = ("block", "halt")
 
 
@@ -89,7 +89,7 @@ class _Replay:
 
     def _judge(self, tx: Transaction, record: Record) -> Outcome | None:
         if not record.body:
-            self._doubts.erased |= record.kind in _STARTS
+            self._doubts.erased |= record.kind in STARTS
             return Outcome(record, UNDECIDABLE, None, "Its content was erased.") if record.kind in _JUDGED else None
         if record.kind == "approval":
             return self._answered(tx, record)

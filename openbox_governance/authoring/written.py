@@ -9,7 +9,7 @@ from ..policy.budgets import Bounds, read_bounds
 from ..policy.document import Node, parse_document
 from ..policy.prices import read_prices
 from ..policy.rules import Rule
-from ..store import Store
+from ..store import Store, records
 
 Fields = dict[str, Any]
 
@@ -54,8 +54,8 @@ class Written:
 
 def kept_policy(store: Store, digest: str) -> Written:
     with store.read() as tx:
-        row = tx.execute("SELECT text FROM policies WHERE digest = ?", (digest,)).fetchone()
-    return Written(row[0] if row else "version: 1")
+        text = records.policy_text(tx, digest)
+    return Written(text or "version: 1")
 
 
 def trigger(rule: Fields) -> Fields:

@@ -8,7 +8,8 @@ from ..policy.decisions import Charge
 from ..policy.limits import WithCharges
 from ..policy.rules import VERDICTS
 from ..sql.verbs import verb_counts
-from .incoming import MODEL_CALL, Incoming
+from ..wire.events import MODEL_CALL
+from .incoming import Incoming
 from .operations import views_of
 
 ALLOW = Decision("allow", None, "")

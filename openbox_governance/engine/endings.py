@@ -33,9 +33,8 @@ def close_rows(tx: Transaction, run: Run) -> None:
 
 def _began(tx: Transaction, run: Run, activity_id: str) -> bool:
     """A call can be judged, and asked about, more than once. Any one yes may have let it start."""
-    sql = "SELECT verdict FROM records WHERE run_id = ? AND event_key = ?"
-    verdicts = tx.execute(sql, (run.run_id, start_key(activity_id))).fetchall()
-    return any(verdict in ("allow", "constrain", None) for (verdict,) in verdicts) or any(
+    starts = records.with_key(tx, run.run_id, start_key(activity_id))
+    return any(start.verdict in ("allow", None) for start in starts) or any(
         request.activity_id == activity_id and request.state == "used" for request in approvals.of_run(tx, run.run_id)
     )
 
@@ -109,7 +108,7 @@ def _has_lapsed(tx: Transaction, run: Run, lease_seconds: float) -> bool:
 
 
 def _last_sign_of_life(tx: Transaction, run: Run) -> int:
-    last = tx.execute("SELECT max(at) FROM records WHERE run_id = ?", (run.run_id,)).fetchone()[0] or run.started_at
+    last = records.last_time(tx, run.run_id) or run.started_at
     waits = [request.expires_at for request in approvals.of_run(tx, run.run_id) if request.state == "pending"]
     signs: list[int] = [last, *waits, *(_last_sign_of_life(tx, child) for child in runs.children(tx, run.run_id))]
     return max(signs)

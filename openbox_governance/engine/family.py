@@ -27,6 +27,9 @@ class Family:
         self.session = None if session_id is None else session_tag(store, run.owner, session_id)
         self.scopes = [f"run {run.root_id}", self.session] if self.session else [f"run {run.root_id}"]
 
+    def now(self) -> int:
+        return now()
+
     def halted(self) -> Decision | None:
         for run in self.line:
             if run.halted is not None:
@@ -39,7 +42,7 @@ class Family:
 
     def usage(self) -> dict[str, Any]:
         root = self.root
-        busy = (root.idle_since or now()) - root.started_at - root.idle_total
+        busy = (root.idle_since or self.now()) - root.started_at - root.idle_total
         return {
             "tool_calls": root.tool_calls,
             "model_calls": root.model_calls,
@@ -57,9 +60,10 @@ class Family:
     def set_idle(self, idle: bool) -> None:
         root = self.root
         if idle and root.idle_since is None:
-            runs.change(self.tx, root, idle_since=now())
+            runs.change(self.tx, root, idle_since=self.now())
         elif not idle and root.idle_since is not None:
-            runs.change(self.tx, root, idle_since=None, idle_total=root.idle_total + max(now() - root.idle_since, 0))
+            waited = max(self.now() - root.idle_since, 0)
+            runs.change(self.tx, root, idle_since=None, idle_total=root.idle_total + waited)
 
     def used(self) -> set[str]:
         self._lock_session()

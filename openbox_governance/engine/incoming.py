@@ -5,8 +5,8 @@ from typing import Any
 
 from openbox_core.errors import ContractError
 
-MODEL_CALL = "llm_call"
-_MARKER = "__openbox"
+from ..wire.events import MODEL_CALL, has_marker
+
 _RUN_KINDS = {"WorkflowStarted": "run_started", "WorkflowCompleted": "run_ended", "WorkflowFailed": "run_ended"}
 
 
@@ -34,7 +34,7 @@ class Incoming:
         """A tool's arguments, or a model call's `{"prompt": …}`."""
         sent = self.event.get("activity_input")
         if isinstance(sent, list):
-            own = sent[:-1] if len(sent) > 1 and _is_marker(sent[-1]) else sent
+            own = sent[:-1] if has_marker(sent) else sent
             return own[0] if len(own) == 1 else own or {}
         return {} if sent is None else sent
 
@@ -106,14 +106,9 @@ def _activity(event: dict[str, Any], started: bool, activity_id: str, name: str)
         return kind, f"{kind} {activity_id} {text_in(spans[0], 'span_id')}"
     if not started:
         return "reply" if name == MODEL_CALL else "tool_result", end_key(activity_id)
-    sent = event.get("activity_input")
     # A tool may be called "llm_call" too. Its input ends with our marker.
-    is_tool = name != MODEL_CALL or (isinstance(sent, list) and len(sent) > 1 and _is_marker(sent[-1]))
+    is_tool = name != MODEL_CALL or has_marker(event.get("activity_input"))
     return "tool" if is_tool else "model", start_key(activity_id)
-
-
-def _is_marker(item: Any) -> bool:
-    return isinstance(item, dict) and item.keys() == {_MARKER}
 
 
 def _object(value: Any) -> dict[str, Any]:

@@ -105,9 +105,8 @@ class Judging:
 
     def recorded_prompt(self) -> Any:
         """Other SDKs do not send the prompt along, so their conditions see it as it was recorded."""
-        sql = f"SELECT {records.COLUMNS} FROM records WHERE run_id = ? AND event_key > 'prompt ' AND kind = 'prompt'"
-        rows = self.family.tx.execute(f"{sql} ORDER BY id DESC LIMIT 1", (self.incoming.run_id,)).fetchall()
-        return records.record_of(rows[0]).body.get("event", {}).get("signal_args", [""])[0] if rows else ""
+        kept = records.last_prompt(self.family.tx, self.incoming.run_id)
+        return kept.body.get("event", {}).get("signal_args", [""])[0] if kept else ""
 
     def _args_of_result(self) -> Any:
         if "args" in self.incoming.metadata:

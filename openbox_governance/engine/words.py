@@ -13,8 +13,8 @@ def masked_words(tx: Transaction, run_id: str, words: str | None) -> str | None:
         return None
     judged_by = (record.body.get("policy") for record in reversed(records.of_run(tx, run_id)))
     digest = next(filter(None, judged_by), "")
-    kept = tx.execute("SELECT text FROM policies WHERE digest = ?", (digest,)).fetchone()
-    return str(masks.mask(_policy(kept[0]), masks.storable(words))) if kept else None
+    kept = records.policy_text(tx, digest)
+    return str(masks.mask(_policy(kept), masks.storable(words))) if kept else None
 
 
 @functools.lru_cache(maxsize=4)

@@ -19,7 +19,7 @@ from .scope import ending_for
 from .shown import agreed, shown
 from .watch import Gate, Watch
 
-_under_way: ContextVar["Operation | None"] = ContextVar("openbox_operation", default=None)
+under_way: ContextVar["Operation | None"] = ContextVar("openbox_operation", default=None)
 
 
 def watchers(kind: Kind) -> list[Activity]:
@@ -29,7 +29,7 @@ def watchers(kind: Kind) -> list[Activity]:
     """
     if here.get() is None or is_driving():
         return []
-    outer = _under_way.get()
+    outer = under_way.get()
     if outer is not None and not outer.closed and outer.span.kind == kind:
         return []
     found: dict[object, Activity] = {}
@@ -97,7 +97,7 @@ class Operation:
 
     async def __aenter__(self) -> Self:
         await self.open()
-        self._binding = self.watch.bind(_under_way, self)
+        self._binding = self.watch.bind(under_way, self)
         self._binding.__enter__()
         return self
 

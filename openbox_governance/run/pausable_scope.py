@@ -1,15 +1,14 @@
 """A run that can leave the process and come back."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from ..blocking import settled
-from ..errors import Blocked
 from ..wire.events import Origin
 from .holding import HeldCall, chat_marks
 from .kernel import Kernel
-from .place import Place, places
+from .place import Place, open_place
 from .run_scope import RunScope
 from .shelf import CannotResume, OutcomeUnknown
 from .state import RunState
@@ -19,33 +18,13 @@ from .tool_call import ToolCall
 class PausableScope(RunScope):
     """For a runtime that can save its own state as JSON, and go on from it."""
 
-    def __init__(
-        self,
-        kernel: Kernel,
-        prompt: str | None = None,
-        model: str | None = None,
-        agent_name: str | None = None,
-        history: Iterable[Any] = (),
-        can_pause: bool = False,
-    ) -> None:
-        super().__init__(kernel, prompt, model, agent_name, history)
-        self._can_pause = can_pause
-        self._runtime_state: dict[str, Any] | None = None
-        self._shelved = False
+    _runtime_state: dict[str, Any] | None = None
+    _shelved = False
 
     @property
     def approval_ids(self) -> tuple[str, ...]:
         """The requests that its calls wait for. If there are any when the runtime stops, call `pause`."""
         return tuple(held.approval_id for held in self.run.held.values())
-
-    async def open(self) -> RunState:
-        run = await super().open()
-        if (verdict := run.blocked_start()) is not None:
-            refusal = Blocked("The run", verdict.reason, verdict.rule_id)
-            await self.close(refusal)
-            raise refusal
-        run.can_pause = self._can_pause and run.parent is None
-        return run
 
     def pause(self, runtime_state: dict[str, Any]) -> None:
         """Make `close` save the run. Its record stays open."""
@@ -111,7 +90,7 @@ class ResumedScope(PausableScope):
         self._accept = accept
 
     async def open(self) -> RunState:
-        if any(not place.run.ended for place in places()):
+        if open_place() is not None:
             raise CannotResume(f"Run {self._run_id} cannot be resumed inside another run. Resume it from outside.")
         state, died = self._kernel.shelf.claim(self._run_id)
         try:

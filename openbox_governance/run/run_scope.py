@@ -12,7 +12,7 @@ from ..wire.values import Unjudgeable
 from .gate import enforce
 from .kernel import Kernel
 from .model_call import ModelCall
-from .place import Place, here, places
+from .place import Place, here, open_place, places
 from .scope import Scope, ending_for, overrides
 from .state import RunState
 from .watch import Gate
@@ -30,12 +30,14 @@ class RunScope(Scope[RunState]):
         model: str | None = None,
         agent_name: str | None = None,
         history: Iterable[Any] = (),
+        can_pause: bool = False,
     ) -> None:
         self._kernel = kernel
         self._prompt = prompt
         self._model = model
         self._agent_name = agent_name
         self._history = history
+        self._can_pause = can_pause
         self._ending = Ending("completed")
         self._reason: str | None = None
 
@@ -50,9 +52,10 @@ class RunScope(Scope[RunState]):
             raise RuntimeError("a run scope is used once; call run_scope() again for the next run")
         for place in places():
             place.run.raise_if_refused()
-        outer = next((place for place in places() if not place.run.ended), None)
+        outer = open_place()
         run = self.run = RunState(self._kernel, self._agent_name, outer.run if outer else None)
         self.watch = run.watch
+        run.can_pause = self._can_pause and outer is None
         run.opened_by = outer.activity if outer else None
         self.place = Place(run, None, here.get() if outer else None)
         run.check("The run")
@@ -61,6 +64,8 @@ class RunScope(Scope[RunState]):
             run.check("The run")
             if self._prompt is not None:
                 await self._screen(self._prompt)
+            if (verdict := run.blocked_start()) is not None:
+                raise Blocked("The run", verdict.reason, verdict.rule_id)
         except BaseException as error:
             await self.close(error)
             raise
