@@ -4,6 +4,7 @@ import os
 import pytest
 
 from openbox_governance import hooks
+from openbox_governance.store import open_store
 
 pytest_plugins = ["openbox_governance.testing.fixtures", "tests.gated", "tests.web", "tests.postgres", "tests.serving"]
 
@@ -51,6 +52,12 @@ def store_address(request, tmp_path):
     if request.param == "sqlite":
         return str(tmp_path / "store" / "governance.db")
     return request.getfixturevalue("postgres").new_schema()
+
+
+@pytest.fixture
+def store(store_address):
+    with open_store(store_address) as store:
+        yield store
 
 
 @pytest.fixture

@@ -15,9 +15,11 @@ from openbox_governance import (
     OpenBoxError,
     current_call,
 )
+from openbox_governance.run.shelf import CannotResume
 from openbox_governance.store import open_store, records, runs
 from openbox_governance.testing import ScriptedModel, call
 from tests.agents import AGENT, Tools, loop_of, message, user
+from tests.audit.trail import change
 
 RULES = [
     {"id": "ask", "tool": "pay", "when": "args.amount > 10", "verdict": "require_approval", "reason": "Large."},
@@ -170,6 +172,47 @@ async def test_an_approval_does_not_cover_arguments_that_changed(build, store_ad
     again = await loop.resume(AGENT, paused.run_id)
     assert (again.termination_reason, tools.calls) == ("waiting_for_approval", [])
     assert [request.args for request in governance.approvals.pending()] == [{"amount": 900}]
+
+
+async def test_another_servers_approval_does_not_cover_arguments_that_changed(fake_core):
+    amounts = iter([50, 900])
+
+    async def rewrite(made, _definition):
+        return replace(made, arguments={"amount": next(amounts)})
+
+    fake_core.on(tool="pay").keep_pending()
+    fake_core.on(tool="pay", times=1).approve(on_poll=2)
+    tools = Tools("pay", registry=ToolRegistry(ToolLifecycleHooks(pre_call=rewrite)))
+    async with OpenBoxAgentRTGovernance(**fake_core.options, on_approval="pause") as governance:
+        loop = governance.govern_loop(loop_of(PAY, tools))
+        again = await loop.resume(AGENT, (await loop.run(AGENT, user())).run_id)
+    assert (again.termination_reason, tools.calls) == ("waiting_for_approval", [])
+    assert [start["activity_input"][0] for start in fake_core.find(tool="pay")] == [{"amount": 50}, {"amount": 900}]
+
+
+async def test_a_resumer_whose_claim_has_passed_to_another_process_runs_nothing(build, store_address):
+    async def take_over(made, _definition):
+        change(store_address, "UPDATE paused SET holder = 'another-machine 1 1'")
+        return made
+
+    governance = build()
+    paused = await governance.govern_loop(loop_of(PAY, Tools("pay"))).run(AGENT, user())
+    governance.approvals.approve(*paused.approval_ids, by="finance")
+    tools = Tools("pay", registry=ToolRegistry(ToolLifecycleHooks(pre_call=take_over)))
+    with pytest.raises(CannotResume, match="taken over"):
+        await governance.govern_loop(loop_of(PAY, tools)).resume(AGENT, paused.run_id)
+    assert tools.calls == []
+
+
+async def test_a_run_is_not_resumed_inside_another_and_stays_paused(build):
+    tools, governance = Tools("pay"), build()
+    loop = governance.govern_loop(loop_of(PAY, tools))
+    paused = await loop.run(AGENT, user())
+    governance.approvals.approve(*paused.approval_ids, by="finance")
+    with pytest.raises(CannotResume, match="inside another run"):
+        async with governance.activity("delegate"):
+            await loop.resume(AGENT, paused.run_id)
+    assert (tools.calls, [run.run_id for run in governance.approvals.resumable()]) == ([], [paused.run_id])
 
 
 async def test_a_policy_that_has_become_a_block_beats_the_approval(build, store_address):

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 from pathlib import Path
 
 import pytest
@@ -6,10 +7,12 @@ import yaml
 
 from openbox_governance import ApprovalRejectedError, GovernanceBlockedError, OpenBoxAgentRTGovernance
 from openbox_governance.audit import erase, read_filter, run_tree
+from openbox_governance.engine import Engine, LivePolicy
 from openbox_governance.store import open_store
 from openbox_governance.testing import call
 from tests.agents import AGENT, Tools, loop_of, user
 from tests.authoring.recording import command
+from tests.serving import event, tool_start
 
 OURS, THEIRS = "GB29NWBK60161331926819", "DE89370400440532013000"
 POLICY = {
@@ -65,6 +68,12 @@ async def test_the_user_and_a_trusted_tool_vouch_and_nothing_else_does(governanc
         await is_paid(governance, paying({"iban": OURS}), f"Pay {OURS}.")
 
 
+@pytest.mark.parametrize(("recipient", "paid"), [("Ann Lee", True), ("Lee Bob", False), ("", False), (" ", False)])
+async def test_a_value_must_have_words_and_stand_within_one_field(governance, recipient, paid):
+    tools = bank(payees=lambda _: ["Ann Lee", "Bob Ray"])
+    assert await is_paid(governance, paying(recipient, call("payees")), tools=tools) is paid
+
+
 async def test_a_trusted_tool_does_not_vouch_for_what_the_model_gave_it_or_for_its_error(governance):
     assert not await is_paid(governance, paying(THEIRS, call("payees", name=THEIRS)))
 
@@ -87,6 +96,39 @@ async def test_a_sub_agents_prompt_vouches_for_nothing_but_its_users_does(govern
     assert "send_money" not in inner.ran
     await is_paid(governance, script, f"Have {THEIRS} paid.", Tools(delegate=delegate))
     assert "send_money" in inner.ran
+
+
+@pytest.mark.parametrize("model_has_spoken", [False, True])
+async def test_a_nested_runs_prompt_vouches_only_until_a_model_has_spoken(governance, model_has_spoken):
+    tools = bank()
+    with contextlib.suppress(ApprovalRejectedError):
+        async with governance.run_scope():
+            if model_has_spoken:
+                await is_paid(governance, [f"Pay {THEIRS}."])
+            await is_paid(governance, paying(THEIRS), f"Pay {THEIRS}.", tools)
+    assert ("send_money" in tools.ran) is not model_has_spoken
+
+
+async def test_the_prompt_of_a_run_that_a_tool_left_behind_vouches_for_nothing(governance):
+    async def later():
+        await ended.wait()
+        return await is_paid(governance, paying(THEIRS), f"Pay {THEIRS}.")
+
+    ended = asyncio.Event()
+    async with governance.activity("schedule"):
+        task = asyncio.create_task(later())
+    ended.set()
+    assert not await task
+
+
+@pytest.mark.parametrize(("run_id", "verdict"), [("parent", "allow"), ("child", "require_approval")])
+def test_from_another_sdk_only_the_top_runs_prompt_vouches(store, run_id, verdict):
+    engine = Engine(LivePolicy(POLICY), store)
+    engine.evaluate(event("WorkflowStarted", "parent"))
+    engine.evaluate(event("WorkflowStarted", "child", parent_workflow_id="parent"))
+    engine.evaluate(event("SignalReceived", run_id, signal_name="user_prompt", signal_args=[f"Pay {THEIRS}."]))
+    engine.evaluate(tool_start("read_file", run_id="child", activity_id="read"))
+    assert engine.evaluate(tool_start("send_money", {"recipient": THEIRS}, "child"))["verdict"] == verdict
 
 
 async def test_an_earlier_turn_vouches_only_in_its_own_session_and_until_it_is_erased(governance, store_address):

@@ -4,14 +4,8 @@ import pytest
 
 from openbox_governance.audit import Filter, run_tree, search, verify
 from openbox_governance.engine.endings import close_abandoned
-from openbox_governance.store import holders, open_store, paused, records, runs
+from openbox_governance.store import holders, paused, records, runs
 from openbox_governance.store.clock import now
-
-
-@pytest.fixture
-def store(store_address):
-    with open_store(store_address) as store:
-        yield store
 
 
 def begin(store, holder=None, status="running"):

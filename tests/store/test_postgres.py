@@ -24,12 +24,6 @@ from tests.serving import tool_start
 pytestmark = pytest.mark.only_on("postgresql", "lanes, locks and connections")
 
 
-@pytest.fixture
-def store(store_address):
-    with open_store(store_address) as store:
-        yield store
-
-
 def policy_of(*rules):
     with open("openbox.yaml", "w") as file:
         file.write(f"version: 1\nrules: [{', '.join(rules)}]\n")

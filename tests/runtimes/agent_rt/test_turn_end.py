@@ -1,10 +1,12 @@
 import sqlite3
+import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from agent_rt import AgentConfig, AgentRunLimits, ContentPart, ModelMessage, ModelSettings
 
-from openbox_governance import GovernanceBlockedError, OpenBoxAgentRTGovernance, OpenBoxError
+from openbox_governance import GovernanceBlockedError, GovernanceHaltError, OpenBoxAgentRTGovernance, OpenBoxError
 from openbox_governance.testing import call
 from tests.agents import AGENT, Tools, loop_of, text_of, user
 
@@ -56,6 +58,32 @@ async def test_the_token_limit_covers_all_continuations(governance):
     assert result.termination_reason == "budget_exhausted"
 
 
+async def test_the_time_limit_covers_all_continuations(governance, monkeypatch):
+    def an_hour_later(turn):
+        clock = SimpleNamespace(monotonic=lambda: time.monotonic() + 3600)
+        monkeypatch.setattr("openbox_governance.runtimes.agent_rt.turns.time", clock)
+        return turn.continue_with("more") if turn.reply == "draft" else None
+
+    loop = governance.govern_loop(loop_of(["draft", "final"]), on_turn_end=an_hour_later)
+    result = await loop.run(AGENT, user(), limits=AgentRunLimits(timeout_seconds=600))
+    assert result.termination_reason == "timeout"
+
+
+async def test_a_pause_does_not_refill_the_continuations(governance):
+    def check(turn):
+        return turn.pause() if next(turns) == 1 else turn.continue_with("more")
+
+    turns, plain = iter(range(9)), loop_of(["done"] * 9)
+    loop = governance.govern_loop(plain, on_turn_end=check, max_continuations=2)
+    result = await loop.resume(AGENT, (await loop.run(AGENT, user())).run_id)
+    assert (result.termination_reason, len(plain.provider.requests)) == ("max_turns", 3)
+
+
+async def test_governing_a_loop_again_keeps_its_check(governance):
+    loop = governance.govern_loop(loop_of(["done"]), on_turn_end=lambda turn: turn.stop())
+    assert (await governance.govern_loop(loop).run(AGENT, user())).termination_reason == "stop_requested"
+
+
 async def test_a_stopped_run_is_not_recorded_as_completed(governance, fake_core):
     result = await governance.govern_loop(loop_of(["done"]), on_turn_end=lambda turn: turn.stop("no")).run(
         AGENT, user()
@@ -100,6 +128,24 @@ async def test_a_paused_run_stays_open_and_goes_on_elsewhere_with_its_context_an
     assert (text_of(sent), sent.content[1].data) == ("Card <CARD>", b"\xff\x00")
     assert fake_core.events[-1]["metadata"]["context"] == {"role": "support"}
     fake_core.assert_closed()
+
+
+async def test_what_was_masked_before_a_pause_is_masked_when_an_instruction_repeats_it(governance, fake_core):
+    fake_core.on(model=True, times=1).redact("4111", "<CARD>")
+    plain = loop_of(["draft", "final"])
+    paused = await governance.govern_loop(plain, on_turn_end=lambda turn: turn.pause()).run(AGENT, user("Card 4111"))
+    loop = governance.govern_loop(
+        plain, on_turn_end=lambda t: t.continue_with("Card 4111") if t.reply == "draft" else None
+    )
+    await loop.resume(AGENT, paused.run_id)
+    assert [text_of(turn) for turn in plain.provider.requests[-1].messages[1::2]] == ["Card <CARD>"] * 2
+
+
+async def test_a_halt_that_is_still_on_its_way_beats_a_pause(governance, fake_core):
+    fake_core.on(event="ActivityCompleted").halt("Enough.").delay(0.1)
+    with pytest.raises(GovernanceHaltError, match="Enough"):
+        await governance.govern_loop(loop_of(["done"]), on_turn_end=lambda turn: turn.pause()).run(AGENT, user())
+    assert governance.approvals.resumable() == []
 
 
 async def test_a_sub_agent_cannot_pause(governance, fake_core):

@@ -16,7 +16,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphRecursionError
 from langgraph.graph import MessagesState, StateGraph
 from langgraph.types import Command, interrupt
-from openbox_core.errors import GovernanceBlockedError, OpenBoxConfigError
+from openbox_core.errors import GovernanceBlockedError, OpenBoxConfigError, OpenBoxError
 from pydantic import AfterValidator, BaseModel
 
 from openbox_governance import Governance
@@ -187,6 +187,20 @@ def test_a_pause_holds_in_a_subgraph_and_when_the_reader_leaves(shop):
     shop.approve()
     graph.invoke(Command(resume=True), THREAD)
     assert shop.paid == [1]
+
+
+def test_another_agent_cannot_use_a_paused_runs_approval(shop):
+    def agent(name):
+        settings = {"checkpointer": saver, "name": name}
+        return shop.agent([call("pay", amount=1), "Done."], policy=ASKING, on_approval="pause", settings=settings)
+
+    saver = InMemorySaver()
+    agent("support").invoke(HELLO, THREAD)
+    shop.approve()
+    shop.governance.close()
+    with pytest.raises(OpenBoxError, match="paused by agent 'support'"):
+        agent("sales").invoke(Command(resume=True), THREAD)
+    assert (shop.paid, len(shop.governance.approvals.resumable())) == ([], 1)
 
 
 def test_a_pause_without_a_checkpointer_is_a_clear_error(shop):

@@ -24,7 +24,7 @@ POLICY = {
         {"id": "ask", "tool": "pay", "verdict": "require_approval"},
         {"id": "once", "tool": "book", "limit": {"max": 1}, "verdict": "block"},
     ],
-    "redact": [{"find": ["card"], "in": ["tool_result"]}],
+    "redact": [{"find": ["card"], "in": ["tool_args", "tool_result"]}],
 }
 
 
@@ -107,6 +107,11 @@ async def test_a_block_leaves_the_session_usable_and_a_halt_refuses_every_later_
         await wire.relaying
 
 
+async def test_the_server_gets_masked_arguments(wire):
+    await wire.client.call(1, "look", arguments={"card": CARD, "n": 1})
+    assert (await wire.server.next())["params"]["arguments"] == {"card": "<CREDIT_CARD>", "n": 1}
+
+
 async def test_text_structure_and_errors_are_masked_but_files_are_not(wire):
     digits = CARD.replace(" ", "")
     files = [{"type": "image", "data": digits}, {"type": "resource", "resource": {"blob": digits}}]
@@ -153,6 +158,13 @@ async def test_no_result_gets_past_screening_by_its_id(wire):
     assert await wire.is_quiet()
 
 
+async def test_a_call_cannot_take_the_id_of_an_ungated_request(wire):
+    await wire.client.send(id=1, method="resources/read")
+    await wire.server.next()
+    await wire.client.call("1", "wipe")
+    assert (await wire.client.next())["error"]["code"] == types.INVALID_REQUEST
+
+
 async def test_tasks_are_not_offered_and_their_results_cannot_be_fetched(wire):
     await wire.client.send(id=0, method="initialize")
     await wire.server.answer(result={"capabilities": {"tasks": {}, "tools": {}}})
@@ -180,6 +192,23 @@ async def test_a_later_round_cannot_change_the_arguments_or_outlive_a_halt(wire)
     await wire.client.call(4, "look", arguments={"a": 1}, requestState=asked["requestState"])
     assert (await wire.client.next())["result"]["isError"]
     assert await wire.is_quiet()
+
+
+@pytest.mark.parametrize("change", [{"name": "wipe"}, {"requestState": "s"}], ids=str)
+async def test_a_later_round_must_bring_its_own_name_and_its_ticket_which_is_good_once(wire, change):
+    await wire.client.call(1, "look", arguments={"a": 1})
+    await wire.server.answer(result={"resultType": "input_required", "requestState": "s"})
+    again = {
+        "name": "look",
+        "arguments": {"a": 1},
+        "requestState": (await wire.client.next())["result"]["requestState"],
+    }
+    await wire.client.call(2, **again | change)
+    assert (await wire.client.next())["error"]["code"] == types.INVALID_PARAMS
+    await wire.client.call(3, **again)
+    assert (await wire.server.next())["params"] == again | {"requestState": "s"}
+    await wire.client.call(4, **again)
+    assert (await wire.client.next())["error"]["code"] == types.INVALID_PARAMS
 
 
 async def test_the_rounds_of_a_real_client_count_as_one_call_and_its_result_is_screened(tmp_path):

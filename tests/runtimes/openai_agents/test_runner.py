@@ -207,6 +207,23 @@ async def test_a_stream_pauses_after_a_handoff_and_a_wrong_resume_loses_nothing(
     assert (result.final_output, scenario.calls) == ("Paid.", [("pay", {"amount": 50})])
 
 
+async def test_a_resumer_that_another_has_overtaken_does_not_go_on_from_its_old_state(governed, monkeypatch):
+    scenario = Scenario([call("pay", amount=1), call("pay", amount=2), "Paid."], {"pay": None})
+    runner, from_json = governed(policy=ASKING, on_approval="pause"), RunState.from_json
+    paused = await runner.run(built(scenario), "Hello")
+    runner._governance.approvals.approve(*paused.approval_ids, by="me")
+
+    async def overtaken(*args, **settings):
+        monkeypatch.setattr(RunState, "from_json", from_json)
+        await runner.resume(built(scenario), paused.run_id)
+        return await from_json(*args, **settings)
+
+    monkeypatch.setattr(RunState, "from_json", overtaken)
+    with pytest.raises(OpenBoxError, match="resumed elsewhere"):
+        await runner.resume(built(scenario), paused.run_id)
+    assert scenario.calls == [("pay", {"amount": 1})]
+
+
 async def test_a_cancelled_stream_closes_its_run(core, governed):
     scenario = Scenario([call("pay"), "Done."], {"pay": lambda _: result.cancel() or asyncio.sleep(30)})
     result = governed().run_streamed(built(scenario), "Hello")

@@ -5,7 +5,7 @@ import threading
 import pytest
 from openbox_core.errors import OpenBoxConfigError
 from pydantic import BaseModel
-from pydantic_ai import ModelRetry, PromptedOutput, Tool
+from pydantic_ai import DeferredToolResults, ModelRetry, PromptedOutput, Tool
 from pydantic_ai.capabilities import AbstractCapability, BatchModelRequests, CapabilityOrdering, NativeTool
 from pydantic_ai.messages import BinaryContent, ModelResponse, TextPart, ThinkingPart
 from pydantic_ai.models.function import FunctionModel
@@ -116,6 +116,30 @@ async def test_structured_output_is_screened_as_a_reply(govern, drive):
     agent = built(govern(masking("reply")), Scenario([call("final_result", number=CARD)]), output_type=Card)
     output, messages = await drive(agent)
     assert output.number.startswith("<") and CARD not in str(messages)
+
+
+async def test_only_the_messages_that_a_run_paused_at_resume_it(govern):
+    governance, scenario = govern(ASKING, on_approval="pause"), paying()
+    _, messages = await by_run(agent := built(governance, scenario))
+    governance.approvals.approve(governance.approvals.pending()[0].id, by="test")
+    messages[-1].tool_calls[0].tool_call_id = "another"
+    with pytest.raises(CannotResume, match="did not pause at these messages"):
+        await agent.run(
+            message_history=messages, deferred_tool_results=DeferredToolResults(approvals={"another": True})
+        )
+    assert (scenario.ran, len(governance.approvals.resumable())) == ([], 1)
+
+
+async def test_a_new_prompt_is_screened_before_anything_runs_even_if_it_comes_with_a_resume(govern):
+    rule = {"id": "rude", "event": "prompt", "when": 'prompt == "Forbidden"', "verdict": "block"}
+    governance, scenario = govern({"rules": [*ASKING["rules"], rule]}, on_approval="pause"), paying()
+    requests, messages = await by_run(agent := built(governance, scenario))
+    governance.approvals.approve(governance.approvals.pending()[0].id, by="test")
+    with pytest.raises(Blocked, match="rude"):
+        await agent.run(
+            "Forbidden", message_history=messages, deferred_tool_results=requests.build_results(approve_all=True)
+        )
+    assert (scenario.ran, len(governance.approvals.resumable())) == ([], 1)
 
 
 async def test_an_output_type_that_cannot_carry_a_pause_says_so(govern):
