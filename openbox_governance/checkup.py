@@ -14,6 +14,7 @@ from openbox_core.errors import OpenBoxError
 from .defaults import DEFAULT_POLICY
 from .engine import endings
 from .governance import Governance
+from .installing import install_command
 from .options import GovernanceOptions, read_options
 from .policy import load_policy
 from .store import open_store
@@ -115,10 +116,11 @@ def _file_faults(path: Path) -> Iterator[str]:
 
 def _runtime() -> Check:
     pin = next(line for line in metadata.requires("openbox-governance") or () if line.startswith(f"{_RUNTIME}=="))
+    install = install_command(pin)
     try:
         installed = metadata.version(_RUNTIME)
     except metadata.PackageNotFoundError:
-        return Check("runtime", False, f"{_RUNTIME} is not installed. Run: pip install {pin}")
+        return Check("runtime", False, f"{_RUNTIME} is not installed. Run: {install}")
     if f"{_RUNTIME}=={installed}" != pin:
-        return Check("runtime", False, f"{_RUNTIME} {installed} is not the supported version. Run: pip install {pin}")
+        return Check("runtime", False, f"{_RUNTIME} {installed} is not the supported version. Run: {install}")
     return Check("runtime", True, f"{_RUNTIME} {installed} is the supported version.")

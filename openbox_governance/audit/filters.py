@@ -39,6 +39,8 @@ class Filter:
     verdicts: tuple[str, ...] = ()
     kinds: tuple[str, ...] = ()
     context: Mapping[str, Any] = field(default_factory=dict)
+    # Only what a shadow rule would have judged more strictly.
+    shadow: bool = False
 
     def __post_init__(self) -> None:
         for what, given, known in (("verdict", self.verdicts, VERDICTS), ("kind", self.kinds, KINDS)):
@@ -57,6 +59,8 @@ def read_filter(
     verdicts: Iterable[str] = (),
     context: Iterable[str] = (),
     kinds: Iterable[str] = (),
+    *,
+    shadow: bool = False,
 ) -> Filter:
     """From text. A day or a month given as `until` is included whole."""
     return Filter(
@@ -66,6 +70,7 @@ def read_filter(
         verdicts=tuple(verdict.lower().replace("-", "_") for verdict in verdicts),
         kinds=tuple(kinds),
         context=read_context(context),
+        shadow=shadow,
     )
 
 

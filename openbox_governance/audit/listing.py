@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ..store import Store, Transaction, runs
+from ..store import Store, Transaction, records, runs
 from ..store.runs import Run
 from .filters import AuditError, Filter
-from .search import content_clauses
+from .search import content_clauses, has_shadow
 from .summary import RunSummary, summaries_of
 
 PAGE = 100
@@ -39,7 +39,8 @@ def list_runs(store: Store, wanted: Filter, after: str | None = None) -> Iterato
         matching = [run for run, row in zip(looked_at, rows, strict=True) if row[0]]
         for start in range(0, len(matching), _SUMMED_AT_ONCE):
             with store.read() as tx:
-                summaries = summaries_of(tx, matching[start : start + _SUMMED_AT_ONCE])
+                some = matching[start : start + _SUMMED_AT_ONCE]
+                summaries = summaries_of(tx, [run for run in some if not wanted.shadow or _has_shadow(tx, run)])
             yield from summaries
         if len(rows) < PAGE:
             return
@@ -65,3 +66,7 @@ def find_run(tx: Transaction, prefix: str) -> Run:
     if len(found) > 1 and found[0].run_id != prefix:
         raise AuditError(f"{prefix!r} could be {found[0].run_id} or {found[1].run_id}. Give more of the id.")
     return found[0]
+
+
+def _has_shadow(tx: Transaction, run: Run) -> bool:
+    return any(has_shadow(record) for record in records.of_run(tx, run.run_id))

@@ -41,7 +41,9 @@ def search(store: Store, wanted: Filter, progress: Progress | None = None) -> It
                 rows = tx.execute(sql, (first, stop, *values, *tags)).fetchall()
                 following = tx.execute("SELECT min(id) FROM records WHERE id >= ?", (stop,)).fetchone()[0]
             for record in map(records.record_of, rows):
-                if all(tag in record.body.get("tags", ()) for tag in tags):
+                if all(tag in record.body.get("tags", ()) for tag in tags) and (
+                    not wanted.shadow or has_shadow(record)
+                ):
                     yield record
             done += stop - first
             first = following or span.stop
@@ -52,7 +54,7 @@ def search(store: Store, wanted: Filter, progress: Progress | None = None) -> It
 
 
 def content_clauses(wanted: Filter) -> tuple[list[str], list[Any]]:
-    """SQL conditions on `records` for the filter's tools, verdicts and kinds, and their parameters."""
+    """SQL conditions on `records` for the filter's tools, verdicts, kinds and shadow, and their parameters."""
     clauses: list[str] = []
     values: list[Any] = []
     for column, names, also in (
@@ -63,7 +65,14 @@ def content_clauses(wanted: Filter) -> tuple[list[str], list[Any]]:
         if names:
             clauses += [f"{column} IN ({', '.join('?' * len(names))})", *also]
             values += names
+    if wanted.shadow:
+        clauses.append("""body LIKE '%"shadow":{%'""")
     return clauses, values
+
+
+def has_shadow(record: Record) -> bool:
+    """SQL only narrows the search, since an agent's own data can have a key of that name."""
+    return "shadow" in record.body
 
 
 def _spans(store: Store, tags: list[str]) -> list[range]:

@@ -42,6 +42,8 @@ class RunSummary:
 
 
 def summaries_of(tx: Transaction, runs: Sequence[Run]) -> list[RunSummary]:
+    if not runs:
+        return []
     ids = [run.run_id for run in runs]
     of_these = f"FROM records WHERE run_id IN ({', '.join('?' * len(ids))})"
 

@@ -45,7 +45,8 @@ class _OpenRun:
     prompt: Any = None
     args: dict[str, Any] = field(default_factory=dict)
     refused: set[str] = field(default_factory=set)
-    waited: set[str] = field(default_factory=set)
+    # By activity, the rules that would have asked about it.
+    waited: dict[str, list[str]] = field(default_factory=dict)
     waiting: dict[str, tuple[Record, Incoming]] = field(default_factory=dict)
 
 
@@ -115,12 +116,14 @@ class _Replay:
             return None
         decision = self._decide(judging, None if echo else Witness(record, self._in_step))
         answered = set(record.body.get("answered", ()))
+        if "approved_by" in record.body:
+            answered.update(run.waited.get(str(resumes), ()))  # the yes was for the call, whatever its rule is called
         if decision.verdict == "require_approval" and answered.issuperset(rules_that_ask(decision)):
             decision = replace(decision, verdict="allow", reason=record.body.get("reason", decision.reason))
         verdict = record.verdict if decision.verdict == UNDECIDABLE else decision.verdict
         if verdict == record.verdict == "require_approval":
             run.waiting[record.body["approval_id"]] = (record, incoming)
-            run.waited.add(incoming.activity_id)
+            run.waited[incoming.activity_id] = rules_that_ask(decision)
             family.set_idle(True)
         elif verdict not in _REFUSALS:
             judging.admit(decision)

@@ -1,6 +1,7 @@
 """The tree of commands. Each command imports what it needs when it runs, so that `--help` is quick."""
 
 import sys
+from typing import NoReturn
 
 import typer
 from openbox_core.errors import OpenBoxError
@@ -44,8 +45,17 @@ def _root(version: bool = typer.Option(False, "--version", help="Print the versi
 
 
 def main() -> None:
+    if sys.argv[1:] and sys.argv[1].partition("=")[0] == "--store":
+        _misuse("--store goes after the command, as in: openbox-governance approvals list --store PATH")
     try:
         app(prog_name="openbox-governance")
     except OpenBoxError as error:
-        typer.echo("\n".join(map(visible, str(error).splitlines())), err=True)
-        sys.exit(2)
+        more = len(getattr(error, "others", ()))
+        _misuse(
+            str(error) + (f"\n`openbox-governance policy lint` lists this mistake and {more} more." if more else "")
+        )
+
+
+def _misuse(message: str) -> NoReturn:
+    typer.echo("\n".join(map(visible, message.splitlines())), err=True)
+    sys.exit(2)

@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from .errors import Place, quote, way_out
+from .errors import Place, PolicyError, quote, way_out
 
 MAX_DEPTH = 32
 MAX_NODES = 250_000
@@ -51,11 +51,15 @@ class Node:
         return self.value
 
     def fields(self, what: str, known: Collection[str]) -> "dict[str, Node]":
-        entries = self.entries(what)
-        for key, (place, _) in entries.items():
+        for stray in self.strays(what, known):
+            raise stray
+        return {key: node for key, (_, node) in self.entries(what).items()}
+
+    def strays(self, what: str, known: Collection[str]) -> Iterator[PolicyError]:
+        """A mistake for each key that is not known."""
+        for key, (place, _) in self.entries(what).items():
             if key not in known:
-                raise place.error(f"{what} has no key {quote(key)}. {way_out(key, known)}")
-        return {key: node for key, (_, node) in entries.items()}
+                yield place.error(f"{what} has no key {quote(key)}. {way_out(key, known)}")
 
     def require(self, what: str, **examples: str) -> None:
         for key, example in examples.items():

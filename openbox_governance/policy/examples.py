@@ -49,6 +49,9 @@ class Example:
         would = decision.shadow or decision
         # In shadow mode every verdict is allow, and the rule of interest is the one that would have acted.
         named = would if self.shadow else decision
+        if decision.verdict != self.expect == would.verdict:
+            advice = f'Write "expect: {decision.verdict}" and "shadow: {would.verdict}", or remove "mode"'
+            return f"expected {self.expect}, got it only in shadow, from {quote(str(would.rule_id))}. {advice}."
         if decision.verdict != self.expect:
             return f"expected {self.expect}, got {_told(decision)}"
         if self.shadow not in (None, would.verdict):

@@ -32,8 +32,9 @@ def load_policy(source: str | os.PathLike[str] | Mapping[str, Any]) -> Policy:
 
 
 def load_policy_text(text: str, name: str = "<recorded policy>") -> Policy:
-    fields = parse_document(name, text).fields("the policy", POLICY_KEYS)
-    mistakes = Mistakes()
+    root, mistakes = parse_document(name, text), Mistakes()
+    mistakes.found += islice(root.strays("the policy", POLICY_KEYS), _MAX_MISTAKES)
+    fields = {key: node for key, (_, node) in root.entries("the policy").items()}
 
     def choice(key: str, known: Collection[str], usual: str) -> str:
         return (mistakes.noting(fields[key].choice, f'"{key}"', known) if key in fields else None) or usual

@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any, ParamSpec, Protocol, TypeVar
 
-from openbox_core.errors import OpenBoxError
+from openbox_core.errors import GovernanceAPIError
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class StoreError(OpenBoxError):
+class StoreError(GovernanceAPIError):
     """The store cannot be read or written."""
 
 

@@ -6,6 +6,8 @@ import os
 from collections.abc import Mapping
 from typing import Any, Self
 
+from ..defaults import DEFAULT_STORE
+from ..installing import extra_command
 from .database import Database, StoreError
 from .schema import prepare
 from .sqlite import MEMORY, SqliteDatabase
@@ -48,9 +50,7 @@ def open_store(address: str | os.PathLike[str], *, create: bool = True) -> Store
         try:
             from .postgres import PostgresDatabase
         except ImportError:
-            raise StoreError(
-                "A PostgreSQL store needs psycopg. Run: pip install 'openbox-governance[postgres]'"
-            ) from None
+            raise StoreError(f"A PostgreSQL store needs psycopg. Run: {extra_command('postgres')}") from None
         shared = PostgresDatabase(address)
         if not create and not shared.has_tables():
             shared.close()
@@ -59,6 +59,9 @@ def open_store(address: str | os.PathLike[str], *, create: bool = True) -> Store
     if is_url:
         raise StoreError(f'A "{scheme}" store is not supported. Give a path, ":memory:" or a postgresql:// URL.')
     database = SqliteDatabase(address)
+    if address != MEMORY and os.path.isdir(database.where):
+        inside = os.path.join(database.where, os.path.basename(DEFAULT_STORE))
+        raise StoreError(f"The store is a file, and {database.where} is a directory. Name the file, such as {inside}.")
     if not create and (address == MEMORY or not os.path.exists(database.where)):
         raise _missing(database)
     return Store(database)

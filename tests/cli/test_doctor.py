@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from openbox_governance.installing import install_command
 from openbox_governance.store import open_store
 from tests.authoring.recording import command
 
@@ -89,6 +90,6 @@ def test_a_server_without_a_key_is_found(server, monkeypatch):
 
 def test_another_version_of_the_runtime_or_none_is_found(ready, monkeypatch):
     monkeypatch.setattr(metadata, "version", lambda name: "0.0.9")
-    assert "0.0.9 is not the supported version. Run: pip install agent-rt==" in faults()["runtime"]
+    assert f"0.0.9 is not the supported version. Run: {install_command('agent-rt==0.0.3')}" in faults()["runtime"]
     monkeypatch.setattr(metadata, "version", lambda name: metadata.distribution("not-installed"))
     assert "is not installed" in faults()["runtime"]

@@ -65,8 +65,9 @@ rules:
 default: blok
 redact: [{find: emial, in: record}]
 tests: [{tool: x, expect: block, rule: a}]
+prizes: {}
 """
-    assert [finding["line"] for finding in json.loads(lint(text, "--json").stdout)] == [1, 3, 5, 6, 7, 8]
+    assert [finding["line"] for finding in json.loads(lint(text, "--json").stdout)] == [1, 3, 5, 6, 7, 8, 10]
 
 
 def test_a_missing_file_is_misuse_and_no_finding():

@@ -34,6 +34,11 @@ def test_a_test_that_fails_says_what_was_decided(old, new, fault):
     assert f"FAIL p.yaml:{failed['line']}: {failed['name']}: {fault}" in run(FULL.replace(old, new)).stdout
 
 
+def test_a_verdict_that_is_given_only_in_shadow_is_explained():
+    done = run("mode: shadow\nrules: [{id: a, verdict: block}]\ntests: [{tool: t, expect: block}]")
+    assert done.exit_code == 1 and 'only in shadow, from "a". Write "expect: allow" and "shadow: block"' in done.stdout
+
+
 def test_values_keep_the_type_that_they_were_written_with():
     rule = """{id: a, event: tool_result, when: 'result == [1, 1.5, true, null, "1", "no", "007"]', verdict: halt}"""
     test = '{name: "\\e[2J", event: tool_result, tool: t, result: [1, 1.5, true, null, "1", no, 007], expect: halt}'

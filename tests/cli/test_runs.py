@@ -43,6 +43,16 @@ def test_without_an_id_the_newest_run_is_shown_and_not_its_sub_agent(runs, store
     assert json.loads(runs("show", "--json").stdout)["run"]["run_id"] == newest.run_id
 
 
+def test_shadow_verdicts_are_found_and_an_agents_own_data_does_not_pass_for_one(runs, store_address):
+    with governed(store_address) as governance:
+        use(governance, "other", shadow={"verdict": "block"})
+        assert json.loads(runs("list", "--shadow", "--json").stdout) == []
+    serve_customers(store_address)
+    assert [run["context"]["customer"] for run in json.loads(runs("list", "--shadow", "--json").stdout)] == [42]
+    exported = CliRunner().invoke(app, ["audit", "export", "--shadow", "--store", store_address]).stdout
+    assert [json.loads(line)["name"] for line in exported.splitlines()] == ["lookup"]
+
+
 def test_a_cut_list_says_how_to_go_on(runs, store_address):
     serve_customers(store_address)
     first = runs("list", "--limit", "2", "--json")

@@ -17,6 +17,8 @@ def list_requests(store: StoreAddress = DEFAULT_STORE, as_json: AsJson = False) 
         print_json(waiting)
     else:
         typer.echo("\n\n".join(map(render, waiting)) or "No request is waiting.")
+        if waiting:
+            typer.echo("\nDecide with `openbox-governance approvals approve ID` or `approvals reject ID`.", err=True)
 
 
 def resumable(store: StoreAddress = DEFAULT_STORE, as_json: AsJson = False) -> None:

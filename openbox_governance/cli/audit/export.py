@@ -12,7 +12,7 @@ import typer
 
 from ..arguments import DEFAULT_STORE, AsJson, StoreAddress
 from ..progress import progress
-from ..runs.filters import Context, Since, Tools, Until, Verdicts, say_period
+from ..runs.filters import Context, Shadow, Since, Tools, Until, Verdicts, say_period
 from ..stores import current_store
 
 
@@ -27,6 +27,7 @@ def export(
     tool: Tools = None,
     verdict: Verdicts = None,
     context: Context = None,
+    shadow: Shadow = False,
     kind: Annotated[list[str] | None, typer.Option(help="This kind of record. `tool` gives one row a call.")] = None,
     form: Annotated[Format | None, typer.Option("--format", help="By default jsonl, or csv for a .csv file.")] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write to this new file.")] = None,
@@ -40,7 +41,7 @@ def export(
         raise typer.BadParameter("choose --json or --format csv, not both.")
     named_csv = output is not None and output.suffix.lower() == ".csv" and form is None and not as_json
     as_lines = as_csv if form is Format.CSV or named_csv else as_json_lines
-    wanted = read_filter(since, until, tool or (), verdict or (), context or (), kind or ())
+    wanted = read_filter(since, until, tool or (), verdict or (), context or (), kind or (), shadow=shadow)
     say_period(wanted)
     with current_store(store) as opened, _destination(output) as out, progress("Exporting") as report:
         # A bar would draw over rows that go to the same screen.

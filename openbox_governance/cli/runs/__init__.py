@@ -10,7 +10,7 @@ import typer
 from ...plain_text import visible
 from ..arguments import DEFAULT_STORE, AsJson, StoreAddress
 from ..stores import current_store
-from .filters import Context, Since, Tools, Until, Verdicts, say_period
+from .filters import Context, Shadow, Since, Tools, Until, Verdicts, say_period
 
 runs = typer.Typer(help="See what agents did.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -22,6 +22,7 @@ def list_(
     tool: Tools = None,
     verdict: Verdicts = None,
     context: Context = None,
+    shadow: Shadow = False,
     limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="How many runs to list.")] = 50,
     after: Annotated[str | None, typer.Option(metavar="ID", help="Go on after this run.")] = None,
     store: StoreAddress = DEFAULT_STORE,
@@ -31,7 +32,7 @@ def list_(
     from ...audit import list_runs, read_filter
     from .printing import print_runs
 
-    wanted = read_filter(since, until, tool or (), verdict or (), context or ())
+    wanted = read_filter(since, until, tool or (), verdict or (), context or (), shadow=shadow)
     with current_store(store) as opened:
         found = list(islice(list_runs(opened, wanted, after), limit + 1))
     say_period(wanted)

@@ -16,6 +16,7 @@ Verdicts = Annotated[
     list[str] | None,
     typer.Option("--verdict", help="Such as block, require_approval or approved. Repeat for any of several."),
 ]
+Shadow = Annotated[bool, typer.Option("--shadow", help="Only what a shadow rule would have stopped or held.")]
 Context = Annotated[
     list[str] | None, typer.Option("--context", metavar="NAME=VALUE", help="This context. Repeat for all of several.")
 ]

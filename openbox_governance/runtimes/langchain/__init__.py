@@ -1,10 +1,11 @@
 """The adapter for LangChain's `create_agent`."""
 
-from .. import support
+from ...installing import extra_command
+from ..support import require
 
-_INSTALL = 'pip install "openbox-governance[langchain]"'
-support.require("langchain", "1.7", "2", _INSTALL)
-support.require("langgraph", "1.3", "2", _INSTALL)
+_INSTALL = extra_command("langchain")
+require("langchain", "1.7", "2", _INSTALL)
+require("langgraph", "1.3", "2", _INSTALL)
 
 from .middleware import GovernanceMiddleware  # noqa: E402
 

@@ -1,8 +1,9 @@
 """A proxy that governs the tool calls between any MCP client and server."""
 
-from .. import support
+from ...installing import extra_command
+from ..support import require
 
-support.require("mcp", "2.4", "3", 'pip install "openbox-governance[mcp]"')
+require("mcp", "2.4", "3", extra_command("mcp"))
 
 from .connection import ServerEnded, relay  # noqa: E402
 from .stdio import serve_stdio  # noqa: E402

@@ -1,8 +1,9 @@
 """The adapter for the OpenAI Agents SDK."""
 
+from ...installing import extra_command
 from ..support import require
 
-require("openai-agents", "0.28", "0.29", 'pip install "openbox-governance[openai-agents]"')
+require("openai-agents", "0.28", "0.29", extra_command("openai-agents"))
 
 from .runner import GovernedRunner  # noqa: E402
 

@@ -1,8 +1,9 @@
 """Governance for OpenProgram agents, and for every sub-agent that they start."""
 
-from .. import support
+from ...installing import install_command
+from ..support import require
 
-support.require("openprogram", "0.5.0", "0.5.1", "pip install openprogram==0.5.0")
+require("openprogram", "0.5.0", "0.5.1", install_command("openprogram==0.5.0"))
 
 from .agent import govern  # noqa: E402
 

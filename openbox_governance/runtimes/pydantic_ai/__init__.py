@@ -1,8 +1,9 @@
 """The Pydantic AI adapter."""
 
-from .. import support
+from ...installing import extra_command
+from ..support import require
 
-support.require("pydantic-ai-slim", "2.82", "3", 'pip install "openbox-governance[pydantic-ai]"')
+require("pydantic-ai-slim", "2.82", "3", extra_command("pydantic-ai"))
 
 from .capability import GovernanceCapability  # noqa: E402
 
