@@ -1,5 +1,6 @@
 import gc
 import os
+import time
 
 import pytest
 
@@ -66,3 +67,12 @@ def measured_children(monkeypatch, request):
     if request.config.getoption("cov_source", None):
         monkeypatch.setenv("COVERAGE_PROCESS_START", str(request.config.rootpath / "pyproject.toml"))
         monkeypatch.setenv("COVERAGE_FILE", str(request.config.rootpath / ".coverage"))
+
+
+@pytest.fixture
+def jump(monkeypatch):
+    """Set the wall clock this many seconds from the truth."""
+    real, offset = time.time_ns, [0]
+    monkeypatch.setattr(time, "time_ns", lambda: real() + offset[-1] * 10**9)
+    monkeypatch.setattr(time, "time", lambda: time.time_ns() / 1e9)
+    return offset.append

@@ -9,6 +9,11 @@ from openbox_governance.testing import call
 from tests.agents import AGENT, Tools, loop_of, user
 
 
+def completion(core, tool):
+    (event,) = core.find(tool=tool, event="ActivityCompleted")
+    return event
+
+
 class Gated:
     """By default the model calls `pay(amount=5)` and then says "done"."""
 
@@ -43,8 +48,7 @@ class Gated:
         return json.dumps([part.text or part.data for part in self.requests[-1].messages[-1].content])
 
     def completion(self, tool="pay"):
-        (event,) = self.core.find(tool=tool, event="ActivityCompleted")
-        return event
+        return completion(self.core, tool)
 
 
 @pytest.fixture
@@ -54,3 +58,11 @@ def gated(fake_core, monkeypatch):
     yield made
     for governance in made.built:
         governance.close()
+
+
+@pytest.fixture
+def whole_record(fake_core, governance):
+    """The test also proves that each row and run was closed, before the governance is."""
+    yield
+    assert not governance._kernel.open_runs
+    fake_core.assert_closed()

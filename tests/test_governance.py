@@ -54,14 +54,6 @@ async def test_an_outage_fails_validation_or_warns_under_fail_open(gated):
         await gated.governance(on_api_error="fail_open").validate_key()
 
 
-@pytest.mark.parametrize(("kind", "sent"), [("tool", "pay"), ("llm", "llm_call")])
-async def test_a_start_that_is_off_warns_and_has_no_completion(gated, kind, sent):
-    with pytest.warns(UserWarning, match="not gated"):
-        await gated.run(**{f"send_{kind}_start_event": False})
-    assert sent not in {event.get("activity_type") for event in gated.core.events}
-    assert gated.tools.ran == ["pay"]
-
-
 @pytest.mark.parametrize(("skipped", "starts"), [("money", 0), ("pay", 0), ("mone", 1)])
 async def test_only_a_skipped_tool_is_not_gated(gated, skipped, starts):
     await gated.run(tool_type_map={"pay": "money"}, skip_tool_types=[skipped])

@@ -20,6 +20,7 @@ from openbox_governance.store import open_store, records, runs
 from openbox_governance.testing import ScriptedModel, call
 from tests.agents import AGENT, Tools, loop_of, message, user
 from tests.audit.trail import change
+from tests.waiting import pending
 
 RULES = [
     {"id": "ask", "tool": "pay", "when": "args.amount > 10", "verdict": "require_approval", "reason": "Large."},
@@ -55,13 +56,6 @@ def trail(store_address, run_id):
         assert starts == sorted(key.removeprefix("end ") for key in keys if key.startswith("end "))
         assert (keys[-1], keys.count("run_ended")) == ("run_ended", 1)
     return status, kept
-
-
-async def requests(governance, count=1):
-    async with asyncio.timeout(20):
-        while len(waiting := governance.approvals.pending()) < count:
-            await asyncio.sleep(0.005)
-    return waiting
 
 
 async def test_a_paused_call_runs_once_after_its_approval(build, store_address):
@@ -130,7 +124,7 @@ async def test_an_edit_is_validated_and_judged_again(build, store_address, on_ap
     tools.registry.register(ToolDefinition("pay", "Pay.", schema), handler=tools.handler("pay"))
     loop = governance.govern_loop(loop_of(PAY, tools))
     running = asyncio.ensure_future(loop.run(AGENT, user()))
-    (request,) = await requests(governance)
+    (request,) = await pending(governance)
     if on_approval == "pause":
         await running
         running = loop.resume(AGENT, request.run_id)
@@ -230,7 +224,7 @@ async def test_a_waiting_call_is_judged_by_the_policy_of_the_moment_it_is_approv
     tools = Tools("pay")
     async with OpenBoxAgentRTGovernance(policy="p.yaml", store=store_address) as governance:
         running = asyncio.ensure_future(governance.govern_loop(loop_of(PAY, tools)).run(AGENT, user()))
-        (request,) = await requests(governance)
+        (request,) = await pending(governance)
         Path("p.yaml").write_text("default: block")
         governance.approvals.approve(request.id, by="finance")
         with pytest.raises(ApprovalRejectedError, match="now refuses"):
@@ -238,11 +232,11 @@ async def test_a_waiting_call_is_judged_by_the_policy_of_the_moment_it_is_approv
     assert tools.calls == []
 
 
-async def test_a_request_expires(build, store_address):
-    tools, governance = Tools("pay"), build([RULES[0] | {"expires": "1s"}])
+async def test_a_request_expires(build, store_address, jump):
+    tools, governance = Tools("pay"), build([RULES[0] | {"expires": "1h"}])
     loop = governance.govern_loop(loop_of(PAY, tools))
     paused = await loop.run(AGENT, user())
-    await asyncio.sleep(1.05)
+    jump(3601)
     with pytest.raises(OpenBoxError, match="expired"):
         governance.approvals.approve(*paused.approval_ids, by="finance")
     assert [run.run_id for run in governance.approvals.resumable()] == [paused.run_id]
@@ -274,7 +268,7 @@ async def test_a_sub_agent_waits_where_a_top_level_tool_would_pause(build):
     running = asyncio.ensure_future(
         governance.govern_loop(loop_of([call("delegate"), "Done."], outer)).run(AGENT, user())
     )
-    (request,) = await requests(governance)
+    (request,) = await pending(governance)
     governance.approvals.approve(request.id, by="finance")
     # The poll interval is a minute, so only the wake-up can end this in time.
     result = await asyncio.wait_for(running, 20)
@@ -297,7 +291,7 @@ async def test_cancelling_ends_a_paused_run_and_deletes_its_state(build, store_a
 async def test_cancelling_halts_a_run_that_is_waiting(build):
     tools, governance = Tools("pay"), build(on_approval="wait", on_tool_block="tell_model")
     running = asyncio.ensure_future(governance.govern_loop(loop_of(PAY, tools)).run(AGENT, user()))
-    (request,) = await requests(governance)
+    (request,) = await pending(governance)
     governance.approvals.cancel(request.id, by="support")
     with pytest.raises(GovernanceHaltError, match="Stopped by support"):
         await asyncio.wait_for(running, 20)
@@ -363,11 +357,12 @@ class TestGrants:
         with pytest.raises(OpenBoxError, match="no grant"):
             governance.approvals.revoke(grant.id, by="finance")
 
-    async def test_a_grant_ends(self, build):
+    async def test_a_grant_ends(self, build, jump):
         governance = build()
         asked = await self.outcome(governance, amount=50)
         with pytest.raises(ValueError, match="needs an end"):
             governance.approvals.approve(asked, by="finance", grant="rule")
-        governance.approvals.approve(asked, by="finance", grant="rule", duration=0.01)
-        await asyncio.sleep(0.02)
+        governance.approvals.approve(asked, by="finance", grant="rule", duration=3600)
+        assert await self.outcome(governance, amount=50) == "ran"
+        jump(3601)
         assert (governance.approvals.grants(), await self.outcome(governance, amount=50) == "ran") == ([], False)

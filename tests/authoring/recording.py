@@ -9,6 +9,8 @@ from unittest import mock
 from openbox_governance import OpenBoxError
 from openbox_governance.cli import main
 
+MASKS = {"redact": [{"find": ["email", "ip"], "in": ["record"]}]}
+
 
 @dataclass
 class Outcome:

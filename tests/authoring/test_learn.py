@@ -9,14 +9,7 @@ import pytest
 
 from openbox_governance import Governance, OpenBoxError
 from openbox_governance.policy import Action, load_policy
-from tests.authoring.recording import answer_requests, call, command
-
-MASKS = {"redact": [{"find": ["email", "ip"], "in": ["record"]}]}
-
-
-@pytest.fixture
-def record(store_address):
-    return lambda **policy: Governance(policy={"version": 1, **policy}, store=store_address)
+from tests.authoring.recording import MASKS, answer_requests, call, command
 
 
 @pytest.fixture

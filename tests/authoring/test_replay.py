@@ -7,21 +7,15 @@ from pathlib import Path
 import httpx
 import pytest
 
-from openbox_governance import Governance, OpenBoxError
+from openbox_governance import OpenBoxError
+from openbox_governance.observe import ApprovalRequested
 from openbox_governance.run.model_call import Reply
 from openbox_governance.store import clock, open_store
-from tests.authoring.recording import answer_requests, call, command
-
-MASKS = {"redact": [{"find": ["email", "ip"], "in": ["record"]}]}
+from tests.authoring.recording import MASKS, answer_requests, call, command
 
 
 def rule(verdict="block", id="r", **fields):
     return {"id": id, "verdict": verdict, **fields}
-
-
-@pytest.fixture
-def record(store_address):
-    return lambda **policy: Governance(policy={"version": 1, **policy}, store=store_address)
 
 
 @pytest.fixture
@@ -93,6 +87,19 @@ def test_a_limit_runs_by_the_records_own_times_and_filters_hide_no_history(recor
     for words in (["--since", "1970-01-02"], ["--until", "1970-01-01T01:30"], ["--tool", "x"], ["--context", "who=b"]):
         assert changes(cap, words=words) == []
     assert changes(budgets={"seconds": 60}) == []
+
+
+def test_an_approval_with_a_second_gate_still_counts_when_its_rule_is_renamed(record, changes):
+    with record(rules=[rule("require_approval", tool="pay")]) as governance:
+        governance.subscribe(
+            lambda asked: governance.approvals.approve(asked.approval_id, by="risk", args={"amount": 200}),
+            [ApprovalRequested],
+        )
+        call(governance, "pay", {"amount": 500})
+    renamed = rule("require_approval", id="renamed", tool="pay")
+    assert changes(renamed) == []
+    edit_only = rule("require_approval", id="edit", tool="pay", when="args.amount == 200")
+    assert changes(renamed, edit_only) == [("pay", "allow", "require_approval")]
 
 
 def test_a_budget_halts_the_rest_of_its_run(record, changes):

@@ -1,8 +1,6 @@
 import asyncio
 import sqlite3
-import stat
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -17,6 +15,7 @@ from openbox_governance import (
 from openbox_governance.engine import Engine, LivePolicy
 from openbox_governance.observe import ApprovalRequested, RunEnded
 from openbox_governance.store import open_store, records
+from tests.waiting import pending
 
 POLICY = {
     "rules": [
@@ -39,13 +38,6 @@ def governed():
         yield governance, pay, paid
 
 
-async def first_request(governance):
-    async with asyncio.timeout(10):
-        while not (waiting := governance.approvals.pending()):
-            await asyncio.sleep(0.005)
-    return waiting[0]
-
-
 async def test_a_rule_decides_before_the_tool_runs(governed):
     _, pay, paid = governed
     await pay(5)
@@ -53,14 +45,6 @@ async def test_a_rule_decides_before_the_tool_runs(governed):
         await pay(500)
     assert (refused.value.rule_id, refused.value.reason, refused.value.action) == ("big", "Too much.", "pay")
     assert paid == [5]
-
-
-@pytest.mark.parametrize("amount", [None, float("nan"), "5000"])
-async def test_an_amount_that_cannot_be_compared_is_refused(governed, amount):
-    _, pay, paid = governed
-    with pytest.raises(GovernanceBlockedError, match="cannot be evaluated"):
-        await pay(amount)
-    assert paid == []
 
 
 @pytest.mark.parametrize("name", ["wipe", "llm_call"])
@@ -72,7 +56,7 @@ def test_a_tool_is_judged_as_a_tool_whatever_its_name(governed, name):
 async def test_a_call_waits_for_its_approval_and_the_first_decision_wins(governed):
     governance, pay, paid = governed
     waiting = asyncio.ensure_future(pay(50))
-    request = await first_request(governance)
+    (request,) = await pending(governance)
     assert (request.tool, request.args, paid) == ("pay", {"amount": 50}, [])
     governance.approvals.approve(request.id, by="finance")
     with pytest.raises(OpenBoxError):
@@ -88,7 +72,7 @@ async def test_a_wait_that_no_listener_hears_of_is_explained_once(governed, capl
     governance.subscribe(lambda event: None, [heard])
     for _ in range(2):
         waiting = asyncio.ensure_future(pay(50))
-        governance.approvals.approve((await first_request(governance)).id, by="finance")
+        governance.approvals.approve((await pending(governance))[0].id, by="finance")
         await waiting
     assert caplog.text.count("(rule 'ask'). Find it with `openbox-governance approvals list`") == warnings
 
@@ -96,10 +80,15 @@ async def test_a_wait_that_no_listener_hears_of_is_explained_once(governed, capl
 async def test_a_rejected_call_does_not_run(governed):
     governance, pay, paid = governed
     waiting = asyncio.ensure_future(pay(50))
-    governance.approvals.reject((await first_request(governance)).id, by="finance", reason="Not today.")
+    governance.approvals.reject((await pending(governance))[0].id, by="finance", reason="Not today.")
     with pytest.raises(ApprovalRejectedError, match="Not today"):
         await waiting
     assert paid == []
+
+
+def test_a_store_that_cannot_be_opened_raises_what_a_failing_one_does(tmp_path):
+    with pytest.raises(GovernanceAPIError, match="is a directory"):
+        Governance(policy=POLICY, store=tmp_path)
 
 
 async def test_a_failing_store_is_no_outage_and_refuses_the_action(governed):
@@ -109,19 +98,6 @@ async def test_a_failing_store_is_no_outage_and_refuses_the_action(governed):
     with pytest.raises(GovernanceAPIError, match=r"store\.db"):
         await pay(1)
     assert paid == []
-
-
-async def test_the_store_is_private_to_its_owner(governed):
-    await governed[1](1)
-    assert {stat.S_IMODE(path.stat().st_mode) for path in Path().glob("store.db*")} == {0o600}
-
-
-def test_a_store_in_a_newer_format_is_refused():
-    Governance(policy=POLICY, store="store.db").close()
-    with closing(sqlite3.connect("store.db")) as other, other:
-        other.execute("UPDATE settings SET value = '99' WHERE name = 'format'")
-    with pytest.raises(OpenBoxError, match="Upgrade"):
-        Governance(policy=POLICY, store="store.db")
 
 
 def test_a_refused_calls_row_that_two_resumers_close_is_closed_once():

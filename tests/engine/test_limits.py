@@ -10,6 +10,7 @@ import pytest
 
 from openbox_governance import Governance, GovernanceBlockedError
 from openbox_governance.store import facts
+from tests.waiting import pending
 
 
 def capped(*others, **limit):
@@ -57,9 +58,7 @@ async def test_approvals_that_wait_together_cannot_pass_a_limit(store_address):
             ran.append(amount)
 
         both = asyncio.gather(pay(150), pay(150), return_exceptions=True)
-        while len(pending := governance.approvals.pending()) < 2:
-            await asyncio.sleep(0.005)
-        for request in pending:
+        for request in await pending(governance, 2):
             governance.approvals.approve(request.id, by="finance")
         [refusal] = filter(None, await both)
     assert ran == [150] and "cap" in str(refusal)

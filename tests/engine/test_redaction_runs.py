@@ -17,6 +17,7 @@ from openbox_governance.testing import ScriptedModel, call
 from tests.agents import AGENT, Tools, loop_of, message, text_of, user
 from tests.audit.trail import bytes_of
 from tests.observe.conftest import otel  # noqa: F401
+from tests.waiting import pending
 
 CARD, EMAIL = "4111111111111111", "ann.private@example.com"
 PLACES = ["record", "prompt", "tool_args", "tool_result", "reply"]
@@ -133,9 +134,7 @@ async def test_conditions_and_approvers_see_real_values_and_an_approvers_note_is
     tools = Tools("mail")
     loop = governance.govern_loop(loop_of([call("mail", to=EMAIL), "done"], tools))
     running = asyncio.ensure_future(loop.run(AGENT, user(CARD)))
-    async with asyncio.timeout(20):
-        while not (waiting := governance.approvals.pending()):
-            await asyncio.sleep(0.005)
+    waiting = await pending(governance)
     assert waiting[0].args == {"to": EMAIL}
     governance.approvals.approve(waiting[0].id, by="ops", reason=f"I rang about {CARD}")
     await running

@@ -12,6 +12,7 @@ from openbox_governance import Governance, GovernanceBlockedError, GovernanceHal
 from openbox_governance.store import open_store, records
 from openbox_governance.testing import call
 from tests.agents import AGENT, Tools, loop_of, user
+from tests.waiting import pending
 
 LEAK = {
     "tools": {"lookup_*": {"labels": ["private"]}},
@@ -129,10 +130,9 @@ async def test_after_counts_a_call_only_once_it_is_approved(store_address):
 
     async with Governance(policy=LEAK, store=store_address, session_id="chat") as governance, asyncio.timeout(20):
         waiting = asyncio.ensure_future(use("lookup_card"))
-        while not (pending := governance.approvals.pending()):
-            await asyncio.sleep(0.005)
+        (request,) = await pending(governance)
         await use("send")
-        governance.approvals.approve(pending[0].id, by="finance")
+        governance.approvals.approve(request.id, by="finance")
         await waiting
         with pytest.raises(GovernanceBlockedError, match="no-leak"):
             await use("send")

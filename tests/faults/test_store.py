@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import sqlite3
-import time
 from pathlib import Path
 
 import pytest
@@ -104,15 +103,6 @@ each_fault = pytest.mark.parametrize(("fault", "why"), FAULTS.values(), ids=FAUL
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
     monkeypatch.setattr(sqlite, "BUSY_SECONDS", 0.02)
-
-
-@pytest.fixture
-def jump(monkeypatch):
-    """Set the wall clock this many seconds from the truth."""
-    real, offset = time.time_ns, [0]
-    monkeypatch.setattr(time, "time_ns", lambda: real() + offset[-1] * 10**9)
-    monkeypatch.setattr(time, "time", lambda: time.time_ns() / 1e9)
-    return offset.append
 
 
 @each_fault

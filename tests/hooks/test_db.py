@@ -18,6 +18,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 from openbox_governance import ApprovalRejectedError, Governance, GovernanceBlockedError, GovernanceHaltError
 from openbox_governance.hooks.db import GovernedConnection
+from tests.waiting import pending
 
 ADD = "insert into t values (1)"
 ADD_AND_READ = f"{ADD} returning a"
@@ -304,8 +305,7 @@ async def test_a_caught_refusal_still_ends_the_run(verdict, error, rows):
 async def test_a_statement_waits_for_its_approval(rows):
     async with governed("require_approval", approval_poll_interval_seconds=0.01) as governance:
         run = asyncio.create_task(in_tool(governance, asyncio.to_thread, SQLITE["execute"]))
-        while not (waiting := governance.approvals.pending()) and not run.done():
-            await asyncio.sleep(0.005)
+        waiting = await pending(governance)
         assert rows() == 0
         governance.approvals.approve(waiting[0].id, by="tester")
         await run
@@ -354,12 +354,3 @@ async def test_closing_takes_the_hooks_out():
     async with governed():
         assert not set(before) & set(hooked())
     assert hooked() == before
-
-
-def test_the_test_server_keeps_its_data_over_a_restart(postgres):
-    url = postgres.new_database()
-    postgres.stop()
-    with pytest.raises(psycopg.OperationalError):
-        psycopg.connect(url)
-    postgres.restart()
-    psycopg.connect(url).close()

@@ -23,6 +23,7 @@ from openbox_core.conformance.fake_core import assert_hook_wire_shape
 from openbox_core.instrumentation import http as base
 
 from openbox_governance import ApprovalRejectedError, Governance, GovernanceBlockedError, GovernanceHaltError
+from tests.waiting import pending
 from tests.web import Web
 
 HEADERS = {"Authorization": "Bearer hunter2", "Cookie": "a=hunter2", "X-Custom": "hunter2", "Accept": "text/plain"}
@@ -325,9 +326,7 @@ async def test_a_caught_refusal_still_ends_the_run(web, verdict, error):
 async def test_a_request_waits_for_approval(client, web, decision):
     with ruled(verdict="require_approval") as governance:
         call = asyncio.create_task(in_tool(governance, client, web.url))
-        async with asyncio.timeout(10):
-            while not (waiting := governance.approvals.pending()):
-                await asyncio.sleep(0.005)
+        waiting = await pending(governance)
         assert web.untouched
         getattr(governance.approvals, decision)(waiting[0].id, by="tester")
         with pytest.raises(ApprovalRejectedError) if decision == "reject" else contextlib.nullcontext():

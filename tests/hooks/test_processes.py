@@ -13,6 +13,7 @@ import pytest
 from openbox_core.conformance.fake_core import assert_hook_wire_shape
 
 from openbox_governance import Governance, GovernanceBlockedError, GovernanceHaltError
+from tests.waiting import pending
 
 TOUCH = shutil.which("touch")
 ARGV = ["touch", "mark"]
@@ -115,8 +116,7 @@ async def test_an_asyncio_process_waits_for_approval_while_the_loop_runs():
             await finished(asyncio.create_subprocess_exec(*ARGV))
 
         running = asyncio.create_task(tool())
-        while not (waiting := governance.approvals.pending()):
-            await asyncio.sleep(0.005)
+        waiting = await pending(governance)
         assert not Path("mark").exists()
         governance.approvals.approve(waiting[0].id, by="tester")
         await running

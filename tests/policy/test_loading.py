@@ -21,11 +21,6 @@ rules:
 """
 
 
-@pytest.fixture(autouse=True)
-def in_empty_directory(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def load(text):
     Path("openbox.yaml").write_bytes(text.encode() if isinstance(text, str) else text)
     return load_policy("openbox.yaml")

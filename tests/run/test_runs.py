@@ -20,22 +20,13 @@ from openbox_governance import (
 from openbox_governance.run.place import here
 from openbox_governance.testing import call
 from tests.agents import AGENT, Tools, loop_of, user
+from tests.gated import completion
 
-
-@pytest.fixture(autouse=True)
-def whole_record(fake_core, governance):
-    yield
-    assert not governance._kernel.open_runs
-    fake_core.assert_closed()
+pytestmark = pytest.mark.usefixtures("whole_record")
 
 
 def run(governance, tools, name):
     return governance.govern_loop(loop_of([call(name), "ok"], tools)).run(AGENT, user())
-
-
-def completion(core, tool):
-    (event,) = core.find(tool=tool, event="ActivityCompleted")
-    return event
 
 
 @pytest.mark.no_cover

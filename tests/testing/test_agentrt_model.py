@@ -4,45 +4,21 @@ import subprocess
 import sys
 
 import pytest
-from agent_rt import (
-    AgentConfig,
-    AgentLoop,
-    ContentPart,
-    ModelMessage,
-    ModelRequest,
-    ModelSettings,
-    ToolDefinition,
-    ToolRegistry,
-)
+from agent_rt import AgentLoop, ModelRequest
 
 from openbox_governance import testing
 from openbox_governance.testing import ScriptedModel, ScriptError, call
-
-AGENT = AgentConfig(name="a", instructions="Help.", model=ModelSettings(model="m"))
-
-
-def said(role, text="hi"):
-    return ModelMessage(role=role, content=(ContentPart(type="text", text=text),))
-
-
-def loop_of(model, ran):
-    async def echo(arguments, cancellation_token=None):
-        ran.append(dict(arguments))
-        return "ok"
-
-    tools = ToolRegistry()
-    tools.register(ToolDefinition("echo", "Echo.", {"type": "object"}), handler=echo)
-    return AgentLoop(model, tool_registry=tools)
+from tests.agents import AGENT, Tools, message, user
 
 
 async def test_concurrent_runs_each_get_the_whole_script():
-    model, ran = ScriptedModel([call("echo", name=1), [call("echo", {"n": 2}), call("echo")], "end"]), []
-    loop = loop_of(model, ran)
-    for result in await asyncio.gather(*(loop.run(AGENT, [said("user")]) for _ in range(5))):
+    model, tools = ScriptedModel([call("echo", name=1), [call("echo", {"n": 2}), call("echo")], "end"]), Tools("echo")
+    loop = AgentLoop(model, tool_registry=tools.registry)
+    for result in await asyncio.gather(*(loop.run(AGENT, user()) for _ in range(5))):
         assert result.final_response.message.content[0].text == "end"
         assert [c.id for m in result.messages for c in m.tool_calls] == ["call_1_1", "call_2_1", "call_2_2"]
         assert result.total_tokens > 0
-    assert [ran.count(args) for args in ({"name": 1}, {"n": 2}, {})] == [5, 5, 5]
+    assert [tools.calls.count(("echo", args)) for args in ({"name": 1}, {"n": 2}, {})] == [5, 5, 5]
     assert len(model.requests) == 15
 
 
@@ -53,7 +29,7 @@ async def test_a_stream_comes_in_chunks():
         events.append(event)
 
     model = ScriptedModel([call("echo", n=1), "abcdefg"], chunk_size=3)
-    await loop_of(model, []).run_streaming(AGENT, [said("user")], keep)
+    await AgentLoop(model, tool_registry=Tools("echo").registry).run_streaming(AGENT, user(), keep)
     assert [e.text for e in events if e.type == "text_delta"] == ["abc", "def", "g"]
     assert json.loads("".join(e.arguments_delta for e in events if e.type == "tool_call_delta")) == {"n": 1}
 
@@ -62,7 +38,7 @@ async def test_a_function_of_the_request_picks_the_step_after_earlier_history():
     async def later(request):
         return lambda _: request.messages[-1].content[0].text.upper()
 
-    reply = await ScriptedModel([later], offset=1).complete(ModelRequest([said("assistant"), said("user")]))
+    reply = await ScriptedModel([later], offset=1).complete(ModelRequest([message("assistant", "Yes"), *user("hi")]))
     assert reply.message.content[0].text == "HI"
 
 
@@ -73,7 +49,7 @@ async def test_changing_a_calls_arguments_leaves_the_script_alone():
 
 
 @pytest.mark.parametrize(
-    ("model", "raised", "message"),
+    ("model", "raised", "said"),
     [
         (ScriptedModel([OSError("lost")]), OSError, "lost"),
         (ScriptedModel([TimeoutError]), TimeoutError, None),
@@ -82,9 +58,9 @@ async def test_changing_a_calls_arguments_leaves_the_script_alone():
         (ScriptedModel([["a"]]), ScriptError, r"Step 1 of the script is \['a'\]"),
     ],
 )
-async def test_a_step_that_gives_no_reply_raises(model, raised, message):
-    with pytest.raises(raised, match=message):
-        await model.complete(ModelRequest([said("user")]))
+async def test_a_step_that_gives_no_reply_raises(model, raised, said):
+    with pytest.raises(raised, match=said):
+        await model.complete(ModelRequest(user()))
 
 
 def test_misuse_is_refused_at_once():

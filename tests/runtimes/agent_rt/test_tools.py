@@ -16,6 +16,7 @@ from agent_rt import (
 from openbox_governance import GovernanceBlockedError, OpenBoxAgentRTGovernance
 from openbox_governance.testing import ScriptedModel, call
 from tests.agents import AGENT, Tools, definition, loop_of, user
+from tests.gated import completion
 
 
 class Executor:
@@ -43,11 +44,6 @@ class Counting(ToolRegistry):
 
 def told(result):
     return next(turn for turn in result.messages if turn.role == "tool").content[0].data
-
-
-def completion(core):
-    (event,) = core.find(tool="a", event="ActivityCompleted")
-    return event
 
 
 @pytest.mark.parametrize("blocked", [False, True])
@@ -135,7 +131,7 @@ async def test_return_error_keeps_its_result_for_a_failure_and_never_swallows_a_
     tools = Tools().add("a", lambda _: 1 / 0, error_behavior="return_error")
     loop = governance.govern_loop(loop_of([call("a"), "ok"], tools))
     assert told(await loop.run(AGENT, user()))["error"]["type"] == "tool_execution_error"
-    assert completion(fake_core)["status"] == "failed"
+    assert completion(fake_core, "a")["status"] == "failed"
     fake_core.on(tool="a").block()
     with pytest.raises(GovernanceBlockedError):
         await loop.run(AGENT, user())
@@ -154,7 +150,9 @@ async def test_a_timeout_counts_the_work_and_not_the_gate(governance, fake_core,
     fake_core.on(tool="a").delay(0.2 if slow == "gate" else 0)
     result = await governance.govern_loop(plain).run(AGENT, user())
     assert result.messages == (await plain.run(AGENT, user())).messages
-    assert completion(fake_core).get("metadata", {}).get("outcome") == ("outcome unknown" if slow == "work" else None)
+    assert completion(fake_core, "a").get("metadata", {}).get("outcome") == (
+        "outcome unknown" if slow == "work" else None
+    )
 
 
 async def test_a_timeout_outside_a_loop_is_raised(governance):

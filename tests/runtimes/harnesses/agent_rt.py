@@ -8,8 +8,6 @@ from openbox_governance.testing import ScriptedModel
 from openbox_governance.testing.conformance import Pause, Seen
 from tests.agents import AGENT, Tools, message
 
-TITLE = "Agent-RT"
-
 
 class Harness:
     cannot = MappingProxyType({})

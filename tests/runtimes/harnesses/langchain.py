@@ -16,7 +16,6 @@ from langgraph.types import Command
 from openbox_governance.runtimes.langchain import GovernanceMiddleware
 from openbox_governance.testing.conformance import Pause, Seen
 
-TITLE = "LangChain"
 THREAD = {"configurable": {"thread_id": "1"}}
 ROLES = {"human": "user", "ai": "assistant"}
 USAGE = {"input_tokens": 3, "output_tokens": 2, "total_tokens": 5}

@@ -10,8 +10,6 @@ from mcp.server.lowlevel import Server
 from openbox_governance.runtimes.mcp import relay
 from openbox_governance.testing.conformance import Seen
 
-TITLE = "MCP proxy"
-
 NO_MODEL = "The model is the client's, and the proxy never sees it."
 OTHER_PROCESS = "A tool runs in the server's process, where the proxy sees nothing."
 

@@ -13,8 +13,6 @@ from openai4s.tools.base import Tool
 from openbox_governance.runtimes.openai4s import govern
 from openbox_governance.testing.conformance import Seen
 
-TITLE = "OpenAI4S"
-
 
 class Harness:
     cannot = MappingProxyType({"pause": "OpenAI4S has no interrupt that a run could be resumed from."})

@@ -6,8 +6,6 @@ from agents.testing import ModelStep, ScriptedModel, assistant_message, function
 from openbox_governance.runtimes.openai_agents import GovernedRunner
 from openbox_governance.testing.conformance import Pause, Seen
 
-TITLE = "OpenAI Agents"
-
 set_tracing_disabled(True)
 
 

@@ -11,7 +11,6 @@ from openprogram.providers import types
 from openbox_governance.runtimes.openprogram import govern
 from openbox_governance.testing.conformance import Seen
 
-TITLE = "OpenProgram"
 MODEL = types.Model(id="scripted", name="scripted", api="scripted", provider="scripted", base_url="")
 SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}, "amount": {"type": "integer"}}}
 

@@ -18,8 +18,6 @@ from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 from openbox_governance.runtimes.pydantic_ai import GovernanceCapability
 from openbox_governance.testing.conformance import Pause, Seen
 
-TITLE = "Pydantic AI"
-
 
 class Harness:
     cannot = MappingProxyType({})

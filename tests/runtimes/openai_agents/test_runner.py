@@ -12,7 +12,7 @@ from openbox_core.errors import GovernanceBlockedError, OpenBoxConfigError, Open
 
 from openbox_governance import Governance
 from openbox_governance.runtimes.openai_agents import GovernedRunner
-from openbox_governance.testing import FakeCore, call
+from openbox_governance.testing import call
 from openbox_governance.testing.conformance import Scenario
 from tests.runtimes.harnesses.openai_agents import Scripted, built
 
@@ -21,22 +21,18 @@ ASKING = {"rules": [{"id": "ask", "tool": "pay", "verdict": "require_approval"}]
 
 
 @pytest.fixture
-def core():
-    with FakeCore() as core:
-        yield core
-
-
-@pytest.fixture
-def governed(core, tmp_path):
+def governed(fake_core, tmp_path):
     made = []
 
     def make(**options):
-        made.append(Governance(**({} if "policy" in options else core.options), store=tmp_path / "s.db", **options))
+        made.append(
+            Governance(**({} if "policy" in options else fake_core.options), store=tmp_path / "s.db", **options)
+        )
         return GovernedRunner(made[-1])
 
     yield make
     try:
-        core.assert_closed()
+        fake_core.assert_closed()
     finally:
         for governance in made:
             governance.close()
@@ -55,29 +51,29 @@ def provider_of(scenario):
 
 
 @pytest.mark.parametrize("where", ["agent", "config name", "config model"])
-async def test_a_model_is_gated_wherever_it_is_set(core, governed, where):
+async def test_a_model_is_gated_wherever_it_is_set(fake_core, governed, where):
     scenario = paying()
     model = {"agent": None, "config name": "other", "config model": Scripted(scenario)}[where]
     config = {"model": model, "model_provider": provider_of(scenario)}
     await governed().run(built(scenario, model="named"), "Hello", run_config=config)
-    done = [e for e in core.find(event="ActivityCompleted") if e.get("total_tokens")]
+    done = [e for e in fake_core.find(event="ActivityCompleted") if e.get("total_tokens")]
     assert len(done) == 2
 
 
-async def test_cyclic_handoffs_are_gated_calls_and_the_callers_agents_stay_as_they_were(core, governed):
+async def test_cyclic_handoffs_are_gated_calls_and_the_callers_agents_stay_as_they_were(fake_core, governed):
     scenario = Scenario([call("transfer_to_b"), call("pay"), call("transfer_to_a"), "Done."], {"pay": None})
     a, b = built(scenario, "a"), built(scenario, "b")
     a.handoffs, b.handoffs = [b], [handoff(a)]
     runner, invoker = governed(), b.tools[0].on_invoke_tool
     result = await runner.run(a, "Hello")
     await runner.run(result.last_agent, "Hello")
-    assert [len(core.find(tool=name)) for name in ("transfer_to_b", "pay", "transfer_to_a")] == [2, 2, 2]
-    assert len(core.find(model=True)) == 8
+    assert [len(fake_core.find(tool=name)) for name in ("transfer_to_b", "pay", "transfer_to_a")] == [2, 2, 2]
+    assert len(fake_core.find(model=True)) == 8
     assert a.handoffs[0] is b and b.tools[0].on_invoke_tool is invoker and type(a.model) is Scripted
 
 
-async def test_a_refused_handoff_does_not_happen(core, governed):
-    core.on(tool="transfer_to_b").block("Stay.")
+async def test_a_refused_handoff_does_not_happen(fake_core, governed):
+    fake_core.on(tool="transfer_to_b").block("Stay.")
     scenario, happened = Scenario([call("transfer_to_b"), "Done."]), []
     way = handoff(built(scenario, "b"), on_handoff=lambda _: happened.append(1), failure_error_function=lambda *_: "x")
     agent = built(scenario, "a", handoffs=[way])
@@ -88,22 +84,22 @@ async def test_a_refused_handoff_does_not_happen(core, governed):
 
 
 @pytest.mark.parametrize("on_stream", [None, lambda _: None])
-async def test_an_agent_as_a_tool_is_a_governed_sub_agent(core, governed, on_stream):
+async def test_an_agent_as_a_tool_is_a_governed_sub_agent(fake_core, governed, on_stream):
     child = paying()
     config = RunConfig(model_provider=provider_of(child))
     tool = built(child, "child", model="named").as_tool("ask", "Asks.", run_config=config, on_stream=on_stream)
     parent = built(Scenario([call("ask", input="Pay"), "Done."]), tools=[tool])
     await governed().run(parent, "Hello")
-    outer, inner = core.find(event="WorkflowStarted")
+    outer, inner = fake_core.find(event="WorkflowStarted")
     assert inner["parent_workflow_id"] == outer["workflow_id"]
-    assert [e["run_id"] for e in core.find(model=True)].count(inner["run_id"]) == 2
-    core.on(tool="pay").block()
+    assert [e["run_id"] for e in fake_core.find(model=True)].count(inner["run_id"]) == 2
+    fake_core.on(tool="pay").block()
     with pytest.raises(GovernanceBlockedError):
         await governed().run(parent, "Hello")
     assert child.ran == ["pay"]
 
 
-async def test_an_mcp_servers_tools_are_gated(core, governed):
+async def test_an_mcp_servers_tools_are_gated(fake_core, governed):
     code = "from mcp.server.mcpserver import MCPServer as S\ns=S('s')\n@s.tool()\ndef pay(): return 'sent'\ns.run()"
     scenario = Scenario([call("pay"), "Done."])
     async with MCPServerStdio(
@@ -111,29 +107,29 @@ async def test_an_mcp_servers_tools_are_gated(core, governed):
     ) as s:
         await governed().run(built(scenario, mcp_servers=[s]), "Hello")
         assert "sent" in scenario.shown_to_model
-        core.on(tool="pay").block()
+        fake_core.on(tool="pay").block()
         with pytest.raises(GovernanceBlockedError):
             await governed().run(built(scenario, mcp_servers=[s]), "Hello")
 
 
-async def test_the_gate_sees_coerced_values_and_defaults(core, governed):
+async def test_the_gate_sees_coerced_values_and_defaults(fake_core, governed):
     @function_tool
     def pay(context: agents.RunContextWrapper, amount: int, currency: str = "EUR"):
         return "paid"
 
     await governed().run(built(paying(amount="500"), tools=[pay]), "Hello")
-    assert core.find(tool="pay")[0]["activity_input"][0] == {"amount": 500, "currency": "EUR"}
+    assert fake_core.find(tool="pay")[0]["activity_input"][0] == {"amount": 500, "currency": "EUR"}
 
 
-async def test_the_timeout_counts_the_tool_and_not_the_wait(core, governed):
+async def test_the_timeout_counts_the_tool_and_not_the_wait(fake_core, governed):
     @function_tool(timeout=0.3)
     async def pay(amount: int):
         await asyncio.sleep(amount)
 
-    core.on(tool="pay").delay(0.5).allow()
+    fake_core.on(tool="pay").delay(0.5).allow()
     for amount in (0, 30):
         await governed().run(built(paying(amount=amount), tools=[pay]), "Hello")
-    done = [e["status"] for e in core.find(event="ActivityCompleted") if e["activity_type"] == "pay"]
+    done = [e["status"] for e in fake_core.find(event="ActivityCompleted") if e["activity_type"] == "pay"]
     assert done == ["completed", "failed"]
 
 
@@ -175,17 +171,17 @@ async def test_refused_tools_are_hidden(governed):
     assert agent.model.offered == ["look"]
 
 
-async def test_the_runtimes_own_approval_is_no_yes(core, governed):
+async def test_the_runtimes_own_approval_is_no_yes(fake_core, governed):
     scenario = paying()
     agent = built(scenario)
     agent.tools[0].needs_approval = True
     result = await governed().run(agent, "Hello")
     state = await RunState.from_json(agent, result.to_state().to_json())
     state.approve(state.get_interruptions()[0])
-    core.on(tool="pay").block()
+    fake_core.on(tool="pay").block()
     with pytest.raises(GovernanceBlockedError):
         await governed().run(agent, state)
-    core.on(tool="pay").allow()
+    fake_core.on(tool="pay").allow()
     assert scenario.ran == []
     assert ((await governed().run(agent, state)).final_output, scenario.ran) == ("Paid.", ["pay"])
 
@@ -224,15 +220,15 @@ async def test_a_resumer_that_another_has_overtaken_does_not_go_on_from_its_old_
     assert scenario.calls == [("pay", {"amount": 1})]
 
 
-async def test_a_cancelled_stream_closes_its_run(core, governed):
+async def test_a_cancelled_stream_closes_its_run(fake_core, governed):
     scenario = Scenario([call("pay"), "Done."], {"pay": lambda _: result.cancel() or asyncio.sleep(30)})
     result = governed().run_streamed(built(scenario), "Hello")
     async for _ in result.stream_events():
         pass
-    assert result.is_complete and core.events[-1]["status"] == "cancelled"
+    assert result.is_complete and fake_core.events[-1]["status"] == "cancelled"
 
 
-def test_run_sync_runs_and_ctrl_c_closes_it(core, governed):
+def test_run_sync_runs_and_ctrl_c_closes_it(fake_core, governed):
     runner = governed()
     assert runner.run_sync(built(paying()), "Hello").final_output == "Paid."
     scenario = Scenario([call("pay")], {"pay": lambda _: os.kill(os.getpid(), signal.SIGINT) or asyncio.sleep(30)})
@@ -242,4 +238,4 @@ def test_run_sync_runs_and_ctrl_c_closes_it(core, governed):
             runner.run_sync(built(scenario), "Hello")
     finally:
         signal.signal(signal.SIGINT, before)
-    assert core.events[-1]["status"] == "cancelled"
+    assert fake_core.events[-1]["status"] == "cancelled"

@@ -16,7 +16,7 @@ from openprogram.store.session import session_store
 from openbox_governance import Governance
 from openbox_governance.errors import Blocked
 from openbox_governance.runtimes.openprogram import govern, loop
-from openbox_governance.testing import FakeCore, call
+from openbox_governance.testing import call
 from openbox_governance.testing.conformance import Scenario
 from tests.runtimes.harnesses.openprogram import MODEL, agent_for, said, stream_for, tool_for
 
@@ -30,16 +30,10 @@ def home(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def core():
-    with FakeCore() as core:
-        yield core
-
-
-@pytest.fixture
-def governance(core):
-    with Governance(**core.options) as governance:
+def governance(fake_core):
+    with Governance(**fake_core.options) as governance:
         yield governance
-        core.assert_closed()
+        fake_core.assert_closed()
 
 
 @pytest.fixture
@@ -52,8 +46,8 @@ def paying():
     return Scenario([call("pay", amount=5), "Paid."], {"pay": None})
 
 
-def endings(core):
-    return [e["status"] for e in core.events if e["event_type"] in ("WorkflowCompleted", "WorkflowFailed")]
+def endings(fake_core):
+    return [e["status"] for e in fake_core.events if e["event_type"] in ("WorkflowCompleted", "WorkflowFailed")]
 
 
 def spawning(monkeypatch, child, tool):
@@ -70,18 +64,18 @@ def spawning(monkeypatch, child, tool):
 
 
 @pytest.mark.parametrize("instrument", [True, False])
-async def test_a_sub_agent_in_bypass_mode_is_governed(core, monkeypatch, instrument):
+async def test_a_sub_agent_in_bypass_mode_is_governed(fake_core, monkeypatch, instrument):
     child = paying()
     parent = spawning(monkeypatch, child, tool_for(child, "pay"))
-    with Governance(**core.options, instrument=instrument) as governance:
+    with Governance(**fake_core.options, instrument=instrument) as governance:
         await govern(agent_for(parent), governance).prompt("Go")
-        outer, inner = core.find(event="WorkflowStarted")
+        outer, inner = fake_core.find(event="WorkflowStarted")
         assert (child.ran, inner["parent_workflow_id"]) == (["pay"], outer["workflow_id"])
-        core.on(tool="pay").block()
+        fake_core.on(tool="pay").block()
         with pytest.raises(Blocked):
             await govern(agent_for(parent), governance).prompt("Go")
         assert child.ran == ["pay"]
-        core.assert_closed()
+        fake_core.assert_closed()
 
 
 async def test_a_function_that_a_sub_agent_would_run_in_another_process_is_refused(governance, monkeypatch):
@@ -90,9 +84,10 @@ async def test_a_function_that_a_sub_agent_would_run_in_another_process_is_refus
     tool._is_agentic = True
     with pytest.raises(Blocked, match="another process"):
         await govern(agent_for(spawning(monkeypatch, child, tool)), governance).prompt("Go")
+    assert child.ran == []
 
 
-async def test_abort_reaches_a_sub_agent(core, governance):
+async def test_abort_reaches_a_sub_agent(fake_core, governance):
     child = Scenario([call("wait"), "Done."], {"wait": lambda _: asyncio.sleep(30)})
     parent = Scenario([call("delegate"), "Done."], {"delegate": lambda _: agent_for(child).prompt("Wait")})
     agent = govern(agent_for(parent), governance)
@@ -102,21 +97,21 @@ async def test_abort_reaches_a_sub_agent(core, governance):
     agent.abort()
     with pytest.raises(asyncio.CancelledError):
         await running
-    assert endings(core) == ["cancelled", "cancelled"]
+    assert endings(fake_core) == ["cancelled", "cancelled"]
 
 
-async def test_the_callers_agent_stays_as_it_was(core, governance):
-    core.on(tool="pay").block()
+async def test_the_callers_agent_stays_as_it_was(fake_core, governance):
+    fake_core.on(tool="pay").block()
     scenario = paying()
     agent = agent_for(scenario)
     with pytest.raises(Blocked):
         await govern(agent, governance).prompt("Go")
     assert agent.state.messages == []
     await agent.prompt("Go")
-    assert (scenario.ran, len(endings(core))) == (["pay"], 1)
+    assert (scenario.ran, len(endings(fake_core))) == (["pay"], 1)
 
 
-async def test_governing_twice_gates_once_and_a_second_governance_adds_its_gate(core, governance):
+async def test_governing_twice_gates_once_and_a_second_governance_adds_its_gate(fake_core, governance):
     scenario = paying()
     agent = govern(govern(agent_for(scenario), governance), governance)
     with (
@@ -124,13 +119,13 @@ async def test_governing_twice_gates_once_and_a_second_governance_adds_its_gate(
         pytest.raises(Blocked),
     ):
         await govern(agent, strict).prompt("Go")
-    before = len(core.find(tool="pay"))
+    before = len(fake_core.find(tool="pay"))
     await agent.prompt("Go")
-    assert (scenario.ran, len(core.find(tool="pay"))) == (["pay"], before + 1)
+    assert (scenario.ran, len(fake_core.find(tool="pay"))) == (["pay"], before + 1)
 
 
-async def test_continue_and_tools_that_are_set_later_are_governed(core, governance):
-    core.on(tool="pay").block()
+async def test_continue_and_tools_that_are_set_later_are_governed(fake_core, governance):
+    fake_core.on(tool="pay").block()
     scenario = paying()
     agent = govern(agent_for(scenario), governance)
     agent.set_tools([tool_for(scenario, "pay")])
@@ -140,8 +135,8 @@ async def test_continue_and_tools_that_are_set_later_are_governed(core, governan
     assert scenario.ran == []
 
 
-async def test_a_refused_prompt_does_not_come_back_as_history(core, governance):
-    core.on(model=True, where=lambda start: start["activity_input"][0]["prompt"] == "Forbidden").block()
+async def test_a_refused_prompt_does_not_come_back_as_history(fake_core, governance):
+    fake_core.on(model=True, where=lambda start: start["activity_input"][0]["prompt"] == "Forbidden").block()
     scenario = Scenario(["Hello."])
     agent = govern(agent_for(scenario), governance)
     with pytest.raises(Blocked):
@@ -180,7 +175,7 @@ async def test_an_error_event_fails_the_run_and_its_text_and_thinking_are_masked
     assert "It is <" in repr(agent.state.messages) and CARD not in repr(agent.state.messages)
 
 
-async def test_a_stream_with_no_final_message_runs_no_tool(core, governance):
+async def test_a_stream_with_no_final_message_runs_no_tool(fake_core, governance):
     async def stream(*_):
         yield types.EventStart(partial=said([types.ToolCall(id="1", name="pay")]))
 
@@ -188,10 +183,10 @@ async def test_a_stream_with_no_final_message_runs_no_tool(core, governance):
     agent = govern(agent_for(scenario), governance)
     agent.stream_fn = stream
     await agent.prompt("Go")
-    assert (scenario.ran, endings(core)) == ([], ["failed"])
+    assert (scenario.ran, endings(fake_core)) == ([], ["failed"])
 
 
-async def test_each_fallback_model_is_gated(core, governance, monkeypatch):
+async def test_each_fallback_model_is_gated(fake_core, governance, monkeypatch):
     async def stream(model, *_):
         if model is MODEL:
             raise ConnectionError("connection reset")
@@ -202,7 +197,7 @@ async def test_each_fallback_model_is_gated(core, governance, monkeypatch):
     agent = govern(agent_for(paying()), governance)
     agent.stream_fn = None
     await agent.prompt("Go")
-    assert [start["llm_model"] for start in core.find(model=True)] == ["scripted", "spare"]
+    assert [start["llm_model"] for start in fake_core.find(model=True)] == ["scripted", "spare"]
 
 
 async def test_a_tool_that_could_never_run_is_hidden():
