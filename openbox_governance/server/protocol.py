@@ -35,7 +35,7 @@ async def evaluate(request: Request) -> Response:
     owner = _owner(await service.caller(request, "agent"))
     body = await read_body(request)
     if len(body) < _QUICK_BYTES:
-        reply = await service.verdict(event := parse_object(body), owner)
+        reply = await service.verdict(event := parse_object(body), owner, len(body))
     else:
         reply = await service.slow(service.engine.evaluate, event := await service.slow(parse_object, body), owner)
     if approval_id := reply["metadata"].get("approval_id"):
@@ -48,7 +48,7 @@ async def poll(request: Request) -> Response:
     service = service_of(request)
     owner = _owner(await service.caller(request, "agent"))
     ids = parse_object(await read_body(request, _QUICK_BYTES))
-    reply = await service.quick(service.engine.poll, text_in(ids, "run_id"), text_in(ids, "activity_id"), owner)
+    reply = await service.poll(text_in(ids, "run_id"), text_in(ids, "activity_id"), owner)
     if reply is None:
         raise Refused(404, "not_found", "There is no request for approval under these ids.")
     return as_json(reply)

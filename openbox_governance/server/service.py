@@ -11,6 +11,7 @@ from ..engine import Engine
 from ..store import keys, sessions
 from ..store.keys import Key
 from .chain_check import ChainCheck
+from .locked_out import LockedOut
 from .together import Together
 
 T = TypeVar("T")
@@ -31,6 +32,7 @@ class Service:
         self.engine, self.store = engine, engine.store
         self.chain = ChainCheck(engine.store)
         self.approvals = Approvals(engine.store)
+        self._locked_out = LockedOut()
         self._keys: Together[str, Key | None] = Together(lambda secrets: self.quick(self._find_keys, secrets))
         self._verdicts: Together[_Sent, dict[str, Any]] = Together(self._judge_together)
 
@@ -58,11 +60,14 @@ class Service:
         """The key that a console session stands for."""
         return await self.quick(self._find_session, secret) if secret else None
 
-    def verdict(self, event: dict[str, Any], owner: str) -> Awaitable[dict[str, Any]]:
+    def verdict(self, event: dict[str, Any], owner: str, size: int = 0) -> Awaitable[dict[str, Any]]:
         """A shared store takes each event alone, since a group would hold many chains and keep other replicas out."""
         if self.store.is_local:
-            return self._verdicts.ask((event, owner))
+            return self._verdicts.ask((event, owner), size)
         return self.slow(self.engine.evaluate, event, owner)
+
+    async def poll(self, run_id: str, activity_id: str, owner: str) -> dict[str, Any] | None:
+        return await self.quick(self._locked_out.write, self.engine.poll, run_id, activity_id, owner)
 
     def _find_keys(self, secrets: list[str]) -> list[Key | None]:
         with self.store.read() as tx:
@@ -75,7 +80,7 @@ class Service:
 
     async def _judge_together(self, sent: list[_Sent]) -> Sequence[dict[str, Any] | Exception]:
         try:
-            return self.engine.evaluate_all(sent)
+            return self._locked_out.write(self.engine.evaluate_all, sent)
         except Exception as fault:
             if len(sent) == 1:
                 return [fault]

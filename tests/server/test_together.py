@@ -1,6 +1,7 @@
 """Requests that arrive at once share a transaction, and nothing else."""
 
 import asyncio
+import contextlib
 import random
 import sqlite3
 
@@ -11,7 +12,7 @@ from openbox_governance.engine import Engine, LivePolicy
 from openbox_governance.engine.incoming import BadEvent
 from openbox_governance.engine.openings import NotYours
 from openbox_governance.server.service import Service
-from openbox_governance.server.together import MOST, Together
+from openbox_governance.server.together import MOST, MOST_BYTES, Together
 from openbox_governance.store import StoreError, keys, open_store, records
 from tests.serving import tool_start
 
@@ -89,6 +90,38 @@ async def test_a_group_is_one_commit_and_durable_if_any_of_it_uses_an_approval(s
     assert ("PRAGMA synchronous = FULL" in statements) == bool(metadata)
 
 
+@pytest.mark.only_on("sqlite", "only a local store is locked as a whole")
+async def test_all_that_queue_for_a_locked_store_share_one_wait(service, store_address, monkeypatch):
+    monkeypatch.setattr("openbox_governance.server.locked_out.REST_SECONDS", 600)
+    await service.verdict(pay("first"), "a")
+    statements = []
+    with service.store.read() as connection:
+        connection.execute("PRAGMA busy_timeout = 10")
+        connection.set_trace_callback(statements.append)
+    with contextlib.closing(sqlite3.connect(store_address, isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        replies = await at_once(service, [(pay(f"run {n}"), "a") for n in range(MOST + 2)])
+        with pytest.raises(StoreError, match="locked"):
+            await service.poll("first", "call", "a")
+    assert {type(reply) for reply in replies} == {StoreError}
+    assert statements.count("BEGIN IMMEDIATE") == 1
+
+
+@pytest.mark.only_on("sqlite", "only a local store commits events together")
+async def test_an_event_that_the_store_refuses_fails_alone(service):
+    with service.store.write() as tx:
+        tx.execute("CREATE TRIGGER no BEFORE INSERT ON runs WHEN new.run_id = 'bad' BEGIN SELECT RAISE(FAIL, ''); END")
+    replies = await at_once(service, [(pay(run_id), "a") for run_id in ("before", "bad", "after")])
+    assert [type(reply) for reply in replies] == [dict, StoreError, dict]
+
+
+async def test_each_event_of_a_group_keeps_its_own_owner_and_verdict(service):
+    replies = await at_once(service, [(pay("mine", 101), "a"), (pay("theirs"), "b")])
+    assert [reply["verdict"] for reply in replies] == ["block", "allow"]
+    replies = await at_once(service, [(pay("mine", 1, "next"), "b"), (pay("theirs", 1, "next"), "b")])
+    assert [type(reply) for reply in replies] == [NotYours, dict]
+
+
 async def test_keys_that_are_looked_up_together_each_find_their_own(service):
     with service.store.write() as tx:
         made = [keys.create(tx, role, role) for role in keys.ROLES]
@@ -108,3 +141,19 @@ async def test_a_caller_that_gives_up_or_a_group_that_fails_leaves_the_others_an
     results = await asyncio.gather(*answers, return_exceptions=True)
     assert {type(result) for result in results[:MOST]} == {StoreError}
     assert (results[-1], await together.ask(4)) == (2 * (MOST + 1), 8)
+
+
+async def test_large_requests_make_small_groups():
+    async def with_its_group(sizes):
+        return [len(sizes)] * len(sizes)
+
+    together = Together(with_its_group)
+    sizes = [MOST_BYTES // 2] * 4 + [MOST_BYTES + 1] + [1] * 3
+    assert await asyncio.gather(*(together.ask(size, size) for size in sizes)) == [2, 2, 2, 2, 1, 3, 3, 3]
+
+
+@pytest.mark.only_on("sqlite", "only a local store commits events together")
+def test_an_event_weighs_as_much_as_its_body(serving, monkeypatch):
+    served, ask, sizes = serving(), Together.ask, []
+    monkeypatch.setattr(Together, "ask", lambda self, asked, size=0: sizes.append(size) or ask(self, asked, size))
+    assert len(served.evaluate(pay("run")).request.content) == sum(sizes)
