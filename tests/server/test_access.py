@@ -36,6 +36,7 @@ def test_each_route_answers_only_its_roles_and_as_documented(serving):
     served, document = serving(ASK), reference.document()
     revoked = [served.new_key("gone", role) for role in keys.ROLES]
     for secret in revoked:
+        assert served.get("/openapi.json", secret).status_code == 200  # so that a cache would hold it
         served.revoke(secret)
     served.evaluate(tool_start("refund"))
     request_id = served.waiting()["id"]
@@ -55,7 +56,8 @@ def test_only_health_answers_without_a_key(serving):
     known = operations([*protocol.ROUTES, *api.ROUTES, *console.ROUTES, *reference.ROUTES])
     for path in {re.sub(r"{\w+}", "x", path) for _, path in known} | {"/nowhere", "/health/", "/api/v1/approvals/"}:
         for method in ("GET", "POST", "DELETE"):
-            assert served.ask(method, path, None).status_code == 401, (method, path)
+            for key in (None, "obx_live_wrong"):
+                assert served.ask(method, path, key).status_code == 401, (method, path, key)
     assert served.get("/health", None).json() == {"status": "ok"}
     assert served.get("/nowhere").json()["code"] == "not_found"
     wrong = served.get("/api/v1/governance/evaluate")
@@ -68,7 +70,7 @@ def test_the_reference_takes_a_key_or_a_session_and_loads_nothing_from_outside(s
     if key is None:
         served.post("/sign-in", None, data={"key": served.key["auditor"]})
     paths, page = served.get("/openapi.json", key).json()["paths"], served.get("/docs", key)
-    assert all(path in page.text for path in paths)
+    assert all(path in page.text.replace("<wbr>", "") for path in paths)
     assert not re.search(r'(src|href)="(\w+:)?//', page.text)
     assert "default-src 'none'" in page.headers["content-security-policy"]
 

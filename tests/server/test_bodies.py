@@ -8,7 +8,6 @@ from typer.testing import CliRunner
 
 from openbox_governance.audit import verify
 from openbox_governance.cli.app import app
-from openbox_governance.server.bodies import MAX_BYTES
 from tests.serving import event, tool_start
 
 EVALUATE = "/api/v1/governance/evaluate"
@@ -16,7 +15,7 @@ EVALUATE = "/api/v1/governance/evaluate"
 
 @pytest.mark.parametrize("chunked", [False, True])
 def test_a_large_body_is_refused_before_it_ends(serving, chunked):
-    served, size = serving(), MAX_BYTES + 1
+    served, size = serving(), 10 * 1024 * 1024 + 1
     head = f"POST {EVALUATE} HTTP/1.1\r\nhost: x\r\nauthorization: Bearer {served.key['agent']}\r\n"
     rest = (
         f"transfer-encoding: chunked\r\n\r\n{size:x}\r\n{' ' * size}" if chunked else f"content-length: {size}\r\n\r\n"
@@ -36,6 +35,8 @@ def test_a_body_is_one_json_object_of_up_to_64_levels(serving):
         return json.dumps(tool_start("x", more="@")).replace('"@"', "[" * (levels - 1) + "]" * (levels - 1))
 
     assert [code(nested(levels)) for levels in (64, 65, 100_000)] == [None, "too_deep", "too_deep"]
+    objects = json.dumps(tool_start("x", more="@")).replace('"@"', '{"a":' * 64 + "1" + "}" * 64)
+    assert code(objects) == "too_deep"
     assert {code(body) for body in (b"", b"[]", b"\xff", b'{"a":' + b"9" * 5000 + b"}")} == {"bad_json"}
 
 

@@ -97,6 +97,20 @@ def test_only_an_approver_or_auditor_signs_in(served, key):
     assert (welcome.status_code, welcome.headers.get("set-cookie")) == (401, None)
 
 
+def test_signing_in_leads_to_the_page_that_was_asked_for_and_never_to_another_site(served):
+    def after_signing_in(then):
+        again = served.http.post("/sign-in", data={"key": "mistyped", "then": then})
+        form = {"key": served.key["auditor"], "then": html.unescape(field(again.text, "then"))}
+        led = {served.http.post("/sign-in", data=each).headers["location"] for each in (form, form | {"then": then})}
+        served.http.cookies.clear()
+        return led
+
+    for path in [*PAGES, "/docs", "/runs?tool=a&since=1d", run_link("a/../b é")]:
+        assert after_signing_in(html.unescape(field(served.http.get(path).text, "then"))) == {path}
+    for then in ("//other.test", "/\\other.test", "https://other.test/runs", "/runs/..//other.test", "/runs?\r\na: b"):
+        assert after_signing_in(then) == {"/"}
+
+
 def test_the_cookie_is_not_the_key_and_is_kept_from_scripts_other_sites_and_the_store(served, approver):
     cookie = approver.welcome.headers["set-cookie"]
     assert "HttpOnly" in cookie and "SameSite=strict" in cookie and served.key["approver"] not in cookie
@@ -136,10 +150,15 @@ def test_an_auditor_sees_no_real_values_and_changes_nothing(served, approver):
     assert head(served.store) == before
 
 
+def test_a_sign_in_form_is_small(served):
+    assert served.http.post("/sign-in", data={"key": served.key["approver"], "more": "x" * 5000}).status_code == 413
+
+
 def test_a_form_needs_its_own_sessions_token_and_our_origin(served, approver):
     form = f"{refund(served)}/approve"
     for token in ("", "é", Visitor(served, "approver").csrf):
         assert approver.post(form, csrf=token).status_code == 403
+    assert served.http.post(form, headers=approver.cookie).status_code == 403
     elsewhere = [{"origin": origin} for origin in ("https://other.test", "http://127.0.0.1:1", "null", "http://[")]
     for headers in [*elsewhere, {"sec-fetch-site": "same-site"}, {"sec-fetch-site": "cross-site"}]:
         assert approver.post(form, headers).status_code == 403
@@ -153,9 +172,10 @@ def test_a_form_needs_its_own_sessions_token_and_our_origin(served, approver):
 def test_every_page_has_a_strict_policy_and_loads_nothing_from_elsewhere(served, approver):
     refund(served)
     for reply in [*map(approver.get, [*PAGES, run_link("none")]), served.get("/")]:
-        policy = reply.headers["content-security-policy"]
-        assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy
-        assert not re.search(r"unsafe|\*|https?:", policy)
+        assert re.sub("'sha256-[^']+'", "HASH", reply.headers["content-security-policy"]) == (
+            "default-src 'none'; style-src HASH; script-src HASH; connect-src 'self'; img-src data:; "
+            "form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
+        )
         assert reply.headers["cache-control"] == "no-store"
         assert not re.search(r'(src|href)="(https?:|//)', reply.text)
 
@@ -305,7 +325,7 @@ def test_an_agents_text_stays_text_on_every_page(served, approver):
     served.evaluate(event("ActivityCompleted", markup, **ended))
     refund(served, {text: text * 100}, f"refund{markup}", run_id=markup, workflow_type=text, metadata=metadata)
     query = httpx.QueryParams(tool=markup)
-    for path in ["/", f"/runs?{query}", run_link(markup), run_link(f"no{markup}")]:
+    for path in ["/", "/runs", f"/runs?{query}", run_link(markup), run_link(f"no{markup}")]:
         page = approver.get(path).text
         assert "&lt;xss onfocus=a&gt;{{7*7}}" in page
         assert not re.search("<xss|[\u202e\u200b\u3164\x1b]", page)

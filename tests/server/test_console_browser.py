@@ -124,7 +124,8 @@ def test_on_a_phone_nothing_scrolls_sideways_and_a_long_argument_hides_nothing_e
         shown = page.locator(".args").get_by_text(text)
         assert shown.is_visible()
         assert shown.evaluate("it => it.closest('dd').scrollHeight <= it.closest('dd').clientHeight + 1")
-    for path in ("/", page.get_by_text("see the run").get_attribute("href"), "/runs", "/overview", "/runs?since=x"):
+    run = page.get_by_text("see the run").get_attribute("href")
+    for path in ("/", run, "/runs", "/docs", "/overview", "/runs?since=x"):
         page.goto(path)
         assert page.evaluate("document.documentElement.scrollWidth") <= 375, path
     page.get_by_text("Sign out").click()

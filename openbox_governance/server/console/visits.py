@@ -2,6 +2,7 @@
 
 import functools
 import hmac
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,8 @@ from .pages import page
 
 COOKIE = "openbox_session"
 _SIGN_IN_BYTES = 4096
+# Where signing in may lead: one of our pages, with a query that fits in the form.
+_PAGE = re.compile(r"/(runs|runs/timeline|overview|docs)(\?[!-~]{1,1000})?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +46,8 @@ def signed_in(*roles: str) -> Callable[[Callable[[Visit], Response]], Callable[[
             service, secret = service_of(request), request.cookies.get(COOKIE, "")
             key = await service.signed_in(secret)
             if key is None:
-                return page("sign_in", 401, visit=None, problem=None)
+                asked = f"{request.url.path}?{request.url.query}".removesuffix("?")
+                return page("sign_in", 401, visit=None, problem=None, then=_our_page(asked))
             visit = Visit(request, service, key, service.store.tag("csrf", secret), {})
             try:
                 if key.role not in roles:
@@ -63,10 +67,11 @@ def signed_in(*roles: str) -> Callable[[Callable[[Visit], Response]], Callable[[
 
 async def sign_in(request: Request) -> Response:
     service = service_of(request)
-    key = await service.key_for((await _form(request, _SIGN_IN_BYTES)).get("key", "").strip())
+    form = await _form(request, _SIGN_IN_BYTES)
+    key, then = await service.key_for(form.get("key", "").strip()), _our_page(form.get("then", ""))
     if key is None or key.role not in READERS:
-        return page("sign_in", 401, visit=None, problem="That is not a current approver's or auditor's key.")
-    response = RedirectResponse("/", 303)
+        return page("sign_in", 401, visit=None, problem="That is not a current approver's or auditor's key.", then=then)
+    response = RedirectResponse(then, 303)
     secret, secure = await service.slow(_start, service, key), request.url.scheme == "https"
     response.set_cookie(COOKIE, secret, sessions.LIFE_SECONDS, secure=secure, httponly=True, samesite="strict")
     return response
@@ -89,6 +94,10 @@ async def _form(request: Request, limit: int) -> dict[str, str]:
         raise Refused(403, "csrf", "This form was sent from another site.")
     # An emptied edit box must not pass for a form that has none.
     return dict(parse_qsl((await read_body(request, limit)).decode(errors="replace"), keep_blank_values=True))
+
+
+def _our_page(address: str) -> str:
+    return address if _PAGE.fullmatch(address) else "/"
 
 
 def _start(service: Service, key: Key) -> str:
