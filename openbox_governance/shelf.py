@@ -1,13 +1,14 @@
 """Paused runs, kept in the local store whoever gives the verdicts."""
 
+import contextlib
 import logging
 import os
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .run.shelf import CannotResume, OutcomeUnknown
-from .store import Store, StoreError, open_store, paused, runs
+from .run.shelf import CannotResume, OutcomeUnknown, taken_over
+from .store import Store, StoreError, holders, open_store, paused, runs
 from .wire.events import Origin
 
 log = logging.getLogger("openbox_governance")
@@ -51,7 +52,13 @@ class StoreShelf:
     def spend(self, run_id: str) -> None:
         with self.store.write(durable=True) as tx:
             if paused.find_locked(tx, run_id) is None or not paused.spend(tx, run_id):
-                raise CannotResume(f"Run {run_id} was cancelled or taken over while it was being resumed.")
+                raise taken_over(run_id)
+
+    def is_lost(self, run_id: str) -> bool:
+        with contextlib.suppress(StoreError), self.store.read() as tx:
+            saved = paused.find(tx, run_id)
+            return saved is None or saved.holder != holders.this_process()
+        return False
 
     def drop(self, run_id: str) -> None:
         try:

@@ -10,7 +10,7 @@ from .holding import HeldCall, chat_marks
 from .kernel import Kernel
 from .place import Place, open_place
 from .run_scope import RunScope
-from .shelf import CannotResume, OutcomeUnknown
+from .shelf import CannotResume, OutcomeUnknown, taken_over
 from .state import RunState
 from .tool_call import ToolCall
 
@@ -34,6 +34,11 @@ class PausableScope(RunScope):
 
     async def close(self, error: BaseException | None = None) -> None:
         run = self.run
+        if run.is_uncommitted and not run.ended and self._kernel.shelf.is_lost(run.run_id):
+            # Saving or ending the run now would undo the work of whoever holds it.
+            run.suspend("failed")
+            if error is None:
+                raise taken_over(run.run_id)
         if self._runtime_state is not None and error is None and run.standing_refusal() is None and not run.ended:
             try:
                 await self._suspend(self._runtime_state)

@@ -16,6 +16,10 @@ class OutcomeUnknown(CannotResume):
     """The process that resumed the run died, and its approved call may or may not have taken effect."""
 
 
+def taken_over(run_id: str) -> CannotResume:
+    return CannotResume(f"Run {run_id} was cancelled or taken over while it was being resumed.")
+
+
 class Shelf(Protocol):
     def put(self, origin: Origin, state: dict[str, Any], marks: Mapping[str, Sequence[str]]) -> None:
         """`marks` has, for each approval that the run waits for, the names under which `holding` finds it."""
@@ -28,6 +32,9 @@ class Shelf(Protocol):
 
     def spend(self, run_id: str) -> None:
         """Note, for good, that this state is being acted on."""
+
+    def is_lost(self, run_id: str) -> bool:
+        """Whether the claim is known to have passed to another process. It never raises."""
 
     def drop(self, run_id: str) -> None: ...
 

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 from ..errors import Halted, NoVerdict, Refusal
+from ..observe.events import Status
 from ..wire import events
 from ..wire.events import Ending, Event, Origin
 from ..wire.values import to_json
@@ -16,6 +17,7 @@ from .holding import HeldCall
 from .kernel import Kernel
 from .masks import Masks
 from .place import bound_context
+from .shelf import CannotResume
 from .watch import Watch
 
 if TYPE_CHECKING:
@@ -112,7 +114,11 @@ class RunState:
     def commit(self) -> None:
         """Something is about to run. From here a crash must not lead to a second resume."""
         if self.is_uncommitted:
-            self.kernel.shelf.spend(self.run_id)
+            try:
+                self.kernel.shelf.spend(self.run_id)
+            except CannotResume:
+                self.suspend("failed")
+                raise
             self.is_uncommitted = False
 
     def set_prompt(self, prompt: str | None) -> None:
@@ -194,10 +200,11 @@ class RunState:
             event = self._stamped(events.run_ended(self.origin, ending, fields))
             return self.kernel.channel.tell(event, earlier, last=True)
 
-    def suspend(self) -> None:
-        """Leave this process with no terminal event. The run has been saved."""
+    def suspend(self, status: Status = "paused") -> None:
+        """Leave this process with no terminal event. The run has been saved, or another process has taken it over."""
         with self.lock:
-            self.kernel.watcher.run_ended(self, "paused")
+            self.kernel.watcher.run_ended(self, status)
+            self.rows.clear()
             self.ended = self.suspended = True
             self.kernel.open_runs.discard(self)
 

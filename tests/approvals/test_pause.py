@@ -184,9 +184,12 @@ async def test_another_servers_approval_does_not_cover_arguments_that_changed(fa
     assert [start["activity_input"][0] for start in fake_core.find(tool="pay")] == [{"amount": 50}, {"amount": 900}]
 
 
-async def test_a_resumer_whose_claim_has_passed_to_another_process_runs_nothing(build, store_address):
+@pytest.mark.parametrize("then", ["goes on", "fails"])
+async def test_a_resumer_whose_claim_has_passed_on_runs_nothing_and_leaves_the_run_alone(build, store_address, then):
     async def take_over(made, _definition):
         change(store_address, "UPDATE paused SET holder = 'another-machine 1 1'")
+        if then == "fails":
+            raise CannotResume("the hook found it taken over")
         return made
 
     governance = build()
@@ -196,6 +199,11 @@ async def test_a_resumer_whose_claim_has_passed_to_another_process_runs_nothing(
     with pytest.raises(CannotResume, match="taken over"):
         await governance.govern_loop(loop_of(PAY, tools)).resume(AGENT, paused.run_id)
     assert tools.calls == []
+
+    change(store_address, "UPDATE paused SET holder = NULL, claimed_at = NULL")
+    theirs = Tools("pay")
+    result = await governance.govern_loop(loop_of(PAY, theirs)).resume(AGENT, paused.run_id)
+    assert (result.termination_reason, len(theirs.calls)) == ("completed", 1)
 
 
 async def test_a_run_is_not_resumed_inside_another_and_stays_paused(build):

@@ -77,7 +77,7 @@ class Turns:
     async def _continue(self, result: AgentRunResult, instruction: str) -> AgentRunResult:
         told = ModelMessage("user", (ContentPart("text", text=instruction),))
         settings = self._settings()
-        # A new instruction gets its own turns and calls. Time and tokens are the whole run's.
+        # A new instruction gets its own turns and calls. Time and tokens go on counting.
         limits = settings["limits"]
         settings["limits"] = replace(
             limits, max_turns=limits.max_turns + result.turns, max_tool_calls=limits.max_tool_calls + result.tool_calls
