@@ -9,6 +9,7 @@ import typer
 from openbox_core.errors import OpenBoxConfigError
 
 from ..defaults import DEFAULT_POLICY
+from ..installing import extra_command
 from .arguments import DEFAULT_STORE, StoreAddress
 
 
@@ -20,7 +21,7 @@ def serve(
 ) -> None:
     """Serve verdicts to agents, and the console to people."""
     if not all(map(importlib.util.find_spec, ("jinja2", "starlette", "uvicorn"))):
-        raise OpenBoxConfigError("serve needs the server extra. Run: pip install 'openbox-governance[server]'")
+        raise OpenBoxConfigError(f"serve needs the server extra. Run: {extra_command('server')}")
     import uvicorn
 
     from ..engine import Engine, LivePolicy

@@ -68,4 +68,6 @@ def open_store(address: str | os.PathLike[str], *, create: bool = True) -> Store
 
 
 def _missing(database: Database) -> StoreError:
-    return StoreError(f"There is no store at {database.where}. Run a governed agent here first, or pass --store.")
+    return StoreError(
+        f"There is no store at {database.where}. A governed agent or `keys create` makes one. Or pass --store."
+    )

@@ -5,6 +5,7 @@ import inspect
 import io
 import json
 import sqlite3
+import sys
 from contextlib import aclosing, closing, suppress
 from sqlite3 import connect as imported_early
 
@@ -103,12 +104,13 @@ SQLITE = {
     "returned cursor": lambda: on_sqlite(lambda c: c.execute("select 1").execute(ADD)),
     "cursor class": lambda: on_sqlite(lambda c: c.cursor(OldStyleCursor).execute(ADD)),
     "connection class": lambda: on_sqlite(lambda c: c.execute("select 1"), factory=Rewriting),
-    "positional class": lambda: on_sqlite(lambda c: c.execute("select 1"), 5, 0, None, True, Rewriting),
     "sqlalchemy": lambda: through_sqlalchemy(f"sqlite:///{PATH}"),
     "inside parameters": lambda: on_sqlite(
         lambda c: c.executemany("update t set a = ?", ((c.execute(ADD).rowcount,) for _ in range(1)))
     ),
 }
+if sys.version_info < (3, 15):  # which takes `factory` only by name
+    SQLITE["positional class"] = lambda: on_sqlite(lambda c: c.execute("select 1"), 5, 0, None, True, Rewriting)
 
 
 @pytest.mark.parametrize("way", SQLITE)
