@@ -12,9 +12,10 @@ from .patches import Patches
 
 Wrapper = Callable[[Any], Any]
 
-# The import system works through the first three, and tracebacks read source through the last. Leaving them alone
-# exempts that work by who does it, so no path is ever exempt. `tokenize` is imported here to bind the real `open`.
-_LEFT_ALONE = ("posix", "nt", "_io", tokenize.__name__)
+# The import system works through the first three. Tracebacks read source through the fourth, and from Python 3.14
+# coverage.py does so through the last, in the middle of the code that it measures. Leaving them alone exempts that
+# work by who does it, so no path is ever exempt. `tokenize` is imported here to bind the real `open`.
+_LEFT_ALONE = ("posix", "nt", "_io", tokenize.__name__, "coverage.python")
 _ABILITIES = (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks)
 
 

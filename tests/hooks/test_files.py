@@ -11,6 +11,7 @@ import traceback
 from os import remove as imported_early
 from pathlib import Path
 
+import coverage.python
 import pytest
 from openbox_core.conformance.fake_core import assert_hook_wire_shape
 
@@ -192,6 +193,11 @@ def test_imports_and_tracebacks_are_unseen(governance, fake_core, monkeypatch):
     del sys.modules["late_module"]
     assert "raise KeyError" in text
     assert started(fake_core) == []
+
+
+def test_source_that_coverage_reads_while_a_tool_runs_is_unseen():
+    with under("true") as governance, governance.activity("tool"):
+        assert b"import coverage.python" in coverage.python.read_python_source(__file__)
 
 
 def test_raw_files_open_files_kept_functions_and_listings_are_unseen():
