@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..blocking import settled
+from ..errors import Blocked
 from ..wire.events import Origin
 from .holding import HeldCall, chat_marks
 from .kernel import Kernel
@@ -25,6 +26,15 @@ class PausableScope(RunScope):
     def approval_ids(self) -> tuple[str, ...]:
         """The requests that its calls wait for. If there are any when the runtime stops, call `pause`."""
         return tuple(held.approval_id for held in self.run.held.values())
+
+    async def open(self) -> RunState:
+        run = await super().open()
+        # Not in `RunScope`: a lone call's own run must go on to that call's gate, which records the attempt.
+        if (verdict := run.blocked_start()) is not None:
+            refusal = Blocked("The run", verdict.reason, verdict.rule_id)
+            await self.close(refusal)
+            raise refusal
+        return run
 
     def pause(self, runtime_state: dict[str, Any]) -> None:
         """Make `close` save the run. Its record stays open."""

@@ -64,8 +64,6 @@ class RunScope(Scope[RunState]):
             run.check("The run")
             if self._prompt is not None:
                 await self._screen(self._prompt)
-            if (verdict := run.blocked_start()) is not None:
-                raise Blocked("The run", verdict.reason, verdict.rule_id)
         except BaseException as error:
             await self.close(error)
             raise

@@ -167,6 +167,15 @@ def test_shadow_mode_refuses_nothing_and_records_what_it_would_have_done(store_a
     assert records.record_of(row).body["shadow"]["rule_id"] == rule_id
 
 
+def test_a_lone_call_whose_run_is_refused_is_still_named_and_recorded(store_address):
+    with Governance(policy={"require_context": ["role"]}, store=store_address) as governance:
+        refused = pytest.raises(GovernanceBlockedError, match=r"^pay was blocked")
+        with refused, governance.activity("pay"):
+            pytest.fail("the call ran")
+    with open_store(store_address) as store, store.read() as tx:
+        assert tx.execute("SELECT name, verdict FROM records WHERE kind = 'tool'").fetchall() == [("pay", "block")]
+
+
 def test_a_run_with_no_prompt_is_refused_as_it_opens(store_address):
     with Governance(policy={"require_context": ["role"], "budgets": {"depth": 0}}, store=store_address) as governance:
         with pytest.raises(GovernanceBlockedError, match="role"), governance.run_scope():
