@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..operations import views_of
+from ..operations.sql.verbs import verb_counts
 from ..policy import Action, Decision, Facts, Policy
 from ..policy.decisions import Charge
 from ..policy.limits import WithCharges
 from ..policy.rules import VERDICTS
-from ..sql.verbs import verb_counts
 from ..wire.events import MODEL_CALL
 from .incoming import Incoming
-from .operations import views_of
 
 ALLOW = Decision("allow", None, "")
 

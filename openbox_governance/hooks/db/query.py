@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from ...blocking import block_on
 from ...errors import Refusal
+from ...operations.sql import verbs_of
 from ...run.operation import Operation, watchers
-from ...sql import verbs_of
 
 
 class Query(NamedTuple):

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from openbox_governance.engine.operations.db import db_views
+from openbox_governance.operations.db import db_views
 
 
 def verbs(statement, system="postgresql"):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ...sql import verbs_of
+from .sql import verbs_of
 
 _NOT_SQL = ("redis", "mongodb")
 

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from openbox_governance.engine.operations.http import http_views
+from openbox_governance.operations.http import http_views
 from openbox_governance.wire.events import Ending
 from openbox_governance.wire.urls import plain_host, url_of, without_credentials
 

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from openbox_governance.engine.operations.local import file_views, process_views
+from openbox_governance.operations.local import file_views, process_views
 
 
 def test_both_ends_of_a_rename_are_judged_with_all_below_them():
