@@ -1,12 +1,14 @@
 """Deciding requests, in the store that holds them."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import Any, Literal
 
-from ..engine import endings, granting
-from ..engine.asking import conclude, fingerprint
+from ..engine import endings, granting, subjects
+from ..engine.asking import conclude
 from ..engine.family import Family
+from ..engine.incoming import read_event
 from ..engine.words import masked_words
 from ..run import waking
 from ..store import Store, Transaction, approvals, grants, paused, runs
@@ -55,6 +57,8 @@ class Approvals:
             if grant is not None:
                 granting.from_request(tx, request, grant, by, _seconds(duration))
         waking.wake(request.run_id)
+        if grant == "call":
+            _warn_if_opaque(subjects.opaque_types(read_event(request.private["event"])))
 
     def reject(self, approval_id: str, *, by: str, reason: str | None = None) -> None:
         with self._store.write(durable=True) as tx:
@@ -94,7 +98,10 @@ class Approvals:
         if (rule is None) == (tool is None) or (tool is None) != (args is None):
             raise ValueError("a grant covers either rule=, or one exact call given as tool= and args=")
         store = self._store
-        call = None if tool is None else fingerprint(store, "tool", tool, arguments_as_sent(args or {}))
+        opaque: set[str] = set()
+        sent = arguments_as_sent(args or {}, opaque)
+        call = None if tool is None else subjects.fingerprint(store, "tool", tool, sent)
+        _warn_if_opaque(opaque)
         session = None if session_id is None else granting.any_owners_session(store, session_id)
         with store.write(durable=True) as tx:
             return grant_of(granting.give(tx, rule, tool, call, session, _person(by), _seconds(duration)))
@@ -126,12 +133,17 @@ class Approvals:
 
 
 def _edit(family: Family, request: Request, edited: dict[str, Any]) -> None:
-    call = fingerprint(family.store, "tool", request.tool, edited)
+    call = subjects.fingerprint(family.store, "tool", request.tool, edited)
     if call == request.fingerprint:
         return
     if not approval_of(request).can_edit:
         raise ValueError("only a tool call made through this SDK can be edited; approve it as it is, or reject it")
     approvals.change(family.tx, request, fingerprint=call, private=request.private | {"edit": edited})
+
+
+def _warn_if_opaque(types: Iterable[str]) -> None:
+    if names := sorted(types):
+        warnings.warn(f"This grant will not cover the call: {granting.cannot_be_granted(names)}", stacklevel=3)
 
 
 def _person(by: str) -> str:

@@ -17,6 +17,8 @@ class Timeline:
 
     at: int = 0
     totals: dict[tuple[str, str | None], list[tuple[int, Decimal]]] = field(default_factory=dict)
+    # By top-level run, the ids of the requests that wait.
+    waiting: dict[str, set[str]] = field(default_factory=dict)
 
 
 class PastFamily(Family):
@@ -28,6 +30,14 @@ class PastFamily(Family):
 
     def now(self) -> int:
         return self._time.at
+
+    def waits(self) -> bool:
+        return bool(self._time.waiting.get(self.root.run_id))
+
+    def set_waiting(self, approval_id: str, waits: bool) -> None:
+        requests = self._time.waiting.setdefault(self.root.run_id, set())
+        (requests.add if waits else requests.discard)(approval_id)
+        self.set_idle(waits)
 
     def spent(self, rule_id: str, per: str | None, window_seconds: float | None) -> Decimal:
         totals = self._time.totals.get((rule_id, per))

@@ -84,6 +84,7 @@ class _Replay:
             outcome = self._judge(tx, record)
         if record.kind == "run_ended":
             self._open.pop(record.run_id, None)
+            self._time.waiting.pop(record.run_id, None)
         if outcome is not None and outcome.differs and record.body:
             self._in_step = False
         return outcome
@@ -124,7 +125,7 @@ class _Replay:
         if verdict == record.verdict == "require_approval":
             run.waiting[record.body["approval_id"]] = (record, incoming)
             run.waited[incoming.activity_id] = rules_that_ask(decision)
-            family.set_idle(True)
+            family.set_waiting(record.body["approval_id"], True)
         elif verdict not in _REFUSALS:
             judging.admit(decision)
         elif verdict == "halt":
@@ -149,7 +150,7 @@ class _Replay:
             return None
         asked, incoming = run.waiting.pop(record.body["approval_id"])
         judging, family = self._judging(tx, incoming)
-        family.set_idle(False)
+        family.set_waiting(record.body["approval_id"], False)
         if record.verdict != "used" or record.body.get("gated_again"):
             return None
         decision = self._decide(judging, Witness(asked, self._in_step))

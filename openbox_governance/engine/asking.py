@@ -1,7 +1,6 @@
 """A request for approval, from the verdict that makes it to the poll or the second gate that uses it up."""
 
 import dataclasses
-import json
 import secrets
 from typing import Any
 
@@ -14,15 +13,11 @@ from . import granting, masks, vouching
 from .family import Family
 from .incoming import read_event
 from .judging import Judging
+from .subjects import Subject, subject_of
 
 DEFAULT_EXPIRY_SECONDS = 7 * 24 * 3600
-_SUBJECTS = {"tool": "args", "tool_result": "result"}
+_NOT_COVERED = "It does not cover the call as it now stands."
 _POLLED = {"pending": "require_approval", "approved": "allow", "used": "allow", "expired": "require_approval"}
-
-
-def fingerprint(store: Store, event: str, tool: str, args: Any) -> str:
-    """What binds an approval to one call and its exact arguments."""
-    return store.tag("call", event, tool, json.dumps(args, sort_keys=True))
 
 
 def with_approvals(judging: Judging, decision: Decision, noted: dict[str, Any]) -> Decision:
@@ -30,22 +25,25 @@ def with_approvals(judging: Judging, decision: Decision, noted: dict[str, Any]) 
     resumes = judging.incoming.metadata.get("resumes")
     if decision.verdict != "require_approval" and not isinstance(resumes, str):
         return decision
-    event, args = _subject(judging)
-    call = fingerprint(judging.family.store, event, str(judging.incoming.name), args)
+    subject = subject_of(judging)
+    approved: list[str] = []
     if isinstance(resumes, str) and resumes.isprintable():
-        decision = _honour(judging, decision, resumes, call, noted)
+        request = approvals.polled(judging.family.tx, judging.family.run.run_id, resumes)
+        decision = _honour(judging, decision, request, subject, noted)
+        approved = request.private.get("asking", []) if request and request.fingerprint == subject.fingerprint else []
     if decision.verdict != "require_approval":
         return decision
-    if given := granting.covering(judging.family, judging.incoming.context, decision, call):
-        noted["grants"] = [{"id": grant.id, "by": grant.granted_by} for grant in given]
-        noted["answered"] = granting.rules_that_ask(decision)
-        return dataclasses.replace(decision, verdict="allow", reason=f"Granted by {given[0].granted_by}.")
-    noted["approval_id"] = _ask(judging, decision, event, args, call).id
-    return decision
+    given, unanswered = granting.covering(judging, subject, granting.rules_that_ask(decision))
+    if unanswered:
+        return _ask(judging, decision, subject, [rule for rule in unanswered if rule not in approved], noted)
+    noted |= granting.as_recorded(given) | {"answered": granting.rules_that_ask(decision)}
+    return dataclasses.replace(decision, verdict="allow", reason=f"Granted by {given[0].granted_by}.")
 
 
 def answer_poll(store: Store, tx: Transaction, policy: Policy, run: runs.Run, name: str) -> dict[str, Any] | None:
     request = approvals.polled(tx, run.run_id, name)
+    while request is not None and "replaced_by" in request.private:
+        request = approvals.find(tx, request.private["replaced_by"])
     if request is None:
         return None
     asked = read_event(request.private["event"]) if request.private else None
@@ -58,10 +56,7 @@ def answer_poll(store: Store, tx: Transaction, policy: Policy, run: runs.Run, na
     if asked is not None and ("edit" in request.private or asked.metadata.get("gates_again") == "always"):
         more = {"gate_again": True, "approved_input": request.private.get("edit")}
     elif asked is not None and request.state == "approved":
-        judging = Judging(policy, family, asked)
-        decision = judging.decide()
-        if _use(judging, request, decision):
-            judging.admit(decision)
+        request = _start_at_poll(Judging(policy, family, asked), request)
     if request.state != "pending" and run.status == "running":
         family.set_idle(False)
     # A yes that was given in time stays a yes, also to a client that checks this against its own clock.
@@ -70,6 +65,8 @@ def answer_poll(store: Store, tx: Transaction, policy: Policy, run: runs.Run, na
     reply = {"id": request.id, "action": action, "reason": request.note, "approval_expiration_time": as_text(expiry)}
     if halted is not None:
         return reply | {"reason": halted.reason, "halted": True}
+    if name not in (request.id, request.activity_id):
+        reply["asked_again"] = {"rule_id": request.rule_id, "reason": request.reason}
     return reply | (more if action == "allow" else {"expired": request.state == "expired"})
 
 
@@ -92,24 +89,20 @@ def conclude(family: Family, request: Request, state: str, by: str | None, note:
     family.append(Entry(request.run_id, key, "approval", request.tool, state, request.rule_id, body))
 
 
-def _subject(judging: Judging) -> tuple[str, dict[str, Any]]:
-    """What the approver is asked about."""
-    actions = judging.actions()
-    if not actions:
-        return judging.incoming.kind, {}
-    event = actions[0].event
-    if event in ("prompt", "model"):
-        return event, {name: actions[0].values.get(name) for name in ("prompt", "model")}
-    shown = [action.values[_SUBJECTS.get(event, event)] for action in actions if action.event == event]
-    if len(shown) == 1 and isinstance(shown[0], dict) and event != "tool_result":
-        return event, shown[0]
-    return event, {_SUBJECTS.get(event, event): shown[0] if len(shown) == 1 else shown}
-
-
-def _ask(judging: Judging, decision: Decision, event: str, args: dict[str, Any], call: str) -> Request:
+def _ask(
+    judging: Judging, decision: Decision, subject: Subject, unanswered: list[str], noted: dict[str, Any]
+) -> Decision:
+    """Open a request. It names a rule that has had no yes, since that is what the approver must weigh."""
     incoming, family = judging.incoming, judging.family
+    if unanswered and decision.rule_id not in unanswered:
+        rule = next(rule for rule in judging.policy.rules if rule.id in unanswered)
+        decision = masks.in_reasons(
+            judging.policy, dataclasses.replace(decision, rule_id=rule.id, reason=rule.decision.reason)
+        )
+    if passed_over := granting.why_not_covered(judging, subject):
+        decision = dataclasses.replace(decision, reason=f"{decision.reason} {passed_over}")
     private = {
-        "args": args,
+        "args": subject.args,
         "prompt": incoming.prompt or judging.recorded_prompt(),
         "event": incoming.event,
         "tags": judging.tags,
@@ -120,12 +113,12 @@ def _ask(judging: Judging, decision: Decision, event: str, args: dict[str, Any],
         id=secrets.token_hex(8),
         run_id=incoming.run_id,
         activity_id=incoming.activity_id,
-        event=event,
+        event=subject.event,
         tool=masks.mask(judging.policy, str(incoming.name)),
         rule_id=decision.rule_id,
         reason=decision.reason,
         state="pending",
-        fingerprint=call,
+        fingerprint=subject.fingerprint,
         session=family.session,
         requested_at=now(),
         expires_at=now() + round((decision.expires or DEFAULT_EXPIRY_SECONDS) * 1e6),
@@ -136,25 +129,50 @@ def _ask(judging: Judging, decision: Decision, event: str, args: dict[str, Any],
     )
     approvals.add(family.tx, request)
     family.set_idle(True)
-    return request
+    noted["approval_id"] = request.id
+    return decision
 
 
-def _honour(judging: Judging, decision: Decision, resumes: str, call: str, noted: dict[str, Any]) -> Decision:
+def _start_at_poll(judging: Judging, request: Request) -> Request:
+    """Use up the approval of a call that has no second gate. Returns the request that the call now stands under."""
+    family, decision, subject = judging.family, judging.decide(), subject_of(judging)
+    given, unanswered = _beyond(request, judging, decision, subject)
+    if not unanswered:
+        if _use(judging, request, decision, **granting.as_recorded(given)):
+            judging.admit(decision)
+        return request
+    conclude(family, request, "cancelled", None, _NOT_COVERED)
+    noted: dict[str, Any] = {}
+    decision = _ask(judging, decision, subject, unanswered, noted)
+    judging.record(masks.for_record(judging.policy, judging.incoming), decision, noted)
+    approvals.change(family.tx, request, private=request.private | {"replaced_by": noted["approval_id"]})
+    return approvals.find(family.tx, noted["approval_id"]) or request
+
+
+def _honour(
+    judging: Judging, decision: Decision, request: Request | None, subject: Subject, noted: dict[str, Any]
+) -> Decision:
     """The second gate of an approved call."""
-    family = judging.family
-    request = approvals.polled(family.tx, family.run.run_id, resumes)
     if request is None or request.state != "approved":
         state = "unknown" if request is None else request.state
         refusal = Decision("block", decision.rule_id, f"The approval that this call resumes is {state}.")
         return decision if decision.verdict in ("block", "halt") else refusal
-    unasked = set(granting.rules_that_ask(decision)) - set(request.private["asking"])
-    if call != request.fingerprint or (decision.verdict == "require_approval" and unasked):
-        conclude(family, request, "cancelled", None, "It does not cover the call as it now stands.")
+    given, unanswered = _beyond(request, judging, decision, subject)
+    if subject.fingerprint != request.fingerprint or unanswered:
+        conclude(judging.family, request, "cancelled", None, _NOT_COVERED)
         return decision
     if not _use(judging, request, decision, gated_again=True):
         return decision
-    noted |= {"approval_id": request.id, "approved_by": request.decided_by, "answered": request.private["asking"]}
+    answered = list(dict.fromkeys([*request.private["asking"], *decision.asking]))
+    noted |= {"approval_id": request.id, "approved_by": request.decided_by, "answered": answered}
+    noted |= granting.as_recorded(given)
     return dataclasses.replace(decision, verdict="allow", reason=f"Approved by {request.decided_by}.")
+
+
+def _beyond(request: Request, judging: Judging, decision: Decision, subject: Subject) -> granting.Cover:
+    """Rules may have begun to ask since the request was made. Only a grant answers for those."""
+    asking = granting.rules_that_ask(decision) if decision.verdict == "require_approval" else []
+    return granting.covering(judging, subject, [rule for rule in asking if rule not in request.private["asking"]])
 
 
 def _use(judging: Judging, request: Request, decision: Decision, **more: Any) -> bool:

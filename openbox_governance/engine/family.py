@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Any
 
 from ..policy import Decision
-from ..store import Store, Transaction, facts, records, runs
+from ..store import Store, Transaction, approvals, facts, records, runs
 from ..store.clock import now
 from ..store.runs import Run
 from . import vouching
@@ -58,12 +58,16 @@ class Family:
             runs.change(self.tx, run, **{name: getattr(run, name) + amount for name, amount in amounts.items()})
 
     def set_idle(self, idle: bool) -> None:
+        """Stop the clock of `budgets.seconds`, or start it again once no request of the family waits."""
         root = self.root
         if idle and root.idle_since is None:
             runs.change(self.tx, root, idle_since=self.now())
-        elif not idle and root.idle_since is not None:
+        elif not idle and root.idle_since is not None and not self.waits():
             waited = max(self.now() - root.idle_since, 0)
             runs.change(self.tx, root, idle_since=None, idle_total=root.idle_total + waited)
+
+    def waits(self) -> bool:
+        return approvals.any_pending_under(self.tx, self.root.run_id)
 
     def used(self) -> set[str]:
         self._lock_session()

@@ -1,7 +1,8 @@
 """Grants: a yes that was given before the question."""
 
 import secrets
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from ..policy import Decision
 from ..store import Store, Transaction, grants, records
@@ -9,17 +10,48 @@ from ..store.approvals import Request
 from ..store.clock import as_text, now
 from ..store.grants import StoredGrant
 from ..store.records import Entry
-from .family import Family
+from .judging import Judging
+from .subjects import Subject
 
 
-def covering(family: Family, context: dict[str, Any], decision: Decision, call: str) -> list[StoredGrant]:
-    """The grants that answer for this call: one for the call itself, or one for each rule that asks. Or none."""
-    given = usable(family.store, family.tx, family.session, context.get("session_id"))
-    if exact := [grant for grant in given if grant.fingerprint == call]:
-        return exact[:1]
+class Cover(NamedTuple):
+    """The grants that answer for a call, and the rules that still need a person."""
+
+    given: list[StoredGrant]
+    unanswered: list[str]
+
+
+def covering(judging: Judging, subject: Subject, asking: list[str]) -> Cover:
+    """A grant for the call itself answers every rule. Any other grant answers its own rule."""
+    given = _usable_for(judging) if asking else []
+    if not subject.opaque and (exact := [grant for grant in given if grant.fingerprint == subject.fingerprint]):
+        return Cover(exact[:1], [])
     by_rule = {grant.rule_id: grant for grant in given if grant.rule_id is not None}
-    asking = rules_that_ask(decision)
-    return [by_rule[rule] for rule in asking] if all(rule in by_rule for rule in asking) else []
+    unanswered = [rule for rule in asking if rule not in by_rule]
+    return Cover([by_rule[rule] for rule in asking if rule in by_rule], unanswered)
+
+
+def why_not_covered(judging: Judging, subject: Subject) -> str | None:
+    """A sentence for the approver, if a grant looks as if it should have covered this call."""
+    if not subject.opaque or all(grant.fingerprint != subject.fingerprint for grant in _usable_for(judging)):
+        return None
+    return f"The grant for this call does not apply: {cannot_be_granted(subject.opaque)}"
+
+
+def cannot_be_granted(opaque: Iterable[str]) -> str:
+    return (
+        f"an argument ({', '.join(opaque)}) cannot be shown in full, so one such call cannot be told from another. "
+        "Pass a dataclass, a pydantic model or plain data, or grant the rule."
+    )
+
+
+def as_recorded(given: list[StoredGrant]) -> dict[str, Any]:
+    return {"grants": [{"id": grant.id, "by": grant.granted_by} for grant in given]} if given else {}
+
+
+def _usable_for(judging: Judging) -> list[StoredGrant]:
+    family = judging.family
+    return usable(family.store, family.tx, family.session, judging.incoming.context.get("session_id"))
 
 
 def usable(store: Store, tx: Transaction, session: str | None, session_id: Any) -> list[StoredGrant]:

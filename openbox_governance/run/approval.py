@@ -23,7 +23,7 @@ _SILENT_SECONDS = 1.0
 
 
 async def await_approval(run: RunState, verdict: Verdict, action: str, gate: Gate) -> Answer:
-    """Return once the action is approved. Anything short of a clear yes raises."""
+    """Return once the request is approved, or replaced by a new one. Anything else raises."""
     options = run.kernel.options
     needed = f"it needs approval ({verdict.reason or 'no reason given'})"
     if options.on_approval == "refuse":
@@ -54,7 +54,7 @@ async def _await_answer(run: RunState, verdict: Verdict, action: str, activity_i
         with waking.alarm(run) as alarm:
             run.check(action)
             answer = await _poll(run, action, activity_id, deadline)
-            if answer.state == "approved":
+            if answer.state == "approved" or answer.asked_again is not None:
                 return answer
             if answer.state == "rejected":
                 raise Rejected(action, answer.reason or "no reason given", verdict.rule_id)

@@ -1,5 +1,6 @@
 """The gate: the one place where a verdict becomes a go-ahead or a refusal."""
 
+import dataclasses
 import logging
 import time
 from concurrent.futures import Future
@@ -61,7 +62,10 @@ async def _ask_a_person(run: RunState, verdict: Verdict, action: str, gate: Gate
             watcher.approval_decided(gate, verdict, _DECISIONS[type(refusal)])
         raise
     watcher.approval_decided(gate, verdict, "approved")
-    if answer.gate_again or answer.edited is not None:
+    if (again := answer.asked_again) is not None:
+        gate.given = gate.given and dataclasses.replace(gate.given, rule_id=again.rule_id, reason=again.reason)
+        await _ask_a_person(run, again, action, gate)
+    elif answer.gate_again or answer.edited is not None:
         if gate.stage != "tool":
             raise Rejected(action, "the approver edited it, and only a tool call can be edited", verdict.rule_id)
         raise GateAgain(answer.edited)

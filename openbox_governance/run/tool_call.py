@@ -156,11 +156,14 @@ class ToolCall(Activity):
         self.closed, self.outcome, self.start = False, None, (closed,) if closed else ()
 
     def _start_event(self) -> Event:
-        self._judged = events.arguments_as_sent(self.args)
+        opaque: set[str] = set()
+        self._judged = events.arguments_as_sent(self.args, opaque)
         self._given = self._judged if self._given is None else self._given
         activity_input = events.tool_input(self._judged, self.tool_type, self._subagent_name)
         event = events.activity_started(self.run.origin, self.activity_id, self.name, activity_input)
         event["metadata"] = {"gates_again": "always" if self._can_pause else "after_edit"}
+        if opaque:
+            event["metadata"]["opaque"] = sorted(opaque)
         if self._resumes is not None:
             event["metadata"] |= {"resumes": self._resumes, "call_id": self.call_id}
         return event

@@ -57,6 +57,17 @@ def pending(tx: Transaction) -> list[Request]:
     return _select(tx, "state = 'pending' AND expires_at > ?", now())
 
 
+def any_pending_under(tx: Transaction, run_id: str) -> bool:
+    """Whether a request of this run, or of a sub-agent at any depth, still waits for a person."""
+    sql = (
+        "WITH RECURSIVE family (id) AS (SELECT run_id FROM runs WHERE run_id = ? "
+        "UNION SELECT run_id FROM runs JOIN family ON parent_id = family.id) "
+        "SELECT 1 FROM family CROSS JOIN approvals "
+        "WHERE run_id = family.id AND state = 'pending' AND expires_at > ? LIMIT 1"
+    )
+    return tx.execute(sql, (run_id, now())).fetchone() is not None
+
+
 def of_run(tx: Transaction, run_id: str) -> list[Request]:
     return _select(tx, "run_id = ?", run_id)
 

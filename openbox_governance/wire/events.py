@@ -92,8 +92,8 @@ def under(origin: Origin, event: core.EventEnvelope | Mapping[str, Any]) -> Even
     return placed
 
 
-def arguments_as_sent(args: Mapping[str, Any]) -> dict[str, Any]:
-    sent: dict[str, Any] = to_json(args)
+def arguments_as_sent(args: Mapping[str, Any], opaque: set[str] | None = None) -> dict[str, Any]:
+    sent: dict[str, Any] = to_json(args, opaque)
     if MARKER not in sent:
         return sent
     # The model wrote this key, and a server must not take it for our marker.

@@ -17,6 +17,8 @@ _MAX_INT_BITS = 4096
 # What a value costs besides its text, so that a million empty lists are not free.
 _OVERHEAD = 8
 MAX_WORDS = 4000
+# Modules whose values are told apart by their text. Any other object's text may leave something out.
+_WHOLE_AS_TEXT = ("datetime.", "fractions.", "ipaddress.", "pathlib.", "pydantic.networks.", "uuid.", "zoneinfo.")
 _CLIPPED = "[clipped]"
 _BINARY = re.compile(r"<\d+ bytes, sha256 ")
 _READABLE = re.compile(r"[^\ufffd\x00-\x08\x0e-\x1f]{4,}")
@@ -26,10 +28,20 @@ class Unjudgeable(ValueError):
     """The value has no faithful JSON form."""
 
 
-def to_json(value: Any) -> Any:
-    """A copy made of JSON types alone. It is never clipped: what cannot be shown whole raises."""
+class _Copying:
+    __slots__ = ("opaque", "room")
+
+    def __init__(self, opaque: set[str] | None) -> None:
+        self.room, self.opaque = MAX_SIZE, opaque
+
+
+def to_json(value: Any, opaque: set[str] | None = None) -> Any:
+    """A copy made of JSON types alone. It is never clipped: what is too large or too deep raises.
+
+    `opaque` collects the names of the types whose copy may be the same for two different values.
+    """
     try:
-        return _copy(value, 0, [MAX_SIZE])
+        return _copy(value, 0, _Copying(opaque))
     except Unjudgeable:
         raise
     except Exception as fault:  # the value's own methods ran
@@ -61,10 +73,10 @@ def fields_of(value: Any) -> dict[str, Any] | None:
     return None
 
 
-def _copy(value: Any, depth: int, room: list[int]) -> Any:
+def _copy(value: Any, depth: int, copying: _Copying) -> Any:
     kind = type(value)
-    room[0] -= _OVERHEAD + (len(value) if kind is str else 0)
-    if room[0] < 0:
+    copying.room -= _OVERHEAD + (len(value) if kind is str else 0)
+    if copying.room < 0:
         raise Unjudgeable("it is larger than 10 MB")
     if kind is str:
         return value if value.isascii() else value.encode(errors="backslashreplace").decode()
@@ -81,13 +93,26 @@ def _copy(value: Any, depth: int, room: list[int]) -> Any:
         raise Unjudgeable(f"it is circular, or nested more than {MAX_DEPTH} levels deep")
     depth += 1
     if kind is list or kind is tuple:
-        return [_copy(item, depth, room) for item in value]
+        return [_copy(item, depth, copying) for item in value]
     if kind is dict or isinstance(value, Mapping):
-        copied = {str(_copy(key, depth, room)): _copy(item, depth, room) for key, item in value.items()}
+        copied = {str(_copy(key, depth, copying)): _copy(item, depth, copying) for key, item in value.items()}
         if len(copied) != len(value):
             raise Unjudgeable("two of its keys read the same as text")
         return copied
-    return _copy(_simpler(value), depth, room)
+    simpler = _simpler(value)
+    if copying.opaque is not None and _loses_detail(value, simpler):
+        copying.opaque.add(kind.__name__)
+    return _copy(simpler, depth, copying)
+
+
+def _loses_detail(value: Any, simpler: Any) -> bool:
+    if isinstance(value, decimal.Decimal):
+        return value.is_finite() and decimal.Decimal(repr(simpler)) != value
+    return (
+        isinstance(simpler, str)
+        and not isinstance(value, str | enum.Enum | bytes | bytearray | memoryview)
+        and not any(f"{kind.__module__}.".startswith(_WHOLE_AS_TEXT) for kind in type(value).__mro__)
+    )
 
 
 def _simpler(value: Any) -> Any:

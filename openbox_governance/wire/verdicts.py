@@ -62,6 +62,8 @@ class Answer:
     edited: dict[str, Any] | None = None
     # Our engine uses the approval up at a second gate, and not at this poll.
     gate_again: bool = False
+    # The request was approved, but another rule has begun to ask. This is the verdict that names the new request.
+    asked_again: Verdict | None = None
 
 
 def unreadable(reply: object, why: str) -> Unanswered:
@@ -96,6 +98,10 @@ def read_verdict(raw: Any) -> Verdict:
 def read_answer(raw: dict[str, Any]) -> Answer:
     kind = _kind(raw.get("action") or raw.get("verdict"))
     reason = str(raw.get("reason") or "")
+    if isinstance(again := raw.get("asked_again"), dict) and isinstance(raw.get("id"), str) and kind != "halt":
+        rule_id, why = str(again.get("rule_id") or "") or None, str(again.get("reason") or "")
+        asking = Verdict("require_approval", why, rule_id, metadata={"approval_id": raw["id"]})
+        return Answer("pending", asked_again=asking)
     if kind == "allow":
         if doubt := _doubt_about_yes(raw):
             return Answer("rejected", doubt)
