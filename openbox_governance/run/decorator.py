@@ -24,7 +24,7 @@ def govern_function(
     def prepare(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[inspect.BoundArguments, ToolCall | None]:
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        named = _named(bound)
+        named = _named(bound, _receiver(function, bound))
         if _is_already_gated(kernel, tool, named):
             return bound, None
         call = ToolCall(kernel, tool, named, tool_type, validate=lambda edited: _require_names(named, edited))
@@ -36,7 +36,7 @@ def govern_function(
         if call is None:
             return await function(*args, **kwargs)
         async with call:
-            _rebind(bound, call)
+            _rebind(bound, call, _receiver(function, bound))
             call.result = await function(*bound.args, **bound.kwargs)
         return call.result
 
@@ -45,7 +45,7 @@ def govern_function(
         if call is None:
             return function(*args, **kwargs)
         with call:
-            _rebind(bound, call)
+            _rebind(bound, call, _receiver(function, bound))
             call.result = function(*bound.args, **bound.kwargs)
             if inspect.iscoroutine(call.result):
                 call.result.close()
@@ -72,29 +72,35 @@ def _require_names(named: Mapping[str, Any], edited: Mapping[str, Any]) -> None:
         raise TypeError(f"it must have exactly these arguments: {', '.join(named)}")
 
 
-def _named(bound: inspect.BoundArguments) -> dict[str, Any]:
-    """The arguments as a policy sees them: `**kwargs` by their own names, and no `self`."""
+def _named(bound: inspect.BoundArguments, receiver: str | None) -> dict[str, Any]:
+    """The arguments as a policy sees them: `**kwargs` by their own names, and not a method's `self`."""
     named: dict[str, Any] = {}
-    for position, (name, value) in enumerate(bound.arguments.items()):
+    for name, value in bound.arguments.items():
         if bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
             if clash := named.keys() & value.keys():
                 raise TypeError(f"{min(clash)!r} was passed twice, so a policy could not tell which is meant")
             named |= value
-        elif not _is_receiver(position, name):
+        elif name != receiver:
             named[name] = value
     return named
 
 
-def _rebind(bound: inspect.BoundArguments, call: ToolCall) -> None:
+def _rebind(bound: inspect.BoundArguments, call: ToolCall, receiver: str | None) -> None:
     rest = dict(call.args)
-    for position, name in enumerate(bound.arguments):
+    for name in bound.arguments:
         if bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
             bound.arguments[name] = rest
-        elif not _is_receiver(position, name):
+        elif name != receiver:
             if name not in rest:
                 raise Blocked(call.name, f"the verdict cannot be applied: it masks the name of parameter {name!r}")
             bound.arguments[name] = rest.pop(name)
 
 
-def _is_receiver(position: int, name: str) -> bool:
-    return position == 0 and name in ("self", "cls")
+def _receiver(function: Callable[..., Any], bound: inspect.BoundArguments) -> str | None:
+    """The name of a method's `self` or `cls`. The name alone proves nothing: `cls` may be a class of travel."""
+    name, value = next(iter(bound.arguments.items()), (None, None))
+    if name not in ("self", "cls") or inspect.ismethod(function):
+        return None
+    home = getattr(function, "__qualname__", "").rpartition(".")[0]
+    classes = (*type(value).__mro__, *(value.__mro__ if isinstance(value, type) else ()))
+    return name if any(kind.__qualname__ == home for kind in classes) else None

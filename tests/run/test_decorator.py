@@ -97,3 +97,31 @@ def test_a_call_that_a_policy_could_not_name_is_an_error(governance):
         governance.tool(functools.partial(print))
     with pytest.raises(TypeError, match="passed twice"):
         governance.tool(lambda amount, /, **more: None)(5000, amount=5)
+
+
+def test_only_a_real_receiver_is_left_out_of_the_arguments(governance, fake_core):
+    @governance.tool
+    def book(cls, seats):
+        return cls
+
+    class Desk:
+        @classmethod
+        @governance.tool
+        def by_class(cls, seats): ...
+
+        @staticmethod
+        @governance.tool
+        def static(cls, seats): ...
+
+        def bound(self, cls, seats): ...
+
+    class Branch(Desk): ...
+
+    fake_core.on(tool="book").redact("first", "<CLASS>")
+    assert book("first", 2) == "<CLASS>"
+    Branch.by_class(2)
+    Branch.static("first", 2)
+    governance.tool(Branch().bound)("first", 2)
+    assert judged(fake_core, "by_class") == [{"seats": 2}]
+    for name in "book", "static", "bound":
+        assert judged(fake_core, name) == [{"cls": "first", "seats": 2}]
