@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import hmac
-import ipaddress
 import json
 import logging
 import time
@@ -14,6 +13,7 @@ from typing import Any
 from openbox_core.errors import OpenBoxConfigError, OpenBoxNetworkError
 
 from ..observe import ApprovalDecided, ApprovalRequested
+from ..wire.urls import is_loopback
 
 log = logging.getLogger("openbox_governance")
 
@@ -43,7 +43,7 @@ class Webhook:
             self._url = httpx.URL(url)
         except (httpx.InvalidURL, TypeError):
             self._url = httpx.URL()
-        self._is_local = _is_loopback(self._url.host)
+        self._is_local = is_loopback(self._url.host)
         if not self._url.host or self._url.scheme not in (("http", "https") if self._is_local else ("https",)):
             raise OpenBoxConfigError("A webhook's url must start with https://, or with http:// on loopback.")
         self._key = _key(secret)
@@ -113,10 +113,3 @@ def _key(secret: str) -> bytes:
             'Make one with: echo "whsec_$(openssl rand -base64 32)"'
         )
     return key
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -1,15 +1,9 @@
 """A policy server, reached through one `openbox_core` client, with retries above it."""
 
-import functools
-import math
-import os
-import ssl
 import time
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
-from urllib.request import getproxies
 
 import httpx
 import tenacity
@@ -19,73 +13,14 @@ from openbox_core.errors import OpenBoxAuthError
 
 from ..options import GovernanceOptions
 from ..version import __version__
+from .connections import Connections, outcomes
 from .identity import client_settings
 from .verdicts import BadKey, Outage, Unanswered, unreadable
 
 T = TypeVar("T")
 
 _ATTEMPTS = 4
-# A request that can never be sent is no outage: `fail_open` would let everything through for good.
-_OUR_FAULT = (httpx.UnsupportedProtocol, httpx.LocalProtocolError)
 _backoff = tenacity.wait_random_exponential(multiplier=0.1, min=0.02, max=2)
-
-# What the current attempt got. The base client's errors have no status, headers or body.
-_seen: ContextVar[list[httpx.Response | Exception]] = ContextVar("openbox_seen")
-
-
-@functools.lru_cache(maxsize=1)
-def _tls(*_trust_variables: str | None) -> ssl.SSLContext:
-    """Shared, because loading the certificates takes a tenth of a second out of a first verdict's time."""
-    return httpx.create_ssl_context()
-
-
-class _Proxied(httpx.AsyncBaseTransport):
-    """A whole client, because only a client reads the proxy variables."""
-
-    def __init__(self, tls: ssl.SSLContext) -> None:
-        self._client = httpx.AsyncClient(verify=tls)
-
-    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        return await self._client.send(request)
-
-    async def aclose(self) -> None:
-        await self._client.aclose()
-
-
-def _transport() -> httpx.AsyncBaseTransport:
-    tls = _tls(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
-    return _Proxied(tls) if getproxies().keys() - {"no"} else httpx.AsyncHTTPTransport(verify=tls)
-
-
-class _Witness(httpx.AsyncBaseTransport):
-    """Notes the outcome of each request."""
-
-    def __init__(self) -> None:
-        # One transport for each request in flight: httpcore's pool costs the square of its size on every request.
-        self._idle: list[httpx.AsyncBaseTransport] = []
-        self.heard_at = -math.inf
-
-    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        transport = self._idle.pop() if self._idle else _transport()
-        try:
-            response = await transport.handle_async_request(request)
-            try:
-                await response.aread()
-            finally:
-                await response.aclose()
-        except Exception as fault:
-            _seen.get().append(fault)
-            raise
-        finally:
-            self._idle.append(transport)
-        if response.status_code < 500:
-            self.heard_at = time.monotonic()
-        _seen.get().append(response)
-        return response
-
-    async def aclose(self) -> None:
-        while self._idle:
-            await self._idle.pop().aclose()
 
 
 class _Again(Exception):
@@ -97,7 +32,7 @@ class _Again(Exception):
 class RemoteClient:
     def __init__(self, options: GovernanceOptions, engine_name: str) -> None:
         self._timeout = options.timeout_seconds
-        self._witness = _Witness()
+        self._connections = Connections()
         self._client = EvaluationClient(
             **client_settings(options),
             timeout_seconds=options.timeout_seconds,
@@ -105,13 +40,13 @@ class RemoteClient:
             on_api_error="fail_closed",
             sdk_engine=engine_name,
             sdk_version=__version__,
-            async_transport=self._witness,
+            async_transport=self._connections,
         )
 
     @property
     def heard_at(self) -> float:
         """When the server last showed that it is up, on the monotonic clock."""
-        return self._witness.heard_at
+        return self._connections.heard_at
 
     async def aevaluate(self, payload: dict[str, Any]) -> EvaluationResult:
         return await self._retried(lambda: self._client.aevaluate(payload))
@@ -123,7 +58,7 @@ class RemoteClient:
         async def validate() -> bool:
             await self._client.avalidate_api_key()
             # The base client takes any 200 for a yes.
-            response: Any = _seen.get()[-1]
+            response: Any = outcomes.get()[-1]
             reply = response.json()
             return reply.get("valid", True) is True and reply.get("active", True) is True
 
@@ -155,7 +90,7 @@ class RemoteClient:
 
 async def _attempt(request: Callable[[], Awaitable[T]], throttled: list[Unanswered]) -> T:
     seen: list[httpx.Response | Exception] = []
-    _seen.set(seen)
+    outcomes.set(seen)
     try:
         result = await request()
     except Exception as fault:
@@ -168,9 +103,10 @@ async def _attempt(request: Callable[[], Awaitable[T]], throttled: list[Unanswer
 
 
 def _check(outcome: httpx.Response | Exception, throttled: list[Unanswered]) -> None:
-    if isinstance(outcome, httpx.TransportError) and not isinstance(outcome, _OUR_FAULT):
-        cause = f"{type(outcome).__name__} {outcome}".strip()
-        raise _Again(Outage(f"the policy server could not be reached ({cause}). Check api_url and the network"))
+    if isinstance(outcome, Outage):
+        raise _Again(outcome)
+    if isinstance(outcome, Unanswered):
+        raise outcome
     if isinstance(outcome, Exception):
         raise Unanswered(f"the request to the policy server failed: {type(outcome).__name__} {outcome}")
     status = outcome.status_code

@@ -44,6 +44,13 @@ def plain_host(host: str) -> str:
     return quote(host, safe="%", errors="replace")
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
 def url_of(scheme: str, host: str, port: int | None, target: str) -> str:
     """`host` comes from `plain_host`, and `target` is the path with its query."""
     authority = f"[{host}]" if ":" in host else host
