@@ -6,19 +6,19 @@ coroutine on its own thread, with its own context variables and with no event lo
 
 import asyncio
 import contextlib
+import sys
 import threading
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from concurrent import futures
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 
-class _Thread(threading.local):
-    driving = False
-
-
-_thread = _Thread()
+# The id of the thread that is inside the kernel, in a list that is emptied when it leaves. A thread-local made before
+# gevent patches would be shared by all greenlets. The id and the emptying keep a copied context from inheriting it.
+_driver: ContextVar[Sequence[int]] = ContextVar("openbox_driver", default=())
 
 
 class Finished(futures.Future[T]):
@@ -45,14 +45,15 @@ class Finished(futures.Future[T]):
 
 def block_on(work: Coroutine[Any, Any, T]) -> T:
     """Run a kernel coroutine to its end on this thread."""
-    outer, _thread.driving = _thread.driving, True
+    token = _driver.set(driver := [threading.get_ident()])
     try:
         work.send(None)
     except StopIteration as finished:
         result: T = finished.value
         return result
     finally:
-        _thread.driving = outer
+        driver.clear()
+        _driver.reset(token)
     work.close()
     raise RuntimeError("a blocking call reached code that needs an event loop; use `async with` here")
 
@@ -60,29 +61,73 @@ def block_on(work: Coroutine[Any, Any, T]) -> T:
 @contextlib.contextmanager
 def own_work() -> Iterator[None]:
     """For blocking work of our own that can be reached from inside a tool."""
-    outer, _thread.driving = _thread.driving, True
+    token = _driver.set(driver := [threading.get_ident()])
     try:
         yield
     finally:
-        _thread.driving = outer
+        driver.clear()
+        _driver.reset(token)
 
 
 def is_driving() -> bool:
     """Whether this thread is inside the kernel or the embedded engine, whose own work no hook may judge."""
-    return _thread.driving
+    return threading.get_ident() in _driver.get()
 
 
 def would_stall_event_loop() -> bool:
     """Whether a wait at this point would freeze other tasks."""
-    return _thread.driving and asyncio._get_running_loop() is not None
+    return is_driving() and asyncio._get_running_loop() is not None
+
+
+def yielding_lock() -> threading.Semaphore:
+    """A lock to hold across a wait. A plain one made before gevent patches would stop every greenlet."""
+    return threading.Semaphore()
+
+
+@contextlib.contextmanager
+def private_event_loop() -> Iterator[None]:
+    """For a thread of ours that runs an event loop.
+
+    gevent makes that thread a greenlet, while asyncio keeps one running loop for all of a real thread's greenlets. So
+    ours is put aside whenever another greenlet runs.
+    """
+    monkey = sys.modules.get("gevent.monkey")
+    if monkey is None or not monkey.is_module_patched("threading"):
+        yield
+        return
+    greenlet = sys.modules["greenlet"]
+    ours = [greenlet.getcurrent()]
+    aside: list[asyncio.AbstractEventLoop | None] = [None]
+
+    def swap() -> None:
+        aside.append(asyncio._get_running_loop())
+        asyncio._set_running_loop(aside.pop(0))
+
+    def on_switch(event: str, origin_and_target: tuple[object, object]) -> None:
+        if ours and ours[0] in origin_and_target:
+            swap()
+        if earlier is not None:
+            earlier(event, origin_and_target)
+
+    earlier = greenlet.settrace(on_switch)
+    swap()
+    try:
+        yield
+    finally:
+        swap()
+        ours.clear()
+        if greenlet.gettrace() is on_switch:
+            greenlet.settrace(earlier)
 
 
 async def settled(future: futures.Future[Any], timeout: float | None = None) -> bool:
     """Wait for the future, and say whether it is done. A waiter that is cancelled leaves it running."""
     if future.done():
         return True
-    if _thread.driving:
-        futures.wait([future], timeout)
+    if is_driving():
+        # Not `futures.wait`: under gevent, its event cannot be waited for from one of gevent's real threads.
+        with contextlib.suppress(TimeoutError):
+            future.exception(timeout)
         return future.done()
 
     loop = asyncio.get_running_loop()

@@ -3,10 +3,10 @@
 import contextlib
 import logging
 import os
-import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from .blocking import yielding_lock
 from .run.shelf import CannotResume, OutcomeUnknown, taken_over
 from .store import Store, StoreError, holders, open_store, paused, runs
 from .wire.events import Origin
@@ -19,7 +19,7 @@ class StoreShelf:
         """With a policy server there is no store yet, and none is made until one is needed."""
         self._address = address
         self._opened = store
-        self._lock = threading.Lock()
+        self._lock = yielding_lock()
 
     @property
     def store(self) -> Store:

@@ -6,6 +6,7 @@ from collections import deque
 from contextlib import suppress
 from typing import TYPE_CHECKING, Literal, TextIO
 
+from ..blocking import yielding_lock
 from ..observe import ApprovalRequested
 from ..observe.guard import contained
 from ..plain_text import visible
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 _NO_TERMINAL = "There is no terminal to ask at"
 # A process has one terminal, however many prompts it has.
-_turn = threading.Lock()
+_turn = yielding_lock()
 
 
 class TerminalPrompt:
@@ -44,7 +45,7 @@ class TerminalPrompt:
         self._no_terminal = no_terminal
         self._type_ahead = type_ahead
         self._output = output
-        self._lock = threading.Lock()
+        self._lock = yielding_lock()
         self._queue: deque[str] = deque()
         self._thread: threading.Thread | None = None
 

@@ -47,6 +47,8 @@ def wrappers() -> dict[tuple[ModuleType, str], Wrapper]:
 
 def install(patches: Patches) -> None:
     patches.wrap(subprocess.Popen, "__init__", _popen)
+    # gevent may patch later, and then its own class takes the place of that one.
+    patches.when_imported("gevent.subprocess", lambda module: patches.wrap(module.Popen, "__init__", _popen))
     # Judged before they reach `Popen`, where a wait for the verdict would hold up the event loop.
     patches.wrap(asyncio.BaseEventLoop, "subprocess_exec", _awaited(_on_loop(_exec)))
     patches.wrap(asyncio.BaseEventLoop, "subprocess_shell", _awaited(_on_loop(_shell)))

@@ -1,10 +1,10 @@
-"""Hooks that take a run along into the threads that it starts and the jobs that it submits."""
+"""Hooks that take a run along into the threads and greenlets that it starts and the jobs that it submits."""
 
 import contextlib
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from types import ModuleType
 from typing import Any
 
@@ -28,6 +28,23 @@ def install(patches: Patches) -> None:
     patches.wrap(threading.Thread, "start", _start)
     patches.wrap(ThreadPoolExecutor, "submit", _submit)
     patches.when_imported("multiprocessing.pool", on_pool)
+    patches.when_imported("gevent.threadpool", lambda module: patches.wrap(module.ThreadPool, "spawn", _submit))
+    patches.when_imported("gevent", lambda module: _on_gevent(patches, module.Greenlet))
+
+
+def _on_gevent(patches: Patches, greenlets: Any) -> None:
+    greenlets.add_spawn_callback(_carry_into_greenlet)
+    patches.on_undo(lambda: greenlets.remove_spawn_callback(_carry_into_greenlet))
+
+
+def _carry_into_greenlet(greenlet: Any) -> None:
+    # Once gevent has patched, a thread is a greenlet too, and `_start` has already decided about it.
+    if not _in_run() or isinstance(getattr(greenlet._run, "__self__", None), threading.Thread):
+        return
+    context = Context() if greenlet.gr_context is None else greenlet.gr_context.copy()
+    for variable in _CARRIED:
+        context.run(variable.set, variable.get())
+    greenlet.gr_context = context
 
 
 def _in_run() -> bool:

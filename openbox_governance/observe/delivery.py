@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from concurrent import futures
 from typing import Any
 
+from ..blocking import private_event_loop, yielding_lock
 from .events import Event, Lagged
 from .guard import contained
 from .inbox import Inbox
@@ -25,7 +26,7 @@ class Delivery:
         self._listener = listener
         self._loop = asyncio._get_running_loop()
         self._is_async = inspect.iscoroutinefunction(listener)
-        self._starting = threading.Lock()
+        self._starting = yielding_lock()
         self._thread: threading.Thread | None = None
 
     def start(self) -> None:
@@ -33,7 +34,7 @@ class Delivery:
             contextvars.Context().run(self._start)
 
     def after_fork(self) -> None:
-        self._starting = threading.Lock()
+        self._starting = yielding_lock()
         self._thread = self._loop = None
 
     @property
@@ -57,7 +58,7 @@ class Delivery:
                 self._thread = thread
 
     def _work(self) -> None:
-        with contained(self.name, BaseException):
+        with contained(self.name, BaseException), private_event_loop():
             # A loop of this thread's own, opened only if the listener is async and has no other.
             runner = asyncio.Runner()
             try:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from ..blocking import Finished, block_on, settled
+from ..blocking import Finished, block_on, private_event_loop, settled, yielding_lock
 from .client import PolicyClient
 from .verdicts import Outage, StoreFault, Unanswered
 
@@ -60,6 +60,10 @@ class DirectCarrier:
 
 
 class _WireLoop(asyncio.SelectorEventLoop):
+    def run_in_thread(self) -> None:
+        with private_event_loop():
+            self.run_forever()
+
     async def getaddrinfo(self, host: Any, port: Any, **hints: Any) -> Any:
         try:
             return await super().getaddrinfo(host, port, **hints)
@@ -88,7 +92,7 @@ class ThreadCarrier:
     def after_fork(self) -> None:
         """Start afresh: a child has no loop thread, and must not share its parent's sockets."""
         self._client = self._connect()
-        self._lock = threading.Lock()
+        self._lock = yielding_lock()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._slots = {True: asyncio.Semaphore(_IN_FLIGHT), False: asyncio.Semaphore(_IN_FLIGHT)}
@@ -124,7 +128,7 @@ class ThreadCarrier:
     def _running_loop(self) -> asyncio.AbstractEventLoop:
         if self._loop is None:
             loop = _WireLoop()
-            self._thread = threading.Thread(target=loop.run_forever, name="openbox-wire", daemon=True)
+            self._thread = threading.Thread(target=loop.run_in_thread, name="openbox-wire", daemon=True)
             contextvars.Context().run(self._thread.start)
             self._loop = loop
         return self._loop

@@ -31,10 +31,15 @@ def accounted_for() -> Binding[bool]:
 
 
 def install(patches: Patches) -> None:
-    # The upper layers know the host by name. The lower ones often get only its address.
-    patches.wrap(socket, "create_connection", partial(_blocking, lambda address, *_, **__: address))
-    patches.wrap(socket.socket, "connect", partial(_blocking, _tcp))
-    patches.wrap(socket.socket, "connect_ex", partial(_blocking, _tcp))
+    def on_sockets(module: Any) -> None:
+        # The upper layers know the host by name. The lower ones often get only its address.
+        patches.wrap(module, "create_connection", partial(_blocking, lambda address, *_, **__: address))
+        patches.wrap(module.socket, "connect", partial(_blocking, _tcp))
+        patches.wrap(module.socket, "connect_ex", partial(_blocking, _tcp))
+
+    on_sockets(socket)
+    # gevent may patch later, and then its own take the place of those.
+    patches.when_imported("gevent.socket", on_sockets)
     patches.wrap(BaseEventLoop, "create_connection", partial(_awaited, _host_and_port))
     patches.wrap(BaseSelectorEventLoop, "sock_connect", partial(_awaited, lambda _, sock, address: _tcp(sock, address)))
 
