@@ -2,40 +2,71 @@
 
 import logging
 import os
-import threading
+import signal
+import sys
 import time
+import weakref
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
+from ..blocking import yielding_lock
 from ..policy import Policy, PolicyError, load_policy
 
 log = logging.getLogger("openbox_governance")
 
-# A file that is half written can be a valid policy with rules missing, so a change must hold still this long.
-_SETTLE_SECONDS = 0.05
+# A half-written file can be a valid policy with rules missing, so a change must hold still this long.
+STILL_SECONDS = 0.5
+# A program that keeps the file open may be stalled in the middle of it, or may never close it.
+OPEN_SECONDS = 30.0
+# At start there is no older policy to use meanwhile, so the wait for such a program is short.
+_OPEN_AT_START_SECONDS = 2.0
+_PAUSE_SECONDS = 0.05
+
+_live: weakref.WeakSet["LivePolicy"] = weakref.WeakSet()
+
+
+class _Version(NamedTuple):
+    inode: int
+    size: int
+    modified_ns: int
+    changed_ns: int
+
+    def age(self) -> float:
+        return abs(time.time() - max(self.modified_ns, self.changed_ns) / 1e9)
 
 
 class LivePolicy:
     def __init__(self, source: str | os.PathLike[str] | Mapping[str, Any]) -> None:
         self._path = None if isinstance(source, Mapping) else os.path.abspath(os.path.expanduser(source))
-        self._seen = self._look()
+        while (seen := self._look()) and seen.age() < _OPEN_AT_START_SECONDS and self._is_being_written():
+            time.sleep(_PAUSE_SECONDS)
+        self._seen = seen
         self._policy = load_policy(source)
-        self._lock = threading.Lock()
+        self._lock = yielding_lock()
+        self._warned_of_writer = False
+        _live.add(self)
 
     def current(self) -> Policy:
-        """Costs one `stat`, so that the next action after a change is judged by the new rules."""
-        if self._path is not None and self._look() != self._seen and self._lock.acquire(timeout=5):
-            try:
+        """Costs one `stat`. After a change every caller waits for the reload, so none is judged by the old rules."""
+        if self._path is not None and self._look() != self._seen:
+            with self._lock:
                 self._reload(self._path)
-            finally:
-                self._lock.release()
         return self._policy
 
     def _reload(self, path: str) -> None:
         seen = self._look()
         if seen == self._seen:
             return
-        time.sleep(_SETTLE_SECONDS)
+        # The short pause is for a file server whose clock makes a new file look old.
+        time.sleep(max(STILL_SECONDS - seen.age() if seen else 0, _PAUSE_SECONDS * (not self._warned_of_writer)))
+        if seen and seen.age() < OPEN_SECONDS and self._is_being_written():
+            if not self._warned_of_writer:
+                log.warning("%s is still open for writing, so the old policy stays in force until it is closed.", path)
+            self._warned_of_writer = True
+            return
+        self._warned_of_writer = False
+        if self._look() != seen:
+            return
         try:
             policy = load_policy(path)
         except PolicyError as fault:
@@ -44,11 +75,36 @@ class LivePolicy:
         if self._look() == seen:
             self._policy, self._seen = policy, seen
 
-    def _look(self) -> tuple[int, ...] | None:
+    def _look(self) -> _Version | None:
         if self._path is None:
             return None
         try:
             found = os.stat(self._path)
         except (OSError, ValueError):
             return None
-        return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+        return _Version(found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+
+    def _is_being_written(self) -> bool:
+        """Linux refuses a read lease on a file that is open for writing. Only the file's owner may ask for one."""
+        if sys.platform != "linux" or self._path is None or not os.path.isfile(self._path):
+            return False
+        import fcntl
+
+        try:
+            with open(self._path, "rb") as file:
+                # A writer that arrives during the lease sends us a signal, and the default one would end the process.
+                fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+        except OSError as fault:
+            return isinstance(fault, BlockingIOError)
+        return False
+
+
+def _after_fork() -> None:
+    for live in _live:
+        live._lock = yielding_lock()  # the thread that held it is not in the child
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,8 +1,15 @@
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from openbox_governance import Governance, GovernanceBlockedError
+from openbox_governance.engine import live_policy
+from openbox_governance.policy import load_policy
 
 
 def blocked(governance):
@@ -38,3 +45,70 @@ def test_a_broken_change_keeps_the_old_policy_and_warns_once(store_address, capl
         assert "the old one stays in force" in warning and "p.yaml" in warning
         forbid("b")
         assert blocked(governance) == ["b"]
+
+
+BOTH = ["rules:\n  - {id: no-b, tool: b, verdict: block}\n", "  - {id: no-a, tool: a, verdict: block}\n"]
+
+
+def test_every_thread_waits_for_a_slow_reload(monkeypatch):
+    forbid("a")
+    loading, finish = threading.Event(), threading.Event()
+
+    def slowly(path):
+        loading.set()
+        finish.wait(60)
+        return load_policy(path)
+
+    with Governance(policy="p.yaml") as governance, ThreadPoolExecutor(2) as pool:
+        monkeypatch.setattr(live_policy, "load_policy", slowly)
+        forbid("b")
+        first = pool.submit(blocked, governance)
+        assert loading.wait(60)
+        second = pool.submit(blocked, governance)
+        threading.Timer(5.5, finish.set).start()
+        assert first.result() == second.result() == ["b"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells whether a file is open for writing")
+def test_a_file_that_is_still_open_for_writing_is_not_taken_up(caplog):
+    forbid("a")
+    with Governance(policy="p.yaml") as governance:
+        with open("p.yaml", "w") as file:
+            print(BOTH[0], file=file, flush=True)
+            assert blocked(governance) == ["a"]
+            file.write(BOTH[1])
+        assert blocked(governance) == ["a", "b"]
+    [warning] = caplog.messages
+    assert "still open for writing" in warning
+
+
+def test_a_file_that_is_never_closed_is_taken_up_in_the_end(jump):
+    forbid("a")
+    with Governance(policy="p.yaml") as governance, open("p.yaml", "w") as file:
+        print(BOTH[0], file=file, flush=True)
+        jump(31)
+        assert blocked(governance) == ["b"]
+
+
+def on_the_next_pause(monkeypatch, action):
+    def sleep(seconds):
+        monkeypatch.setattr(live_policy, "time", time)
+        action(seconds)
+
+    monkeypatch.setattr(live_policy, "time", SimpleNamespace(time=time.time, sleep=sleep))
+
+
+def test_a_file_that_grows_while_it_should_hold_still_is_not_taken_up(monkeypatch):
+    forbid("a")
+    live = live_policy.LivePolicy("p.yaml")
+    Path("p.yaml").write_text(BOTH[0])
+    on_the_next_pause(monkeypatch, lambda _: Path("p.yaml").write_text("".join(BOTH)))
+    assert [[rule.id for rule in live.current().rules] for _ in range(2)] == [["no-a"], ["no-a", "no-b"]]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells whether a file is open for writing")
+def test_a_start_waits_for_a_file_that_is_being_written(monkeypatch):
+    with open("p.yaml", "w") as file:
+        print(BOTH[0], file=file, flush=True)
+        on_the_next_pause(monkeypatch, lambda _: (file.write(BOTH[1]), file.close()))
+        assert len(live_policy.LivePolicy("p.yaml").current().rules) == 2
