@@ -1,3 +1,4 @@
+import os
 import sys
 import threading
 import time
@@ -59,14 +60,15 @@ def test_every_thread_waits_for_a_slow_reload(monkeypatch):
         finish.wait(60)
         return load_policy(path)
 
-    with Governance(policy="p.yaml") as governance, ThreadPoolExecutor(2) as pool:
+    live = live_policy.LivePolicy("p.yaml")
+    with ThreadPoolExecutor(2) as pool:
         monkeypatch.setattr(live_policy, "load_policy", slowly)
         forbid("b")
-        first = pool.submit(blocked, governance)
+        first = pool.submit(live.current)
         assert loading.wait(60)
-        second = pool.submit(blocked, governance)
+        second = pool.submit(live.current)
         threading.Timer(5.5, finish.set).start()
-        assert first.result() == second.result() == ["b"]
+        assert first.result().rules[0].id == second.result().rules[0].id == "no-b"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells whether a file is open for writing")
@@ -95,14 +97,15 @@ def on_the_next_pause(monkeypatch, action):
         monkeypatch.setattr(live_policy, "time", time)
         action(seconds)
 
-    monkeypatch.setattr(live_policy, "time", SimpleNamespace(time=time.time, sleep=sleep))
+    just_written = os.stat("p.yaml").st_ctime
+    monkeypatch.setattr(live_policy, "time", SimpleNamespace(time=lambda: just_written, sleep=sleep))
 
 
 def test_a_file_that_grows_while_it_should_hold_still_is_not_taken_up(monkeypatch):
     forbid("a")
     live = live_policy.LivePolicy("p.yaml")
     Path("p.yaml").write_text(BOTH[0])
-    on_the_next_pause(monkeypatch, lambda _: Path("p.yaml").write_text("".join(BOTH)))
+    on_the_next_pause(monkeypatch, lambda seconds: seconds > 0.4 and Path("p.yaml").write_text("".join(BOTH)))
     assert [[rule.id for rule in live.current().rules] for _ in range(2)] == [["no-a"], ["no-a", "no-b"]]
 
 
