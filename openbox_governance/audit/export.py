@@ -19,6 +19,7 @@ from .search import Progress, search
 CSV_COLUMNS = (
     *("id", "at", "run_id", "agent", "kind", "name", "verdict", "rule_id", "reason", "shadow", "context", "input"),
     *("output", "outcome", "approval", "approver", "approver_reason", "decided_at", "policy", "erased_by", "hash"),
+    "caveats",
 )
 # A spreadsheet lets a longer cell spill into the next row, where its text could begin a formula.
 _CELL_LIMIT = 32_000
@@ -77,6 +78,7 @@ def _row(record: Record, result: Record | None, answers: tuple[Answer, ...]) -> 
         "policy": body.get("policy"),
         "erased_by": record.erased_by,
         "hash": record.hash,
+        "caveats": " ".join(reading.caveats_of(record)) or None,
         # A tag means nothing outside its store.
         "body": {name: value for name, value in body.items() if name != "tags"},
     }

@@ -10,6 +10,10 @@ from ..wire.events import has_marker
 
 STARTS = ("tool", "model", "operation")
 RESULTS = ("tool_result", "reply", "operation_result")
+_CAVEATS = {
+    "mask_unconfirmed": "A mask was sent to a client that is not known to apply it. The real value may have gone on.",
+    "usage_unknown": "The model did not report all its tokens, so the run's totals may be too low.",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +67,11 @@ def output_of(result: Record) -> Any:
     event = result.body.get("event", {})
     output = event.get("activity_output", event.get("result"))
     return output.get("reply_text", output) if result.kind == "reply" and isinstance(output, dict) else output
+
+
+def caveats_of(record: Record) -> tuple[str, ...]:
+    """Where the record may not show what really happened."""
+    return tuple(caveat for name, caveat in _CAVEATS.items() if record.body.get(name))
 
 
 def error_of(result: Record) -> str | None:

@@ -26,6 +26,7 @@ class Judgement:
     answers: tuple[Answer, ...] = ()
     # Where each value that nothing vouched for was first seen.
     origins: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +103,7 @@ def _in_order(placed: list[tuple[int, Step | RunTree]]) -> tuple[Step | RunTree,
 def _step(tx: Transaction, record: Record) -> Step:
     kind, name = record.kind, record.name
     if kind == "model":
-        name = str(part(record.body, "event", "llm_model") or "") or None
+        name = str(part(record.body, "event", "llm_model") or part(record.body, "event", "model") or "") or None
     elif kind == "operation" and (span := reading.span_of(record)):
         kind = "process" if span.get("module") == "subprocess" else _WORK.get(str(span.get("hook_type")), kind)
         name = str(span.get("name") or "") or None
@@ -131,4 +132,5 @@ def _judgement(tx: Transaction, record: Record) -> Judgement:
     would = record.body.get("shadow")
     shadow = Judgement(would["verdict"], would["rule_id"], would["reason"]) if would else None
     answers, origins = reading.answers_to(tx, record), tuple(record.body.get("origins", ()))
-    return Judgement(record.verdict, record.rule_id, record.body.get("reason"), shadow, answers, origins)
+    reason, caveats = record.body.get("reason"), reading.caveats_of(record)
+    return Judgement(record.verdict, record.rule_id, reason, shadow, answers, origins, caveats)

@@ -1,20 +1,25 @@
 """The policy server: the interface of `openbox_core`'s `EvaluationClient`, without HTTP."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
 from openbox_core.contracts.results import ApprovalResult, EvaluationResult, Verdict
 
 from ..policy import Decision, Policy, Unscannable
+from ..policy.budgets import NO_USAGE
 from ..store import Store, Transaction, approvals, holders, records, runs
 from ..store.database import again_after_deadlock
 from . import asking, hiding, masks, repeats
+from .arrivals import read_arrival
 from .family import Family
-from .incoming import Incoming, read_event
+from .incoming import Incoming
 from .judging import Judging
 from .live_policy import LivePolicy
 from .openings import NotYours, find_or_add_run
-from .replies import verdict_reply
+from .replies import protocol_fields, verdict_reply
+
+log = logging.getLogger("openbox_governance")
 
 _VERDICTS = {verdict.value: verdict for verdict in Verdict}
 _ENDED = {"verdict": "halt", "reason": "This run has already ended.", "metadata": {}}
@@ -28,6 +33,7 @@ class Engine:
         self.store = store
         self._policy = policy
         self._kept: Policy | None = None
+        self._warned: set[str] = set()
 
     @property
     def policy(self) -> Policy:
@@ -63,14 +69,17 @@ class Engine:
         policy, ready, replies = self.policy, [], []
         durable = had_secrets = False
         for event, owner in events:
-            incoming = read_event(event)
+            incoming = read_arrival(self.store, event)
             ready.append((incoming, _scan(policy, incoming), owner))
             # Using an approval up must survive a power cut, or the call could run twice.
             durable |= "resumes" in incoming.metadata
         with self.store.write(durable=durable) as tx:
             for incoming, scanned, owner in ready:
                 had_secrets |= incoming.kind == "run_ended" and bool(approvals.of_run(tx, incoming.run_id))
-                replies.append(self._answer(tx, policy, incoming, scanned, owner))
+                # Only a client across a network retries.
+                sent = repeats.fingerprint(self.store, incoming) if owner else None
+                reply = self._answer(tx, policy, incoming, scanned, owner, sent)
+                replies.append(reply | protocol_fields(reply, f"{owner} {incoming.key} {sent}") if owner else reply)
         if had_secrets:
             self.store.forget()
         return replies
@@ -88,12 +97,10 @@ class Engine:
         return hiding.refused_tools(self.policy, self.store, names, session_id, can_ask)
 
     def _answer(
-        self, tx: Transaction, policy: Policy, incoming: Incoming, scanned: _Scanned, owner: str
+        self, tx: Transaction, policy: Policy, incoming: Incoming, scanned: _Scanned, owner: str, sent: str | None
     ) -> dict[str, Any]:
         holder = None if owner else holders.this_process()
         run = find_or_add_run(tx, policy, incoming, owner, holder)
-        # Only a client across a network retries.
-        sent = repeats.fingerprint(self.store, incoming) if owner else None
         before = repeats.earlier(tx, incoming, sent)
         if run.ended_at is not None and not (before and incoming.kind == "run_ended"):
             return dict(_ENDED)
@@ -101,18 +108,18 @@ class Engine:
             runs.change(tx, run, holder=holder)
         family = Family(self.store, tx, run, incoming.context)
         recorded, redacted, unscanned = scanned
+        judging = Judging(policy, family, incoming)
         if before is not None:
-            reply = verdict_reply(policy, incoming, family.halted() or repeats.decision_in(before), recorded, redacted)
+            reply = verdict_reply(judging, family.halted() or repeats.decision_in(before), recorded, redacted)
             if reply["verdict"] == "require_approval":
                 reply["metadata"]["approval_id"] = before.body["approval_id"]
             return reply
-        judging = Judging(policy, family, incoming)
         extra = judging.take_facts() | ({"sent": sent} if sent else {})
         if incoming.kind in ("tool_result", "reply") and _ended_unused(incoming):
             asking.withdraw(family, incoming.activity_id)
         decision: Decision = family.halted() or unscanned or judging.decide()
         decision = asking.with_approvals(judging, decision, extra)
-        reply = verdict_reply(policy, incoming, decision, recorded, redacted)
+        reply = verdict_reply(judging, decision, recorded, redacted)
         if decision.verdict == "allow":
             judging.admit(decision)
         elif decision.verdict == "halt":
@@ -122,8 +129,17 @@ class Engine:
         if "clipped" in incoming.metadata:
             why = masks.mask(policy, masks.storable(str(incoming.metadata["clipped"])))
             extra["reason"] = f"Its content was clipped from the record: {why}."
+        if incoming.other_client:
+            extra |= self._doubts_about_client(judging, reply, owner)
         judging.record(recorded, decision, extra)
         return reply
+
+    def _doubts_about_client(self, judging: Judging, reply: dict[str, Any], owner: str) -> dict[str, Any]:
+        """Another SDK shows none of our warnings, and may ignore a mask. Returns what to add to the record."""
+        if judging.policy.needs_usage and judging.incoming.lacks("usage") and owner not in self._warned:
+            self._warned.add(owner)
+            log.warning("From %s: %s", owner, NO_USAGE)
+        return {"mask_unconfirmed": True} if "guardrails_result" in reply else {}
 
 
 def _scan(policy: Policy, incoming: Incoming) -> _Scanned:

@@ -5,8 +5,11 @@ from typing import Any
 
 from openbox_core.errors import ContractError
 
+from ..policy.wording import texts_in
 from ..wire.events import MODEL_CALL, has_marker
 
+# The key in an event's metadata where the engine notes how it read the event.
+READ_AS = "read_as"
 _RUN_KINDS = {"WorkflowStarted": "run_started", "WorkflowCompleted": "run_ended", "WorkflowFailed": "run_ended"}
 
 
@@ -47,9 +50,37 @@ class Incoming:
     def prompt(self) -> Any:
         if self.kind == "prompt":
             return self.event["signal_args"][0]
+        if self.kind == "model" and self.name != MODEL_CALL:
+            return _text(self.input or self.event.get("prompt"), "prompt")
         if self.kind == "model":
             return self.input.get("prompt") if isinstance(self.input, dict) else self.input
         return self.metadata.get("prompt")
+
+    @property
+    def reply_text(self) -> Any:
+        """Each client has its own place for it. None if the completion holds no reply."""
+        output = self.output
+        if isinstance(output, dict) and "reply_text" in output:
+            return output["reply_text"]
+        if isinstance(completion := self.event.get("completion"), str):
+            return completion
+        if output is None and self.name != MODEL_CALL:
+            output = self.input or None
+        return None if output is None else _text(output, "completion")
+
+    @property
+    def model(self) -> str:
+        return str(self.event.get("llm_model") or self.event.get("model") or "")
+
+    @property
+    def other_client(self) -> bool:
+        """Whether another SDK sent it. Our server notes that in the protocol's `sdk_version`."""
+        return "sdk_version" in self.event
+
+    def lacks(self, what: str) -> bool:
+        """Whether the engine found the call's "model" or "usage" to be unknown."""
+        unknown = _object(self.metadata.get(READ_AS)).get("unknown")
+        return isinstance(unknown, list) and what in unknown
 
     @property
     def spans(self) -> list[dict[str, Any]]:
@@ -70,6 +101,8 @@ def read_event(event: dict[str, Any]) -> Incoming:
     elif event_type in ("ActivityStarted", "ActivityCompleted"):
         activity_id, name = text_in(event, "activity_id"), text_in(event, "activity_type")
         kind, key = _activity(event, event_type == "ActivityStarted", activity_id, name)
+        if (read_as := _object(metadata.get(READ_AS)).get("kind")) in ("model", "reply", "tool_result"):
+            kind, key = read_as, (start_key if read_as == "model" else end_key)(activity_id)
     else:
         name = text_in(event, "signal_name") if event.get("signal_name") else event_type
         given = event.get("signal_args")
@@ -109,6 +142,15 @@ def _activity(event: dict[str, Any], started: bool, activity_id: str, name: str)
     # A tool may be called "llm_call" too. Its input ends with our marker.
     is_tool = name != MODEL_CALL or has_marker(event.get("activity_input"))
     return "tool" if is_tool else "model", start_key(activity_id)
+
+
+def _text(content: Any, name: str) -> str:
+    """The text under `name`. In a shape that we do not know, all of its text, so that a rule misses none."""
+    if isinstance(content, dict) and isinstance(text := content.get(name), str):
+        return text
+    if isinstance(content, dict):
+        content = [value for key, value in content.items() if key not in ("model", "usage")]
+    return "\n".join(texts_in(content))
 
 
 def _object(value: Any) -> dict[str, Any]:

@@ -1,12 +1,13 @@
 """One event, inside one transaction: decide it, count it and record it."""
 
-import math
+from dataclasses import replace
 from typing import Any
 
 from ..policy import Action, Decision, Policy
+from ..policy.budgets import TOKENS_UNKNOWN
 from ..store import records, runs
 from ..store.records import Entry
-from . import endings, masks, vouching
+from . import endings, masks, usage, vouching
 from .actions import ALLOW, actions_of, decide_all
 from .family import Family
 from .incoming import Incoming, read_event, start_key
@@ -28,9 +29,25 @@ class Judging:
             known["prompt"] = self.recorded_prompt()
         if incoming.kind == "tool_result":
             known["args"] = self._args_of_result()
-        actions = actions_of(incoming, known)
-        # Every model call repeats the prompt, and nobody should be asked about it twice.
-        return actions[1:] if incoming.kind == "model" and self.family.has_passed(incoming.prompt) else actions
+        if policy.needs_usage:
+            known[TOKENS_UNKNOWN] = usage.has_uncounted_tokens(self.family)
+        return self._model_actions(known) if incoming.kind in ("model", "reply") else actions_of(incoming, known)
+
+    @property
+    def leaves_model_unjudged(self) -> bool:
+        """A pre-screen with no model is judged as a prompt. The `model` rules wait for the call itself."""
+        incoming = self.incoming
+        is_early = incoming.kind == "model" and incoming.metadata.get("prescreen") is True and not incoming.model
+        return is_early and self.policy.judges("model", None)
+
+    def notices(self) -> dict[str, Any]:
+        """What our kernel must know about a model call that may go ahead, for its verdict's metadata."""
+        notices: dict[str, Any] = {"model_unjudged": True} if self.leaves_model_unjudged else {}
+        if self.policy.needs_usage:
+            notices["needs_usage"] = True
+        if warning := self.policy.bounds.warning(self.family.usage()):
+            notices["warning"] = warning
+        return notices
 
     def decide(self) -> Decision:
         if (halted := self.family.halted()) is not None:
@@ -59,7 +76,9 @@ class Judging:
             if not run.tags:
                 runs.change(family.tx, run, tags=joined)
         if incoming.kind == "reply":
-            return self._take_usage()
+            return usage.count(self.policy, family, incoming)
+        if incoming.kind == "model" and incoming.metadata.get("replaces") and run.model_calls:
+            family.count(model_calls=-1)  # the pre-screen was counted in this call's place
         if incoming.kind == "note" and incoming.name in ("paused", "resumed"):
             runs.change(family.tx, run, status="paused" if incoming.name == "paused" else "running")
             family.set_idle(incoming.name == "paused")
@@ -89,19 +108,18 @@ class Judging:
     def _tool(self) -> str | None:
         return self.incoming.name if self.incoming.kind == "tool_result" else None
 
-    def _take_usage(self) -> dict[str, Any]:
-        event = self.incoming.event
-        if self.incoming.metadata.get("outcome") == "not run" or event.get("status") not in (None, "completed"):
-            return {}
-        given, made, total, cost = (
-            _figure(event, self.incoming.output, name)
-            for name in ("input_tokens", "output_tokens", "total_tokens", "cost_usd")
-        )
-        if cost is None and given is not None and made is not None:
-            cost = self.policy.cost(str(event.get("llm_model") or ""), int(given), int(made))
-        tokens = int(total if total is not None else (given or 0) + (made or 0))
-        self.family.count(tokens=tokens, cost_usd=cost or 0.0, unpriced_calls=int(cost is None))
-        return {"tokens": tokens, "cost_usd": cost}
+    def _model_actions(self, known: dict[str, Any]) -> list[Action]:
+        incoming, leaves_model = self.incoming, self.leaves_model_unjudged
+        if incoming.kind == "reply" and (text := incoming.reply_text) is not None:
+            incoming = replace(incoming, event=incoming.event | {"activity_output": {"reply_text": text}})
+        model = None if incoming.lacks("model") else incoming.model
+        # Every model call repeats the prompt, and nobody should be asked about it twice.
+        has_passed = incoming.kind == "model" and self.family.has_passed(incoming.prompt)
+        return [
+            replace(action, values={**action.values, "model": model})
+            for action in actions_of(incoming, known)
+            if not (has_passed if action.event == "prompt" else leaves_model)
+        ]
 
     def recorded_prompt(self) -> Any:
         """Other SDKs do not send the prompt along, so their conditions see it as it was recorded."""
@@ -113,12 +131,3 @@ class Judging:
             return self.incoming.metadata["args"]
         start = records.find(self.family.tx, self.incoming.run_id, start_key(self.incoming.activity_id))
         return read_event(start.body["event"]).input if start and start.body else {}
-
-
-def _figure(event: dict[str, Any], output: Any, name: str) -> float | None:
-    usage = output.get("usage") if isinstance(output, dict) else None
-    value = event.get(name, usage.get(name) if isinstance(usage, dict) else None)
-    # A negative figure would refill a budget.
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
-        return None
-    return min(value, 1e12)

@@ -1,15 +1,16 @@
 """The engine's decisions in the protocol's words."""
 
+import uuid
 from typing import Any
 
 from ..policy import Decision, Policy
 from .incoming import Incoming, read_event
+from .judging import Judging
 from .vouching import TRUSTED
 
 
-def verdict_reply(
-    policy: Policy, incoming: Incoming, decision: Decision, recorded: dict[str, Any], redacted: Any
-) -> dict[str, Any]:
+def verdict_reply(judging: Judging, decision: Decision, recorded: dict[str, Any], redacted: Any) -> dict[str, Any]:
+    policy, incoming = judging.policy, judging.incoming
     metadata: dict[str, Any] = {"rule_id": decision.rule_id, "wants": _wants(policy)}
     reply = {
         "verdict": decision.verdict,
@@ -18,7 +19,7 @@ def verdict_reply(
         "metadata": metadata,
     }
     if decision.verdict in ("allow", "require_approval"):
-        metadata |= _screening(policy, incoming)
+        metadata |= _screening(policy, incoming) | (judging.notices() if incoming.kind == "model" else {})
         if redacted is not None:
             side = "activity_input" if incoming.kind in ("tool", "model") else "activity_output"
             reply["guardrails_result"] = {"validation_passed": True, "input_type": side, "redacted_input": redacted}
@@ -27,6 +28,19 @@ def verdict_reply(
     elif incoming.context:
         metadata["recorded_context"] = incoming.context
     return reply
+
+
+def protocol_fields(reply: dict[str, Any], identity: str) -> dict[str, Any]:
+    """What the protocol requires of a verdict, though our SDK needs none of it. A retry has the same `identity`."""
+    fields = {
+        "action": reply["verdict"],
+        "governance_event_id": str(uuid.uuid5(uuid.NAMESPACE_URL, ascii(identity))),
+        "risk_score": 0.0,
+        "fallback_used": False,
+    }
+    if "guardrails_result" in reply:
+        fields["guardrails_result"] = reply["guardrails_result"] | {"reasons": [], "results": []}
+    return fields
 
 
 def _wants(policy: Policy) -> list[str]:

@@ -1,6 +1,5 @@
 """What every start must meet whatever the rules say: `require_context` and `budgets`."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +12,10 @@ from .scalars import number
 BUDGETS = ("tokens", "tool_calls", "model_calls", "cost_usd", "seconds", "depth")
 CONTEXT_ID = "require_context"
 UNPRICED = 'a model call\'s cost is unknown. Add the model to "prices", and check that its provider reports tokens'
+UNCOUNTED = "a model call did not report all its tokens. Have the provider report usage, and read streams to their end"
+NO_USAGE = f"The run's tokens and cost are unknown, so a budget or rule on them cannot count, because {UNCOUNTED}."
+# Among an action's values, whether `run.tokens` leaves a call out. Conditions cannot read it.
+TOKENS_UNKNOWN = "tokens_unknown"
 
 _COUNTED_AT = {"tool_calls": "tool", "model_calls": "model"}
 _FRACTIONAL = ("cost_usd", "seconds")
@@ -36,14 +39,20 @@ class Bounds:
                 return Decision("halt", f"budgets.{name}", f"The run is over its budget for {name}, of {most:.15g}.")
         if "cost_usd" in self.budgets and usage.get("unpriced_calls"):
             # A token budget that is being counted still bounds what the run can spend.
-            if "tokens" not in self.budgets or not usage.get("tokens"):
-                return Decision("halt", "budgets.cost_usd", f"The cost budget cannot be kept, because {UNPRICED}.")
-            warnings.warn(f"Only the token budget bounds this run's cost, because {UNPRICED}.", stacklevel=1)
+            uncounted = action.values.get(TOKENS_UNKNOWN)
+            if uncounted or "tokens" not in self.budgets or not usage.get("tokens"):
+                cause = UNCOUNTED if uncounted else UNPRICED
+                return Decision("halt", "budgets.cost_usd", f"The cost budget cannot be kept, because {cause}.")
         context = action.values.get("context") or {}
         for key in self.context:
             if _is_empty(context.get(key)):
                 reason = f"The policy requires {quote(key)} in the context. Bind it with governance.context(...)."
                 return Decision("block", CONTEXT_ID, reason)
+        return None
+
+    def warning(self, usage: Mapping[str, Any]) -> str | None:
+        if usage["unpriced_calls"] and self.budgets.keys() >= {"cost_usd", "tokens"}:
+            return f"Only the token budget bounds this run's cost, because {UNPRICED}."
         return None
 
 

@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from decimal import Decimal
 from functools import lru_cache
+from typing import Any
 
-from .budgets import UNPRICED, Bounds
+from .budgets import TOKENS_UNKNOWN, UNCOUNTED, UNPRICED, Bounds
 from .conditions import Bindings, Undecidable
 from .decisions import Action, Charge, Decision, Facts
 from .errors import did_you_mean, quote
@@ -21,6 +22,10 @@ from .tools import Tools
 _ALLOWED = Decision("allow", None, "No rule matches.")
 _BLOCK = STRICTNESS["block"]
 _USAGE = {("run",), ("run", "tokens"), ("run", "cost_usd"), ("run", "unpriced_calls")}
+_NO_MODEL = (
+    "it reads the model, and this call does not say which model will answer. "
+    "Give the model a name, or pass model= to model_call"
+)
 
 
 class _NoHistory:
@@ -80,6 +85,7 @@ class Policy:
         charges: list[Charge] = []
         asking: list[Rule] = []
         used: Collection[str] | None = None
+        has_gaps = self.needs_usage or "model" in variables
         for rule in rules:
             if strictest >= _BLOCK and strictest >= STRICTNESS[rule.verdict]:
                 continue  # Neither a match nor a failure of this rule could win.
@@ -88,8 +94,8 @@ class Policy:
                 if not any(self.tools.selects(rule.after, tool) for tool in used):
                     continue
             try:
-                if rule.trusts_cost and action.values.get("run", {}).get("unpriced_calls"):
-                    raise Undecidable(UNPRICED)
+                if has_gaps:
+                    _require_known(rule, action.values)
                 if rule.when is not None and not rule.when.holds(bindings):
                     continue
                 if rule.limit is not None:
@@ -132,8 +138,8 @@ class Policy:
     def redactor(self, place: str) -> Redactor | None:
         return self._redactors.get(place)
 
-    def cost(self, model: str, input_tokens: int, output_tokens: int) -> float | None:
-        return self._prices.cost(model, input_tokens, output_tokens)
+    def cost(self, model: str, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float | None:
+        return self._prices.cost(model, input_tokens, output_tokens, cached_tokens)
 
     def unknown_tools(self, names: Iterable[str]) -> list[str]:
         """A warning for each name or glob that matches none of the agent's tools."""
@@ -158,6 +164,17 @@ class Policy:
             if rule.event == event and (not rule.tools or (tool is not None and self.tools.selects(rule.tools, tool)))
         )
         return rules, frozenset(path[0] for rule in rules for path in rule.paths)
+
+
+def _require_known(rule: Rule, values: Mapping[str, Any]) -> None:
+    """Raise if the rule would take something unknown for zero, or for empty text."""
+    if ("model",) in rule.paths and values.get("model", "") is None:
+        raise Undecidable(_NO_MODEL)
+    trusts_tokens = ("run", "tokens") in rule.paths and ("run", "unpriced_calls") not in rule.paths
+    if trusts_tokens and values.get(TOKENS_UNKNOWN):
+        raise Undecidable(UNCOUNTED)
+    if rule.trusts_cost and values.get("run", {}).get("unpriced_calls"):
+        raise Undecidable(UNCOUNTED if values.get(TOKENS_UNKNOWN) else UNPRICED)
 
 
 def _stricter(first: Decision | None, second: Decision) -> Decision:

@@ -1,6 +1,7 @@
 """What every adapter says about its runtime: what it cannot serve, and what has failed."""
 
 import re
+from collections.abc import Mapping
 from importlib import metadata
 
 from openbox_core.errors import OpenBoxConfigError
@@ -37,3 +38,10 @@ def refuse_pause(governance: Governance, runtime: str) -> None:
 
 def _numbers(version: str) -> tuple[int, ...]:
     return (*map(int, re.findall(r"\d+", version)[:3]), 0, 0)[:3]
+
+
+def overriding_model(settings: Mapping[str, object]) -> str | None:
+    """The model that a request's settings name in place of their client's own. `extra_body` has the last word."""
+    body = settings.get("extra_body")
+    names = (body.get("model") if isinstance(body, Mapping) else None, settings.get("model"))
+    return next((name for name in names if isinstance(name, str)), None)

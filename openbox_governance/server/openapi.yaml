@@ -103,9 +103,13 @@ components:
     Verdict:
       description: What the agent may do.
       type: object
-      required: [verdict, reason, metadata]
+      required: [verdict, action, governance_event_id, risk_score, fallback_used, reason, metadata]
       properties:
         verdict: &verdict {enum: [allow, require_approval, block, halt]}
+        action: *verdict
+        governance_event_id: {type: string, format: uuid, description: A retry of the event gets the same one.}
+        risk_score: {type: number, description: "Always 0, since a policy scores nothing."}
+        fallback_used: {type: boolean, description: Always false.}
         reason: {type: string}
         policy_id: {type: [string, "null"], description: The rule that decided.}
         guardrails_result: {type: object, description: Its redacted_input replaces what was sent.}

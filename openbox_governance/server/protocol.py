@@ -1,6 +1,7 @@
 """The v1 routes that every OpenBox SDK uses."""
 
 import json
+import re
 from datetime import datetime
 from typing import Any
 
@@ -18,6 +19,8 @@ from .service import Refused, service_of
 _QUICK_BYTES = 32 * 1024
 # In ASCII, which a lone surrogate in an agent's text cannot break.
 _encode = json.JSONEncoder(default=datetime.isoformat).encode
+# How this package names itself to a server, with and without its Agent-RT factory.
+_OUR_SDK = re.compile(r"openbox-(governance|agentrt)-python-v")
 
 
 def as_json(content: Any, status: int = 200) -> Response:
@@ -34,10 +37,14 @@ async def evaluate(request: Request) -> Response:
     service = service_of(request)
     owner = _owner(await service.caller(request, "agent"))
     body = await read_body(request)
-    if len(body) < _QUICK_BYTES:
-        reply = await service.verdict(event := parse_object(body), owner, len(body))
+    is_quick = len(body) < _QUICK_BYTES
+    event = parse_object(body) if is_quick else await service.slow(parse_object, body)
+    if not _OUR_SDK.match(sdk := request.headers.get("x-openbox-sdk-version", "unknown")):
+        event["sdk_version"] = sdk[:100]
+    if is_quick:
+        reply = await service.verdict(event, owner, len(body))
     else:
-        reply = await service.slow(service.engine.evaluate, event := await service.slow(parse_object, body), owner)
+        reply = await service.slow(service.engine.evaluate, event, owner)
     if approval_id := reply["metadata"].get("approval_id"):
         # The protocol has none of these, but the base SDK's adapter polls only by ids that it finds in the reply.
         reply |= {"approval_id": approval_id} | {name: event[name] for name in ("workflow_id", "run_id", "activity_id")}

@@ -57,7 +57,8 @@ def test_only_health_answers_without_a_key(serving):
     for path in {re.sub(r"{\w+}", "x", path) for _, path in known} | {"/nowhere", "/health/", "/api/v1/approvals/"}:
         for method in ("GET", "POST", "DELETE"):
             for key in (None, "obx_live_wrong"):
-                assert served.ask(method, path, key).status_code == 401, (method, path, key)
+                status = 200 if (method, path) == ("GET", "/") else 401  # the protocol's health check
+                assert served.ask(method, path, key).status_code == status, (method, path, key)
     assert served.get("/health", None).json() == {"status": "ok"}
     assert served.get("/nowhere").json()["code"] == "not_found"
     wrong = served.get("/api/v1/governance/evaluate")

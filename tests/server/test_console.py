@@ -59,7 +59,9 @@ def links(reply, pattern):
 
 @pytest.fixture
 def served(serving):
-    return serving(POLICY)
+    served = serving(POLICY)
+    served.http.headers["accept"] = "text/html"
+    return served
 
 
 @pytest.fixture

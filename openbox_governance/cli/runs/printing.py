@@ -88,6 +88,10 @@ def _step_lines(step: Step, width: int | None) -> Iterator[Text]:
             _verdict(step.end) if step.end.verdict else Text(visible(step.end.reason or ""))
         )
         yield from _consequences(step.end)
+    for label, judgement in (("input", step.start), ("output", step.end)):
+        yield from (
+            Text(f"  note on {label}: {caveat}", "yellow") for caveat in (judgement.caveats if judgement else ())
+        )
 
 
 def _consequences(judgement: Judgement) -> Iterator[Text]:

@@ -25,7 +25,7 @@ from ...run.turn_end import TurnEndHook
 from .executor import GovernedToolExecutor
 from .layers import has_inner_layer
 from .messages import history_of, masked_messages, prompt_of
-from .provider import governed_provider
+from .provider import governed_provider, model_name
 from .registry import GovernedToolRegistry
 from .results import unanswered_calls
 from .saving import GovernedRunResult, restored
@@ -77,7 +77,7 @@ class GovernedAgentLoop:
         history = tuple(checkpoint.messages if checkpoint else messages)
         scope = self._governance.run_scope(
             prompt_of(history),
-            model=agent.model.model,
+            model=model_name(self._loop.provider, agent.model.model),
             agent_name=agent.name,
             history=history_of(history),
             can_pause=True,

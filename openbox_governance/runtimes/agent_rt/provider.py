@@ -12,6 +12,7 @@ from ...run.model_call import ModelCall, Reply
 from .cancelling import raise_if_cancelled
 from .layers import has_inner_layer
 from .messages import data_of, history_of, masked_messages, prompt_of, rewritten, text_of
+from .usage import UsageReader, whole_usage
 
 CostEstimator = Callable[[ModelResponse], float]
 
@@ -43,13 +44,14 @@ class GovernedModelProvider:
     async def complete(self, request: ModelRequest) -> ModelResponse:
         async with self._call_for(request) as call:
             response = await self._provider.complete(self._outgoing(request, call))
-            call.reply = reply = self._reply_in(response)
+            call.reply = reply = self._reply_in(response, whole_usage(response))
         return _as_screened(response, reply, call.reply)
 
     def _call_for(self, request: ModelRequest) -> ModelCall:
         raise_if_cancelled()
         messages = request.messages
-        return self._governance.model_call(prompt_of(messages), model=request.model, history=history_of(messages))
+        model = model_name(self._provider, request.model)
+        return self._governance.model_call(prompt_of(messages), model=model, history=history_of(messages))
 
     def _outgoing(self, request: ModelRequest, call: ModelCall) -> ModelRequest:
         offered = set(self._governance.offered_tools(tool.name for tool in request.tools))
@@ -58,8 +60,7 @@ class GovernedModelProvider:
         tools = tuple(tool for tool in request.tools if tool.name in offered)
         return _masked(request if len(tools) == len(request.tools) else replace(request, tools=tools), call)
 
-    def _reply_in(self, response: ModelResponse) -> Reply:
-        usage = response.usage or ModelUsage()
+    def _reply_in(self, response: ModelResponse, usage: ModelUsage) -> Reply:
         return Reply(
             text_of(response.message),
             data_of(response.message),
@@ -68,6 +69,7 @@ class GovernedModelProvider:
             usage.output_tokens,
             usage.total_tokens,
             float(self._cost(response)) if self._cost else None,
+            usage.cached_tokens,
         )
 
 
@@ -78,7 +80,8 @@ class GovernedStreamingModelProvider(GovernedModelProvider):
         # The last event always waits for the row to close, since a reader may stop at it.
         held: list[ModelStreamEvent] = []
         try:
-            stream = call.steps(lambda: self._provider.stream(self._outgoing(request, call)))
+            reader = UsageReader(self._provider)
+            stream = call.steps(lambda: reader.provider.stream(self._outgoing(request, call)))
             async with contextlib.aclosing(stream) as steps:
                 async for event in steps:
                     if screened or held or event.type == "completed":
@@ -88,7 +91,7 @@ class GovernedStreamingModelProvider(GovernedModelProvider):
             response = next((event.response for event in reversed(held) if event.type == "completed"), None)
             if response is None:
                 raise RuntimeError("model stream ended without a completed response")
-            call.reply = reply = self._reply_in(response)
+            call.reply = reply = self._reply_in(response, reader.usage(response))
         except BaseException as error:
             await call.close(error)
             raise
@@ -102,6 +105,12 @@ def governed_provider(
 ) -> GovernedModelProvider:
     streams = callable(getattr(provider, "stream", None))
     return (GovernedStreamingModelProvider if streams else GovernedModelProvider)(provider, governance, cost)
+
+
+def model_name(provider: object, requested: str | None) -> str | None:
+    """As Agent-RT's providers resolve it: they trim a name, and have a default for a request with none."""
+    name = getattr(getattr(provider, "settings", None), "default_model", None) if requested is None else requested
+    return name.strip() if isinstance(name, str) else None
 
 
 def _masked(request: ModelRequest, call: ModelCall) -> ModelRequest:

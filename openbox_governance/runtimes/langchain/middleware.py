@@ -9,7 +9,8 @@ from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResp
 from ...blocking import block_on
 from ...governance import Governance
 from .invocation import Invocation
-from .model_step import ModelStep, model_name
+from .model_step import ModelStep
+from .models import model_name
 from .tool_step import ToolStep
 
 # LangChain's names for the handlers that call the model or the tool, with no middleware in between.
@@ -29,7 +30,7 @@ class GovernanceMiddleware(AgentMiddleware[Any, Any, Any]):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
         step = self._model_step(request, handler)
-        invocation = block_on(Invocation.join(self._governance, request.messages, model_name(request)))
+        invocation = block_on(Invocation.join(self._governance, request.messages, step.model))
         with invocation.scope.bound(), step.call, step.outgoing() as outgoing:
             step.record(handler(outgoing))
         return step.screened()
@@ -38,7 +39,7 @@ class GovernanceMiddleware(AgentMiddleware[Any, Any, Any]):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
     ) -> ModelResponse[Any]:
         step = self._model_step(request, handler)
-        invocation = await Invocation.join(self._governance, request.messages, model_name(request))
+        invocation = await Invocation.join(self._governance, request.messages, step.model)
         async with invocation.scope.bound(), step.call:
             with step.outgoing() as outgoing:
                 step.record(await handler(outgoing))
@@ -69,11 +70,16 @@ class GovernanceMiddleware(AgentMiddleware[Any, Any, Any]):
         if not self._has_seen_tools:
             self._has_seen_tools = True
             self._governance._warn_of_unknown_tools([tool.name for tool in request.tools if not isinstance(tool, dict)])
-        return ModelStep(self._governance, request)
+        # Later middleware may swap the model, so then nobody can say which will answer.
+        return ModelStep(self._governance, request, model_name(request) if _is_innermost(handler) else None)
+
+
+def _is_innermost(handler: object) -> bool:
+    return getattr(handler, "__name__", None) in _INNERMOST
 
 
 def _warn_unless_last(handler: object) -> None:
-    if getattr(handler, "__name__", None) not in _INNERMOST:
+    if not _is_innermost(handler):
         warnings.warn(
             "Middleware listed after GovernanceMiddleware can change or repeat a call after its verdict. "
             "List GovernanceMiddleware last.",

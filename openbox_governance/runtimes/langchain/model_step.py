@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from langchain.agents.middleware import ModelRequest, ModelResponse
+from langchain.agents.structured_output import StructuredOutputError
 from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables.config import var_child_runnable_config
@@ -17,19 +18,15 @@ from ...governance import Governance
 from ...run.model_call import Reply
 from ...run.place import Binding
 from .messages import history_of, masked_messages, prompt_of, with_arguments, with_text
-
-
-def model_name(request: ModelRequest[Any]) -> str | None:
-    names = (getattr(request.model, field, None) for field in ("model_name", "model", "model_id"))
-    return next((name for name in names if isinstance(name, str)), None)
+from .models import asking_for_usage
 
 
 class ModelStep:
-    def __init__(self, governance: Governance, request: ModelRequest[Any]) -> None:
+    def __init__(self, governance: Governance, request: ModelRequest[Any], model: str | None) -> None:
         _warn_of_what_is_out_of_reach(request)
         self._governance, self._request = governance, request
-        messages = request.messages
-        self.call = governance.model_call(prompt_of(messages), model=model_name(request), history=history_of(messages))
+        self.model, messages = model, request.messages
+        self.call = governance.model_call(prompt_of(messages), model=model, history=history_of(messages))
 
     @contextlib.contextmanager
     def outgoing(self) -> Iterator[ModelRequest[Any]]:
@@ -37,20 +34,23 @@ class ModelStep:
         offered = self._governance.offered_tools(tool.name for tool in request.tools if not isinstance(tool, dict))
         # A provider rejects a request that requires a tool which it does not list.
         tools = [t for t in request.tools if isinstance(t, dict) or t.name in (*offered, _required(request))]
-        with _unstreamed() if self.call.holds_text else contextlib.nullcontext():
-            yield request.override(messages=masked_messages(request.messages, self.call.run.masks), tools=tools)
+        model = asking_for_usage(request.model) if self.call.needs_usage else request.model
+        messages = masked_messages(request.messages, self.call.run.masks)
+        try:
+            with _unstreamed() if self.call.holds_text else contextlib.nullcontext():
+                yield request.override(model=model, messages=messages, tools=tools)
+        except StructuredOutputError as error:
+            # The model answered and was paid, though LangChain refuses the answer.
+            self.call.is_answering, self.call.reply = True, _usage_in(getattr(error, "ai_message", None))
+            raise
 
     def record(self, response: ModelResponse[Any]) -> None:
         self._response = response
         replies = [message for message in response.result if isinstance(message, AIMessage)]
-        usage: Any = (replies[-1].usage_metadata if replies else None) or {}
-        self.call.reply = self._reply = Reply(
-            "\n".join(message.text for message in replies),
-            _structured_parts(response),
-            replies[-1].response_metadata.get("model_name") if replies else None,
-            usage.get("input_tokens"),
-            usage.get("output_tokens"),
-            usage.get("total_tokens"),
+        self.call.reply = self._reply = replace(
+            _usage_in(replies[-1] if replies else None),
+            text="\n".join(message.text for message in replies),
+            data=_structured_parts(response),
         )
 
     def screened(self) -> ModelResponse[Any]:
@@ -71,6 +71,19 @@ class ModelStep:
                 message = with_text(message, next(data))
             result.append(message)
         return replace(response, result=result, structured_response=structured)
+
+
+def _usage_in(message: AIMessage | None) -> Reply:
+    if message is None:
+        return Reply()
+    usage: Any = message.usage_metadata or {}
+    return Reply(
+        model=message.response_metadata.get("model_name"),
+        input_tokens=usage.get("input_tokens"),
+        output_tokens=usage.get("output_tokens"),
+        total_tokens=usage.get("total_tokens"),
+        cached_input_tokens=(usage.get("input_token_details") or {}).get("cache_read"),
+    )
 
 
 def _answered(response: ModelResponse[Any]) -> set[str]:

@@ -37,6 +37,7 @@ def reply_in(reply: Any) -> Reply:
         usage.get("input_tokens", usage.get("prompt_tokens")),
         usage.get("output_tokens", usage.get("completion_tokens")),
         usage.get("total_tokens"),
+        cached_input_tokens=usage.get("cache_read"),
     )
 
 

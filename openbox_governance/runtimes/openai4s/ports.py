@@ -8,6 +8,7 @@ from typing import Any
 from openai4s.agent import ExecutionOutcome, ModelReply, RunState
 from openai4s.agent.actions import FINALIZE_RESPONSE_NAME, CodeCell
 from openai4s.agent.runtime import ChatModel
+from openai4s.llm import provider_specs
 
 from ...errors import Refusal
 from ...governance import Governance
@@ -58,7 +59,9 @@ def _stop_children(dispatcher: Any) -> None:
 
 
 def _name_of(model: Any) -> str | None:
-    return getattr(getattr(model, "cfg", None), "model", None) or None
+    cfg = getattr(model, "cfg", None)
+    default = provider_specs().get(getattr(cfg, "provider", ""), {}).get("model")
+    return getattr(cfg, "model", None) or default or None
 
 
 class _Cancellation:
@@ -77,7 +80,13 @@ class _Model:
         run, held = self._run, list[str]()
         with run.governance.model_call(run.prompt, model=_name_of(self._model), history=history_of(messages)) as call:
             outgoing = masked_messages(messages, call.run.masks)
-            answer = self._offering(outgoing).complete(outgoing, held.append if call.holds_text else on_delta)
+            hand_on = held.append if call.holds_text else on_delta
+
+            def hear(delta: str) -> None:
+                call.is_answering = True
+                hand_on(delta)
+
+            answer = self._offering(outgoing).complete(outgoing, hear)
             reply = answer if isinstance(answer, ModelReply) else ModelReply.from_mapping(answer)
             call.reply = original = reply_in(reply)
         if held:

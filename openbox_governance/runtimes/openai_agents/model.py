@@ -7,11 +7,21 @@ from dataclasses import replace
 from typing import Any
 
 import wrapt
-from agents import FunctionTool, Model, ModelBehaviorError, ModelProvider, ModelResponse
+from agents import (
+    Agent,
+    FunctionTool,
+    Model,
+    ModelBehaviorError,
+    ModelProvider,
+    ModelResponse,
+    ModelSettings,
+    RunConfig,
+)
 from openai.types.responses import ResponseOutputItemDoneEvent, ResponseTextDeltaEvent
 
 from ...governance import Governance
 from ...run.model_call import ModelCall, Reply
+from ..support import overriding_model
 from .items import history_of, masked_input, prompt_of, reply_text, with_reply_text
 from .reach import warn_of_server_history
 
@@ -23,14 +33,17 @@ class GovernedModel(wrapt.ObjectProxy):  # type: ignore[type-arg]
 
     def __init__(self, model: Model, governance: Governance, name: str | None = None) -> None:
         super().__init__(model)
-        own_name = getattr(model, "model", None)
         self._self_governance = governance
-        self._self_name = own_name if isinstance(own_name, str) else name
+        self._self_name = name
 
     async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
         request = dict(zip(_PARAMETERS, args, strict=False)) | kwargs
         async with self._call_for(request) as call:
-            response: ModelResponse = await self.__wrapped__.get_response(**self._outgoing(request, call))
+            try:
+                response: ModelResponse = await self.__wrapped__.get_response(**self._outgoing(request, call))
+            except ModelBehaviorError:
+                call.is_answering = True  # the runtime refused a reply, such as one that was cut off
+                raise
             call.reply = reply = _reply_in(response)
         if call.reply is reply:
             return response
@@ -40,6 +53,9 @@ class GovernedModel(wrapt.ObjectProxy):  # type: ignore[type-arg]
         request = dict(zip(_PARAMETERS, args, strict=False)) | kwargs
         call = await self._call_for(request).open()
         screened, completed = call.holds_text, None
+        # The runtime asks a stream for its usage only at OpenAI's own address.
+        if call.needs_usage and request["model_settings"].include_usage is None:
+            request["model_settings"] = replace(request["model_settings"], include_usage=True)
         try:
             stream = call.steps(lambda: self.__wrapped__.stream_response(**self._outgoing(request, call)))
             async with contextlib.aclosing(stream) as steps:
@@ -68,7 +84,8 @@ class GovernedModel(wrapt.ObjectProxy):  # type: ignore[type-arg]
     def _call_for(self, request: dict[str, Any]) -> ModelCall:
         warn_of_server_history(request)
         given = request["input"]
-        return self._self_governance.model_call(prompt_of(given), model=self._self_name, history=history_of(given))
+        model = _model_name(self, request["model_settings"], has_stored_prompt=request.get("prompt") is not None)
+        return self._self_governance.model_call(prompt_of(given), model=model, history=history_of(given))
 
     def _outgoing(self, request: dict[str, Any], call: ModelCall) -> dict[str, Any]:
         tools, handoffs = request["tools"], request["handoffs"]
@@ -109,9 +126,28 @@ def governed_model(model: Any, governance: Governance, name: str | None = None) 
     return GovernedModel(model, governance, name)
 
 
+def first_model_name(agent: Agent[Any], config: RunConfig) -> str | None:
+    settings = agent.model_settings.resolve(config.model_settings)
+    return _model_name(config.model or agent.model, settings, has_stored_prompt=agent.prompt is not None)
+
+
+def _model_name(model: object, settings: ModelSettings, *, has_stored_prompt: bool) -> str | None:
+    """The model that a request will name, if that is known."""
+    if name := overriding_model({**(settings.extra_args or {}), "extra_body": settings.extra_body}):
+        return name
+    if isinstance(model, str):
+        return None if "/" in model else model  # its provider has yet to take the prefix off, or to keep it
+    # A stored prompt chooses its own model, unless the agent names one.
+    if has_stored_prompt and not getattr(model, "_model_is_explicit", True):
+        return None
+    own_name = getattr(model, "model", None)
+    return own_name if isinstance(own_name, str) else getattr(model, "_self_name", None)
+
+
 def _reply_in(response: Any) -> Reply:
     tokens = [getattr(response.usage, f"{kind}_tokens", None) for kind in ("input", "output", "total")]
-    return Reply(reply_text(response.output), (), None, *tokens)
+    cached = getattr(getattr(response.usage, "input_tokens_details", None), "cached_tokens", None)
+    return replace(Reply(reply_text(response.output), (), None, *tokens), cached_input_tokens=cached)
 
 
 def _judged_events(output: list[Any]) -> Iterator[Any]:

@@ -14,6 +14,7 @@ from ...governance import Governance
 from ...run.pausable_scope import PausableScope
 from .copies import Copies
 from .items import Input, history_of, masked_input, prompt_of
+from .model import first_model_name
 from .reach import warn_of_server_session
 from .saving import rebound, release_decided, resumption, saved
 from .streaming import GovernedStream, Start
@@ -65,11 +66,9 @@ class GovernedRunner:
             if isinstance(given, RunState):
                 given = await rebound(given, agent, options.pop("context", None))
             turns = given._original_input if isinstance(given, RunState) else given
-            model = options["run_config"].model or agent.model
-            name = getattr(model, "model", model)
             scope = self._governance.run_scope(
                 prompt_of(turns),
-                model=name if isinstance(name, str) else None,
+                model=first_model_name(agent, options["run_config"]),
                 agent_name=self._governance.options.agent_name or agent.name,
                 history=history_of(turns),
                 can_pause=self._governance.options.on_approval == "pause",

@@ -11,6 +11,7 @@ from openbox_core.errors import OpenBoxConfigError
 
 from ...governance import Governance
 from .arguments import Arguments
+from .model import first_model_name
 
 
 def subagent_body(
@@ -32,7 +33,10 @@ def subagent_body(
 
     async def run(context: Any, text: str) -> Any:
         prompt = Arguments(text).values.get("input")
-        async with governance.run_scope(prompt if isinstance(prompt, str) else text, agent_name=child.name):
+        model = first_model_name(child, govern(resolve(getattr(context, "run_config", None))))
+        async with governance.run_scope(
+            prompt if isinstance(prompt, str) else text, model=model, agent_name=child.name
+        ):
             return await start(context, text)
 
     return run

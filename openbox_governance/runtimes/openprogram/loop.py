@@ -23,7 +23,7 @@ from ...run.pausable_scope import PausableScope
 from ...run.place import places
 from ...run.state import RunState
 from .messages import history_of, prompt_of
-from .stream import governed_stream
+from .stream import governed_stream, model_name
 from .tools import governed_tool
 
 # The package gives the module's name to a function.
@@ -111,7 +111,8 @@ async def _run_loop(
 
 
 async def _open_run(stack: contextlib.AsyncExitStack, governance: Governance, context: Any, config: Any) -> Any:
-    scope = governance.run_scope(prompt_of(context.messages), model=config.model.id, history=history_of(context))
+    model = model_name(config.model, config)
+    scope = governance.run_scope(prompt_of(context.messages), model=model, history=history_of(context))
     await stack.enter_async_context(scope)
     family = _families[scope.run] = _Family(governance)
     stack.push_async_exit(functools.partial(_cancel_sub_agents, family))

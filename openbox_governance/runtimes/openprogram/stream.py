@@ -17,7 +17,8 @@ class ModelError(Exception):
 
 def governed_stream(inner: Callable[..., Any], governance: Governance) -> Callable[..., AsyncIterator[Any]]:
     async def stream(model: Any, context: Any, options: Any = None) -> AsyncIterator[Any]:
-        call = governance.model_call(prompt_of(context.messages), model=model.id, history=history_of(context))
+        name = model_name(model, options)
+        call = governance.model_call(prompt_of(context.messages), model=name, history=history_of(context))
         await call.open()
         held = call.holds_text
         try:
@@ -36,6 +37,8 @@ def governed_stream(inner: Callable[..., Any], governance: Governance) -> Callab
             call.reply = _reply_in(message)
             if last.type == "error":
                 call.failure = ModelError(message.error_message or last.reason)
+                # A request that the provider turned away is reported as an event too.
+                call.is_answering = last.reason == "aborted" or bool(text_of(message) or parts_of(message, "thinking"))
         except BaseException as error:
             await call.close(error)
             raise
@@ -49,6 +52,11 @@ def governed_stream(inner: Callable[..., Any], governance: Governance) -> Callab
     return stream
 
 
+def model_name(model: Any, options: Any) -> str | None:
+    """None with an `on_payload` hook, which can put another model in the request after its verdict."""
+    return None if getattr(options, "on_payload", None) else model.id
+
+
 def _outgoing(context: Any, call: ModelCall, governance: Governance) -> Any:
     offered = set(governance.offered_tools(tool.name for tool in context.tools))
     changes = {"tools": [tool for tool in context.tools if tool.name in offered]}
@@ -60,15 +68,17 @@ def _outgoing(context: Any, call: ModelCall, governance: Governance) -> Any:
 
 def _reply_in(message: Any) -> Reply:
     usage = message.usage
+    given = usage.input + usage.cache_read + usage.cache_write
     return Reply(
         text_of(message),
         [part.thinking for part in parts_of(message, "thinking")],
         message.model,
-        usage.input + usage.cache_read + usage.cache_write,
+        given,
         usage.output,
-        usage.total_tokens or None,
+        max(usage.total_tokens, given + usage.output) or None,
         # OpenProgram gives 0 for a price that it does not know.
         usage.cost.total or None,
+        usage.cache_read,
     )
 
 

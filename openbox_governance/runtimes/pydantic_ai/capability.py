@@ -18,7 +18,7 @@ from ...run.place import place_in
 from ...run.scope import overrides
 from . import pausing, reach
 from .messages import history_of, prompt_of, text_in
-from .model import GovernedModel
+from .model import first_model_name, governed_model
 from .outputs import OutputGate, function_names
 from .tools import GovernedToolset
 
@@ -63,7 +63,7 @@ class _GovernedRun(OutputGate):
         return self._source.get_ordering()
 
     def get_wrapper_model(self, model: Model) -> Model | None:
-        return None if self.is_spare else GovernedModel(model, self)
+        return None if self.is_spare else governed_model(model, self)
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         return GovernedToolset(toolset, self)
@@ -102,7 +102,7 @@ class _GovernedRun(OutputGate):
     def _new_scope(self, ctx: RunContext[Any]) -> PausableScope:
         return self.governance.run_scope(
             prompt_of(ctx.messages) if ctx.prompt is None else text_in(ctx.prompt),
-            model=ctx.model.model_name,
+            model=first_model_name(ctx.model) if isinstance(ctx.model, Model) else None,
             agent_name=ctx.agent.name if ctx.agent else None,
             history=history_of(ctx.messages),
             can_pause=True,

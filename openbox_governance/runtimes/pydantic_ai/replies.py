@@ -29,7 +29,10 @@ class Answer:
             response.usage.input_tokens,
             response.usage.output_tokens,
             cost_usd=_cost(response),
+            cached_input_tokens=response.usage.cache_read_tokens,
         )
+        if response.state in ("incomplete", "interrupted"):
+            call.billing = "partial"
 
     def screened(self) -> ModelResponse:
         reply, parts = self._call.reply, list(self._response.parts)

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from starlette.responses import RedirectResponse, Response
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from ...audit import head
@@ -10,9 +11,9 @@ from ...audit.tally import RECENT, verdicts_by_rule
 from .. import review
 from ..bodies import parse_object
 from ..review import READERS
-from ..service import Refused
+from ..service import Refused, service_of
 from .pages import digest_of, run_link
-from .visits import Visit, sign_in, sign_out, signed_in
+from .visits import COOKIE, Visit, sign_in, sign_out, signed_in
 
 _GRANTS: dict[str, dict[str, Any]] = {
     "": {},
@@ -21,6 +22,15 @@ _GRANTS: dict[str, dict[str, Any]] = {
     "rule-session": {"grant": "rule"},
     "rule-hour": {"grant": "rule", "duration": 3600},
 }
+
+
+async def front_door(request: Request) -> Response:
+    """The inbox for a browser. For any other caller, the protocol's health check."""
+    headers = request.headers
+    if "text/html" in headers.get("accept", "") or "x-shown" in headers or COOKIE in request.cookies:
+        return await inbox(request)
+    await service_of(request).key_for("")  # it fails while the store cannot be read
+    return PlainTextResponse("hello world", headers={"cache-control": "no-store"})
 
 
 @signed_in(*READERS)
@@ -93,7 +103,7 @@ def overview(visit: Visit) -> Response:
 
 
 ROUTES = [
-    Route("/", inbox),
+    Route("/", front_door),
     Route("/sign-in", sign_in, methods=["POST"]),
     Route("/sign-out", sign_out, methods=["POST"]),
     Route("/approvals/{id}/{decision}", decide, methods=["POST"]),
