@@ -62,7 +62,8 @@ def answer_poll(store: Store, tx: Transaction, policy: Policy, run: runs.Run, na
     # A yes that was given in time stays a yes, also to a client that checks this against its own clock.
     expiry = request.expires_at if request.state == "expired" else max(request.expires_at, now() + 60 * 10**6)
     action = _POLLED.get(request.state, "block") if run.ended_at is None and halted is None else "halt"
-    reply = {"id": request.id, "action": action, "reason": request.note, "approval_expiration_time": as_text(expiry)}
+    reply: dict[str, Any] = {"id": request.id, "action": action, "reason": request.note}
+    reply["approval_expiration_time"] = as_text(expiry)
     if halted is not None:
         return reply | {"reason": halted.reason, "halted": True}
     if name not in (request.id, request.activity_id):
