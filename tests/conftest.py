@@ -7,7 +7,14 @@ import pytest
 from openbox_governance import hooks
 from openbox_governance.store import open_store
 
-pytest_plugins = ["openbox_governance.testing.fixtures", "tests.gated", "tests.web", "tests.postgres", "tests.serving"]
+pytest_plugins = [
+    "openbox_governance.testing.fixtures",
+    "tests.gated",
+    "tests.web",
+    "tests.postgres",
+    "tests.serving",
+    "tests.servers",
+]
 
 
 @pytest.fixture(autouse=True)

@@ -5,10 +5,10 @@ import os
 import sys
 import tokenize
 from collections.abc import Callable, Iterator, Mapping
-from types import BuiltinFunctionType, ModuleType
+from types import ModuleType
 from typing import Any
 
-from .patches import Patches
+from .patches import Patches, replacement
 
 Wrapper = Callable[[Any], Any]
 
@@ -19,13 +19,6 @@ _LEFT_ALONE = ("posix", "nt", "_io", tokenize.__name__, "coverage.python")
 _ABILITIES = (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks)
 
 
-class _LikeBuiltin(staticmethod):  # type: ignore[type-arg]
-    """As a built-in function does, it stays unbound when it is a class attribute, and is pickled by name."""
-
-    def __reduce__(self) -> str:
-        return self.__name__
-
-
 def wrap_everywhere(patches: Patches, wrappers: Mapping[tuple[ModuleType, str], Wrapper]) -> None:
     """Wrap each (module, name). A name that this platform lacks is passed over."""
     forth: dict[int, Any] = {}
@@ -33,10 +26,7 @@ def wrap_everywhere(patches: Patches, wrappers: Mapping[tuple[ModuleType, str], 
     for (module, name), wrapper in wrappers.items():
         if (original := getattr(module, name, None)) is None:
             continue
-        ours: Any = functools.wraps(original)(wrapper(original))
-        if isinstance(original, BuiltinFunctionType):
-            ours = _LikeBuiltin(ours)
-            ours.__module__ = module.__name__
+        ours = replacement(module, name, wrapper)
         forth[id(original)], back[id(ours)] = ours, original
         for able in _ABILITIES:
             # `shutil` and others look a function up in these sets before they pass it a descriptor.

@@ -4,10 +4,12 @@ import contextvars
 import json
 from collections.abc import Callable, Mapping
 from typing import Any
+from urllib.parse import urlsplit
 
 from opentelemetry import context, trace
 from opentelemetry.trace import SpanKind, StatusCode, TracerProvider
 
+from ..operations.db import sanitized
 from ..version import __version__
 from .events import Event, ModelEnded, ModelStarted, RunEnded, ToolEnded, ToolStarted, VerdictGiven
 
@@ -18,10 +20,13 @@ _OPERATION_FIELDS = {
     "db_system": "db.system.name",
     "db_operation": "db.operation.name",
     "db_statement": "db.query.text",
+    "server_address": "server.address",
+    "server_port": "server.port",
     "file_operation": "openbox.file.operation",
     "file_path": "file.path",
     "function": "process.command",
 }
+_DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
 
 
 class Span:
@@ -66,13 +71,19 @@ class Span:
     def note_unchecked(self) -> None:
         self._set({"openbox.unchecked": True})
 
-    def note_operation(self, kind: str, shown: Mapping[str, Any], status_code: object) -> None:
+    def note_operation(self, kind: str, shown: Mapping[str, Any], *, with_content: bool) -> None:
+        if not with_content and isinstance(statement := shown.get("db_statement"), str):
+            shown = {**shown, "db_statement": sanitized(statement, shown.get("db_system"))}
         self._set({name: shown.get(field) for field, name in _OPERATION_FIELDS.items()})
-        self._set({"http.response.status_code": status_code if isinstance(status_code, int) else None})
+        if isinstance(url := shown.get("http_url"), str):
+            self._set(_server_of(url))
         if verb := shown.get("http_method") or shown.get("db_operation") or shown.get("file_operation"):
             self.inner.update_name(f"file {verb}" if kind == "file" else str(verb))
 
-    def end(self, error_type: str | None) -> None:
+    def end(self, error_type: str | None, http_status: int | None = None) -> None:
+        self._set({"http.response.status_code": http_status})
+        if error_type is None and http_status is not None and http_status >= 400:
+            error_type = str(http_status)  # on a client's span, the conventions count 4xx as an error too
         if error_type is not None:
             self._set({"error.type": error_type})
             self.inner.set_status(StatusCode.ERROR)
@@ -116,6 +127,15 @@ def _parent(above: Span | None, directly: bool = False) -> context.Context | Non
     if above is not None and (directly or not trace.get_current_span().get_span_context().is_valid):
         return trace.set_span_in_context(above.inner)
     return None
+
+
+def _server_of(url: str) -> dict[str, Any]:
+    """Read from the URL as it is shown, so that a host which was masked stays so."""
+    try:
+        parts = urlsplit(url)
+        return {"server.address": parts.hostname, "server.port": parts.port or _DEFAULT_PORTS.get(parts.scheme)}
+    except ValueError:
+        return {}
 
 
 def _present(attributes: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,9 +1,10 @@
-"""What conditions see of db work."""
+"""What conditions and traces see of db work."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from .sql import verbs_of
+from .redis import without_quoted
+from .sql import UNKNOWN, verbs_of, without_literals
 
 _NOT_SQL = ("redis", "mongodb")
 
@@ -20,5 +21,15 @@ def db_views(span: Mapping[str, Any]) -> list[dict[str, Any]]:
         verbs = [claimed.upper()]
     else:
         return [view]
+    if view.get("system") == "redis":
+        # A pipeline's commands of one verb come as one span, a line each.
+        lines = view.get("statement", "").split("\n")
+        if all(line.partition(" ")[0] == verbs[0] for line in lines):
+            return [{**view, "statement": line, "operation": verbs[0]} for line in lines]
     # Refusing to undo work would leave it, and its locks, in place.
-    return [{**view, "operation": verb} for verb in verbs if verb != "ROLLBACK"]
+    return [view if verb == UNKNOWN else {**view, "operation": verb} for verb in verbs if verb != "ROLLBACK"]
+
+
+def sanitized(statement: str, system: str | None) -> str:
+    """The statement with `?` for each value that is written in it."""
+    return without_quoted(statement) if system == "redis" else without_literals(statement, system)

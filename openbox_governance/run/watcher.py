@@ -12,6 +12,7 @@ from ..observe.listeners import Listeners
 from ..observe.providers import Providers
 from ..options import GovernanceOptions
 from ..wire.verdicts import StoreFault, Verdict
+from .blind_spots import BlindSpots
 from .shown import shown_reason
 from .watch import Gate, Watch
 
@@ -39,6 +40,7 @@ def _observed(tell: Callable[Concatenate["Watcher", P], None]) -> Callable[Conca
 class Watcher:
     def __init__(self, options: GovernanceOptions) -> None:
         self._options = options
+        self._blind_spots = BlindSpots(instrument=options.instrument)
         self.otel = Providers()
         self.listeners = Listeners(self._listener_missed)
 
@@ -64,7 +66,7 @@ class Watcher:
     def run_ended(self, run: "RunState", status: Status, error_type: str | None = None) -> None:
         """Rows that are still open, as they are in a pause, end with it."""
         for row in list(run.rows.values()):
-            self.activity_ended(row, status, error_type)
+            self._activity_ended(row, status, error_type)
         if run.watch.is_open:
             run.watch.is_open = False
             seconds = time.monotonic() - run.watch.began
@@ -86,8 +88,12 @@ class Watcher:
             else:
                 activity.watch.span = self.otel.spans.model(cast("ModelCall", activity).model, above, in_own_run)
 
-    @_observed
     def activity_started(self, activity: "Activity") -> None:
+        self._blind_spots.check(activity.run.wanted)
+        self._activity_started(activity)
+
+    @_observed
+    def _activity_started(self, activity: "Activity") -> None:
         watch = activity.watch
         about: dict[str, Any] = {"run_id": activity.run.run_id, "activity_id": activity.activity_id}
         content = watch.verdict.input if watch.verdict else None
@@ -99,8 +105,12 @@ class Watcher:
         if watch.span and watch.verdict:
             watch.span.note(watch.verdict)  # it may be the pre-screen's, from before this span
 
-    @_observed
     def activity_ended(self, activity: "Activity", status: Status, error_type: str | None = None) -> None:
+        self._blind_spots.check(activity.run.wanted)  # the tool may have imported a driver
+        self._activity_ended(activity, status, error_type)
+
+    @_observed
+    def _activity_ended(self, activity: "Activity", status: Status, error_type: str | None) -> None:
         """Only the first call counts."""
         watch = activity.watch
         with activity.run.lock:
@@ -174,8 +184,8 @@ class Watcher:
     @_observed
     def operation_ended(self, operation: "Operation", error_type: str | None) -> None:
         if span := operation.watch.span:
-            span.note_operation(operation.span.kind, operation.shown_by_all(), operation.result.get("http_status_code"))
-            span.end(error_type)
+            span.note_operation(operation.span.kind, operation.shown_by_all(), with_content=self._options.trace_content)
+            span.end(error_type, operation.result.get("http_status_code"))
 
     @_observed
     def unanswered(self, run_id: str, fault: BaseException, dropped: bool) -> None:

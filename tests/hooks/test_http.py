@@ -13,8 +13,8 @@ import httpcore
 import httpcore2
 import httpx
 import httpx2
+import pymysql
 import pytest
-import redis.asyncio
 import requests
 import urllib3
 import websockets.asyncio.client
@@ -277,10 +277,8 @@ async def test_a_socket_or_websocket_is_judged_once_as_connect(client, web, gove
 
 
 async def test_a_database_drivers_connection_is_not_http(web):
-    with ruled() as governance:
-        connection = redis.asyncio.Connection(host="127.0.0.1", port=web.port)
-        await in_tool(governance, connection._connect)
-        await connection.disconnect()
+    with ruled() as governance, pytest.raises(pymysql.OperationalError, match="timed out"):
+        await in_tool(governance, partial(pymysql.connect, host="127.0.0.1", port=web.port, read_timeout=0.01))
     assert not web.untouched
 
 

@@ -3,6 +3,7 @@ import io
 import os
 import pickle
 import re
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -97,3 +98,20 @@ def test_every_row_of_the_coverage_page_names_a_test_that_exists():
     assert [row for row in rows if "::test_" not in row] == []
     for path, name in re.findall(r"(tests/[\w/]+\.py)::(\w+)", page):
         assert f"def {name}(" in (ROOT / path).read_text(), f"{path}::{name}"
+
+
+def test_every_function_that_is_patched_can_be_pickled(monkeypatch):
+    for library in ("aiohttp", "asyncpg", "httpcore", "psycopg", "psycopg2", "pymysql", "redis.asyncio", "urllib3"):
+        __import__(library)
+    patched, real = [], hooks.patches.replacement
+
+    def noting(owner, name, wrapper):
+        patched.append((owner, name))
+        return real(owner, name, wrapper)
+
+    for module in (hooks.patches, hooks.functions):
+        monkeypatch.setattr(module, "replacement", noting)
+    with governance():
+        assert (sqlite3, "connect") in patched
+        for function in (getattr(*place) for place in patched):
+            assert pickle.loads(pickle.dumps(function)) is function

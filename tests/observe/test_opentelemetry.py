@@ -23,7 +23,7 @@ def receiver():
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            self.send_response(200)
+            self.send_response(int(self.path[1:]) if self.path[1:].isdigit() else 200)
             self.send_header("Content-Length", "0")
             self.end_headers()
 
@@ -161,3 +161,22 @@ def test_a_pause_ends_the_open_spans_once_and_not_as_errors(build, otel):
         run.kernel.watcher.run_ended(run, "paused")
     ended = [(span.attributes["openbox.status"], span.status.status_code) for span in otel.spans]
     assert ended == [("paused", trace.StatusCode.UNSET)] * 2
+
+
+@pytest.mark.parametrize(("trace_content", "text"), [(False, "SELECT ?, ?, ?1"), (True, "SELECT 'kim', 42, ?1")])
+async def test_a_statements_literals_are_content(trace_content, text, build, otel):
+    async with build(trace_content=trace_content).activity("lookup"):
+        with contextlib.closing(sqlite3.connect(":memory:")) as db:
+            db.execute("SELECT 'kim', 42, ?1", [1])
+    assert otel.span("SELECT").attributes["db.query.text"] == text
+
+
+@pytest.mark.parametrize(("status", "error"), [(200, None), (399, None), (404, "404"), (503, "503")])
+async def test_an_http_span_has_its_server_and_fails_with_its_status(status, error, build, otel, receiver):
+    url = httpx.URL(f"{receiver[0]}/{status}")
+    async with httpx.AsyncClient(trust_env=False, verify=False) as client, build().activity("lookup"):
+        await client.get(url)
+    span = otel.span("GET")
+    names = ("server.address", "server.port", "http.response.status_code", "error.type")
+    assert [span.attributes.get(name) for name in names] == ["127.0.0.1", url.port, status, error]
+    assert span.status.status_code.name == ("ERROR" if error else "UNSET")

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from openbox_governance.operations.db import db_views
+from openbox_governance.operations.db import db_views, sanitized
 
 
 def verbs(statement, system="postgresql"):
@@ -37,6 +37,14 @@ POSTGRESQL = {
     "rollback; delete from t": "DELETE",
     "select $a$; delete": "SELECT",
     "/* never closed; delete": "",
+    "select t.into, 1 as into from t": "SELECT",
+    "with x as (select 1) select x.delete from x": "SELECT",
+    "select 1. into u": "SELECT CREATE",
+    "select 1_0. into u": "SELECT CREATE",
+    "select t.as into u from t": "SELECT CREATE",
+    'select 1 as as into "u"': "SELECT CREATE",
+    "insert into t select t.do update from t": "INSERT",
+    "analyze verbose t": "ANALYZE",
 }
 SQLITE = {
     "/* /* */ delete from t --*/": "DELETE",
@@ -45,8 +53,31 @@ SQLITE = {
     "select $a('); delete from t --'": "SELECT DELETE",
     "\ufeffdelete from t": "DELETE",
     "insert or replace into t values (replace('a', 'b', 'c'))": "INSERT REPLACE",
+    "update or replace t set a = 1": "UPDATE REPLACE",
+    "with x as (select 1) update or replace t set a = 1": "UPDATE REPLACE",
+    "update or ignore t set a = b or replace(c, 'd', 'e')": "UPDATE",
+    "insert into t select a or replace(c, 'd', 'e')": "INSERT",
+    "pragma table_info(t)": "SELECT",
+    """pragma "main".index_list = 't'; pragma main.user_version""": "SELECT",
+    "pragma user_version = 1": "PRAGMA",
+    "pragma table_info.journal_mode(off)": "PRAGMA",
+    "pragma table_info(t); pragma optimize": "SELECT PRAGMA",
+    "explain pragma foreign_keys = off": "EXPLAIN PRAGMA",
+    "pragma": "PRAGMA",
 }
-OTHER = {"/*!50000 delete from t */": "DELETE", "select 1 # '\n; drop table t": "SELECT DROP"}
+OTHER = {
+    "/*!50000 delete from t */": "DELETE",
+    "select 1 # '\n; drop table t": "SELECT DROP",
+    "select 1 # ; drop\n, `; drop`, @into -- ; drop": "SELECT",
+    "replace into t select 1": "REPLACE",
+    "insert into dumpfile values (1) on duplicate key update a = 2": "INSERT UPDATE",
+    "load data infile 'f' replace into table t": "LOAD REPLACE",
+    "create or replace table t (a int)": "CREATE DROP",
+    "table t into dumpfile 'f'": "TABLE CREATE",
+    "desc t": "DESCRIBE",
+    "desc analyze delete from t": "DESCRIBE DELETE",
+    "set password for kim = 'x'": "SET",
+}
 CASES = [
     (system, *case)
     for system, cases in {"postgresql": POSTGRESQL, "sqlite": SQLITE, "mysql": OTHER}.items()
@@ -93,3 +124,23 @@ def test_other_senders_spans_are_read_as_far_as_they_go():
     assert db_views({"db_system": 1, "db_statement": [], "db_operation": None}) == [{}]
     assert db_views({"db_system": "redis", "db_statement": "k; drop", "db_operation": "del"})[0]["operation"] == "DEL"
     assert db_views({"db_statement": "ROLLBACK TO a"}) == []
+
+
+@pytest.mark.parametrize(
+    ("system", "statement", "expected"),
+    [
+        (
+            "postgresql",
+            """select "a", t1.b, $1, 'x', E'\\'x', $q$x$q$, -1.5e3, 0xFF, true""",
+            """select "a", t1.b, $1, ?, ?, ?, -?, ?, ?""",
+        ),
+        ("postgresql", "select 1 /* kim */-- kim", "select ?   "),
+        ("postgresql", "select 'a\\', 'kim'", "select ?"),
+        ("sqlite", """select "t"."a", "kim", x'00', :name, ?2""", """select "t"."a", ?, x?, :name, ?2"""),
+        ("mysql", """select `a`, "kim", %s /*! , 'kim' */""", "select `a`, ?, %s /*! , ? */"),
+        ("mysql", "".join(f"/*!5000{n} 'kim' */" for n in range(5)), "?"),
+        ("redis", 'EVAL "return \\"kim\\"" 1 a ?', "EVAL ? 1 a ?"),
+    ],
+)
+def test_a_sanitized_statement_has_no_literals(system, statement, expected):
+    assert sanitized(statement, system) == expected

@@ -7,7 +7,8 @@ default: allow
 rules:
   - id: read-only
     event: db
-    when: '!(db.operation in ["SELECT", "SHOW", "EXPLAIN", "BEGIN", "COMMIT"])'
+    # A PRAGMA that only reads, such as table_info, counts as a SELECT.
+    when: '!(db.operation in ["SELECT", "SHOW", "DESCRIBE", "EXPLAIN", "BEGIN", "COMMIT"])'
     verdict: block
     reason: This agent only reads.
 

@@ -1,7 +1,9 @@
 """Hooks on database drivers. SQLAlchemy needs none, because its statements pass through a driver."""
 
+from functools import partial
+
 from ..patches import Patches
-from . import asyncpg, psycopg, sqlite
+from . import asyncpg, native, psycopg, psycopg2, pymysql, redis, sqlite
 from .sqlite import GovernedConnection
 
 __all__ = ["GovernedConnection", "install"]
@@ -9,5 +11,16 @@ __all__ = ["GovernedConnection", "install"]
 
 def install(patches: Patches) -> None:
     sqlite.install(patches)
-    patches.when_imported("psycopg", lambda module: psycopg.install(patches, module))
-    patches.when_imported("asyncpg", lambda module: asyncpg.install(patches, module))
+    for module, hook in (
+        ("psycopg", psycopg.install),
+        ("psycopg2", psycopg2.install),
+        ("asyncpg", asyncpg.install),
+        ("pymysql", pymysql.install),
+        ("MySQLdb.connections", native.install_on_mysqldb),
+        ("mysql.connector.connection_cext", native.install_on_connector),
+        ("redis.connection", redis.install_on_connections),
+        ("redis.asyncio.connection", redis.install_on_connections),
+        ("redis.client", redis.install_on_clients),
+        ("redis.asyncio.client", redis.install_on_clients),
+    ):
+        patches.when_imported(module, partial(hook, patches))

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 from ...blocking import block_on
 from ...errors import Refusal
-from ...operations.sql import verbs_of
+from ...operations.sql import verb_counts, verbs_of, without_literals
+from ...run.activity import Activity
 from ...run.operation import Operation, watchers
+from .sqlalchemy import is_housekeeping
 
 
 class Query(NamedTuple):
@@ -19,7 +21,7 @@ class Query(NamedTuple):
 
 
 def operation_for(describe: Callable[..., Query], *subject: Any) -> Operation | None:
-    """None outside a run, and for a rollback, which must work after a refusal too."""
+    """None outside a run, for SQLAlchemy's housekeeping, and for a rollback, which must work after a refusal too."""
     try:
         activities = watchers("db")
     except Refusal:
@@ -31,10 +33,14 @@ def operation_for(describe: Callable[..., Query], *subject: Any) -> Operation | 
         return None
     query = describe(*subject)
     verbs = verbs_of(query.statement, query.system)
-    if verbs == ["ROLLBACK"]:
+    if verbs == ["ROLLBACK"] or is_housekeeping(query.statement):
         return None
     # The protocol has room for one verb, so it gets the one that matters most.
     verb = next((verb for verb in verbs if verb not in ("SELECT", "EXPLAIN", "BEGIN", "ROLLBACK")), "".join(verbs[:1]))
+    return operation_of(activities, verb, query)
+
+
+def operation_of(activities: list[Activity], verb: str, query: Query) -> Operation:
     return Operation(
         activities,
         "db",
@@ -46,6 +52,19 @@ def operation_for(describe: Callable[..., Query], *subject: Any) -> Operation | 
         server_address=query.host,
         server_port=query.port,
     )
+
+
+def without_parameters(system: str, template: str | None, sent: str, backslash_escapes: bool | None = None) -> str:
+    """What to judge and record when a driver writes the parameters into the text that it sends.
+
+    That is the template, unless a parameter changes the verbs, as it can in `'%s'`. Then, or with no template, it is
+    the text that is sent with `?` for its values. If even that would hide a verb, it is the text as it is.
+    """
+    verbs = verb_counts(sent, system, backslash_escapes)
+    if template is not None and verb_counts(template, system) == verbs:
+        return template
+    blanked = without_literals(sent, system, backslash_escapes)
+    return blanked if verb_counts(blanked, system) == verbs else sent
 
 
 # Unlike `with operation`, these hide no lower layer. The caller's code runs in the middle of a statement (a generator

@@ -1,4 +1,4 @@
-"""Hooks on sqlite3. Its classes cannot be patched, so `connect` hands out subclasses."""
+"""Hooks on sqlite3. Its classes are written in C, and `connect` hands out subclasses of them."""
 
 import functools
 import os

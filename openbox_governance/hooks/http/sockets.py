@@ -17,10 +17,8 @@ from ...run.place import Binding
 from ..patches import Patches
 from .request import Peer, request, text
 
-# These open their sockets in Python. Their work is for `db` rules.
-_DRIVERS = frozenset(
-    {"aiomysql", "asyncmy", "asyncpg", "mysql", "pg8000", "psycopg", "pymongo", "pymysql", "redis", "valkey"}
-)
+# These drivers have hooks of their own, so their work is for `db` rules. Any other driver's connection is judged here.
+_DRIVERS = frozenset({"asyncpg", "psycopg", "pymysql", "redis"})
 
 _accounted: ContextVar[bool] = ContextVar("openbox_connection_accounted_for", default=False)
 
@@ -82,7 +80,10 @@ def _scope(activities: list[Activity], address: Any) -> Operation | Binding[bool
         return None
     if _for_a_driver_or_loop():
         return accounted_for()
-    host, port = address[:2]
+    return connection_to(activities, *address[:2])
+
+
+def connection_to(activities: list[Activity], host: Any, port: Any) -> Operation:
     number = int(port) if text(port).isdecimal() else None  # it may be the name of a service
     return request(activities, "CONNECT", Peer("tcp", text(host or "localhost"), number), "")
 

@@ -1,5 +1,6 @@
 """What a piece of SQL does, read from its text. Both the hooks and the engine ask."""
 
-from .verbs import verbs_of
+from .literals import without_literals
+from .verbs import UNKNOWN, verb_counts, verbs_of
 
-__all__ = ["verbs_of"]
+__all__ = ["UNKNOWN", "verb_counts", "verbs_of", "without_literals"]

@@ -1,29 +1,58 @@
 """The verbs of SQL text: one for each statement, and one for each change that a statement carries inside it."""
 
+import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from .tokens import readings
+from .pragmas import is_reading_pragma
+from .tokens import Token, has_too_many_readings, readings
 
+UNKNOWN = "?"
+"""Stands among the verbs of text that may have more than those that were found."""
+
+_QUOTED, _NAME = "'", "a name"
 _CHANGES = {"INSERT", "UPDATE", "DELETE", "MERGE"}
 _AFTER_WITH = _CHANGES | {"SELECT", "REPLACE", "VALUES", "TABLE"}
-_AFTER_EXPLAIN = _AFTER_WITH | {"WITH", "CREATE", "DECLARE", "EXECUTE", "REFRESH"}
+_AFTER_EXPLAIN = _AFTER_WITH | {"WITH", "CREATE", "DECLARE", "EXECUTE", "REFRESH", "PRAGMA"}
+# The verbs that may run the statement that follows their options, and the words with which it can begin.
+_PREFIXES = {
+    "EXPLAIN": _AFTER_EXPLAIN,
+    "DESCRIBE": _AFTER_EXPLAIN,
+    "ANALYZE": _CHANGES | {"SELECT", "REPLACE", "WITH"},
+}
 # In a WITH clause a name follows these, and `delete` is a legal name.
 _BEFORE_A_NAME = {"WITH", "RECURSIVE", ",", "BY", "SET", "USING", "CYCLE"}
+# The words with which a statement of some verb also does the work of another.
+_CARRIED: dict[str, dict[tuple[str, ...], str]] = {
+    "MERGE": {("THEN", change): change for change in _CHANGES},
+    "INSERT": {("DO", "UPDATE"): "UPDATE", ("KEY", "UPDATE"): "UPDATE", ("INSERT", "OR", "REPLACE"): "REPLACE"},
+    "UPDATE": {("UPDATE", "OR", "REPLACE"): "REPLACE"},
+    "LOAD": {("REPLACE", "INTO"): "REPLACE"},
+    "CREATE": {("OR", "REPLACE", what): "DROP" for what in ("TABLE", "DATABASE", "SCHEMA")},
+}
 
 
 def verbs_of(statement: str, system: str | None = None) -> list[str]:
     """In upper case, in order, each once. Text that can be read in several ways has the verbs of them all."""
-    return list(dict.fromkeys(verb for tokens in readings(statement, system) for verb in _verbs(tokens)))
+    return list(verb_counts(statement, system))
 
 
-def verb_counts(statement: str, system: str | None = None) -> Counter[str]:
+def verb_counts(statement: str, system: str | None = None, backslash_escapes: bool | None = None) -> Counter[str]:
     """How often each verb stands in the text, in the reading that has it most."""
     counts: Counter[str] = Counter()
-    for tokens in readings(statement, system):
-        counts |= Counter(_verbs(tokens))
+    for tokens in readings(statement, system, backslash_escapes):
+        counts |= Counter(verb for words in _statements(statement, tokens) for verb in _verbs(words))
+    if has_too_many_readings(statement, system):
+        counts[UNKNOWN] = 1
     return counts
+
+
+def _statements(text: str, tokens: Iterator[Token]) -> Iterator[list[str]]:
+    words = (
+        text[start:end].upper() if kind == "plain" else _QUOTED for kind, start, end in tokens if kind != "comment"
+    )
+    return (list(statement) for is_end, statement in itertools.groupby(words, ";".__eq__) if not is_end)
 
 
 @dataclass(slots=True)
@@ -34,45 +63,62 @@ class _Level:
     selects: bool = False
 
 
-def _verbs(tokens: Iterator[str]) -> Iterator[str]:
-    levels, starts, explains = [_Level()], True, False
-    previous = before_bracket = ""
-    for token in tokens:
+def _verbs(words: list[str]) -> Iterator[str]:
+    if is_reading_pragma(words):
+        yield "SELECT"  # SQLite offers the same rows as `SELECT * FROM pragma_table_info(…)`
+        return
+    levels, starts = [_Level()], True
+    awaited: Collection[str] = ()
+    earlier = previous = before_bracket = ""
+    for word in words:
         level = levels[-1]
-        if token == ";":
-            levels, starts, explains = [_Level()], True, False
-        elif token == "(":
+        if previous == "INTO" and _creates(level, word):
+            yield "CREATE"
+        if word == "(":
             starts = starts or level.verb == previous == "COPY" or (level.verb == "WITH" and previous == ")")
             before_bracket = previous
             levels.append(_Level())
-        elif token == ")":
+        elif word == ")":
             if len(levels) > 1:
                 levels.pop()
-        elif level.verb == "WITH" and previous in _BEFORE_A_NAME and (previous, token) != ("WITH", "RECURSIVE"):
-            token = "a name"
-        elif token[0].isalpha():
+        elif _is_a_name(level, previous, word):
+            word = _NAME
+        elif word[0].isalpha():
             if (
                 starts
-                or (explains and token in _AFTER_EXPLAIN)
-                or (level.verb == "WITH" and token in _AFTER_WITH)
-                or (previous == "(" and before_bracket in ("AS", "MATERIALIZED") and token in {*_CHANGES, "WITH"})
+                or word in awaited
+                or (level.verb == "WITH" and word in _AFTER_WITH)
+                or (previous == "(" and before_bracket in ("AS", "MATERIALIZED") and word in {*_CHANGES, "WITH"})
             ):
-                level.verb, starts, explains = token, False, token == "EXPLAIN"
-                if token != "WITH":
-                    yield token
-            elif level.verb == "PREPARE" and token == "AS":
+                level.verb = "DESCRIBE" if word == "DESC" else word
+                starts, awaited = False, _PREFIXES.get(level.verb, ())
+                if word != "WITH":
+                    yield level.verb
+            elif _leads_to_a_statement(level, words, word):
                 starts = True
-            elif carried := _carried(level, previous, token):
-                yield carried
-            level.selects = level.selects or token == "SELECT"
-        previous = token
+            elif phrases := _CARRIED.get(level.verb):
+                if carried := phrases.get((previous, word)) or phrases.get((earlier, previous, word)):
+                    yield carried
+            level.selects = level.selects or word == "SELECT"
+        earlier, previous = previous, word
 
 
-def _carried(level: _Level, previous: str, word: str) -> str | None:
-    if word == "INTO" and level.selects:
-        return "CREATE"
-    if level.verb == "MERGE" and previous == "THEN" and word in _CHANGES:
-        return word
-    if level.verb == "INSERT" and (previous, word) in (("DO", "UPDATE"), ("OR", "REPLACE")):
-        return word
-    return None
+def _is_a_name(level: _Level, previous: str, word: str) -> bool:
+    """Whether a word stands where even a keyword is only a name, as in `t.into` and `1 AS into`."""
+    if level.verb == "WITH" and previous in _BEFORE_A_NAME:
+        return (previous, word) != ("WITH", "RECURSIVE")
+    return previous == "." or (previous == "AS" and word in ("AS", "INTO"))
+
+
+def _creates(level: _Level, target: str) -> bool:
+    """Whether `INTO target` makes a table or a file. A MySQL variable is neither."""
+    if level.selects:
+        return not target.startswith("@")
+    return target in ("OUTFILE", "DUMPFILE") and level.verb not in ("INSERT", "REPLACE", "MERGE")
+
+
+def _leads_to_a_statement(level: _Level, words: list[str], word: str) -> bool:
+    """`PREPARE p AS …`, and MariaDB's `SET STATEMENT x = 1 FOR …` and `BEGIN NOT ATOMIC …`."""
+    if (level.verb, word) == ("SET", "FOR"):
+        return words[1] == "STATEMENT"
+    return (level.verb, word) in (("PREPARE", "AS"), ("BEGIN", "ATOMIC"))

@@ -1,0 +1,22 @@
+"""A statement without the values that are written in it."""
+
+from .tokens import Token, has_too_many_readings, readings
+
+
+def without_literals(statement: str, system: str | None, backslash_escapes: bool | None = None) -> str:
+    """Each string, number and boolean becomes `?`, and comments go. What any reading takes for a value is one."""
+    if has_too_many_readings(statement, system):
+        return "?"
+    found = (token for tokens in readings(statement, system, backslash_escapes) for token in tokens)
+    parts, at = [], 0
+    for kind, start, end in sorted((token for token in found if _hides(token, statement)), key=lambda t: t.start):
+        if start >= at:
+            parts += [statement[at:start], " " if kind == "comment" else "?"]
+        at = max(at, end)
+    return "".join([*parts, statement[at:]])
+
+
+def _hides(token: Token, statement: str) -> bool:
+    if token.kind == "plain":
+        return statement[token.start : token.end].upper() in ("TRUE", "FALSE")
+    return token.kind != "name"

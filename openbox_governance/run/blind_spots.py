@@ -1,0 +1,59 @@
+"""Warnings about rules for work inside tools that this process has no way to enforce."""
+
+import logging
+import sys
+import warnings
+from collections.abc import Collection
+from typing import get_args
+
+from ..wire.spans import Kind
+
+log = logging.getLogger("openbox_governance")
+
+_BY_HOST = "Host rules (event: http) judge each TCP connection that it opens inside a tool"
+_NOT_BY_HOST = "It can work outside Python, where host and file rules do not see it either"
+# The database drivers that have no hook, and what other rules can still do about each.
+_UNHOOKED = {
+    **dict.fromkeys(("aiomysql", "asyncmy", "pg8000", "pymongo", "pytds", "valkey", "coredis"), _BY_HOST),
+    **dict.fromkeys(("MySQLdb", "mysql.connector"), _BY_HOST),
+    **dict.fromkeys(("cassandra", "clickhouse_connect", "clickhouse_driver", "neo4j", "trino"), _BY_HOST),
+    **dict.fromkeys(("redshift_connector", "snowflake.connector", "google.cloud.bigquery"), _BY_HOST),
+    **dict.fromkeys(("mariadb", "psycopg2cffi", "pgdb"), _NOT_BY_HOST),
+    **dict.fromkeys(("pyodbc", "pymssql", "mssql_python", "oracledb", "cx_Oracle", "ibm_db"), _NOT_BY_HOST),
+    **dict.fromkeys(("duckdb", "apsw", "pysqlite3", "sqlcipher3", "libsql", "adbc_driver_manager"), _NOT_BY_HOST),
+}
+
+
+class BlindSpots:
+    """Gives each warning once for one `Governance`."""
+
+    def __init__(self, *, instrument: bool) -> None:
+        self._instrument = instrument
+        self._said: set[str] = set()
+
+    def check(self, wanted: Collection[str]) -> None:
+        """`wanted` comes with our engine's verdicts. It has `db_events` if the policy has a `db` rule, and so on."""
+        if not self._instrument:
+            if kinds := [kind for kind in get_args(Kind) if f"{kind}_events" in wanted]:
+                self._warn(
+                    f"The policy's {', '.join(kinds)} rules judge nothing here, because work inside tools is not seen "
+                    "with instrument=False or behind the MCP proxy. Govern the process that runs the tools with "
+                    "instrument=True, or remove those rules."
+                )
+        elif "db_events" in wanted:
+            for driver in sorted(_UNHOOKED.keys() & sys.modules.keys()):
+                # `pymysql.install_as_MySQLdb()` gives another name to a driver that has a hook.
+                if sys.modules.get(driver) not in (None, sys.modules.get("pymysql")):
+                    self._warn(
+                        f"The policy has db rules, but they do not judge what is sent through {driver}, which is "
+                        f"loaded and has no hook. {_UNHOOKED[driver]}. Use sqlite3, psycopg, psycopg2, asyncpg, "
+                        "PyMySQL or redis, or give the tool a database role with no more rights than it needs."
+                    )
+
+    def _warn(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            try:
+                warnings.warn(message, stacklevel=1)
+            except UserWarning:
+                log.warning(message)  # warnings are set to raise, and that must not cost a call its result
