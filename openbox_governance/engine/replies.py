@@ -1,7 +1,6 @@
 """The engine's decisions in the protocol's words."""
 
 import uuid
-from functools import lru_cache
 from typing import Any
 
 from ..policy import Decision, Policy
@@ -52,13 +51,8 @@ def _wants(policy: Policy) -> list[str]:
         wants.append("history")
     if policy.redactor("record") is not None:
         wants.append("masked_errors")
-    return wants + _work_judged(policy)
-
-
-@lru_cache(maxsize=2)
-def _work_judged(policy: Policy) -> list[str]:
-    """The kinds of work inside tools that have rules, so that a kernel which cannot see them can warn."""
-    return [f"{kind}_events" for kind in OPERATIONS if any(rule.event == kind for rule in policy.rules)]
+    # A kernel that cannot see these kinds of work gives a warning.
+    return wants + [f"{kind}_events" for kind in OPERATIONS if kind in policy.events]
 
 
 def _screening(policy: Policy, incoming: Incoming) -> dict[str, Any]:

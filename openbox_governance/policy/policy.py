@@ -63,6 +63,7 @@ class Policy:
         self.default, self.shadow, self.tools, self.bounds, self.examples = default, shadow, tools, bounds, examples
         # By id, which is also the order in which limits must take their locks.
         self.rules = tuple(sorted(rules, key=lambda rule: rule.id))
+        self.events = frozenset(rule.event for rule in self.rules)
         self._prices, self._redactors = prices, redactors
         self._default = _ALLOWED
         if default != "allow":

@@ -21,6 +21,7 @@ _UNHOOKED = {
     **dict.fromkeys(("mariadb", "psycopg2cffi", "pgdb"), _NOT_BY_HOST),
     **dict.fromkeys(("pyodbc", "pymssql", "mssql_python", "oracledb", "cx_Oracle", "ibm_db"), _NOT_BY_HOST),
     **dict.fromkeys(("duckdb", "apsw", "pysqlite3", "sqlcipher3", "libsql", "adbc_driver_manager"), _NOT_BY_HOST),
+    "aiosqlite": "The one exception is a connection that the same tool call opens",
 }
 
 

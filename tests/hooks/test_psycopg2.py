@@ -135,6 +135,39 @@ async def test_code_that_ran_hot_before_the_hooks_is_stopped_and_runs_again_afte
     assert (count(), psycopg2.extensions.cursor.execute) == (0, before)
 
 
+class Row(list):
+    def __bool__(self):
+        raise ValueError("like a NumPy array, it is neither true nor false")
+
+
+CALLS = {
+    "no parameters": lambda c: c.execute("select '%'"),
+    "empty parameters": lambda c: c.execute("select '%'", ()),
+    "too few": lambda c: c.execute("select %s, %s", [1]),
+    "an array": lambda c: c.execute("select %s", Row([1])),
+    "no rows": lambda c: c.executemany(ADD_ONE, []),
+    "no text": lambda c: c.execute(""),
+    "not text": lambda c: c.execute(7),
+    "closed cursor": lambda c: (c.close(), c.execute("select %s", [1])),
+    "closed connection": lambda c: (c.connection.close(), c.execute("select %s", [1])),
+}
+
+
+@pytest.mark.parametrize("call", CALLS)
+async def test_an_allowed_call_ends_as_it_does_without_the_hooks(call, url):
+    def outcome():
+        with closing(psycopg2.connect(url)) as connection:
+            try:
+                CALLS[call](cursor := connection.cursor())
+            except Exception as error:
+                return repr(error)
+            return cursor.query
+
+    expected = outcome()
+    async with governed(when="false") as governance:
+        assert await in_tool(governance, outcome) == expected
+
+
 async def test_large_objects_are_unseen(early):
     early.autocommit = False
     async with governed(when="true") as governance:

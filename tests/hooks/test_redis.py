@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import socket
 
 import pytest
 import redis
@@ -139,6 +140,17 @@ async def test_host_rules_stop_redis_before_it_connects(connect, web):
     async with hosts("api.example.com") as governance:
         with pytest.raises(GovernanceBlockedError, match="hosts"):
             await in_tool(governance, connect(port=web.port, socket_timeout=0.1, retry=None).flushall)
+    assert web.untouched
+
+
+async def test_host_rules_judge_a_socket_that_a_redis_callback_opens(target, web):
+    def callback(pipeline):
+        socket.create_connection(("127.0.0.1", web.port)).close()
+
+    rule = {"id": "web", "event": "http", "when": f'http.url == "tcp://127.0.0.1:{web.port}/"', "verdict": "block"}
+    async with Governance(policy={"rules": [rule]}, store="store.db") as governance:
+        with pytest.raises(GovernanceBlockedError):
+            await in_tool(governance, target.transaction, callback)
     assert web.untouched
 
 

@@ -16,7 +16,7 @@ Reader = Callable[..., tuple[Any, list[Any]]]
 
 def install(patches: Patches, psycopg2: ModuleType) -> None:
     for name, read in (
-        ("execute", lambda query, vars=None: (query, [vars] if vars else [])),
+        ("execute", lambda query, vars=None: (query, [] if vars is None else [vars])),
         ("callproc", _procedure),
         ("copy_expert", lambda sql, *_, **__: (sql, [])),
         ("copy_from", lambda file, table, *_, **__: (f"COPY {_quoted(table)} FROM STDIN", [])),

@@ -19,7 +19,7 @@ from ...operations.redis import command_text
 from ...run.activity import Activity
 from ...run.operation import Operation, watchers
 from ...run.place import Binding, here
-from ..http.sockets import connection_to
+from ..http.sockets import accounted_for, connection_to
 from ..patches import Patches
 from .query import Query, operation_of
 
@@ -92,11 +92,13 @@ def _gate_connect(original: Any) -> Any:
     def blocking(self: Any) -> Any:
         if here.get() is not None:
             block_on(_pass_server(self, watchers("http")))
-        return original(self)
+        with accounted_for():
+            return original(self)
 
     async def awaited(self: Any) -> Any:
         await _pass_server(self, watchers("http"))
-        return await original(self)
+        with accounted_for():
+            return await original(self)
 
     return awaited if inspect.iscoroutinefunction(original) else blocking
 

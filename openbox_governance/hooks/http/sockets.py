@@ -17,8 +17,8 @@ from ...run.place import Binding
 from ..patches import Patches
 from .request import Peer, request, text
 
-# These drivers have hooks of their own, so their work is for `db` rules. Any other driver's connection is judged here.
-_DRIVERS = frozenset({"asyncpg", "psycopg", "pymysql", "redis"})
+# These SQL drivers have hooks, so their work is for `db` rules. Any other driver's connection is judged here.
+_DRIVERS = frozenset({"asyncpg", "psycopg", "pymysql"})
 
 _accounted: ContextVar[bool] = ContextVar("openbox_connection_accounted_for", default=False)
 

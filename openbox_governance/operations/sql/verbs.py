@@ -96,11 +96,15 @@ def _verbs(words: list[str]) -> Iterator[str]:
                     yield level.verb
             elif _leads_to_a_statement(level, words, word):
                 starts = True
-            elif phrases := _CARRIED.get(level.verb):
-                if carried := phrases.get((previous, word)) or phrases.get((earlier, previous, word)):
-                    yield carried
+            elif carried := _carried(level.verb, (earlier, previous, word)):
+                yield carried
             level.selects = level.selects or word == "SELECT"
         earlier, previous = previous, word
+
+
+def _carried(verb: str, last_three: tuple[str, ...]) -> str | None:
+    phrases = _CARRIED.get(verb, {})
+    return phrases.get(last_three[1:]) or phrases.get(last_three)
 
 
 def _is_a_name(level: _Level, previous: str, word: str) -> bool:
