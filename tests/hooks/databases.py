@@ -1,6 +1,7 @@
 """What the tests of each database driver share."""
 
 import inspect
+import random
 
 import pytest
 from openbox_core.conformance.fake_core import assert_hook_wire_shape
@@ -20,6 +21,13 @@ async def in_tool(governance, work, *args):
     async with governance.activity("work", {}):
         result = work(*args)
         return await result if inspect.isawaitable(result) else result
+
+
+def awkward_texts(count):
+    """Seeded texts made of quotes, comments, line breaks and statements. Each has `hunter2` in it."""
+    chance = random.Random(5)
+    pieces = ["'", '"', "`", "\\", "$$", "--", "#", "/*", "*/", "\r\n", " ", "é", "%s", "; drop table t", "*1\r\n$3"]
+    return ["hunter2".join("".join(chance.choices(pieces, k=3)) for _ in range(3)) for _ in range(count)]
 
 
 def spans(core, stage="started"):

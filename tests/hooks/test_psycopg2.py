@@ -11,7 +11,7 @@ from psycopg2.extensions import AsIs
 from psycopg2.pool import ThreadedConnectionPool
 
 from openbox_governance import GovernanceBlockedError
-from tests.hooks.databases import ADD, NOT_SELECT, check_stopped, governed, in_tool, spans
+from tests.hooks.databases import ADD, NOT_SELECT, awkward_texts, check_stopped, governed, in_tool, spans
 
 ADD_ONE = "insert into t values (%s)"
 
@@ -120,6 +120,15 @@ async def test_parameters_stay_out_of_the_record(early, count, postgres, fake_co
     assert {(span["db_system"], span["server_port"]) for span in done} == {("postgresql", postgres.port)}
     assert ("insert into t values (?),(?)", 2) in [(span["db_statement"], span["rowcount"]) for span in done]
     assert "hunter2" not in json.dumps(fake_core.events)
+
+
+@pytest.mark.parametrize("conforming", ["on", "off"])
+async def test_no_value_in_a_batch_is_recorded_or_read_as_sql(conforming, early, count, fake_core, governance):
+    early.cursor().execute(f"set standard_conforming_strings = {conforming}")
+    rows = [[text] for text in awkward_texts(300)]
+    await in_tool(governance, lambda: extras.execute_values(early.cursor(), "insert into t values %s", rows))
+    assert {span["db_statement"] for span in spans(fake_core)} == {"insert into t values " + ",".join(["(?)"] * 100)}
+    assert count() == 300
 
 
 async def test_code_that_ran_hot_before_the_hooks_is_stopped_and_runs_again_after(early, count):

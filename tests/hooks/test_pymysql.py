@@ -8,7 +8,7 @@ import pytest
 from pymysql.constants import CLIENT
 
 from openbox_governance import GovernanceBlockedError
-from tests.hooks.databases import ADD, NOT_SELECT, check_stopped, governed, in_tool, spans
+from tests.hooks.databases import ADD, NOT_SELECT, awkward_texts, check_stopped, governed, in_tool, spans
 
 ADD_ONE = "insert into t values (%s)"
 
@@ -101,6 +101,14 @@ async def test_a_parameter_that_only_looks_like_sql_passes(mode, early):
     async with governed(when=NOT_SELECT) as governance:
         for values in (["\\", f"; {ADD}; -- "], ["a", f"it's; {ADD}"]):
             await in_tool(governance, run, early, "select %s, %s", values)
+
+
+@pytest.mark.parametrize("mode", ["", "NO_BACKSLASH_ESCAPES"])
+async def test_no_value_in_a_batch_is_recorded_or_read_as_sql(mode, early, count, fake_core, governance):
+    run(early, "set sql_mode = %s", [mode])
+    await in_tool(governance, early.cursor().executemany, ADD_ONE, [[text] for text in awkward_texts(300)])
+    assert [span["db_statement"] for span in spans(fake_core)] == ["insert into t values " + ",".join(["(?)"] * 300)]
+    assert count() == 300
 
 
 async def test_a_select_writes_no_file_but_may_set_a_variable(early, tmp_path):

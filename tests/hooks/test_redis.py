@@ -9,7 +9,7 @@ import redis
 import redis.asyncio
 
 from openbox_governance import Governance, GovernanceBlockedError
-from tests.hooks.databases import governed, in_tool, spans
+from tests.hooks.databases import awkward_texts, governed, in_tool, spans
 
 SCRIPT = "return redis.call('del', KEYS[1])"
 
@@ -185,6 +185,16 @@ async def test_the_record_has_keys_and_errors_but_no_value_or_password(connect, 
         ('MSET a ? "b\\nDEL c" ?', None),
     ]
     assert "hunter2" not in json.dumps(fake_core.events)
+
+
+async def test_no_key_or_value_is_read_as_a_command(connect, target, fake_core, governance):
+    pipeline, values = connect().pipeline(), awkward_texts(300)
+    for value in values:
+        pipeline.set(value.replace("hunter2", "key"), value)
+    await in_tool(governance, pipeline.execute)
+    (span,) = spans(fake_core)
+    assert [(line[:4], line[-2:]) for line in span["db_statement"].splitlines()] == [("SET ", " ?")] * 300
+    assert target.dbsize() == len(set(values)) + 1
 
 
 @pytest.mark.parametrize("data", [b"FLUSHALL\r\n", b"*1\r\n$8\r\nFLUSH"])
