@@ -1,4 +1,4 @@
-"""Fuzz one reader with atheris: `python fuzz/run.py policy|verdict|redactor -max_total_time=60`.
+"""Fuzz one reader with atheris: `python fuzz/run.py policy|condition|verdict|redactor -max_total_time=60`.
 
 Each target raises when its property fails. Keep what it finds in tests/faults/test_fuzz_findings.py.
 """
@@ -7,12 +7,14 @@ import json
 import re
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import atheris
 
 with atheris.instrument_imports(include=["openbox_governance"]):
     from openbox_governance.policy import PolicyError, Unscannable, load_policy_text
+    from openbox_governance.policy.conditions import Bindings, Condition, InvalidCondition, Undecidable
     from openbox_governance.policy.redaction.kinds import BUILT_IN
     from openbox_governance.policy.redaction.redactor import Redactor
     from openbox_governance.wire.verdicts import Unanswered, read_answer, read_verdict
@@ -25,6 +27,12 @@ POLICIES = [
     "budgets: {tokens: 5, tool_calls: 4, cost_usd: 1.0, seconds: 600, depth: 3}",
     "redact:\n- find: [email, card, {name: n, pattern: 'a[0-9]{2,4}(b|c)'}]\n  in: [record, prompt]",
 ]
+CONDITIONS = [
+    "args.s.split('@', 2)[1].trim().substring(0, 3) in ['a', null] || args.l.exists(x, x % 2u > -1.5e3)",
+    "timestamp(args.t).getHours('Europe/Paris') > int(duration('1h30.5m').getMinutes()) ? {1: b'\\x00'}[1] : 0x1F",
+    r"args.s.matches(r'(?xi) \<(?<n>a|b){2,1500} [a-z&&[^\p{Lu}]] \u{41}') && matches(args.t, args.s)",
+]
+ARGUMENTS = {"s": "kim@example.com", "l": [1, None, 2.5, "a", {"a": []}], "t": "2030-01-01T00:00:00Z"}
 TEXTS = [
     "ann@example.com 4111 1111 1111 1111 GB82 WEST 1234 5698 7654 32",
     "078-05-1120 +1 415 555 2671 10.1.2.3 2001:db8::1 <EMAIL> ann%40example.com \uff14\u200b",
@@ -43,6 +51,13 @@ def policy(data):
         load_policy_text(data.decode(errors="surrogateescape"))
     except PolicyError as error:
         assert str(error)
+
+
+def condition(data):
+    """A condition is refused at load, has a value, or is undecidable."""
+    names = frozenset({"args"})
+    with suppress(InvalidCondition, Undecidable):
+        Condition(data.decode(errors="surrogateescape"), names).value(Bindings({"args": ARGUMENTS}, names, bool))
 
 
 def verdict(data):
@@ -88,7 +103,8 @@ def _value(source, depth):
 
 
 if __name__ == "__main__":
-    target, seeds = {"policy": (policy, POLICIES), "verdict": (verdict, []), "redactor": (redactor, TEXTS)}[sys.argv[1]]
+    targets = {policy: POLICIES, condition: CONDITIONS, verdict: [], redactor: TEXTS}
+    [(target, seeds)] = [item for item in targets.items() if item[0].__name__ == sys.argv[1]]
     corpus = tempfile.mkdtemp(prefix="openbox-fuzz-")
     for number, seed in enumerate(seeds):
         Path(corpus, str(number)).write_bytes(seed.encode())

@@ -12,7 +12,7 @@ from .rules import STRICTNESS, Rule
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """An "error" stops the policy from loading, a "warning" is a part with no effect, and a "note" may be meant."""
+    """An "error" stops the policy from loading, a "warning" is a part that cannot work, and a "note" may be meant."""
 
     level: str
     line: int | None
@@ -27,7 +27,7 @@ def lint(path: str | os.PathLike[str]) -> list[Finding]:
         if not os.path.isfile(path):
             raise
         return [Finding("error", each.line, str(each)) for each in (fault, *fault.others)]
-    found = [*_idle_file(policy, os.fspath(path)), *_idle_rules(policy), *_loose_names(policy)]
+    found = [*_idle_file(policy, os.fspath(path)), *_idle_rules(policy), *_loose_names(policy), *_remarks(policy)]
     found.sort(key=lambda item: item[1].line)
     return [Finding(level, place.line, f"{place}: {message}") for level, place, message in found]
 
@@ -60,6 +60,15 @@ def _idle_rules(policy: Policy) -> _Found:
             yield "warning", rule.place, f'{name} allows what is allowed already. Set "default: block", or remove it.'
         elif rule.when and not rule.when.variables:
             yield "warning", rule.place, f'"when" of {name} reads no variable, so it never changes. Check its quotes.'
+
+
+def _remarks(policy: Policy) -> _Found:
+    """What was noticed in each expression as it was loaded."""
+    for rule in policy.rules:
+        limit = {"sum": rule.limit.sum, "per": rule.limit.per} if rule.limit else {}
+        for key, expression in {"when": rule.when, **limit}.items():
+            for remark, level in expression.remarks.items() if expression else ():
+                yield level, rule.place, f'"{key}" of rule {quote(rule.id)} {remark}'
 
 
 def _outranks(policy: Policy, other: Rule, rule: Rule) -> bool:

@@ -20,6 +20,10 @@ _DECIMAL = re.compile(r"[0-9]+\.[0-9]*0")
 SPACE = " "
 
 
+class Unvouchable(TypeError):
+    """`vouched` was given a value of a type that it does not take."""
+
+
 def words(text: str) -> list[str]:
     """The text as words, punctuation marks and `SPACE`, in one letter case."""
     return [
@@ -55,7 +59,7 @@ def vouching(stands: Callable[[str], bool]) -> Callable[[Any], bool]:
             answers = [vouched(item) for item in value]
             return all(answers)
         if isinstance(value, bool) or not isinstance(value, str | int | float | None):
-            raise TypeError("vouched takes text, a number, null or a list of them")
+            raise Unvouchable("vouched takes text, a number, null or a list of them")
         return value is None or stands(_as_text(value))
 
     return vouched

@@ -1,14 +1,11 @@
 import math
-import random
 import subprocess
 import sys
 
 import pytest
 
 from openbox_governance.policy import Action, PolicyError, load_policy
-from openbox_governance.policy.conditions import Bindings
-from openbox_governance.policy.conditions.library import library
-from openbox_governance.policy.conditions.rewriting import METHODS
+from openbox_governance.policy.conditions.checking import METHODS
 
 ANSWERS = {"halt": True, "allow": False, "block": None}
 
@@ -180,47 +177,12 @@ threading.Thread(target=run).start()
     assert done.stdout.split() == ["halt"] * 3, done.stderr
 
 
-def test_a_panic_blocks_but_an_interrupt_passes(monkeypatch):
-    def fail(self):
-        raise error
+@pytest.mark.parametrize("fault", [KeyboardInterrupt, TypeError, KeyError])
+def test_a_fault_in_a_look_up_is_not_taken_for_an_answer(fault):
+    class Facts:
+        def stands(self, text):
+            raise fault
 
-    monkeypatch.setattr(Bindings, "context", fail)
-    error = type("PanicException", (BaseException,), {})()
-    assert decide("true").verdict == "block"
-    error = KeyboardInterrupt()
-    with pytest.raises(KeyboardInterrupt):
-        decide("true")
-
-
-def test_the_library_still_needs_our_operators():
-    assert library().evaluate("7 == '7'") is False
-    with pytest.raises(TypeError):
-        library().evaluate("2 * 1.5")
-
-
-# A capital letter stands for an expression: Boolean, Integer or String. The first three forms end it.
-GRAMMAR = {
-    "B": [
-        *("true", "false", "args.b", "!(B)", "B && B", "B || B", "(B) == (B)", "(B ? B : B)", "I == I"),
-        *("I != I", "I < I", "I in [I, I]", "S == S", "S in {S: 1}", "[I] == [I]", "(S).contains(S)"),
-        *("args.l.exists(x, x == I)", "I >= I == true"),
-    ],
-    "I": [
-        *("2", "-3", "args.i", "I + I", "I - I", "I * I", "I / 2", "I / -3", "I % 3", "-(I)", "(I)"),
-        *("size(S)", "args.l[1]", "(B ? I : I)"),
-    ],
-    "S": ["'a == b'", '"\\" in ["', "args['s']", "S + S", "string(I)"],
-}
-
-
-def generate(rng, kind, depth):
-    form = rng.choice(GRAMMAR[kind] if depth else GRAMMAR[kind][:3])
-    return "".join(generate(rng, c, depth - 1) if c in GRAMMAR else c for c in form)
-
-
-def test_rewriting_keeps_the_answer_of_every_well_typed_condition():
-    rng = random.Random(2)
-    for _ in range(400):
-        when = generate(rng, "B", 3)
-        args = {"b": rng.random() < 0.5, "i": rng.randint(-4, 4), "s": "a == b", "l": [2, -3, 0]}
-        assert ANSWERS[decide(when, **args).verdict] is library().evaluate(when, {"args": args}), when
+    policy = load_policy({"rules": [{"id": "r", "when": "vouched('a') || true", "verdict": "allow"}]})
+    with pytest.raises(fault):
+        policy.decide(Action("tool", "t", {}), Facts())

@@ -140,17 +140,14 @@ def test_the_text_of_a_mapping_loads_as_the_same_policy():
     assert policy.digest == hashlib.sha256(Path("openbox.yaml").read_bytes()).hexdigest()
 
 
-def test_cel_is_loaded_late_without_its_command_line_and_still_imports():
+def test_a_condition_imports_nothing_that_it_does_not_need():
     script = """
 import sys
 from openbox_governance.policy import Action, load_policy
 load_policy({"rules": [{"id": "a", "verdict": "block"}]}).decide(Action("tool", "t", {}))
-assert "cel.cel" not in sys.modules
 policy = load_policy({"rules": [{"id": "a", "when": "tool == 1", "verdict": "allow"}]})
 assert policy.decide(Action("tool", "t", {"tool": "t"})).verdict == "block"
-assert "cel.cli" not in sys.modules
-import cel
-assert cel.evaluate("1 + 1") == 2
+assert not {"cel", "re2", "tzdata"} & set(sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=Path(__file__).parents[2])
     assert (done.returncode, done.stderr) == (0, "")

@@ -1,7 +1,8 @@
 """Conditions: CEL, checked at load and strict about types."""
 
-from .condition import Condition, Undecidable, kind_of
-from .library import Bindings
+from .bindings import Bindings
+from .condition import Condition, Undecidable
 from .tokens import InvalidCondition
+from .values import kind_of
 
 __all__ = ["Bindings", "Condition", "InvalidCondition", "Undecidable", "kind_of"]

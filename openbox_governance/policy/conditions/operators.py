@@ -1,42 +1,51 @@
-"""Operators that refuse what CEL's own would quietly answer, such as `7 == "7"`.
+"""CEL's operators. They refuse what the standard ones would quietly answer, such as `7 == "7"`.
 
-Unlike CEL's, they also let whole numbers and decimals mix, since JSON does not tell them apart.
+Unlike the standard ones, they also let whole numbers and decimals mix, since JSON does not tell them apart.
 """
 
 import operator
-import string
-from collections.abc import Callable, Iterable
-from datetime import datetime, timedelta
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-_NUMBERS = (int, float)
-_TIMES = (datetime, timedelta)
-_INT_LIMIT = 2**63
-_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
-_UPPER = str.maketrans(string.ascii_lowercase, string.ascii_uppercase)
+from .values import (
+    DIVISION_BY_ZERO,
+    INT_LIMIT,
+    NUMBERS,
+    OUT_OF_RANGE,
+    WRONG_TYPE,
+    Duration,
+    EvaluationError,
+    MissingField,
+    Timestamp,
+    Uint,
+    as_key,
+    checked_int,
+    checked_uint,
+    members,
+    quotient,
+)
+
+_ORDERED = frozenset({int, Uint, str, bytes, bool, Timestamp, Duration})
+# The type of the result, by the types of the operands.
+_TIME_SUMS = {(Timestamp, Duration): Timestamp, (Duration, Timestamp): Timestamp, (Duration, Duration): Duration}
+_TIME_GAPS = {(Timestamp, Duration): Timestamp, (Timestamp, Timestamp): Duration, (Duration, Duration): Duration}
 
 
-class OperandError(Exception):
-    """Its text passes through the CEL library and its log, so it never holds a value."""
-
-
-WRONG_TYPE = "a value has the wrong type"
-OUT_OF_RANGE = "a number is out of range"
-DIVISION_BY_ZERO = "it divides by zero"
-
-
-def _equal(left: Any, right: Any) -> bool:
+def equal(left: Any, right: Any) -> bool:
     kind = type(left)
     if kind is str and type(right) is str:
         return bool(left == right)
-    if kind in _NUMBERS and type(right) in _NUMBERS:
+    if kind in NUMBERS and type(right) in NUMBERS:
+        if kind is not float and type(right) is not float:
+            return bool(left == right)
         if left != left or right != right:
-            raise OperandError(WRONG_TYPE)
-        if left == right and kind is float and abs(left) >= _INT_LIMIT:
-            raise OperandError(OUT_OF_RANGE)  # Two different huge integers round to one float.
-        return bool(left == right)
+            raise EvaluationError(WRONG_TYPE)
+        same = float(left) == float(right)
+        if same and (left != right or abs(left) >= INT_LIMIT):
+            raise EvaluationError(OUT_OF_RANGE)  # Two different huge integers round to one decimal.
+        return same
     if kind is not type(right) or left is None:
-        raise OperandError(WRONG_TYPE)
+        raise EvaluationError(WRONG_TYPE)
     if kind is list:
         return len(left) == len(right) and _all_equal(zip(left, right, strict=True))
     if kind is dict:
@@ -46,96 +55,152 @@ def _equal(left: Any, right: Any) -> bool:
 
 def _all_equal(pairs: Iterable[tuple[Any, Any]]) -> bool:
     # Every pair is compared, so that the answer does not depend on the order of a map's keys.
-    answers = [(left is None and right is None) or _equal(left, right) for left, right in pairs]
+    answers = [(left is None and right is None) or equal(left, right) for left, right in pairs]
     return all(answers)
 
 
-def _unequal(left: Any, right: Any) -> bool:
-    return not _equal(left, right)
+def _ordering(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
+    def ordered(left: Any, right: Any) -> bool:
+        kind, other = type(left), type(right)
+        if kind is other and kind in _ORDERED:
+            return compare(left, right)
+        if kind not in NUMBERS or other not in NUMBERS or left != left or right != right:
+            raise EvaluationError(WRONG_TYPE)
+        return compare(float(left), float(right)) if float in (kind, other) else compare(left, right)
+
+    return ordered
 
 
-def _within(value: Any, items: Any) -> bool:
-    if type(items) not in (list, dict):
-        raise OperandError(WRONG_TYPE)
+def _within(value: Any, collection: Any) -> bool:
+    if type(value) is str and type(collection) in (list, dict):
+        if value in collection:
+            return True
+        if set(map(type, collection)) <= {str}:
+            return False
+        raise EvaluationError(WRONG_TYPE)
     doubt = None
-    for item in items:
+    for item in members(collection):
         try:
-            if _equal(value, item):
+            if equal(value, item):
                 return True
-        except OperandError as error:
-            doubt = error
+        except EvaluationError as error:
+            doubt = str(error)
     if doubt:
-        raise doubt
+        raise EvaluationError(doubt)
     return False
 
 
-def _within_or_null(value: Any, items: list[Any]) -> bool:
+def within_or_null(value: Any, items: list[Any]) -> bool:
+    """`value in [null, ...]`, where the author has said that null is expected."""
     return value is None or _within(value, [item for item in items if item is not None])
 
 
+def has_null(_: None, items: Any) -> bool:
+    """`null in items`."""
+    if type(items) is not list:
+        raise EvaluationError(WRONG_TYPE)
+    return None in items
+
+
 def _calculate(operation: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
-    if type(left) not in _NUMBERS or type(right) not in _NUMBERS:
-        raise OperandError(WRONG_TYPE)
+    if type(left) not in NUMBERS or type(right) not in NUMBERS:
+        raise EvaluationError(WRONG_TYPE)
     result = operation(left, right)
-    if type(result) is int and not -_INT_LIMIT <= result < _INT_LIMIT:
-        raise OperandError(OUT_OF_RANGE)
-    return result
+    if type(result) is float:
+        return result
+    return checked_uint(result) if type(left) is type(right) is Uint else checked_int(result)
 
 
 def _add(left: Any, right: Any) -> Any:
-    joins = type(left) is type(right) and type(left) in (str, bytes, list)
-    if joins or (isinstance(left, _TIMES) and isinstance(right, _TIMES)):
+    if type(left) is type(right) and type(left) in (str, bytes, list):
         return left + right
+    if result := _TIME_SUMS.get((type(left), type(right))):
+        return result(left.nanoseconds + right.nanoseconds)
     return _calculate(operator.add, left, right)
 
 
 def _subtract(left: Any, right: Any) -> Any:
-    times = type(left) in _TIMES and type(right) in _TIMES
-    return left - right if times else _calculate(operator.sub, left, right)
-
-
-def _multiply(left: Any, right: Any) -> Any:
-    return _calculate(operator.mul, left, right)
+    if result := _TIME_GAPS.get((type(left), type(right))):
+        return result(left.nanoseconds - right.nanoseconds)
+    return _calculate(operator.sub, left, right)
 
 
 def _divide(left: Any, right: Any) -> Any:
-    return _calculate(_quotient, left, right)
-
-
-def _quotient(left: float, right: float) -> float:
     if right == 0:
-        raise OperandError(DIVISION_BY_ZERO)
-    if type(left) is int and type(right) is int:
-        return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
-    return left / right
+        raise EvaluationError(DIVISION_BY_ZERO)
+    return left / right if float in (type(left), type(right)) else quotient(left, right)
 
 
-def _negate(value: Any) -> Any:
-    return _multiply(value, -1)
+def _remainder(left: Any, right: Any) -> Any:
+    if float in (type(left), type(right)):
+        raise EvaluationError(WRONG_TYPE)
+    if left == -INT_LIMIT and right == -1:
+        raise EvaluationError(OUT_OF_RANGE)
+    return left - right * _divide(left, right)
 
 
-def _recase(table: dict[int, int]) -> Callable[[Any], str]:
-    def recase(text: Any) -> str:
-        if not isinstance(text, str):
-            raise OperandError(WRONG_TYPE)
-        return text.translate(table)
+def negate(value: Any) -> Any:
+    if type(value) is float:
+        return -value
+    if type(value) is int:
+        return checked_int(-value)
+    raise EvaluationError(WRONG_TYPE)
 
-    return recase
+
+def invert(value: Any) -> bool:
+    if type(value) is not bool:
+        raise EvaluationError(WRONG_TYPE)
+    return not value
 
 
-BINARY: dict[str, Callable[[Any, Any], Any]] = {
-    "==": _equal,
-    "!=": _unequal,
+def index(collection: Any, key: Any) -> Any:
+    """`collection[key]`."""
+    if type(key) is float and key.is_integer():
+        key = int(key)
+    if type(collection) is dict:
+        try:
+            return collection[as_key(key)]
+        except KeyError:
+            raise EvaluationError("a key is missing") from None
+    if type(collection) is not list or type(key) not in (int, Uint):
+        raise EvaluationError(WRONG_TYPE)
+    if not 0 <= key < len(collection):
+        raise EvaluationError("an index is past the end of its list")
+    return collection[key]
+
+
+def select(value: Any, field: str) -> Any:
+    """`value.field`."""
+    if not has(value, field):
+        raise MissingField(field)
+    return value[field]
+
+
+def has(value: Any, field: str) -> bool:
+    if type(value) is not dict:
+        raise EvaluationError(WRONG_TYPE)
+    return field in value
+
+
+def new_map(*parts: Any) -> dict[Any, Any]:
+    """A map from keys and values that alternate."""
+    made = dict(zip(map(as_key, parts[::2]), parts[1::2], strict=True))
+    if 2 * len(made) != len(parts):
+        raise EvaluationError("a map has the same key twice")
+    return made
+
+
+BINARY: Mapping[str, Callable[[Any, Any], Any]] = {
+    "==": equal,
+    "!=": lambda left, right: not equal(left, right),
+    "<": _ordering(operator.lt),
+    "<=": _ordering(operator.le),
+    ">": _ordering(operator.gt),
+    ">=": _ordering(operator.ge),
     "in": _within,
-    "in with null": _within_or_null,
     "+": _add,
     "-": _subtract,
-    "*": _multiply,
-    "/": _divide,
-}
-IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
-    **{function.__name__: function for function in BINARY.values()},
-    "_negate": _negate,
-    "lowerAscii": _recase(_LOWER),
-    "upperAscii": _recase(_UPPER),
+    "*": lambda left, right: _calculate(operator.mul, left, right),
+    "/": lambda left, right: _calculate(_divide, left, right),
+    "%": lambda left, right: _calculate(_remainder, left, right),
 }

@@ -1,10 +1,11 @@
-"""Parse a condition into a tree. The CEL library keeps its own tree to itself."""
+"""Parse a condition into a tree."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .tokens import InvalidCondition, Token, tokenize
+from .tokens import InvalidCondition, Token, read_string, tokenize
 
-# The library recurses on the native stack, where an overflow ends the process.
+# Checking and evaluating recurse, and must fit in what the application has left of the stack.
 MAX_DEPTH = 24
 _LEVELS = (("||",), ("&&",), ("==", "!=", "<", "<=", ">", ">=", "in"), ("+", "-"), ("*", "/", "%"))
 _PRECEDENCE = {sign: level for level, signs in enumerate(_LEVELS) for sign in signs}
@@ -16,6 +17,26 @@ class Expression:
     text: str
     parts: tuple["Expression", ...]
     depth: int
+
+    def walk(self) -> Iterator["Expression"]:
+        """This expression and all those inside it."""
+        yield self
+        for part in self.parts:
+            yield from part.walk()
+
+    def as_text(self) -> str | None:
+        """Its value, if it is a string literal."""
+        value = read_string(self.text) if self.kind == "string" else None
+        return value if isinstance(value, str) else None
+
+    def as_path(self) -> tuple[str, ...]:
+        """The steps of `args.a["b"]`, or none for any other kind of expression."""
+        if self.kind == "name":
+            return (self.text,)
+        step = self.text if self.kind == "field" else self.parts[1].as_text() if self.kind == "index" else None
+        if step is None or not (start := self.parts[0].as_path()):
+            return ()
+        return (*start, step)
 
 
 def parse(source: str) -> Expression:
@@ -77,7 +98,7 @@ class _Parser:
             signs.append(self._rest.pop().text)
         tree = self._member()
         for sign in reversed(signs):
-            if sign == "-" and tree.kind == "number" and not tree.text.startswith("-"):
+            if sign == "-" and tree.kind == "number" and tree.text[0] != "-" and tree.text[-1] not in "uU":
                 tree = _node("number", sign + tree.text)
             else:
                 tree = _node("prefix", sign, tree)
@@ -90,15 +111,24 @@ class _Parser:
                 tree = _node("index", "", tree, self.expression())
                 self.expect("]")
             elif self._take("."):
-                name = self._rest.pop()
-                if name.kind != "name":
-                    raise name.unexpected()
-                if self._take("("):
-                    tree = _node("method", name.text, tree, *self._sequence(")"))
-                else:
-                    tree = _node("field", name.text, tree)
+                tree = self._selection(tree)
             else:
                 return tree
+
+    def _selection(self, owner: Expression) -> Expression:
+        """The field or the method after a dot."""
+        name = self._rest.pop()
+        if name.kind == "quoted_name":
+            return _node("field", name.text.strip("`"), owner)
+        if name.kind != "name":
+            raise name.unexpected()
+        if name.text in ("true", "false", "null", "in"):
+            raise InvalidCondition(f'is not valid CEL: "{name.text}" is a keyword. Write ["{name.text}"] instead.')
+        if not self._take("("):
+            return _node("field", name.text, owner)
+        if (owner.kind, owner.text, name.text) == ("name", "strings", "quote"):
+            return _node("function", "strings.quote", *self._sequence(")"))
+        return _node("method", name.text, owner, *self._sequence(")"))
 
     def _primary(self) -> Expression:
         token = self._rest.pop()
@@ -106,7 +136,7 @@ class _Parser:
             return _node(token.kind, token.text)
         if token.text in ("true", "false", "null"):
             return _node("null" if token.text == "null" else "boolean", token.text)
-        if token.kind == "name" and token.text != "not":
+        if token.kind == "name" and token.text not in ("not", "in"):
             if self._take("("):
                 return _node("function", token.text, *self._sequence(")"))
             return _node("name", token.text)

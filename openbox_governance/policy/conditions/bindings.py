@@ -1,0 +1,72 @@
+"""What conditions see during one decision."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .costs import Meter
+from .values import INT_LIMIT, EvaluationError, UnreadableVariable, as_key
+
+_MAX_DEPTH = 64
+
+
+class Bindings:
+    """The variables of one decision. Each is checked and converted once, when a condition first reads it."""
+
+    __slots__ = ("_names", "_unreadable", "known", "meter", "stands", "values")
+
+    fault: BaseException | None = None
+    """Always None: what `stands` raises passes straight through a condition."""
+
+    meter: Meter
+    """Set anew for each condition whose work needs counting."""
+
+    def __init__(
+        self, values: Mapping[str, Any], names: frozenset[str], stands: Callable[[str], bool] | None = None
+    ) -> None:
+        self.values = values
+        self.stands = stands
+        self.known: dict[str | int, Any] = {}
+        """The variables that were read, by name, and the current item of each loop, by how deep the loop is."""
+        self._names = names
+        self._unreadable: dict[str, str] = {}
+
+    def read(self, name: str) -> Any:
+        """Convert a variable that is not `known` yet. If that fails, only the conditions that read it fail."""
+        if name not in self._names or name not in self.values:
+            raise UnreadableVariable(f"{name} is missing")
+        if name not in self._unreadable:
+            try:
+                self.known[name] = _converted(self.values[name], 0)
+                return self.known[name]
+            except RecursionError:
+                self._unreadable[name] = f"is nested more than {_MAX_DEPTH} levels deep"
+            except (ValueError, EvaluationError):
+                self._unreadable[name] = "holds something that is not JSON data or valid Unicode"
+        raise UnreadableVariable(f"{name} {self._unreadable[name]}")
+
+
+def _converted(value: Any, depth: int) -> Any:
+    """JSON data in the exact types that the operators expect, so without subclasses such as enums."""
+    if isinstance(value, str):
+        if not value.isascii():
+            value.encode()  # It refuses half of a surrogate pair.
+        return value if type(value) is str else str.__str__(value)
+    if value is None or value is True or value is False:
+        return value
+    if isinstance(value, int):
+        if -INT_LIMIT <= value < INT_LIMIT:
+            return int(value)
+        return float(value) if value.bit_length() < 1024 else math.inf * (1 if value > 0 else -1)
+    if isinstance(value, float):
+        return float(value)
+    if depth >= _MAX_DEPTH:
+        raise RecursionError
+    if isinstance(value, list | tuple):
+        return [_converted(item, depth + 1) for item in value]
+    if isinstance(value, dict | Mapping):
+        return {
+            key if type(key) is str and key.isascii() else as_key(_converted(key, depth)): _converted(item, depth + 1)
+            for key, item in value.items()
+        }
+    raise ValueError

@@ -1,0 +1,63 @@
+"""A bound on the work of one condition, since a model chooses how long the lists and texts are.
+
+Work is counted in steps, not in seconds, so that the same call always gets the same verdict. A step is about what
+reading one variable takes.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+MAX_STEPS = 5_000_000
+_CHARACTERS_A_STEP = 32
+_STEPS_A_CALL = 4
+# What these cost does not grow with their operands.
+_FLAT = frozenset({"size", "type", "dyn"})
+
+
+class TooCostly(Exception):
+    """The condition is given up as a whole. No `||` or `exists` goes on after it."""
+
+
+class Meter:
+    """The steps that one evaluation has left."""
+
+    __slots__ = ("_left", "patterns")
+
+    def __init__(self) -> None:
+        self._left = MAX_STEPS
+        self.patterns: set[str] = set()
+        """The patterns whose compiling has been paid for."""
+
+    def spend(self, steps: int) -> None:
+        self._left -= steps
+        if self._left < 0:
+            raise TooCostly(f"it needs over {MAX_STEPS:,} steps for values of this size")
+
+    def spend_on_call(self, name: str, operands: Sequence[Any]) -> None:
+        """Pay for a function or an operator, by how much of its operands it may have to read."""
+        self.spend(_STEPS_A_CALL)
+        if name in _FLAT:
+            return
+        if name in ("startsWith", "endsWith"):
+            operands = operands[1:]
+        elif name == "in" and type(operands[0]) is str and type(operands[1]) in (list, dict):
+            self.spend(len(operands[1]) // 8)  # Native code does this search.
+            operands = operands[:1]
+        for operand in operands:
+            self._spend_on_reading(operand)
+
+    def spend_on_result(self, value: Any) -> None:
+        """Pay for the memory of a new value."""
+        if type(value) is list:
+            self.spend(len(value))
+        elif type(value) in (str, bytes):
+            self.spend(len(value) // _CHARACTERS_A_STEP)
+
+    def _spend_on_reading(self, value: Any) -> None:
+        kind = type(value)
+        if kind is str or kind is bytes:
+            self.spend(len(value) // _CHARACTERS_A_STEP)
+        elif kind is list or kind is dict:
+            self.spend(2 * len(value))
+            for item in value.values() if kind is dict else value:
+                self._spend_on_reading(item)

@@ -1,0 +1,122 @@
+"""The patterns of `matches`, which RE2 runs in time that is linear in the text."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from .costs import Meter
+from .rust_syntax import NotRustSyntax, Translation, Untranslatable
+from .values import UNUSABLE, WRONG_TYPE, EvaluationError
+
+_WRITTEN_MEMORY = 16 << 20
+# A computed pattern may come from a model, so it gets less room.
+_COMPUTED_MEMORY = 1 << 20
+_LONGEST_COMPUTED = 10_000
+_STEPS_TO_FAIL = 100_000
+
+_PLAINER = {"missing )": "unclosed group", "missing ]": "unclosed character class"}
+_ASCII_NOTE = (
+    r"RE2's \w, \d, \s and \b know only ASCII. Write \p{L} for any letter and \p{Nd} for any digit, "
+    "or a class such as [0-9] to show that ASCII is meant"
+)
+_OTHER_NOTE = r"RE2's \p{C} leaves out the code points that Unicode has not assigned"
+_ESCAPE = re.compile(r"\\([pP]C|[pP]\{C\}|.)", re.DOTALL)
+_NOTES = dict.fromkeys("wWdDsSbB<>", _ASCII_NOTE) | dict.fromkeys(("pC", "PC", "p{C}", "P{C}"), _OTHER_NOTE)
+_RUST_NOTE = "it is read as in Rust's regex crate, and RE2 would read it differently. {}"
+
+
+class InvalidPattern(Exception):
+    """The message is RE2's reason, without any of the pattern."""
+
+
+@dataclass(frozen=True, slots=True)
+class Pattern:
+    _compiled: Any = None
+    problem: str | None = None
+    """Why it cannot be run, although a policy that holds it loads."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def size(self) -> int:
+        """The instructions of its program. At worst, each of them runs for each byte of the text."""
+        return _STEPS_TO_FAIL if self.problem else int(self._compiled.programsize)
+
+    def matches(self, text: Any) -> bool:
+        if type(text) is not str:
+            raise EvaluationError(WRONG_TYPE)
+        if self.problem:
+            raise EvaluationError("its pattern cannot be run by RE2, as `policy lint` explains")
+        # With bytes, the wrapper does not work out positions in characters, which are not needed.
+        return self._compiled.search(text.encode()) is not None
+
+
+@lru_cache(maxsize=256)
+def written_pattern(text: str) -> Pattern:
+    """A pattern that stands in the policy. Raises `InvalidPattern` if it is malformed."""
+    return _read(text, written=True)
+
+
+def matches_computed(text: Any, source: Any, meter: Meter) -> bool:
+    """`matches`, with a pattern that is known only now."""
+    if type(text) is not str or type(source) is not str:
+        raise EvaluationError(WRONG_TYPE)
+    if len(source) > _LONGEST_COMPUTED:
+        raise EvaluationError(f"a pattern is over {_LONGEST_COMPUTED:,} characters long")
+    pattern = _computed_pattern(source)
+    if source not in meter.patterns:
+        meter.patterns.add(source)
+        meter.spend(200 + 20 * len(source) + 4 * pattern.size)
+    if pattern.problem:
+        raise EvaluationError(UNUSABLE)
+    meter.spend(10 + pattern.size * len(text) // 64)
+    return pattern.matches(text)
+
+
+@lru_cache(maxsize=128)
+def _computed_pattern(text: str) -> Pattern:
+    try:
+        return _read(text, written=False)
+    except InvalidPattern as error:
+        return Pattern(problem=str(error))
+
+
+def _read(text: str, written: bool) -> Pattern:
+    memory = _WRITTEN_MEMORY if written else _COMPUTED_MEMORY
+    notes = list(dict.fromkeys(_NOTES[escape] for escape in _ESCAPE.findall(text) if escape in _NOTES))
+    try:
+        rust = Translation(text, thorough=written)
+    except NotRustSyntax:
+        return Pattern(_compile(text, memory), notes=tuple(notes))
+    except Untranslatable as error:
+        return Pattern(problem=str(error))
+    if written and rust.ambiguous and _is_re2(text):
+        notes.append(_RUST_NOTE.format(rust.ambiguous))
+    try:
+        return Pattern(_compile(rust.text, memory), notes=tuple(notes))
+    except InvalidPattern as error:
+        if "too large" not in str(error):
+            raise
+        return Pattern(problem="it is too large for RE2. Lower its counts, or use size()")
+
+
+def _is_re2(text: str) -> bool:
+    try:
+        _compile(text, _WRITTEN_MEMORY)
+    except InvalidPattern:
+        return False
+    return True
+
+
+def _compile(text: str, memory: int) -> Any:
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False  # It would write the pattern to stderr.
+    options.never_capture = True
+    options.max_mem = memory
+    try:
+        return re2.compile(text.encode(), options)  # type: ignore[no-untyped-call]
+    except re2.error as error:
+        reason = error.args[0].decode(errors="replace").partition(": ")[0]
+        raise InvalidPattern(_PLAINER.get(reason, reason)) from None
