@@ -9,10 +9,11 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
-TURNS = 7
+TURNS = 15
 DECISIONS = 2000
 # None of them matches, so every one is evaluated.
 CONDITIONS = [
@@ -55,13 +56,16 @@ def measure():
     return {"import and load": loaded - started, "decision": (time.process_time() - loaded) / DECISIONS}
 
 
-def measure_in(checkout):
-    env = {**os.environ, "PYTHONPATH": str(checkout)}
+def measure_in(checkout, bytecode):
+    env = {**os.environ, "PYTHONPATH": str(checkout), "PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
     return json.loads(subprocess.check_output([sys.executable, __file__, "--measure"], env=env))
 
 
 def compare(other):
-    turns = [(measure_in(Path(__file__).resolve().parents[1]), measure_in(other)) for _ in range(TURNS)]
+    checkouts = (Path(__file__).resolve().parents[1], other)
+    with tempfile.TemporaryDirectory() as bytecode:
+        # The first turn only compiles the modules, as installing them would.
+        _, *turns = [[measure_in(checkout, bytecode) for checkout in checkouts] for _ in range(1 + TURNS)]
     for name in turns[0][0]:
         here, there = (statistics.median(side[name] for side in sides) for sides in zip(*turns, strict=True))
         print(f"{name}: {here * 1000:.3f} ms here, {there * 1000:.3f} ms there, ratio {here / there:.2f}")

@@ -113,8 +113,6 @@ class Policy:
                 asking.append(rule)
             if STRICTNESS[found.verdict] > strictest:
                 winner, strictest = found, STRICTNESS[found.verdict]
-        if bindings.fault is not None:
-            raise bindings.fault
         default = self._default if action.event == "tool" else _ALLOWED
         if self.shadow and winner is None:
             winner, shadow = _ALLOWED, shadow or default

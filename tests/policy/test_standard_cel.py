@@ -194,7 +194,7 @@ def test_a_computed_pattern_is_bounded_and_never_logged(pattern, answer, capfd):
     "when",
     [
         "args.list.all(a, args.list.all(b, true))",
-        "args.list.all(a, args.list.exists(b, a == null)) || true",
+        "args.list.all(a, !args.list.exists(b, a == null)) || true",
         "args.list.all(a, a in args.list)",
         "args.list.all(a, args.text.contains('a'))",
         "args.list.all(a, args.map.exists(key, true))",

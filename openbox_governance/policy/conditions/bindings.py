@@ -15,9 +15,6 @@ class Bindings:
 
     __slots__ = ("_names", "_unreadable", "known", "meter", "stands", "values")
 
-    fault: BaseException | None = None
-    """Always None: what `stands` raises passes straight through a condition."""
-
     meter: Meter
     """Set anew for each condition whose work needs counting."""
 
