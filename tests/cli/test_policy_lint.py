@@ -44,6 +44,7 @@ def test_a_sound_policy_passes(text):
         ("tools: {a: {labels: [b]}}\ndefault: block", "note", 'label "b" is never used'),
         ("rules: [{id: a, after: private, verdict: block}]", "note", "is no label"),
         ("mode: shadow\ndefault: block", "note", "shadow mode"),
+        ("rules: [{id: a, when: tool.matches(r'\\w'), verdict: block}]", "note", "only ASCII"),
     ],
 )
 def test_a_finding_has_its_level_line_and_exit_status(text, level, message):

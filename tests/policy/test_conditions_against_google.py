@@ -102,6 +102,8 @@ WORDS = {
     "pattern": ["args.pattern", "args.pattern", r"r'\b\w+\b'", "'^.$'", "'(?i)É'"],
 }
 PATTERN_PARTS = r"a b é . \d \w \W \s \b \B ^ $ [a-c] [^a] [\d,-] \pL \P{Lu} \x41 (a|é) (?i:A) \. \Qa.\E (?s:.) (?m:^)"
+# Rust's regex crate, which version 0.1 used, gives these another meaning.
+PATTERN_PARTS += r" [a&&b] [a[b]] [,--] [a~~a] \< \> a{01}"
 ZONES = ["UTC", "America/St_Johns", "Asia/Kathmandu", "Australia/Lord_Howe", "+05:30", "-12:00", "02:00", "Mars/Base"]
 FIGURES = ["0", "-7", "+7", "007", "1.5", "1e3", ".5", "5.", " 1", "1_0", "", "0x10", "inf", "9223372036854775808"]
 DOUBLES = [0.1, -0.0, 1.5, -2.5, 100.0, 1e5, 1e6, 123456789.0, 1e-7, 1e21, 1e300, 2.0**63, float("inf"), float("nan")]
@@ -121,7 +123,7 @@ def expression(rng, kind, depth):
 
 def arguments(rng):
     def text(longest):
-        return "".join(rng.choices('aaabAÉé1,. \n\v\x1f\u00a0号😀"\\', k=rng.randint(0, longest)))
+        return "".join(rng.choices('aaabAÉé1,.<&] \n\v\x1f\u00a0号😀"\\', k=rng.randint(0, longest)))
 
     def some(make):
         return [make() for _ in range(rng.randint(0, 3))]
@@ -131,6 +133,7 @@ def arguments(rng):
 
     day = f"{rng.choice([1, 1969, 2000, 2024, 2026, 2026, 9999]):04}-{rng.randint(1, 12):02}-{rng.randint(1, 31):02}"
     clock = f"{rng.randint(0, 23):02}:{rng.randint(0, 59):02}:{rng.randint(0, 60):02}"
+    fraction = rng.choice(["", ".5", ".000123", ".123456789"])
     amounts = [rng.choice(["1", "90", "1.5", ".25", "0", "100000"]) for _ in range(rng.randint(1, 2))]
     units = ["h", "h", "m", "m", "s", "s", "ms", "us", "ns", "months"]
     return {
@@ -146,7 +149,7 @@ def arguments(rng):
         "texts": some(lambda: text(2)),
         "map": dict(some(lambda: (rng.choice(["a", "b", "", "é"]), rng.randint(0, 2)))),
         "any": anything(),
-        "time": f"{day}T{clock}{rng.choice(['', '.5', '.000123', '.123456789'])}{rng.choice(['Z', '-12:00', '+05:45'])}",
+        "time": f"{day}T{clock}{fraction}{rng.choice(['Z', '-12:00', '+05:45'])}",
         "span": rng.choice(["", "", "-"]) + "".join(amount + rng.choice(units) for amount in amounts),
         "zone": rng.choice(ZONES),
         "pattern": "".join(

@@ -113,15 +113,10 @@ RUST_PATTERNS = [
     ("^a{1001,}$", "a" * 1001, "a" * 1000),
     ("^(a{50}b){50}$", ("a" * 50 + "b") * 50, ("a" * 50 + "b") * 49),
     ("^a{2}{3}b++$", "aaaaaabb", "aaaab"),
-    ("^a{1, 2}$", "aa", "a{1, 2}"),
-    ("^[a-z&&[^aeiou]]$", "b", "a"),
-    ("(?i)^[a-z--K]$", "B", "k"),
-    ("^[a-c~~b-d]$", "d", "b"),
-    ("^[^a[0-9]]$", "b", "5"),
-    ("^[--a]$", "-", "A"),
-    (r"\<rm\>", "x rm y", "firm"),
-    (r"\b{start}(rm|dd)\b{end}", "dd", "odd"),
-    (r"\<\w+\>", "a", "<>"),
+    ("(?x) ^[a-z&&[^aeiou]]$", "b", "a"),
+    ("(?ix) ^[a-z--K]$", "B", "k"),
+    ("(?x) ^[a-c~~b-d]$", "d", "b"),
+    ("(?x) ^[^a[0-9]]$", "b", "5"),
     ("(?R)a.", "ab", "a\r"),
     ("(?-u)a(?i)b|c", "C", "Ab"),
 ]
@@ -142,11 +137,36 @@ def test_a_pattern_in_either_syntax_keeps_its_meaning(pattern, hit, miss):
 
 
 @pytest.mark.parametrize(
+    ("pattern", "both", "neither", "only_one"),
+    [
+        ("^[a-z&&[^aeiou]]", "b]", "a", ["b", "a]"]),
+        ("[a;&&|a]", "a", "b", [";", "&"]),
+        ("x|[;&&|]", "x", "b", [";"]),
+        ("^[a[0-9]]", "a]", "b", ["5", "[]"]),
+        ("^[--a]$", "-", "b", ["A"]),
+        ("^a{1, 2}", "a{1, 2}", "b", ["aa"]),
+        (r"\<rm\>", "<rm>", "firm", ["x rm y"]),
+        (r"\<\/b\>", "</b> a/b", "b", ["</b>"]),
+        (r"\b{start}rm", "a{start}rm", "firm", ["rm"]),
+    ],
+    ids=short,
+)
+def test_a_pattern_with_two_readings_blocks_where_they_disagree(pattern, both, neither, only_one):
+    for when in (f"args.x.matches(r'{pattern}')", "args.x.matches(args.pattern)"):
+        assert {decide(when, text, pattern=pattern).verdict for text in only_one} == {"block"}
+    when = f"args.x.matches(r'{pattern}')"
+    assert (decide(when, both).verdict, decide(when, neither).verdict) == ("halt", "allow")
+    [warning] = [message for level, message in findings(when=when) if level == "warning"]
+    assert "read it differently" in warning
+
+
+@pytest.mark.parametrize(
     "when",
     [
-        *(f"args.x.matches(r'{text}')" for text in (r"\p{Emoji}", r"\<.", r"\<a*", r"a?\>", "(?mR)a$", "[;&&|]")),
+        *(f"args.x.matches(r'{text}')" for text in (r"\p{Emoji}", r"(?x) \<a", "(?mR)a$")),
         *(f"duration(args.x) > duration('{text}')" for text in ("6months", "1h 30m", "10000000h")),
         "args.x != '' && timestamp(0) > timestamp('2016-12-31T23:59:60Z')",
+        "args.x != '' && timestamp(0) > timestamp('9999-12-31 23:59:59-01:00')",
     ],
 )
 def test_what_used_to_load_but_has_no_meaning_loads_with_a_warning_and_blocks(when):
@@ -159,7 +179,6 @@ def test_what_used_to_load_but_has_no_meaning_loads_with_a_warning_and_blocks(wh
     ("pattern", "note"),
     [
         *((text, "only ASCII") for text in (r"\w", r"[\d.]", r"\S\s", r"a\b", r"\Qa\E\d")),
-        ("[a[b]]", "RE2 would read it differently"),
         (r"\pC", "not assigned"),
         *((text, None) for text in (r"\\d", "[0-9]", r"\p{Nd}", "(?x) a")),
     ],

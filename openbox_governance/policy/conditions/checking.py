@@ -34,7 +34,7 @@ _TIME_TEXTS = {
 # Version 0.1 took these malformed texts, and read "6months" as six minutes. A policy that holds one still loads.
 _TOLERATED = {
     "duration": re.compile(r"[-+]*(?i:[0-9.]+(?:e[-+]?[0-9]+)?|inf|infinity|nan)(?:[hms]|us|ns)"),
-    "timestamp": re.compile(r".{17}60|.*\u2212|0001-01-01T|9999-12-31T"),
+    "timestamp": re.compile(r".{17}60|.*\u2212|(?:0001-01-01|9999-12-31)[Tt ]"),
 }
 
 
@@ -104,7 +104,8 @@ class Check:
         except InvalidPattern as error:
             raise InvalidCondition(f"cannot use {call}: {error}.") from None
         if pattern.problem:
-            self.remarks[f"blocks whenever it reaches {call}: {pattern.problem}."] = "warning"
+            effect = "has" if pattern.runs else "blocks whenever it reaches"
+            self.remarks[f"{effect} {call}: {pattern.problem}."] = "warning"
         for note in pattern.notes:
             self.remarks[f"has {call}: {note}."] = "note"
 

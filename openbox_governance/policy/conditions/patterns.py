@@ -1,12 +1,13 @@
 """The patterns of `matches`, which RE2 runs in time that is linear in the text."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 from .costs import Meter
-from .rust_syntax import NotRustSyntax, Translation, Untranslatable
+from .rust_syntax import NO_WORD_EDGES, NotRustSyntax, Translation, Untranslatable
 from .values import UNUSABLE, WRONG_TYPE, EvaluationError
 
 _WRITTEN_MEMORY = 16 << 20
@@ -22,8 +23,8 @@ _ASCII_NOTE = (
 )
 _OTHER_NOTE = r"RE2's \p{C} leaves out the code points that Unicode has not assigned"
 _ESCAPE = re.compile(r"\\([pP]C|[pP]\{C\}|.)", re.DOTALL)
-_NOTES = dict.fromkeys("wWdDsSbB<>", _ASCII_NOTE) | dict.fromkeys(("pC", "PC", "p{C}", "P{C}"), _OTHER_NOTE)
-_RUST_NOTE = "it is read as in Rust's regex crate, and RE2 would read it differently. {}"
+_NOTES = dict.fromkeys("wWdDsSbB", _ASCII_NOTE) | dict.fromkeys(("pC", "PC", "p{C}", "P{C}"), _OTHER_NOTE)
+_TWO_READINGS = "RE2 and version 0.1 read it differently, so it blocks on a text where they disagree. {}"
 
 
 class InvalidPattern(Exception):
@@ -32,23 +33,34 @@ class InvalidPattern(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Pattern:
-    _compiled: Any = None
+    """A compiled pattern, with what `lint` has to say about it."""
+
+    _readings: tuple[Any, ...] = ()
+    """One RE2 program, or two if Rust's regex crate gave the same text another meaning."""
     problem: str | None = None
-    """Why it cannot be run, although a policy that holds it loads."""
+    """Why it sometimes or never has an answer, although a policy that holds it loads."""
     notes: tuple[str, ...] = ()
 
     @property
+    def runs(self) -> bool:
+        return bool(self._readings)
+
+    @property
     def size(self) -> int:
-        """The instructions of its program. At worst, each of them runs for each byte of the text."""
-        return _STEPS_TO_FAIL if self.problem else int(self._compiled.programsize)
+        """The instructions of its programs. At worst, each of them runs for each byte of the text."""
+        return sum(reading.programsize for reading in self._readings) if self.runs else _STEPS_TO_FAIL
 
     def matches(self, text: Any) -> bool:
         if type(text) is not str:
             raise EvaluationError(WRONG_TYPE)
-        if self.problem:
+        if not self._readings:
             raise EvaluationError("its pattern cannot be run by RE2, as `policy lint` explains")
         # With bytes, the wrapper does not work out positions in characters, which are not needed.
-        return self._compiled.search(text.encode()) is not None
+        data = text.encode()
+        found = self._readings[0].search(data) is not None
+        if len(self._readings) > 1 and found != (self._readings[1].search(data) is not None):
+            raise EvaluationError("its pattern has two readings that disagree, as `policy lint` explains")
+        return found
 
 
 @lru_cache(maxsize=256)
@@ -67,7 +79,7 @@ def matches_computed(text: Any, source: Any, meter: Meter) -> bool:
     if source not in meter.patterns:
         meter.patterns.add(source)
         meter.spend(200 + 20 * len(source) + 4 * pattern.size)
-    if pattern.problem:
+    if not pattern.runs:
         raise EvaluationError(UNUSABLE)
     meter.spend(10 + pattern.size * len(text) // 64)
     return pattern.matches(text)
@@ -82,30 +94,29 @@ def _computed_pattern(text: str) -> Pattern:
 
 
 def _read(text: str, written: bool) -> Pattern:
+    """RE2's own reading comes first. The crate's only keeps an older policy from changing its meaning in silence."""
     memory = _WRITTEN_MEMORY if written else _COMPUTED_MEMORY
-    notes = list(dict.fromkeys(_NOTES[escape] for escape in _ESCAPE.findall(text) if escape in _NOTES))
+    notes = tuple(dict.fromkeys(_NOTES[escape] for escape in _ESCAPE.findall(text) if escape in _NOTES))
     try:
         rust = Translation(text, thorough=written)
     except NotRustSyntax:
-        return Pattern(_compile(text, memory), notes=tuple(notes))
+        return Pattern((_compile(text, memory),), notes=notes)
     except Untranslatable as error:
         return Pattern(problem=str(error))
-    if written and rust.ambiguous and _is_re2(text):
-        notes.append(_RUST_NOTE.format(rust.ambiguous))
+    standard = None
+    with suppress(InvalidPattern):
+        standard = _compile(text, memory)
+    if standard and not rust.ambiguous:
+        return Pattern((standard,), notes=notes)
     try:
-        return Pattern(_compile(rust.text, memory), notes=tuple(notes))
+        translated = _compile(rust.text, memory)
     except InvalidPattern as error:
         if "too large" not in str(error):
             raise
         return Pattern(problem="it is too large for RE2. Lower its counts, or use size()")
-
-
-def _is_re2(text: str) -> bool:
-    try:
-        _compile(text, _WRITTEN_MEMORY)
-    except InvalidPattern:
-        return False
-    return True
+    if standard:
+        return Pattern((standard, translated), _TWO_READINGS.format(rust.ambiguous), notes)
+    return Pattern((translated,), notes=notes) if rust.is_exact else Pattern(problem=NO_WORD_EDGES)
 
 
 def _compile(text: str, memory: int) -> Any:

@@ -5,6 +5,6 @@ What the two have in common passes through with its meaning unchanged.
 """
 
 from .scanner import NotRustSyntax, Untranslatable
-from .translation import Translation
+from .translation import NO_WORD_EDGES, Translation
 
-__all__ = ["NotRustSyntax", "Translation", "Untranslatable"]
+__all__ = ["NO_WORD_EDGES", "NotRustSyntax", "Translation", "Untranslatable"]

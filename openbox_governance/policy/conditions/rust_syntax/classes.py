@@ -41,7 +41,7 @@ class ClassReader:
             return f"[{'^' * negated}{''.join(union.items)}]"
         found = self._set(union) ^ (_EVERY if negated else 0)
         if not found:
-            self._scanner.problem = self._scanner.problem or "a class in it is empty. Escape its &&, -- or ~~"
+            return r"[^\x00-\x{10ffff}]"
         runs = re.finditer("1+", f"{found:b}"[::-1])
         return "[" + "".join(rf"\x{{{run.start():x}}}-\x{{{run.end() - 1:x}}}" for run in runs) + "]"
 

@@ -10,12 +10,10 @@ _NAMED = re.compile(r"\?P?<[^\W\d][\w.\[\]]*>")
 _FLAGS = re.compile(r"\?([imsUuxR]*)(?:-([imsUuxR]+))?([:)])")
 _COUNT = re.compile(r"\s*([0-9]{1,10})\s*(?:(,)\s*([0-9]{1,10})?\s*)?")
 _PLAIN_COUNT = re.compile("(0|[1-9][0-9]*)(,(0|[1-9][0-9]*)?)?")
-_BOUNDARY = re.compile(r"\{(start|end)(?:-half)?}")
-_WORD = r"(?:[A-Za-z0-9_]|\\[wd]|\[(?:a-z|A-Z|0-9|_)+])"
-_WORDS = rf"\((?:\?:)?{_WORD}+(?:\|{_WORD}+)*\)"
-_STARTS_A_WORD = re.compile(rf"(?=(?:{_WORD}|{_WORDS})(?:\+|\{{[1-9][0-9,]*}})*+(?![*?{{\s#]))")
-_ENDS_A_WORD = re.compile(f"{_WORD}|{_WORDS}")
+_BOUNDARY = re.compile(r"\{(?:start|end)(?:-half)?}")
 _EDGE_ADVICE = r"Write \b for the edge of a word, and < or > alone for that sign"
+NO_WORD_EDGES = f"RE2 cannot tell the start of a word from its end. {_EDGE_ADVICE}"
+_CLASS_ADVICE = "List the characters of its class, and escape a plain [, &&, -- or ~~"
 # RE2 refuses a count, or a product of nested counts, above this.
 _MAX_COUNT = 1000
 _MAX_LENGTH = 1_000_000
@@ -28,15 +26,12 @@ class _Piece:
     count: int = 1
     # Whether a repeat may follow it without a group around it.
     is_atom: bool = True
-    # Whether it is sure to end with a letter or a digit.
-    ends_word: bool = False
 
 
 @dataclass(slots=True)
 class _Group:
     opening: str
     outer_flags: frozenset[str]
-    start: int
     pieces: list[_Piece] = field(default_factory=list)
 
 
@@ -44,13 +39,14 @@ class Translation:
     """Raises `NotRustSyntax` or `Untranslatable`. Only a `thorough` one does work that is not linear in the pattern."""
 
     def __init__(self, source: str, thorough: bool) -> None:
-        self._source = source
         self._scanner = Scanner(source)
         self._classes = ClassReader(self._scanner, thorough)
-        self._groups = [_Group("", frozenset(), 0)]
+        self._groups = [_Group("", frozenset())]
         self._room = _MAX_LENGTH if thorough else _MAX_LENGTH // 100
         self.ambiguous = ""
         """If RE2 would give a part another meaning, how to write that part instead."""
+        self.is_exact = True
+        """False if the start or the end of a word had to be written as any boundary, which matches more."""
         while self._scanner.peek():
             self._step()
         if len(self._groups) > 1:
@@ -58,13 +54,13 @@ class Translation:
         if self._scanner.problem:
             raise Untranslatable(self._scanner.problem)
         if self._classes.ambiguous:
-            self.ambiguous = "If you meant [, &&, -- or ~~ in its class as plain characters, escape them"
+            self.ambiguous = _CLASS_ADVICE
         self.text = "".join(piece.text for piece in self._groups[0].pieces)
 
     def _step(self) -> None:
-        start, character = self._scanner.at, self._scanner.next()
+        character = self._scanner.next()
         if character == "(":
-            self._open(start)
+            self._open()
         elif character == ")":
             self._close()
         elif character in "*+?{":
@@ -72,12 +68,7 @@ class Translation:
         elif character == "|":
             self._groups[-1].pieces.append(_Piece("|", count=0))
         else:
-            self._add(self._atom(character), start)
-
-    def _add(self, text: str, start: int, count: int = 1) -> None:
-        written = self._source[start : self._scanner.at]
-        ends_word = len(written) < 200 and bool(_ENDS_A_WORD.fullmatch(written))
-        self._groups[-1].pieces.append(_Piece(text, count, ends_word=ends_word))
+            self._groups[-1].pieces.append(_Piece(self._atom(character)))
 
     def _atom(self, character: str) -> str:
         flags = self._scanner.flags
@@ -95,23 +86,14 @@ class Translation:
         if letter in "pP":
             items, negated = self._scanner.unicode_property(letter)
             return f"[{'^' * negated}{items}]"
-        if letter in "<>":
-            return self._boundary(letter == "<")
-        if letter == "b" and (found := self._scanner.match(_BOUNDARY)):
-            return self._boundary(found[1] == "start")
+        if letter in "<>" or (letter == "b" and self._scanner.match(_BOUNDARY)):
+            self.ambiguous, self.is_exact = _EDGE_ADVICE, False
+            return r"\b"
         return f"\\{letter}" if letter in "dDsSwWbBAz" else literal(self._scanner.escaped_character(letter))
 
-    def _boundary(self, at_start: bool) -> str:
-        """The start or the end of a word. Beside a letter or a digit, it means the same as any boundary."""
-        pieces = self._groups[-1].pieces
-        self.ambiguous = _EDGE_ADVICE
-        if not (self._scanner.match(_STARTS_A_WORD) if at_start else pieces and pieces[-1].ends_word):
-            self._scanner.problem = rf"RE2 has no \<, \> or \b{{...}}. {_EDGE_ADVICE}"
-        return r"\b"
-
-    def _open(self, start: int) -> None:
+    def _open(self) -> None:
         scanner = self._scanner
-        group = _Group("(?:", scanner.flags, start)
+        group = _Group("(?:", scanner.flags)
         if scanner.peek() == "?" and not scanner.match(_NAMED):
             if not (found := scanner.match(_FLAGS)) or found[0] == "?)":
                 raise NotRustSyntax
@@ -130,7 +112,8 @@ class Translation:
         group = self._groups.pop()
         self._scanner.flags = group.outer_flags
         count = max([1, *(piece.count for piece in group.pieces)])
-        self._add(f"{group.opening}{''.join(piece.text for piece in group.pieces)})", group.start, count)
+        text = "".join(piece.text for piece in group.pieces)
+        self._groups[-1].pieces.append(_Piece(f"{group.opening}{text})", count))
 
     def _repeat(self, sign: str) -> None:
         pieces = self._groups[-1].pieces
@@ -141,7 +124,7 @@ class Translation:
         if sign == "{":
             pieces.append(self._counted(atom, last))
         else:
-            pieces.append(_Piece(atom + sign, last.count, is_atom=False, ends_word=last.ends_word and sign == "+"))
+            pieces.append(_Piece(atom + sign, last.count, is_atom=False))
         self._scanner.take("?")  # A lazy repeat changes where a match ends, but not whether there is one.
 
     def _counted(self, atom: str, last: _Piece) -> _Piece:
@@ -155,15 +138,14 @@ class Translation:
         largest = least if most is None else most
         if largest < least or largest * last.count > _MAX_LENGTH:
             raise NotRustSyntax
-        ends_word = last.ends_word and least > 0
         if largest * last.count <= _MAX_COUNT:
             text = f"{atom}{{{least},{'' if most is None else most}}}"
-            return _Piece(text, max(largest, 1) * last.count, False, ends_word)
+            return _Piece(text, max(largest, 1) * last.count, is_atom=False)
         size = _MAX_COUNT // last.count
         self._room -= (2 * largest // size + 2) * (len(atom) + 12)
         if self._room < 0:
             raise Untranslatable("it is too large for RE2. Lower its counts, or use size()")
-        return _Piece(_in_parts(atom, least, most, size), size * last.count, False, ends_word)
+        return _Piece(_in_parts(atom, least, most, size), size * last.count, is_atom=False)
 
 
 def _in_parts(atom: str, least: int, most: int | None, size: int) -> str:
