@@ -101,7 +101,7 @@ def test_a_malformed_literal_is_refused_at_load(when, message):
     assert message in str(caught.value)
 
 
-# Each answer is the one that version 0.1 gave.
+# RE2 refuses these, and each answer is the one that version 0.1 gave.
 RUST_PATTERNS = [
     ("(?x) a b # comment", "ab", "a b"),
     (r"(?x: a\ [b c] ) d", "a b d", "a   d"),
@@ -163,7 +163,7 @@ def test_a_pattern_with_two_readings_blocks_where_they_disagree(pattern, both, n
 @pytest.mark.parametrize(
     "when",
     [
-        *(f"args.x.matches(r'{text}')" for text in (r"\p{Emoji}", r"(?x) \<a", "(?mR)a$")),
+        *(f"args.x.matches(r'{text}')" for text in (r"\p{Emoji}", r"(?x) \<a", "(?mR)a$", "^{2000000}")),
         *(f"duration(args.x) > duration('{text}')" for text in ("6months", "1h 30m", "10000000h")),
         "args.x != '' && timestamp(0) > timestamp('2016-12-31T23:59:60Z')",
         "args.x != '' && timestamp(0) > timestamp('9999-12-31 23:59:59-01:00')",

@@ -24,10 +24,10 @@ def _settle(parts: Iterable[Program], bindings: Bindings, decisive: bool) -> boo
         except EvaluationError as error:
             failure = failure or (type(error), str(error))
             continue
-        if answer is decisive:
-            return decisive
         if type(answer) is not bool:
             failure = failure or (EvaluationError, WRONG_TYPE)
+        elif answer == decisive:
+            return decisive
     if failure:
         # A new error, because keeping the old one would tie this frame and the user's values into a cycle.
         raise failure[0](failure[1])

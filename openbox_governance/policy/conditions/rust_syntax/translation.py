@@ -136,7 +136,7 @@ class Translation:
         least = int(found[1])
         most = int(found[3]) if found[3] else None if found[2] else least
         largest = least if most is None else most
-        if largest < least or largest * last.count > _MAX_LENGTH:
+        if largest < least:
             raise NotRustSyntax
         if largest * last.count <= _MAX_COUNT:
             text = f"{atom}{{{least},{'' if most is None else most}}}"
