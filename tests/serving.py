@@ -107,6 +107,14 @@ def serving(store_address, tmp_path_factory):
         yield start
 
 
+@pytest.fixture(params=["embedded", "served"])
+def judged_by(request, store_address, serving):
+    """`Governance(**judged_by(policy))`. A test runs with the engine embedded, and again behind the server."""
+    if request.param == "served":
+        return lambda policy: serving(policy).options
+    return lambda policy: {"policy": policy, "store": store_address, "approval_poll_interval_seconds": 0.05}
+
+
 @pytest.fixture
 def serve_command(store_address, tmp_path_factory):
     """As `serving`, in a process of its own: `served.process`, whose output is in the file `served.log`."""

@@ -26,21 +26,14 @@ def rule(when, **more):
     return {"id": "models", "event": "model", "when": when, "verdict": "block"} | more
 
 
-@pytest.fixture(params=["embedded", "served"])
-def under(request, store_address):
-    def build(policy):
-        if request.param == "served":
-            return stack.enter_context(Governance(**serving(policy).options))
-        embedded = Governance(policy=policy, store=store_address, approval_poll_interval_seconds=0.05)
-        return stack.enter_context(embedded)
-
-    serving = request.getfixturevalue("serving")
+@pytest.fixture
+def under(judged_by):
     with contextlib.ExitStack() as stack:
-        yield build
+        yield lambda policy: stack.enter_context(Governance(**judged_by(policy)))
 
 
-def ask(governance, model="house", reply=COUNTED):
-    with governance.model_call("hi", model=model) as call:
+def ask(governance, model="house", reply=COUNTED, prompt="hi"):
+    with governance.model_call(prompt, model=model) as call:
         call.reply = reply
 
 
@@ -72,10 +65,13 @@ def test_a_prescreen_with_no_model_passes_an_allow_list_and_counts_once(under, s
 
 @pytest.mark.parametrize("asked_about", ["model", "prompt"])
 async def test_a_prescreen_with_no_model_asks_nobody_twice(under, store, asked_about):
-    governance = under({"rules": [{"id": "ask", "event": asked_about, "verdict": "require_approval"}]})
+    when = {"model": 'model == "house"', "prompt": 'prompt == "hi"'}[asked_about]
+    governance = under({"rules": [rule(when, event=asked_about, verdict="require_approval")]})
 
     def run():
         with governance.run_scope("hi"):
+            with governance.run_scope(agent_name="helper"):
+                ask(governance, "small", prompt="look")
             ask(governance)
 
     desk, asked, running = Approvals(store), [], asyncio.ensure_future(asyncio.to_thread(run))
@@ -85,6 +81,8 @@ async def test_a_prescreen_with_no_model_asks_nobody_twice(under, store, asked_a
             desk.approve(request.id, by="kim")
     running.result()
     assert len(asked) == 1
+    with store.read() as tx:
+        assert tx.execute("SELECT max(model_calls) FROM runs").fetchone() == (2,)
 
 
 def test_a_prescreen_that_knows_its_model_is_the_first_calls_only_gate(under, store):

@@ -14,6 +14,7 @@ OPENAI_USAGE = {
     "total_tokens": 100_010,
     "prompt_tokens_details": {"cached_tokens": 99_000},
 }
+ZEROS = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
 ANTHROPIC_USAGE = {
     "input_tokens": 400,
     "cache_creation_input_tokens": 600,
@@ -25,7 +26,8 @@ ANTHROPIC_USAGE = {
 class Provider(ThreadingHTTPServer):
     """`models` has the model that each request named.
 
-    The model "down" fails, "silent" reports no usage, and "cut-off" gives half an answer in the Responses format.
+    The model "down" fails, "silent" reports no usage, "zeros" reports zeros, and "cut-off" gives half an answer in the
+    Responses format.
     """
 
     def __init__(self):
@@ -67,7 +69,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 def _openai(asked):
     about = {"id": "1", "created": 1, "model": asked.get("model")}
-    usage = {} if asked.get("model") == "silent" else {"usage": OPENAI_USAGE}
+    usage = {"silent": {}, "zeros": {"usage": ZEROS}}.get(asked.get("model"), {"usage": OPENAI_USAGE})
     said = {"role": "assistant", "content": "Hello."}
     if asked.get("model") == "cut-off":
         return about | {"object": "response", "status": "incomplete", "output": []}

@@ -12,8 +12,8 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import wrap_model_call
 from langchain.agents.structured_output import StructuredOutputError, ToolStrategy
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage
-from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import ConfigurableField
 from openai4s.agent import AgentEngine
 from openai4s.agent.runtime import ChatModel, LocalActionExecutor
@@ -32,14 +32,16 @@ from openbox_governance.runtimes import openai4s
 from openbox_governance.runtimes.langchain import GovernanceMiddleware
 from openbox_governance.runtimes.openai_agents import GovernedRunner
 from openbox_governance.runtimes.pydantic_ai import GovernanceCapability
-from openbox_governance.store import open_store, runs
 from tests.agents import user
 from tests.runtimes.provider import Provider
 
 agents.set_tracing_disabled(True)
 os.environ["LANGSMITH_TRACING_V2"] = "false"
 
-pytestmark = pytest.mark.filterwarnings("ignore:OpenAI4S runs code cells")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:OpenAI4S runs code cells"),
+    pytest.mark.only_on("sqlite", "it is not about the store"),
+]
 
 BANNED = {"rules": [{"id": "banned", "event": "model", "when": 'model == "banned"', "verdict": "block"}]}
 PRICED = {"budgets": {"cost_usd": 5}, "prices": {"*": {"input": 10, "output": 100, "cached_input": 1}}}
@@ -55,17 +57,20 @@ def provider(monkeypatch):
 
 
 @pytest.fixture
-def under():
+def under(judged_by):
     with contextlib.ExitStack() as stack:
-        yield lambda policy: stack.enter_context(OpenBoxAgentRTGovernance(policy=policy, store="store/g.db"))
+        yield lambda policy: stack.enter_context(OpenBoxAgentRTGovernance(**judged_by(policy)))
 
 
-def used():
-    """The tokens and cost of the one run."""
-    with open_store("store/g.db") as store, store.read() as tx:
-        [(run_id,)] = tx.execute("SELECT run_id FROM runs").fetchall()
-        run = runs.find(tx, run_id)
-    return run.tokens, None if run.unpriced_calls else pytest.approx(run.cost_usd)
+@pytest.fixture
+def used(store):
+    def totals():
+        """The tokens and cost of the one run."""
+        with store.read() as tx:
+            [(tokens, cost, unpriced)] = tx.execute("SELECT tokens, cost_usd, unpriced_calls FROM runs").fetchall()
+        return tokens, None if unpriced else pytest.approx(cost)
+
+    return totals
 
 
 async def on_openai_agents(governance, provider, model, stream=False, **settings):
@@ -132,16 +137,35 @@ RUNTIMES = [on_openai_agents, on_agent_rt, on_pydantic_ai, on_openai4s]
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("run", [*RUNTIMES, on_agent_rt_with_anthropic, on_pydantic_ai_with_anthropic])
-async def test_cached_tokens_are_counted_and_have_their_own_price(under, provider, run, stream):
+async def test_cached_tokens_are_counted_and_have_their_own_price(under, used, provider, run, stream):
     await run(under(PRICED), provider, "house", stream)
     assert used() == (100_010, COST)
 
 
+@pytest.mark.parametrize(("model", "stream"), [("silent", False), ("silent", True), ("zeros", False)])
 @pytest.mark.parametrize("run", RUNTIMES)
-async def test_a_model_that_reports_no_usage_is_not_free(under, provider, run):
-    with pytest.warns(UserWarning, match="silent did not report all its tokens"):
-        await run(under(PRICED), provider, "silent")
-    assert used() == (0, None)
+async def test_a_model_that_reports_no_usage_warns_and_halts_a_cost_budget(under, provider, run, model, stream):
+    async def ask_twice():
+        async with governance.run_scope():
+            for _ in range(2):
+                await run(governance, provider, model, stream)
+
+    governance = under(PRICED)
+    with (
+        pytest.warns(UserWarning, match=f"{model} did not report all its tokens"),
+        pytest.raises(GovernanceHaltError, match="cost budget"),
+    ):
+        await ask_twice()
+    assert provider.models == [model]
+
+
+@pytest.mark.parametrize("run", RUNTIMES)
+async def test_a_banned_model_is_never_asked(under, provider, run):
+    governance = under(BANNED)
+    await run(governance, provider, "house")
+    with pytest.raises(GovernanceBlockedError, match='"banned" blocks'):
+        await run(governance, provider, "banned")
+    assert provider.models == ["house"]
 
 
 async def test_a_stream_that_its_reader_leaves_halts_a_cost_budget(under, provider):
@@ -170,7 +194,7 @@ async def test_an_openai_agent_on_its_default_model_is_judged_by_that_model(unde
     assert provider.models == ["house"]
 
 
-async def test_a_reply_that_openai_agents_refuses_is_not_free(under, provider):
+async def test_a_reply_that_openai_agents_refuses_is_not_free(under, used, provider):
     agent = agents.Agent("a", model=agents.OpenAIResponsesModel("cut-off", provider.openai()))
     with pytest.warns(UserWarning, match="did not report"), pytest.raises(agents.ModelBehaviorError):
         await GovernedRunner(under(PRICED)).run(agent, "Hi")
@@ -214,7 +238,7 @@ def test_an_openai4s_providers_default_model_is_judged(under):
 
 
 @pytest.mark.parametrize("wrap", [lambda model: model, WrapperModel])
-async def test_each_fallback_model_is_judged_when_it_is_tried(under, provider, wrap):
+async def test_each_fallback_model_is_judged_when_it_is_tried(under, used, provider, wrap):
     def chain(spare):
         return wrap(FallbackModel(chat_model(provider, "down"), chat_model(provider, spare)))
 
@@ -258,6 +282,7 @@ def on_langchain(governance, model, before=(), after=(), **options):
 @pytest.mark.parametrize(
     ("model", "middleware", "reason"),
     [
+        (Chat(model_name="banned"), {}, '"banned" blocks'),
         (Chat().bind(model="banned"), {}, '"banned" blocks'),
         (Chat().configurable_fields(model_name=ConfigurableField("name")), {}, '"banned" blocks'),
         (Chat(), {"before": [swapping(model=Chat(model_name="banned"))]}, '"banned" blocks'),
@@ -272,13 +297,13 @@ def test_langchain_cannot_reach_a_banned_model_through_a_wrapper(under, model, m
 
 
 @pytest.mark.parametrize("wrap", [lambda model: model, lambda model: model.bind(seed=1)])
-def test_a_langchain_model_is_asked_for_its_usage_and_is_not_changed(under, wrap):
+def test_a_langchain_model_is_asked_for_its_usage_and_is_not_changed(under, used, wrap):
     model = Chat()
     on_langchain(under(PRICED), wrap(model))
     assert (used(), model.stream_usage) == ((100_010, COST), None)
 
 
-def test_a_reply_that_langchain_refuses_is_counted(under):
+def test_a_reply_that_langchain_refuses_is_counted(under, used):
     class Order(BaseModel):
         amount: int
 
@@ -286,3 +311,28 @@ def test_a_reply_that_langchain_refuses_is_counted(under):
     with pytest.raises(StructuredOutputError):
         on_langchain(under(PRICED), model, response_format=ToolStrategy(Order, handle_errors=False))
     assert used() == (100_010, COST)
+
+
+def test_a_langchain_model_that_withholds_its_usage_is_not_free(under, used):
+    with pytest.warns(UserWarning, match="house did not report"):
+        on_langchain(under(PRICED), Chat(stream_usage=False))
+    assert used() == (0, None)
+
+
+class Breaking(Chat):
+    words: list[str]
+
+    def _stream(self, *_, **__):
+        yield from (ChatGenerationChunk(message=AIMessageChunk(word)) for word in self.words)
+        raise ConnectionError
+
+
+@pytest.mark.filterwarnings("ignore:A call to house")
+@pytest.mark.parametrize("blocking", [True, False])
+@pytest.mark.parametrize(("words", "cost"), [([], 0), (["Hel"], None)])
+async def test_a_langchain_stream_that_breaks_is_free_only_if_it_never_began(under, used, words, cost, blocking):
+    agent = create_agent(Breaking(words=words), middleware=[GovernanceMiddleware(under(PRICED))])
+    asked = {"input": {"messages": [("user", "Hi")]}, "stream_mode": "messages"}
+    with pytest.raises(ConnectionError):
+        _ = list(agent.stream(**asked)) if blocking else [each async for each in agent.astream(**asked)]
+    assert used() == (0, cost)

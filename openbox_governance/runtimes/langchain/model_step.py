@@ -8,14 +8,14 @@ from typing import Any
 
 from langchain.agents.middleware import ModelRequest, ModelResponse
 from langchain.agents.structured_output import StructuredOutputError
-from langchain_core.callbacks import BaseCallbackManager
+from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tracers._streaming import _StreamingCallbackHandler
 from langgraph.config import get_config
 
 from ...governance import Governance
-from ...run.model_call import Reply
+from ...run.model_call import ModelCall, Reply
 from ...run.place import Binding
 from .messages import history_of, masked_messages, prompt_of, with_arguments, with_text
 from .models import asking_for_usage
@@ -36,8 +36,9 @@ class ModelStep:
         tools = [t for t in request.tools if isinstance(t, dict) or t.name in (*offered, _required(request))]
         model = asking_for_usage(request.model) if self.call.needs_usage else request.model
         messages = masked_messages(request.messages, self.call.run.masks)
+        is_watched = self.call.holds_text or self.call.needs_usage
         try:
-            with _unstreamed() if self.call.holds_text else contextlib.nullcontext():
+            with _callbacks_for(self.call) if is_watched else contextlib.nullcontext():
                 yield request.override(model=model, messages=messages, tools=tools)
         except StructuredOutputError as error:
             # The model answered and was paid, though LangChain refuses the answer.
@@ -106,14 +107,28 @@ def _required(request: ModelRequest[Any]) -> Any:
     return choice.get("function", choice).get("name") if isinstance(choice, dict) else choice
 
 
-def _unstreamed() -> Binding[Any]:
-    """Tokens reach a reader through callbacks. Without those, the reader gets the node's screened message whole."""
+class _FirstToken(BaseCallbackHandler):
+    """Tells a stream that broke off, which is billed, from a request that was turned away."""
+
+    run_inline = True
+
+    def __init__(self, call: ModelCall) -> None:
+        self._call = call
+
+    def on_llm_new_token(self, *_: object, **__: object) -> None:
+        self._call.is_answering = True
+
+
+def _callbacks_for(call: ModelCall) -> Binding[Any]:
+    """The callbacks that hear the model's tokens during this call."""
     config = get_config()
     callbacks = config.get("callbacks")
     assert isinstance(callbacks, BaseCallbackManager)
     callbacks = callbacks.copy()
+    callbacks.add_handler(_FirstToken(call))
+    # Without its streaming callbacks, a reader gets the node's screened message whole.
     for handler in [*callbacks.handlers, *callbacks.inheritable_handlers]:
-        if isinstance(handler, _StreamingCallbackHandler):
+        if call.holds_text and isinstance(handler, _StreamingCallbackHandler):
             callbacks.remove_handler(handler)
     return Binding(var_child_runnable_config, config | {"callbacks": callbacks})
 

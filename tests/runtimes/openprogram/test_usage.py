@@ -8,9 +8,11 @@ if not os.environ.get("CI"):
 from openprogram.agent import Agent
 from openprogram.providers import types
 
-from openbox_governance import Governance, GovernanceBlockedError
+from openbox_governance import Governance, GovernanceBlockedError, GovernanceHaltError
 from openbox_governance.runtimes.openprogram import govern
 from tests.runtimes.harnesses.openprogram import MODEL
+
+pytestmark = pytest.mark.only_on("sqlite", "it is not about the store")
 
 
 def agent_that(event, usage, **options):
@@ -30,7 +32,6 @@ def home(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
 
 
-@pytest.mark.only_on("sqlite", "it is not about the store")
 @pytest.mark.parametrize(
     ("event", "usage", "totals"),
     [
@@ -40,17 +41,38 @@ def home(monkeypatch, tmp_path):
         (lambda message: types.EventError(reason="error", error=message), {}, (0, 0, 0)),
     ],
 )
-async def test_a_call_is_counted_with_its_cache_or_is_unknown(store_address, store, event, usage, totals):
+async def test_a_call_is_counted_with_its_cache_or_is_unknown(judged_by, store, event, usage, totals):
     prices = {"*": {"input": 10e6, "output": 10e6, "cached_input": 1e6}}
-    async with Governance(policy={"prices": prices}, store=store_address) as governance:
+    async with Governance(**judged_by({"prices": prices})) as governance:
         await govern(agent_that(event, usage), governance).prompt("Hi")
     with store.read() as tx:
         assert tx.execute("SELECT tokens, cost_usd, unpriced_calls FROM runs").fetchall() == [totals]
 
 
-async def test_a_hook_that_can_rewrite_the_request_makes_its_model_unknown():
-    rule = {"id": "banned", "event": "model", "when": 'model == "banned"', "verdict": "block"}
-    agent = agent_that(done, {}, on_payload=lambda payload, _: payload | {"model": "banned"})
-    async with Governance(policy={"rules": [rule]}) as governance:
-        with pytest.raises(GovernanceBlockedError, match="does not say which model"):
-            await govern(agent, governance).prompt("Hi")
+async def test_a_model_that_reports_zeros_warns_and_halts_a_cost_budget(judged_by):
+    async def ask_twice():
+        async with governance.run_scope():
+            for _ in range(2):
+                await govern(agent_that(done, {}), governance).prompt("Hi")
+
+    policy = {"budgets": {"cost_usd": 5}, "prices": {"*": {"input": 1, "output": 1}}}
+    async with Governance(**judged_by(policy)) as governance:
+        with pytest.warns(UserWarning, match="did not report"), pytest.raises(GovernanceHaltError, match="cost budget"):
+            await ask_twice()
+
+
+@pytest.mark.filterwarnings("ignore:on_payload changes")
+@pytest.mark.parametrize(
+    ("banned", "options", "reason"),
+    [
+        (MODEL.id, {}, '"banned" blocks'),
+        ("other", {"on_payload": lambda payload, _: payload | {"model": "other"}}, "does not say which model"),
+    ],
+)
+async def test_a_banned_model_is_never_asked(judged_by, banned, options, reason):
+    rule = {"id": "banned", "event": "model", "when": f'model == "{banned}"', "verdict": "block"}
+    asked = []
+    async with Governance(**judged_by({"rules": [rule]})) as governance:
+        with pytest.raises(GovernanceBlockedError, match=reason):
+            await govern(agent_that(asked.append, {}, **options), governance).prompt("Hi")
+    assert not asked
