@@ -12,6 +12,14 @@ paths:
       responses:
         "200": {description: The server is up., content: {application/json: {schema: {$ref: "#/components/schemas/Health"}}}}
         default: &error {description: An error., content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}}
+  /:
+    get:
+      summary: The protocol's health check, which answers like /health. A browser gets the console instead.
+      x-roles: []
+      security: []
+      responses:
+        "200": {description: The server is up., content: {text/plain: {schema: {type: string, const: hello world}}}}
+        default: *error
   /api/v1/auth/validate:
     get:
       summary: Check an agent's key.
@@ -97,9 +105,15 @@ components:
         workflow_id: {type: string}
         run_id: {type: string}
         activity_id: {type: string, description: Every activity event needs it.}
-        activity_type: {type: string, description: "The tool's name, or llm_call. Every activity event needs it."}
+        activity_type: {type: string, description: "The tool's name. A model call is llm_call, or PromptSubmission at its start and LLMCompleted at its end. Every activity event needs it."}
         activity_input: {description: "A list that starts with the tool's arguments, or with {prompt}."}
         activity_output: {description: "The tool's result, or the model's {reply_text}."}
+        llm_model: {type: string, description: "The model's name, also accepted as model. Without it, a rule that reads the model blocks the call."}
+        input_tokens: {type: integer, description: "All of a model call's input, cached or not. With no tokens, or only zeros, its usage is unknown."}
+        cached_input_tokens: {type: integer, description: The part of input_tokens that was read from the provider's cache.}
+        output_tokens: {type: integer}
+        total_tokens: {type: integer}
+        cost_usd: {type: number, description: "Without it, the policy's prices apply."}
     Verdict:
       description: What the agent may do.
       type: object

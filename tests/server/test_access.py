@@ -29,7 +29,7 @@ def test_the_document_has_every_route_with_its_roles():
     assert operations([*protocol.ROUTES, *api.ROUTES]) == ALLOWED.keys()
     paths = reference.document()["paths"]
     written = {(method.upper(), path): set(op["x-roles"]) for path in paths for method, op in paths[path].items()}
-    assert written == ALLOWED | {("GET", "/health"): set()}
+    assert written == ALLOWED | {("GET", "/health"): set(), ("GET", "/"): set()}
 
 
 def test_each_route_answers_only_its_roles_and_as_documented(serving):
