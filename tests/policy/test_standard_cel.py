@@ -118,6 +118,7 @@ RUST_PATTERNS = [
     ("(?x) ^[a-c~~b-d]$", "d", "b"),
     ("(?x) ^[^a[0-9]]$", "b", "5"),
     ("(?R)a.", "ab", "a\r"),
+    ("^{2000000}a", "a", "ba"),
     ("(?-u)a(?i)b|c", "C", "Ab"),
 ]
 RE2_PATTERNS = [
@@ -163,7 +164,7 @@ def test_a_pattern_with_two_readings_blocks_where_they_disagree(pattern, both, n
 @pytest.mark.parametrize(
     "when",
     [
-        *(f"args.x.matches(r'{text}')" for text in (r"\p{Emoji}", r"(?x) \<a", "(?mR)a$", "^{2000000}")),
+        *(f"args.x.matches(r'{text}')" for text in (r"\p{Emoji}", r"(?x) \<a", "(?mR)a$", "a{2000000}")),
         *(f"duration(args.x) > duration('{text}')" for text in ("6months", "1h 30m", "10000000h")),
         "args.x != '' && timestamp(0) > timestamp('2016-12-31T23:59:60Z')",
         "args.x != '' && timestamp(0) > timestamp('9999-12-31 23:59:59-01:00')",
