@@ -58,9 +58,10 @@ def decide_all(policy: Policy, actions: Sequence[Action], facts: Facts) -> Decis
     decisions: list[Decision] = []
     so_far = WithCharges(facts)
     once: dict[Charge, None] = {}
+    is_script = actions[0].event == "process"  # each of its commands and redirections is work of its own
     for action in actions:
         decisions.append(policy.decide(action, so_far))
-        if _adds_up(action):
+        if is_script or _adds_up(action):
             so_far.add(decisions[-1].charges)
         else:
             once |= dict.fromkeys(decisions[-1].charges)
@@ -82,10 +83,10 @@ def _times(view: Mapping[str, Any], counts: Mapping[tuple[Any, Any], Mapping[str
 
 
 def _adds_up(action: Action) -> bool:
-    """A statement, a command and a deleted path are each work of their own. A URL's readings and a rename are one."""
+    """A statement and a deleted path are each work of their own. A URL's readings and a rename are one."""
     if action.event == "file":
         return bool(action.values.get("file", {}).get("operation") == "delete")
-    return action.event in ("db", "process")
+    return action.event == "db"
 
 
 def _strictness(decision: Decision) -> tuple[int, bool]:

@@ -6,26 +6,31 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
+from ..operations.local import process_effects
+from ..operations.shell import Effects
 from ..run.activity import Activity
 from ..run.operation import Operation, watchers
 from ..run.place import here
 from .functions import Wrapper
 from .patches import Patches
-from .paths import as_text
-
-Command = list[Any]
-"""The program, then its arguments."""
+from .paths import as_text, resolve
 
 _SHELL = ("cmd.exe", "/c") if os.name == "nt" else ("/bin/sh", "-c")
 _HEADER = r"(?:(?:proxy-)?authorization|cookie):"
-# In a script, neither pattern can swallow a separator or a substitution, and so hide a command from the rules.
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]*):[^\s/;&|$`'\"()<>]+@")
 _QUOTED_HEADER = re.compile(rf"((?:-H|--header)[ =]*(['\"]){_HEADER})[^'\"$`]*\2", re.IGNORECASE)
 _HEADER_ARGUMENT = re.compile(rf"^((?:-H|--header=)?{_HEADER}).*", re.IGNORECASE)
+
+
+class Command(NamedTuple):
+    words: list[Any]
+    """The program, then its arguments."""
+    cwd: Any = None
+    env: Mapping[Any, Any] | None = None
 
 
 def wrappers() -> dict[tuple[ModuleType, str], Wrapper]:
@@ -35,10 +40,10 @@ def wrappers() -> dict[tuple[ModuleType, str], Wrapper]:
         (asyncio, "create_subprocess_shell"): _awaited(_shell),
     }
     for names, wrapper in (
-        ("system", _judged(lambda command: [*_SHELL, command])),
-        ("execv execve posix_spawn posix_spawnp", _judged(lambda path, argv, *_, **__: [path, *argv[1:]])),
-        ("execvp execvpe", _judged(lambda file, args, env=None: [file, *args[1:]])),
-        ("spawnv spawnve spawnvp spawnvpe", _judged(lambda mode, file, args, env=None: [file, *args[1:]])),
+        ("system", _judged(lambda command: Command([*_SHELL, command]))),
+        ("execv execve posix_spawn posix_spawnp", _judged(_vector)),
+        ("execvp execvpe", _judged(lambda file, args, env=None: _vector(file, args, env))),
+        ("spawnv spawnve spawnvp spawnvpe", _judged(lambda mode, file, args, env=None: _vector(file, args, env))),
         ("fork forkpty", _fork),
     ):
         found |= {(os, name): wrapper for name in names.split()}
@@ -52,14 +57,40 @@ def install(patches: Patches) -> None:
     # Judged before they reach `Popen`, where a wait for the verdict would hold up the event loop.
     patches.wrap(asyncio.BaseEventLoop, "subprocess_exec", _awaited(_on_loop(_exec)))
     patches.wrap(asyncio.BaseEventLoop, "subprocess_shell", _awaited(_on_loop(_shell)))
-    starting = _judged(lambda self: [sys.executable, "<multiprocessing>"])
+    starting = _judged(lambda self: Command([sys.executable, "<multiprocessing>"]))
     patches.when_imported("multiprocessing.process", lambda module: patches.wrap(module.BaseProcess, "start", starting))
 
 
 def _operation(activities: list[Activity], command: Command) -> Operation:
-    program, *args = map(as_text, command)
-    name = f"run {os.path.basename(program)}"
-    return Operation(activities, "process", name, function=program, module="subprocess", args=[*map(_public, args)])
+    program, *args = map(os.fsdecode, command.words)
+    real = {"function": program, "args": args, **_surroundings(command)}
+    sent = real | {"function": as_text(program), "args": [_public(as_text(word)) for word in args]}
+    effects = process_effects(real)
+    # What is taken for a secret may be a part of the script. The rules are then told that they do not see it all.
+    if sent["args"] != args and _outline(process_effects(sent)) != _outline(effects):
+        sent["args_incomplete"] = True
+    paths = {path: resolve(path) for _, path in effects.files if path and "\0" not in path}
+    if resolved := [[as_text(path), as_text(target)] for path, target in paths.items() if target != path]:
+        sent["resolved_paths"] = resolved
+    sent |= {name: as_text(sent[name]) for name in ("cwd", "logical_cwd") if name in sent}
+    return Operation(activities, "process", f"run {as_text(os.path.basename(program))}", module="subprocess", **sent)
+
+
+def _surroundings(command: Command) -> dict[str, Any]:
+    """What a shell needs to find a relative path. The engine may be on another machine."""
+    env = os.environ if command.env is None else command.env
+    variables = {os.fsdecode(name): value for name, value in env.items() if os.fsdecode(name) in ("PWD", "CDPATH")}
+    fields: dict[str, Any] = {"has_cdpath": True} if variables.get("CDPATH") else {}
+    with contextlib.suppress(OSError):  # the current directory may be gone
+        fields["cwd"] = resolve(os.curdir if command.cwd is None else command.cwd)
+        # A shell goes by this name for its directory, so `cd ..` may leave through a link.
+        if (named := os.fsdecode(variables.get("PWD", ""))) != fields["cwd"] and os.path.samefile(named, fields["cwd"]):
+            fields["logical_cwd"] = named
+    return fields
+
+
+def _outline(effects: Effects) -> object:
+    return [(program, args and len(args)) for program, args in effects.commands], effects.files
 
 
 def _public(argument: str) -> str:
@@ -93,12 +124,16 @@ def _awaited(describe: Callable[..., Command]) -> Wrapper:
     return wrapper
 
 
-def _exec(program: Any, *args: Any, executable: Any = None, **_: Any) -> Command:
-    return [executable or program, *args]
+def _vector(path: Any, argv: Any, env: Any = None, **_: Any) -> Command:
+    return Command([path, *argv[1:]], env=env)
 
 
-def _shell(cmd: Any, *args: Any, executable: Any = None, **_: Any) -> Command:
-    return [executable or _SHELL[0], _SHELL[1], cmd, *args]
+def _exec(program: Any, *args: Any, executable: Any = None, cwd: Any = None, env: Any = None, **_: Any) -> Command:
+    return Command([executable or program, *args], cwd, env)
+
+
+def _shell(cmd: Any, *args: Any, **options: Any) -> Command:
+    return _exec(*_SHELL, cmd, *args, **options)
 
 
 def _on_loop(describe: Callable[..., Command]) -> Callable[..., Command]:
@@ -106,7 +141,7 @@ def _on_loop(describe: Callable[..., Command]) -> Callable[..., Command]:
 
 
 def _popen(original: Any) -> Any:
-    positional = ("bufsize", "executable", "stdin", "stdout", "stderr", "preexec_fn", "close_fds", "shell")
+    positional = ("bufsize", "executable", "stdin", "stdout", "stderr", "preexec_fn", "close_fds", "shell", "cwd", "env")
 
     def start(self: Any, args: Any, *rest: Any, **kwargs: Any) -> None:
         if not (activities := watchers("process")):
@@ -117,7 +152,7 @@ def _popen(original: Any) -> Any:
         words = [args] if single else list(args)
         options = dict(zip(positional, rest, strict=False)) | kwargs
         describe = _shell if options.get("shell") else _exec
-        with _operation(activities, describe(*words, executable=options.get("executable"))):
+        with _operation(activities, describe(*words, **options)):
             original(self, args if single else words, *rest, **kwargs)
 
     return start
@@ -127,7 +162,7 @@ def _fork(original: Any) -> Any:
     def fork() -> Any:
         with contextlib.ExitStack() as span:
             if activities := watchers("process"):
-                span.enter_context(_operation(activities, [sys.executable, "<fork>"]))
+                span.enter_context(_operation(activities, Command([sys.executable, "<fork>"])))
             result = original()
             if (result[0] if isinstance(result, tuple) else result) == 0:
                 # The run and its record belong to the parent. The child must not write to a copy of them.

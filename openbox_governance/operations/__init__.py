@@ -16,7 +16,7 @@ def views_of(span: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
     A field that a span lacks is left out, so that a condition which reads it refuses the action.
     """
     if span.get("hook_type") == "function_call" and span.get("module") == "subprocess":
-        return [("process", view) for view in process_views(span)]
+        return process_views(span)
     if (known := _VIEWS.get(str(span.get("hook_type")))) is None:
         return []
     return [(known[0], view) for view in known[1](span)]

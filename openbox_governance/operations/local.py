@@ -2,16 +2,12 @@
 
 import ntpath
 import posixpath
-import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
-from .shell import commands_in
+from .shell import Effects, effects_of
 
 _OPERATIONS = ("read", "write", "delete", "rename", "mkdir", "link", "chmod")
-_SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "ash"})
-_SCRIPT_FLAG = re.compile(r"-[A-Za-z]*c[A-Za-z]*")
-_DEEPEST_SHELL = 8
 
 
 def file_views(span: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -26,32 +22,35 @@ def file_views(span: Mapping[str, Any]) -> list[dict[str, Any]]:
     return [_known(operation=operation, path=path) for path in paths]
 
 
-def process_views(span: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """One view for the program and, if it is a shell, one for each command of its script."""
+def process_views(span: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    """A `process` view for the program and for each that it starts, then a `file` view for each redirection."""
+    effects = process_effects(span)
+    commands, files = effects.commands, effects.files
+    if span.get("args_incomplete"):
+        commands, files = [*commands, (None, None)], [*files, ("read", None), ("write", None)]
+    pairs = span.get("resolved_paths")
+    resolved = dict(pair for pair in pairs if _is_texts(pair) and len(pair) == 2) if isinstance(pairs, list) else {}
+    opened = dict.fromkeys((operation, _absolute(resolved.get(path, path))) for operation, path in files)
+    return [("process", _known(program=program, args=args)) for program, args in commands] + [
+        ("file", _known(operation=operation, path=path)) for operation, path in opened if path != "/dev/null"
+    ]
+
+
+def process_effects(span: Mapping[str, Any]) -> Effects:
+    """What a process span leads to. Its sender uses this too, to find the paths that it must resolve."""
     program, args = span.get("function"), span.get("args")
-    if not (isinstance(args, list) and all(isinstance(word, str) for word in args)):
-        args = None
-    return _command_views(program if isinstance(program, str) else "", args, _DEEPEST_SHELL)
+    names = (span.get("cwd"), span.get("logical_cwd"))
+    directories = [name for name in names if isinstance(name, str) and name.startswith("/")]
+    return effects_of(
+        program if isinstance(program, str) else "",
+        args if _is_texts(args) else None,
+        directories,
+        has_cdpath=bool(span.get("has_cdpath")),
+    )
 
 
-def _command_views(program: str, args: list[str] | None, depth: int) -> list[dict[str, Any]]:
-    name = ntpath.basename(program)
-    views = [_known(program=name or None, args=args)]
-    if name in _SHELLS:
-        for words in [None] if args is None or not depth else commands_in(_script(args)):
-            views += [{}] if words is None else _command_views(words[0], words[1:], depth - 1)
-    return views
-
-
-def _script(args: list[str]) -> str:
-    """The first word after `-c` that is neither an option nor an option's value."""
-    flagged = False
-    for before, word in zip(["", *args], args, strict=False):
-        if word.startswith(("-", "+")):
-            flagged = flagged or bool(_SCRIPT_FLAG.fullmatch(word))
-        elif flagged and not re.fullmatch(r"[-+][A-Za-z]*[oO]", before):
-            return word
-    return ""
+def _is_texts(value: object) -> TypeGuard[list[str]]:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)
 
 
 def _file_operation(span: Mapping[str, Any]) -> str | None:

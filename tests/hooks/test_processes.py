@@ -142,7 +142,7 @@ def test_passwords_headers_and_the_environment_are_not_sent(governance, fake_cor
 
 def test_what_a_child_process_does_is_unseen():
     with under(MARKING) as governance, governance.activity("tool"):
-        subprocess.run(["env", *ARGV])
+        subprocess.run([sys.executable, "-c", "import os; os.system('touch mark')"])
     os.remove("mark")
     with under("true", event="file") as governance, governance.activity("tool"):
         fork()

@@ -26,13 +26,13 @@ rules:
 
   - id: unknown-program
     event: process
-    when: '!(process.program in ["sh", "bash", "git", "ls", "pytest", "ruff", "mypy"])'
+    when: '!has(process.program) || !(process.program in ["sh", "bash", "git", "ls", "pytest", "ruff", "mypy"])'
     verdict: require_approval
-    reason: This program is not on the list.
+    reason: This program is not on the list, or cannot be known.
 
   - id: publishing
     event: process
-    when: process.program == "git" && "push" in process.args
+    when: has(process.program) && process.program == "git" && (!has(process.args) || "push" in process.args)
     verdict: require_approval
     reason: Pushing needs a person.
 
@@ -74,6 +74,10 @@ tests:
   - name: a push waits for a person
     event: process
     process: {program: git, args: [push, origin]}
+    expect: require_approval
+  - name: a script that cannot be read waits for a person
+    event: process
+    process: {}
     expect: require_approval
   - name: a download waits for a person
     event: http

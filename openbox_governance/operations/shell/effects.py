@@ -1,0 +1,229 @@
+"""Follows a command into the scripts and programs that it starts, and gathers what they do."""
+
+import ntpath
+from dataclasses import dataclass, replace
+
+from .commands import ANY_WORDS, Command, Pipeline, Script, Unreadable, Word
+from .files import ANYWHERE, Directories, after_cd, joined
+from .findings import Effects, Findings, Outcome
+from .grammar import Budget
+from .launchers import launches
+from .shells import SHELLS, STANDARD_INPUT, script_origins
+from .simple import ASSIGNMENT, RESERVED
+from .syntax import parse
+
+_DEEPEST = 16
+_PREFIXES = frozenset({"exec", "command", "builtin", "time"})
+# We rely on what these do, so a function must not take their place.
+_RELIED_ON = frozenset({"cd", "pushd", "exit", "cat", "echo", "printf", *_PREFIXES})
+# These can take a part of a script that arrives on standard input, which changes how the rest is read.
+_TAKING_INPUT = frozenset({"read", "mapfile", "readarray", "head", "dd", "sed"})
+
+
+def effects_of(program: str, args: list[str] | None, directories: list[str], *, has_cdpath: bool = False) -> Effects:
+    """`directories` are the names of the working directory. With none, relative paths are unknown."""
+    found = Findings(has_cdpath)
+    words = [Word.of(program), *([ANY_WORDS] if args is None else map(Word.of, args))]
+    try:
+        _Walk(found).run(words, frozenset(directories) or ANYWHERE, _Setting(), None)
+    except (Unreadable, RecursionError):
+        found.unknown()
+    return found.effects()
+
+
+@dataclass(frozen=True, slots=True)
+class _Setting:
+    in_shell: bool = False
+    is_bash: bool = False
+    script_is_input: bool = False
+    depth: int = 0
+
+
+class _Walk:
+    def __init__(self, found: Findings) -> None:
+        self._found, self._budget = found, Budget()
+
+    def run(self, words: list[Word], here: Directories, setting: _Setting, stdin: str | None) -> Outcome:
+        self._budget.spend(characters=len(words))
+        first, args = words[0], words[1:]
+        if setting.depth > _DEEPEST or (first.text is None and not (first.single and "/" in first.tail)):
+            return self._found.unknown()
+        program, setting = ntpath.basename(first.tail), replace(setting, depth=setting.depth + 1)
+        is_builtin = setting.in_shell and first.text == program
+        is_lookup = program == "command" and bool(args) and args[0].text in ("-v", "-V")
+        if is_lookup or not (is_builtin and program in _PREFIXES):
+            texts = [word.text for word in args if word.text is not None]
+            self._found.commands.append((program or None, texts if len(texts) == len(args) else None))
+        self._found.makes_links |= program == "ln"
+        try:
+            if is_builtin and not is_lookup and (outcome := self._builtin(program, args, here, setting, stdin)):
+                return outcome
+            if program in SHELLS:
+                self._shell(program, args, here, setting, stdin)
+            elif not is_lookup:
+                self._launcher(program, args, here, setting, stdin)
+        except Unreadable:
+            self._found.unknown()
+        return here, here
+
+    def _launcher(self, program: str, args: list[Word], here: Directories, setting: _Setting, stdin: str | None) -> None:
+        for launch in launches(program, args):
+            for word in launch.assignments:
+                self._found.variables.assign(word)
+            there = joined(here, launch.directory) if launch.directory else here
+            known = len(self._found.files.openings)
+            self.run(launch.words, there, replace(setting, in_shell=False), stdin if launch.has_input else None)
+            if launch.has_new_root:
+                self._found.files.doubt(self._found.files.openings[known:], absolute_too=True)
+
+    def _shell(self, program: str, args: list[Word], here: Directories, setting: _Setting, stdin: str | None) -> None:
+        moves = self._found.moves
+        for origin in script_origins(args):
+            inner = _Setting(True, program == "bash", origin.kind == "input", setting.depth)
+            if origin.word is None:
+                self._text(stdin, here, inner)
+            elif origin.kind == "file":
+                self._script_file(origin.word, here)
+            else:
+                self._text(origin.word.text, here, inner)
+        self._found.moves = moves
+
+    def _script_file(self, name: Word, here: Directories) -> None:
+        """Its commands are unknown. The files that it opens are out of sight, like those of any other program."""
+        if name.source.startswith("<(") or name.lead.startswith(("/dev/", "/proc/")):
+            raise Unreadable
+        self._found.commands.append((None, None))
+
+    def _builtin(
+        self, program: str, args: list[Word], here: Directories, setting: _Setting, stdin: str | None
+    ) -> Outcome | None:
+        self._found.variables.see_builtin(program, args)
+        if program in _PREFIXES:
+            return self._prefixed(program, args, here, setting, stdin)
+        if program in ("cd", "pushd", "popd", "chdir"):
+            there = after_cd(here, args if program != "popd" else [], searches=self._found.has_cdpath)
+            return self._found.moved(there), here
+        if program == "exit" and len(args) < 2 and all((word.text or "").isdigit() for word in args):
+            return frozenset(), frozenset()
+        args = args[1:] if args and args[0].text == "--" else args
+        if program == "eval":
+            texts = [word.text for word in args if word.text is not None]
+            done, failed = self._text(" ".join(texts) if len(texts) == len(args) else None, here, setting)
+            return done | here, done | failed | here
+        if program == "trap" and args and args[0].text not in ("-", "-l", "-p") and (args[1:] or not args[0].single):
+            self._later(self._parsed(args[0].text, setting), here, setting)
+        elif program in ("source", ".") and args:
+            if args[0].text in STANDARD_INPUT:
+                self._text(stdin, here, replace(setting, script_is_input=True))
+            else:
+                self._script_file(args[0], here)
+            return self._found.moved(here | ANYWHERE), here | ANYWHERE
+        return None
+
+    def _prefixed(
+        self, program: str, args: list[Word], here: Directories, setting: _Setting, stdin: str | None
+    ) -> Outcome:
+        for launch in launches(program, args):
+            words = launch.words
+            while program == "time" and words and ASSIGNMENT.match(words[0].source):
+                self._found.variables.assign(words[0])
+                words = words[1:]
+            if words and words[0].source in RESERVED:
+                raise Unreadable
+            if words:
+                done, failed = self.run(words, here, setting, stdin)
+                here |= done | failed
+        return here, here
+
+    def _parsed(self, text: str | None, setting: _Setting) -> Script:
+        if text is None:
+            raise Unreadable
+        return parse(text, is_bash=setting.is_bash, budget=self._budget)
+
+    def _text(self, text: str | None, here: Directories, setting: _Setting) -> Outcome:
+        return self._script(self._parsed(text, setting), here, setting)
+
+    def _script(self, script: Script, here: Directories, setting: _Setting) -> Outcome:
+        done, failed, start = here, here, here
+        for pipeline in script:
+            if pipeline.after == "&":  # what came before it ran in a shell of its own
+                done = failed = done | failed | start
+            elif pipeline.after == "&&":
+                done, also = self._pipeline(pipeline, done, setting)
+                failed |= also
+            elif pipeline.after == "||":
+                also, failed = self._pipeline(pipeline, failed, setting)
+                done |= also
+            else:
+                start = done | failed
+                done, failed = self._pipeline(pipeline, start, setting)
+        return done, failed
+
+    def _pipeline(self, pipeline: Pipeline, here: Directories, setting: _Setting) -> Outcome:
+        stdin, done, failed = None, here, here
+        for index, command in enumerate(pipeline.commands):
+            if setting.script_is_input and index == 0 and _takes_script(command):
+                self._found.unknown()
+            done, failed = self._command(command, here, setting, command.input(stdin))
+            stdin = command.output(stdin)
+        # Some shells run the last command of a pipeline themselves.
+        if len(pipeline.commands) > 1:
+            done = failed = done | failed | here
+        return (failed, done) if pipeline.negated else (done, failed)
+
+    def _command(self, command: Command, here: Directories, setting: _Setting, stdin: str | None) -> Outcome:
+        for script in command.substitutions:
+            self._subshell(script, here, setting)
+        for word in command.assignments:
+            self._found.variables.assign(word)
+        for text in command.arithmetic:
+            self._found.variables.evaluate(text)
+        known = len(self._found.files.openings)
+        for redirect in command.redirects:
+            self._found.files.redirect(redirect, here)
+            # Dash reads `a &>f` as `a & >f`, which undoes any `cd` that came with `a`.
+            if redirect.operator.startswith("&") and not setting.is_bash:
+                self._found.is_adrift |= self._found.has_moved or any(word.text == "cd" for word in command.words)
+        if command.kind == "function":
+            self._found.deferred += self._found.files.openings[known:]
+        done, failed = self._body(command, here, setting, stdin)
+        return done, failed | here if command.redirects else failed
+
+    def _body(self, command: Command, here: Directories, setting: _Setting, stdin: str | None) -> Outcome:
+        if command.kind == "simple":
+            return self.run(command.words, here, setting, stdin) if command.words else (here, here)
+        if command.kind == "unreadable":
+            return self._found.unknown()
+        if command.kind == "group":
+            return self._script([pipeline for body in command.bodies for pipeline in body], here, setting)
+        moves, known = self._found.moves, len(self._found.files.openings)
+        for body in command.bodies:
+            if command.kind == "subshell":
+                self._subshell(body, here, setting)
+            elif command.kind == "function":
+                self._later(body, here, setting)
+            else:
+                here = here.union(*self._script(body, here, setting))
+        if command.kind == "function" and command.words[0].text in _RELIED_ON:
+            self._found.unknown()
+        if command.kind == "loop" and self._found.moves > moves:
+            self._found.files.doubt(self._found.files.openings[known:])
+            here |= ANYWHERE
+        return here, here
+
+    def _subshell(self, script: Script, here: Directories, setting: _Setting) -> None:
+        moves = self._found.moves
+        self._script(script, here, setting)
+        self._found.moves = moves
+
+    def _later(self, script: Script, here: Directories, setting: _Setting) -> None:
+        moves, known = self._found.moves, len(self._found.files.openings)
+        self._script(script, here, setting)
+        self._found.deferred += self._found.files.openings[known:]
+        self._found.is_adrift |= self._found.moves > moves
+
+
+def _takes_script(command: Command) -> bool:
+    name = command.words[0].text if command.words else None
+    is_fed = any(redirect.descriptor == 0 for redirect in command.redirects)
+    return name == "exec" if is_fed else name in _TAKING_INPUT

@@ -1,0 +1,87 @@
+"""The files that redirections open, and the directories that a script may be in when they do."""
+
+import posixpath
+import re
+from dataclasses import dataclass
+
+from .commands import Redirect, Word
+
+Directories = frozenset[str | None]
+"""Every directory that the shell may be in. None is one that cannot be known."""
+ANYWHERE: Directories = frozenset({None})
+
+_MOST_DIRECTORIES = 16
+_LONGEST_PATH = 4096
+_OUTPUTS = ("/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2")
+# These lead elsewhere for the shell than for the process that resolves them.
+_OWN_TO_A_PROCESS = re.compile(r"/(?:proc/(?:self|thread-self)|dev/(?:fd|stdin|stdout|stderr))(?:/|$)")
+
+
+@dataclass(slots=True)
+class Opening:
+    operation: str
+    paths: Directories
+    """Absolute, but with `..` and links left for whoever has the disk."""
+    is_relative: bool = False
+
+
+class Files:
+    def __init__(self) -> None:
+        self.openings: list[Opening] = []
+        self._reopens_output = self._output_is_input = False
+
+    def redirect(self, redirect: Redirect, directories: Directories) -> None:
+        operator, target = redirect.operator, redirect.target
+        is_copy = operator in ("<&", ">&") and bool(re.fullmatch(r"\d+-?|-", target.text or ""))
+        if redirect.descriptor in (1, 2):
+            self._output_is_input |= operator == "<" or (is_copy and target.text not in ("1", "2", "-"))
+        if operator.startswith("<<") or is_copy or target.source.startswith(("<(", ">(")) and target.tail == "":
+            return
+        if target.text in _OUTPUTS and operator != "<":
+            self._reopens_output = True
+        elif (operator, target.text) != ("<", "/dev/stdin"):
+            self.open("read" if operator in ("<", "<&") else "write", target, directories)
+
+    def open(self, operation: str, name: Word, directories: Directories) -> None:
+        paths = frozenset(None if path is None or _is_own(path) else path for path in joined(directories, name))
+        self.openings.append(Opening(operation, paths, not name.lead.startswith("/")))
+
+    def doubt(self, openings: list[Opening], *, absolute_too: bool = False) -> None:
+        """These may also lead to a path that we cannot know."""
+        for opening in openings:
+            if opening.is_relative or (absolute_too and opening.paths != {"/dev/null"}):
+                opening.paths |= ANYWHERE
+
+    def all(self) -> list[tuple[str, str | None]]:
+        found = [(each.operation, path) for each in self.openings for path in sorted(each.paths, key=str)]
+        # `1<file >/dev/stdout` opens the file again, now for writing.
+        if self._reopens_output and self._output_is_input:
+            found += [("write", path) for operation, path in found if operation == "read"]
+        return list(dict.fromkeys(found))
+
+
+def joined(directories: Directories, name: Word) -> Directories:
+    if name.text is None or len(name.text) > _LONGEST_PATH:
+        return ANYWHERE
+    if name.text.startswith("/"):
+        return frozenset({name.text})
+    found = frozenset(each and posixpath.join(each, name.text) for each in directories or ANYWHERE)
+    return found if all(len(path or "") <= _LONGEST_PATH for path in found) else ANYWHERE
+
+
+def after_cd(directories: Directories, args: list[Word], *, searches: bool) -> Directories:
+    """Where a `cd` that succeeds leads. `searches`: whether CDPATH may send it elsewhere."""
+    while args and args[0].text in ("-L", "-P", "--"):
+        args = args[1:]
+    if len(args) != 1 or args[0].lead.startswith(("-", "+")):
+        return ANYWHERE
+    found = joined(directories, args[0])
+    # A shell takes `..` off the path that it came by, or else follows it on the disk.
+    found |= {path and posixpath.normpath(path) for path in found if ".." in (path or "")}
+    if searches and not re.match(r"/|\.\.?(/|$)", args[0].lead):
+        found |= ANYWHERE
+    return found if len(found) <= _MOST_DIRECTORIES else ANYWHERE
+
+
+def _is_own(path: str) -> bool:
+    return any(_OWN_TO_A_PROCESS.search(each) for each in (re.sub(r"/(\.?/)+", "/", path), posixpath.normpath(path)))

@@ -1,0 +1,56 @@
+"""What has been found while a command is followed, and the doubts that can only be settled at its end."""
+
+from dataclasses import dataclass
+
+from .files import ANYWHERE, Directories, Files, Opening
+from .variables import Variables
+
+Outcome = tuple[Directories, Directories]
+"""Where the shell may be after a command succeeds, and after it fails."""
+
+_READ_BY_CD = frozenset({"CDPATH", "PWD"})
+
+
+@dataclass(frozen=True, slots=True)
+class Effects:
+    """None stands for what cannot be known."""
+
+    commands: list[tuple[str | None, list[str] | None]]
+    """Each program's name, and its arguments."""
+    files: list[tuple[str, str | None]]
+    """Each "read" or "write", and its absolute path, in which `..` and links are not yet resolved."""
+
+
+class Findings:
+    def __init__(self, has_cdpath: bool) -> None:
+        self.commands: list[tuple[str | None, list[str] | None]] = []
+        self.files, self.variables, self.has_cdpath = Files(), Variables(), has_cdpath
+        self.moves = 0
+        """How often the shell that is being followed has changed its directory."""
+        self.has_moved = False
+        """Whether any shell has."""
+        self.is_adrift = False
+        """Whether one may do so at any moment, as in a function or a trap."""
+        self.makes_links = False
+        self.deferred: list[Opening] = []
+        """Those of functions and traps, which run in whatever directory is then current."""
+
+    def moved(self, there: Directories) -> Directories:
+        self.moves += 1
+        self.has_moved = True
+        return there
+
+    def unknown(self) -> Outcome:
+        """Shell text that we cannot see may run any command, open any file and go anywhere."""
+        self.commands.append((None, None))
+        self.files.openings += [Opening("read", ANYWHERE), Opening("write", ANYWHERE)]
+        return self.moved(ANYWHERE), ANYWHERE
+
+    def effects(self) -> Effects:
+        if self.variables.may_run_text():
+            self.unknown()
+        if self.is_adrift or self.makes_links or (self.has_moved and self.variables.holding_text & _READ_BY_CD):
+            self.files.doubt(self.files.openings, absolute_too=self.makes_links)
+        elif self.has_moved:
+            self.files.doubt(self.deferred)
+        return Effects(self.commands, self.files.all())

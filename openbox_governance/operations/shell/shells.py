@@ -1,0 +1,49 @@
+"""Where a shell takes its script from, going by its arguments."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from .commands import Unreadable, Word
+
+SHELLS = frozenset({"sh", "bash", "rbash", "dash", "ash", "hush", "zsh", "ksh", "ksh93", "mksh", "posh", "yash"})
+STANDARD_INPUT = ("/dev/stdin", "/dev/fd/0")
+_LONG_OPTIONS = ("--login", "--noprofile", "--norc", "--posix", "--noediting", "--restricted", "--verbose")
+# Not `-k` and `-H`, which change how a script is read.
+_LETTERS = re.compile(r"[-+][abcefhilmnprstuvxBCEOPTo]+")
+_SETTINGS = re.compile(r"pipefail|err(exit|trace)|no(unset|glob|clobber|exec)|xtrace|verbose|posix|(null|dot|ext)glob")
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    kind: Literal["argument", "file", "input"]
+    word: Word | None = None
+
+
+def script_origins(args: list[Word]) -> list[Origin]:
+    if [word.text for word in args] in (["--version"], ["--help"]):
+        return []
+    letters, position = "", 0
+    while position < len(args) and (option := args[position].lead).startswith(("-", "+")):
+        if args[position].text is None or not (_LETTERS.fullmatch(option) or option in ("-", "--", *_LONG_OPTIONS)):
+            raise Unreadable
+        position += 1
+        if option in ("-", "--"):
+            break
+        if option not in _LONG_OPTIONS:
+            letters += option
+            settings = args[position : position + option.lower().count("o")]
+            if not all(_SETTINGS.fullmatch(word.text or "") for word in settings):
+                raise Unreadable
+            position += len(settings)
+    operand = args[position] if position < len(args) else None
+    if operand is not None and operand.text is None and not operand.lead and "/" not in operand.tail:
+        raise Unreadable  # it may be another option
+    reading = [Origin("input")] if "s" in letters else []
+    if "i" in letters and (reading or "c" not in letters):
+        raise Unreadable  # `!` would bring back earlier lines
+    if "c" in letters:
+        return [Origin("argument", operand), *reading] if operand else []
+    if reading or operand is None or operand.text in STANDARD_INPUT:
+        return [Origin("input")]
+    return [Origin("file", operand)]
