@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..operations import views_of
+from ..operations.local import WHY_UNKNOWN
 from ..operations.sql.verbs import verb_counts
 from ..policy import Action, Decision, Facts, Policy
 from ..policy.decisions import Charge
@@ -40,7 +41,7 @@ def actions_of(incoming: Incoming, known: Mapping[str, Any]) -> list[Action]:
         seen = [view for span in incoming.spans if span.get("stage") != "completed" for view in views_of(span)]
         scripts = {(view["statement"], view.get("system")) for _, view in seen if ";" in view.get("statement", "")}
         counts = {script: verb_counts(script[0], script[1]) for script in scripts}
-        return [Action(event, name, values | {"tool": name, event: view}, _times(view, counts)) for event, view in seen]
+        return [_operation(event, name, values, view, _times(view, counts)) for event, view in seen]
     if kind == "prompt":
         return [Action("run", None, values), Action("prompt", None, values)]
     return [Action("run", None, values)] if kind == "run_started" else []
@@ -76,6 +77,11 @@ def decide_all(policy: Policy, actions: Sequence[Action], facts: Facts) -> Decis
         asking=tuple(dict.fromkeys(rule for decision in decisions for rule in decision.asking)),
         expires=min((decision.expires for decision in decisions if decision.expires is not None), default=None),
     )
+
+
+def _operation(event: str, tool: str, values: dict[str, Any], view: dict[str, Any], times: int) -> Action:
+    fields = {name: value for name, value in view.items() if name != WHY_UNKNOWN}
+    return Action(event, tool, values | {"tool": tool, event: fields}, times, view.get(WHY_UNKNOWN, ""))
 
 
 def _times(view: Mapping[str, Any], counts: Mapping[tuple[Any, Any], Mapping[str, int]]) -> int:

@@ -141,7 +141,18 @@ def _on_loop(describe: Callable[..., Command]) -> Callable[..., Command]:
 
 
 def _popen(original: Any) -> Any:
-    positional = ("bufsize", "executable", "stdin", "stdout", "stderr", "preexec_fn", "close_fds", "shell", "cwd", "env")
+    positional = (
+        "bufsize",
+        "executable",
+        "stdin",
+        "stdout",
+        "stderr",
+        "preexec_fn",
+        "close_fds",
+        "shell",
+        "cwd",
+        "env",
+    )
 
     def start(self: Any, args: Any, *rest: Any, **kwargs: Any) -> None:
         if not (activities := watchers("process")):

@@ -8,6 +8,11 @@ from typing import Any, TypeGuard
 from .shell import Effects, effects_of
 
 _OPERATIONS = ("read", "write", "delete", "rename", "mkdir", "link", "chmod")
+WHY_UNKNOWN = "why_unknown"
+"""In a view that lacks a field, the sentence that explains it. Conditions do not see it."""
+_ARGUMENTS_UNKNOWN = "An argument is only known when the command runs. Write it out in full."
+_PATH_UNKNOWN = "The path of a redirection is only known when the script runs. Write it out as an absolute path."
+_SECRET_REMOVED = "A part of the script looks like a credential, and was not sent to be judged. Pass it in a variable."
 
 
 def file_views(span: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -26,13 +31,21 @@ def process_views(span: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
     """A `process` view for the program and for each that it starts, then a `file` view for each redirection."""
     effects = process_effects(span)
     commands, files = effects.commands, effects.files
+    why = effects.why_unknown
     if span.get("args_incomplete"):
         commands, files = [*commands, (None, None)], [*files, ("read", None), ("write", None)]
+        why = _SECRET_REMOVED
     pairs = span.get("resolved_paths")
     resolved = dict(pair for pair in pairs if _is_texts(pair) and len(pair) == 2) if isinstance(pairs, list) else {}
     opened = dict.fromkeys((operation, _absolute(resolved.get(path, path))) for operation, path in files)
-    return [("process", _known(program=program, args=args)) for program, args in commands] + [
-        ("file", _known(operation=operation, path=path)) for operation, path in opened if path != "/dev/null"
+    views = [
+        ("process", _explained(_ARGUMENTS_UNKNOWN if program else why, program=program, args=args))
+        for program, args in commands
+    ]
+    return views + [
+        ("file", _explained(why or _PATH_UNKNOWN, operation=operation, path=path))
+        for operation, path in opened
+        if path != "/dev/null"
     ]
 
 
@@ -71,6 +84,10 @@ def _absolute(path: object) -> str | None:
     if path.startswith("/"):
         return posixpath.normpath("/" + path.lstrip("/"))
     return ntpath.normpath(path) if ntpath.isabs(path) else None
+
+
+def _explained(why: str, **fields: object) -> dict[str, Any]:
+    return _known(**fields) | ({WHY_UNKNOWN: why} if why and None in fields.values() else {})
 
 
 def _known(**fields: object) -> dict[str, Any]:

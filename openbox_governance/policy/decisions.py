@@ -15,6 +15,8 @@ class Action:
     values: Mapping[str, Any]
     # How often it counts against a limit: a script may hold many statements with one verb.
     times: int = 1
+    # Why a field is missing from `values`, for the refusal of a rule that needs it.
+    why_unknown: str = ""
 
 
 class Facts(Protocol):

@@ -105,7 +105,7 @@ class Policy:
                         continue
                 found = rule.decision
             except Undecidable as cause:
-                found = rule.failure(cause)
+                found = rule.failure(cause, action.why_unknown)
             if rule.shadow:
                 shadow = _stricter(shadow, found)
                 continue

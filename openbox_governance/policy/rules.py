@@ -52,8 +52,8 @@ class Rule:
     def verdict(self) -> str:
         return self.decision.verdict
 
-    def failure(self, cause: Undecidable) -> Decision:
-        return Decision("block", self.id, f"Rule {quote(self.id)} cannot be evaluated: {cause}.")
+    def failure(self, cause: Undecidable, explanation: str = "") -> Decision:
+        return Decision("block", self.id, f"Rule {quote(self.id)} cannot be evaluated: {cause}. {explanation}".rstrip())
 
 
 def read_rule(node: Node, mode: str) -> Rule:

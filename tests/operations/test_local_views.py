@@ -34,7 +34,7 @@ def test_another_sdks_span_gives_only_what_it_proves(span, view):
         ("bash script.sh", ["bash", None]),
         ('a "$(b)"', ["b", "a"]),
         ("$A; r? x; eval b", [None, None, "eval", "b"]),
-        ("a; 'b", ["a", None]),
+        ("a; 'b", [None]),
     ],
 )
 def test_a_shell_is_judged_with_each_of_its_commands(script, programs):

@@ -75,7 +75,7 @@ tests:
     event: process
     process: {program: git, args: [push, origin]}
     expect: require_approval
-  - name: a script that cannot be read waits for a person
+  - name: a program that cannot be known waits for a person
     event: process
     process: {}
     expect: require_approval

@@ -4,9 +4,21 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
+# Why a part of a script is unknown. A refusal ends with one of these.
+UNCERTAIN = "The script has a syntax error, or syntax that cannot be read with certainty. Write it more plainly."
+TOO_LARGE = "The script is too long or too complex to be read. Split it into smaller ones."
+TOO_DEEP = "The script is nested too deeply to be read. Write it with fewer levels."
+COMPUTED = "A program's name or a script is only known when the command runs. Write it out in full."
+IN_A_FILE = "The commands in a script file are not read. Pass them to the shell with -c."
+IN_A_VARIABLE = "The script may run text as a command, through arithmetic, an alias or a shell setting. Leave that out."
+
 
 class Unreadable(Exception):
     """We cannot be sure how a shell would read this text."""
+
+    def __init__(self, why: str = UNCERTAIN) -> None:
+        super().__init__(why)
+        self.why = why
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +65,7 @@ class Command:
     substitutions: list["Script"] = field(default_factory=list)
     bodies: list["Script"] = field(default_factory=list)
     arithmetic: list[str] = field(default_factory=list)
+    why_unreadable: str = ""
 
     def input(self, inherited: str | None) -> str | None:
         """The text on its standard input, if that is a constant."""

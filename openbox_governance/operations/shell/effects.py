@@ -3,12 +3,12 @@
 import ntpath
 from dataclasses import dataclass, replace
 
-from .commands import ANY_WORDS, Command, Pipeline, Script, Unreadable, Word
+from .commands import ANY_WORDS, COMPUTED, IN_A_FILE, TOO_DEEP, UNCERTAIN, Command, Pipeline, Script, Unreadable, Word
 from .files import ANYWHERE, Directories, after_cd, joined
 from .findings import Effects, Findings, Outcome
 from .grammar import Budget
 from .launchers import launches
-from .shells import SHELLS, STANDARD_INPUT, script_origins
+from .shells import SHELLS, STANDARD_INPUT, script_origins, takes_input
 from .simple import ASSIGNMENT, RESERVED
 from .syntax import parse
 
@@ -16,8 +16,6 @@ _DEEPEST = 16
 _PREFIXES = frozenset({"exec", "command", "builtin", "time"})
 # We rely on what these do, so a function must not take their place.
 _RELIED_ON = frozenset({"cd", "pushd", "exit", "cat", "echo", "printf", *_PREFIXES})
-# These can take a part of a script that arrives on standard input, which changes how the rest is read.
-_TAKING_INPUT = frozenset({"read", "mapfile", "readarray", "head", "dd", "sed"})
 
 
 def effects_of(program: str, args: list[str] | None, directories: list[str], *, has_cdpath: bool = False) -> Effects:
@@ -26,8 +24,10 @@ def effects_of(program: str, args: list[str] | None, directories: list[str], *, 
     words = [Word.of(program), *([ANY_WORDS] if args is None else map(Word.of, args))]
     try:
         _Walk(found).run(words, frozenset(directories) or ANYWHERE, _Setting(), None)
-    except (Unreadable, RecursionError):
-        found.unknown()
+    except Unreadable as fault:
+        found.unknown(fault.why)
+    except RecursionError:
+        found.unknown(TOO_DEEP)
     return found.effects()
 
 
@@ -46,8 +46,10 @@ class _Walk:
     def run(self, words: list[Word], here: Directories, setting: _Setting, stdin: str | None) -> Outcome:
         self._budget.spend(characters=len(words))
         first, args = words[0], words[1:]
-        if setting.depth > _DEEPEST or (first.text is None and not (first.single and "/" in first.tail)):
-            return self._found.unknown()
+        if setting.depth > _DEEPEST:
+            return self._found.unknown(TOO_DEEP)
+        if first.text is None and not (first.single and "/" in first.tail):
+            return self._found.unknown(COMPUTED)
         program, setting = ntpath.basename(first.tail), replace(setting, depth=setting.depth + 1)
         is_builtin = setting.in_shell and first.text == program
         is_lookup = program == "command" and bool(args) and args[0].text in ("-v", "-V")
@@ -62,11 +64,13 @@ class _Walk:
                 self._shell(program, args, here, setting, stdin)
             elif not is_lookup:
                 self._launcher(program, args, here, setting, stdin)
-        except Unreadable:
-            self._found.unknown()
+        except Unreadable as fault:
+            self._found.unknown(fault.why)
         return here, here
 
-    def _launcher(self, program: str, args: list[Word], here: Directories, setting: _Setting, stdin: str | None) -> None:
+    def _launcher(
+        self, program: str, args: list[Word], here: Directories, setting: _Setting, stdin: str | None
+    ) -> None:
         for launch in launches(program, args):
             for word in launch.assignments:
                 self._found.variables.assign(word)
@@ -83,16 +87,16 @@ class _Walk:
             if origin.word is None:
                 self._text(stdin, here, inner)
             elif origin.kind == "file":
-                self._script_file(origin.word, here)
+                self._script_file(origin.word)
             else:
                 self._text(origin.word.text, here, inner)
         self._found.moves = moves
 
-    def _script_file(self, name: Word, here: Directories) -> None:
+    def _script_file(self, name: Word) -> None:
         """Its commands are unknown. The files that it opens are out of sight, like those of any other program."""
         if name.source.startswith("<(") or name.lead.startswith(("/dev/", "/proc/")):
-            raise Unreadable
-        self._found.commands.append((None, None))
+            raise Unreadable(COMPUTED)
+        self._found.unknown_command(IN_A_FILE)
 
     def _builtin(
         self, program: str, args: list[Word], here: Directories, setting: _Setting, stdin: str | None
@@ -116,7 +120,7 @@ class _Walk:
             if args[0].text in STANDARD_INPUT:
                 self._text(stdin, here, replace(setting, script_is_input=True))
             else:
-                self._script_file(args[0], here)
+                self._script_file(args[0])
             return self._found.moved(here | ANYWHERE), here | ANYWHERE
         return None
 
@@ -137,7 +141,7 @@ class _Walk:
 
     def _parsed(self, text: str | None, setting: _Setting) -> Script:
         if text is None:
-            raise Unreadable
+            raise Unreadable(COMPUTED)
         return parse(text, is_bash=setting.is_bash, budget=self._budget)
 
     def _text(self, text: str | None, here: Directories, setting: _Setting) -> Outcome:
@@ -162,8 +166,8 @@ class _Walk:
     def _pipeline(self, pipeline: Pipeline, here: Directories, setting: _Setting) -> Outcome:
         stdin, done, failed = None, here, here
         for index, command in enumerate(pipeline.commands):
-            if setting.script_is_input and index == 0 and _takes_script(command):
-                self._found.unknown()
+            if setting.script_is_input and index == 0 and takes_input(command):
+                self._found.unknown(UNCERTAIN)
             done, failed = self._command(command, here, setting, command.input(stdin))
             stdin = command.output(stdin)
         # Some shells run the last command of a pipeline themselves.
@@ -193,7 +197,7 @@ class _Walk:
         if command.kind == "simple":
             return self.run(command.words, here, setting, stdin) if command.words else (here, here)
         if command.kind == "unreadable":
-            return self._found.unknown()
+            return self._found.unknown(command.why_unreadable)
         if command.kind == "group":
             return self._script([pipeline for body in command.bodies for pipeline in body], here, setting)
         moves, known = self._found.moves, len(self._found.files.openings)
@@ -205,7 +209,7 @@ class _Walk:
             else:
                 here = here.union(*self._script(body, here, setting))
         if command.kind == "function" and command.words[0].text in _RELIED_ON:
-            self._found.unknown()
+            self._found.unknown(UNCERTAIN)
         if command.kind == "loop" and self._found.moves > moves:
             self._found.files.doubt(self._found.files.openings[known:])
             here |= ANYWHERE
@@ -221,9 +225,3 @@ class _Walk:
         self._script(script, here, setting)
         self._found.deferred += self._found.files.openings[known:]
         self._found.is_adrift |= self._found.moves > moves
-
-
-def _takes_script(command: Command) -> bool:
-    name = command.words[0].text if command.words else None
-    is_fed = any(redirect.descriptor == 0 for redirect in command.redirects)
-    return name == "exec" if is_fed else name in _TAKING_INPUT

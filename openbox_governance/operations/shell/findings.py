@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from .commands import IN_A_VARIABLE
 from .files import ANYWHERE, Directories, Files, Opening
 from .variables import Variables
 
@@ -19,6 +20,8 @@ class Effects:
     """Each program's name, and its arguments."""
     files: list[tuple[str, str | None]]
     """Each "read" or "write", and its absolute path, in which `..` and links are not yet resolved."""
+    why_unknown: str = ""
+    """Why a command is unknown, if one is."""
 
 
 class Findings:
@@ -34,23 +37,28 @@ class Findings:
         self.makes_links = False
         self.deferred: list[Opening] = []
         """Those of functions and traps, which run in whatever directory is then current."""
+        self._why_unknown = ""
 
     def moved(self, there: Directories) -> Directories:
         self.moves += 1
         self.has_moved = True
         return there
 
-    def unknown(self) -> Outcome:
-        """Shell text that we cannot see may run any command, open any file and go anywhere."""
+    def unknown_command(self, why: str) -> None:
         self.commands.append((None, None))
+        self._why_unknown = self._why_unknown or why
+
+    def unknown(self, why: str) -> Outcome:
+        """Shell text that we cannot see may run any command, open any file and go anywhere."""
+        self.unknown_command(why)
         self.files.openings += [Opening("read", ANYWHERE), Opening("write", ANYWHERE)]
         return self.moved(ANYWHERE), ANYWHERE
 
     def effects(self) -> Effects:
         if self.variables.may_run_text():
-            self.unknown()
+            self.unknown(IN_A_VARIABLE)
         if self.is_adrift or self.makes_links or (self.has_moved and self.variables.holding_text & _READ_BY_CD):
             self.files.doubt(self.files.openings, absolute_too=self.makes_links)
         elif self.has_moved:
             self.files.doubt(self.deferred)
-        return Effects(self.commands, self.files.all())
+        return Effects(self.commands, self.files.all(), self._why_unknown)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
 
-from .commands import Unreadable
+from .commands import TOO_LARGE, Unreadable
 
 if TYPE_CHECKING:
     from tree_sitter import Language, Node
@@ -17,9 +17,12 @@ if TYPE_CHECKING:
 _MOST_CHARACTERS = 1_000_000
 _MOST_STEPS = 20_000
 _MOST_WRONG_GUESSES = 8
-# Recovering from an error takes the grammar time that grows with the square of these.
+# The grammar's time and memory can grow with the square of the number of brackets and pipes.
 _MOST_OPENINGS = 3_000
 _OPENING = re.compile(r"[(\[{`]")
+_OPENINGS_PER_PIPE = 3
+# After an error it may scan the rest of the text again and again, so it gets the text in pieces, which are counted.
+_PIECE, _MOST_PIECES = 256, 20_000
 
 _ORDINARY = re.compile(r"\\[^\n']|[^\t\n -~]|(?<![^\s;&|(])\[(?=[ \t])")
 _INPUT_OPERATOR = re.compile(r"<<<|<<-?|<>")
@@ -40,13 +43,19 @@ class Budget:
 
     def __init__(self) -> None:
         self._characters, self._steps, self._openings = _MOST_CHARACTERS, _MOST_STEPS, _MOST_OPENINGS
+        self._pieces = _MOST_PIECES
+
+    def piece(self, text: bytes, start: int) -> bytes:
+        """The next piece for the parser. When none is left, the text seems to end, and the next `spend` raises."""
+        self._pieces -= 1
+        return text[start : start + _PIECE] if self._pieces >= 0 else b""
 
     def spend(self, steps: int = 1, characters: int = 0, openings: int = 0) -> None:
         self._steps -= steps
         self._characters -= characters
         self._openings -= openings
-        if min(self._steps, self._characters, self._openings) < 0:
-            raise Unreadable
+        if min(self._steps, self._characters, self._openings, self._pieces) < 0:
+            raise Unreadable(TOO_LARGE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,8 +74,6 @@ class Source:
     """A script with its tree. `documents` are by the place of their `<<`."""
 
     def __init__(self, text: str, budget: Budget) -> None:
-        from tree_sitter import Parser
-
         budget.spend(characters=len(text))
         # Bash uses two of these as marks of its own, and drops the third.
         if re.search("[\0\x01\x7f]", text):
@@ -79,9 +86,7 @@ class Source:
         while len(wrong) <= _MOST_WRONG_GUESSES:
             self.documents = _guess_documents(text, wrong, budget)
             self.outline = _blanked(plain, self.documents)
-            budget.spend(5, len(text), len(_OPENING.findall(self.outline)))
-            # A parser cannot be shared between threads, and costs little to make.
-            self.root = Parser(_language()).parse(self.outline.encode() + b"\n").root_node
+            self.root = _parsed(self.outline, budget)
             mistake = next((place for place in self.documents if self._at(place).type != "<"), None)
             if mistake is None:
                 return
@@ -110,6 +115,17 @@ class Source:
 
     def _at(self, place: int) -> "Node":
         return self.root.descendant_for_byte_range(place, place + 1) or self.root
+
+
+def _parsed(outline: str, budget: Budget) -> "Node":
+    from tree_sitter import Parser
+
+    budget.spend(5, len(outline), len(_OPENING.findall(outline)) + _OPENINGS_PER_PIPE * outline.count("|"))
+    text = outline.encode() + b"\n"
+    # A parser cannot be shared between threads, and costs little to make.
+    tree = Parser(_language()).parse(lambda start, _: budget.piece(text, start))
+    budget.spend()
+    return tree.root_node
 
 
 @cache

@@ -64,8 +64,15 @@ def launches(program: str, args: list[Word]) -> list[Launch]:
         return []
     if [word.text for word in args] in (["--help"], ["--version"]):
         return []
-    found = read(args) if read else [Launch(_after(read_options(args, _PLAIN[program][0])[1], _PLAIN[program][1]))]
-    return [launch for launch in found if launch.words]
+    try:
+        found = read(args) if read else _plain(args, *_PLAIN[program])
+        return [launch for launch in found if launch.words]
+    except Unreadable:
+        raise Unreadable(f"What {program} starts cannot be told from its arguments. Start that directly.") from None
+
+
+def _plain(args: list[Word], options: str, operands: int) -> Iterator[Launch]:
+    yield Launch(_after(read_options(args, options)[1], operands))
 
 
 def _after(words: list[Word], operands: int) -> list[Word]:
@@ -211,5 +218,5 @@ _READERS: dict[str, Callable[[list[Word]], Iterator[Launch]]] = {
     "xargs": _xargs,
     # These start a command too, by rules that we do not read.
     **dict.fromkeys(("csh", "tcsh", "fish", "parallel", "script", "sg", "nsenter", "unshare", "setpriv"), _unread),
-    **dict.fromkeys(("pkexec", "prlimit", "systemd-run"), _unread),
+    **dict.fromkeys(("pkexec", "prlimit", "systemd-run", "cmd.exe", "powershell.exe", "pwsh"), _unread),
 }

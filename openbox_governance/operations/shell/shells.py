@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from .commands import Unreadable, Word
+from .commands import COMPUTED, Command, Unreadable, Word
 
 SHELLS = frozenset({"sh", "bash", "rbash", "dash", "ash", "hush", "zsh", "ksh", "ksh93", "mksh", "posh", "yash"})
 STANDARD_INPUT = ("/dev/stdin", "/dev/fd/0")
@@ -12,6 +12,8 @@ _LONG_OPTIONS = ("--login", "--noprofile", "--norc", "--posix", "--noediting", "
 # Not `-k` and `-H`, which change how a script is read.
 _LETTERS = re.compile(r"[-+][abcefhilmnprstuvxBCEOPTo]+")
 _SETTINGS = re.compile(r"pipefail|err(exit|trace)|no(unset|glob|clobber|exec)|xtrace|verbose|posix|(null|dot|ext)glob")
+_TAKING_INPUT = frozenset({"read", "mapfile", "readarray", "head", "dd", "sed"})
+_OPTIONS_UNKNOWN = "The shell is given an option that may change how it reads its script. Leave the option out."
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +28,7 @@ def script_origins(args: list[Word]) -> list[Origin]:
     letters, position = "", 0
     while position < len(args) and (option := args[position].lead).startswith(("-", "+")):
         if args[position].text is None or not (_LETTERS.fullmatch(option) or option in ("-", "--", *_LONG_OPTIONS)):
-            raise Unreadable
+            raise Unreadable(_OPTIONS_UNKNOWN)
         position += 1
         if option in ("-", "--"):
             break
@@ -34,16 +36,23 @@ def script_origins(args: list[Word]) -> list[Origin]:
             letters += option
             settings = args[position : position + option.lower().count("o")]
             if not all(_SETTINGS.fullmatch(word.text or "") for word in settings):
-                raise Unreadable
+                raise Unreadable(_OPTIONS_UNKNOWN)
             position += len(settings)
     operand = args[position] if position < len(args) else None
     if operand is not None and operand.text is None and not operand.lead and "/" not in operand.tail:
-        raise Unreadable  # it may be another option
+        raise Unreadable(COMPUTED)  # it may be another option
     reading = [Origin("input")] if "s" in letters else []
     if "i" in letters and (reading or "c" not in letters):
-        raise Unreadable  # `!` would bring back earlier lines
+        raise Unreadable(_OPTIONS_UNKNOWN)  # `!` would bring back earlier lines
     if "c" in letters:
         return [Origin("argument", operand), *reading] if operand else []
     if reading or operand is None or operand.text in STANDARD_INPUT:
         return [Origin("input")]
     return [Origin("file", operand)]
+
+
+def takes_input(command: Command) -> bool:
+    """Whether it can take a part of a script that arrives on standard input, which changes how the rest is read."""
+    name = command.words[0].text if command.words else None
+    is_fed = any(redirect.descriptor == 0 for redirect in command.redirects)
+    return name == "exec" if is_fed else name in _TAKING_INPUT

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from .commands import Command, Pipeline, Script, Unreadable, Word
+from .commands import TOO_DEEP, Command, Pipeline, Script, Unreadable, Word
 from .grammar import Budget, Source
 from .simple import RESERVED, SimpleCommands
 from .words import Context
@@ -39,8 +39,8 @@ def parse(text: str, *, is_bash: bool, budget: Budget, depth: int = 0) -> Script
         tree = _Tree(text, is_bash, budget, depth)
         tree.fill(script, tree.source.root.children, 0, len(text))
         tree.check_whole()
-    except Unreadable:
-        script.append(Pipeline([Command("unreadable")]))
+    except Unreadable as fault:
+        script.append(Pipeline([Command("unreadable", why_unreadable=fault.why)]))
     return script
 
 
@@ -58,7 +58,7 @@ class _Tree:
         """Add the commands that `nodes` stand for, which must be all that there is from `position` to `end`."""
         self._depth += 1
         if self._depth > _DEEPEST:
-            raise Unreadable
+            raise Unreadable(TOO_DEEP)
         joiner, negated = ";", False
         for node in self._flat(nodes):
             if node.start_byte < position and node.end_byte <= position:
@@ -187,7 +187,7 @@ class _Tree:
 
     def _inner_script(self, text: str) -> Script:
         if self._depth >= _DEEPEST:
-            raise Unreadable
+            raise Unreadable(TOO_DEEP)
         return parse(text, is_bash=self._context.is_bash, budget=self._context.budget, depth=self._depth + 1)
 
     def _substitution(self, text: str, bracket: int) -> tuple[Script, int]:

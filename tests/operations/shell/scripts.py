@@ -3,10 +3,42 @@
 import random
 
 PROGRAMS = ("p", "q", "no")
-WRAPPERS = ("env", "xargs", "timeout", "nice", "nohup", "stdbuf", "setsid", "flock", "find", "cat", "sh", "bash", "dash")
+WRAPPERS = (
+    "env",
+    "xargs",
+    "timeout",
+    "nice",
+    "nohup",
+    "stdbuf",
+    "setsid",
+    "flock",
+    "find",
+    "cat",
+    "sh",
+    "bash",
+    "dash",
+)
 # No `/` or `.`, so that no change to a script can spell a way out of the folder.
 NOISE = [*" \t\n\r'\"\\`$(){}[]<>|;#=!*~-&0Eé", "\\\n", "$(", "<<", "\\\\", "\u00a0", "\f", "\U00031840"]
-PLAIN = ["a", "b1", "-x", "--k=v", "é", "日本", "a#b", "1", "a=b", "%", "HEAD~1", "{}", "a,b", "]", "if", "done", "a\rb"]
+PLAIN = [
+    "a",
+    "b1",
+    "-x",
+    "--k=v",
+    "é",
+    "日本",
+    "a#b",
+    "1",
+    "a=b",
+    "%",
+    "HEAD~1",
+    "{}",
+    "a,b",
+    "]",
+    "if",
+    "done",
+    "a\rb",
+]
 QUOTED = ["a b", "", "; p x", "#", "a\nb", "*", "é", ")", "(", "<<E", "} {", " ", "&& q", "> f3", "\t"]
 PROSE = ["We don't", 'say "hi', "p hidden", "a ) b", " E", "EE", "\tx", "# c", "é", "", "a\\b", "cost: $ 5", "<<F"]
 
