@@ -35,7 +35,7 @@ class Files:
         is_copy = operator in ("<&", ">&") and bool(re.fullmatch(r"\d+-?|-", target.text or ""))
         if redirect.descriptor in (1, 2):
             self._output_is_input |= operator == "<" or (is_copy and target.text not in ("1", "2", "-"))
-        if operator.startswith("<<") or is_copy or target.source.startswith(("<(", ">(")) and target.tail == "":
+        if operator.startswith("<<") or is_copy or (target.source.startswith(("<(", ">(")) and target.tail == ""):
             return
         if target.text in _OUTPUTS and operator != "<":
             self._reopens_output = True

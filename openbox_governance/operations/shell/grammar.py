@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 _MOST_CHARACTERS = 1_000_000
 _MOST_STEPS = 20_000
 _MOST_WRONG_GUESSES = 8
-# The grammar's time and memory can grow with the square of the number of brackets and pipes.
+# The grammar's time and memory can grow with the square of the number of brackets, redirections and pipes.
 _MOST_OPENINGS = 3_000
-_OPENING = re.compile(r"[(\[{`]")
+_OPENING = re.compile(r"[(\[{`<>]")
 _OPENINGS_PER_PIPE = 3
 # After an error it may scan the rest of the text again and again, so it gets the text in pieces, which are counted.
 _PIECE, _MOST_PIECES = 256, 20_000

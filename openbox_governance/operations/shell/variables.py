@@ -3,6 +3,7 @@
 Bash evaluates a variable that arithmetic names, and any subscript in a variable's name. Either can hold `$(…)`.
 """
 
+import itertools
 import re
 
 from .commands import Word
@@ -65,7 +66,7 @@ class Variables:
             for word in args[: 2 if args[0].text == "-v" else 1]:
                 self._name(word, is_set=True)
         elif program in ("test", "[", "[["):
-            for before, word in zip(args, args[1:], strict=False):
+            for before, word in itertools.pairwise(args):
                 if before.text == "-v":
                     self._name(word, is_set=False)
 

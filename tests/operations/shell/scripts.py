@@ -106,23 +106,21 @@ class Scripts:
 
     def compound(self):
         name = f"fn{self.name()}"
-        forms = (
+        return (
             *("{ @L}", "( @L)", "if @Lthen @Lfi", "if no; then @Lelif p; then @Lelse @Lfi", "{ @L} > f2"),
             *("for i in 1 @W; do @Ldone", "while no; do @Ldone", "until p; do @Ldone < f0", "for i in 1 2\ndo @Ldone"),
             *("case @W in a|b) @L;; *) @L;; esac", "case a in\n(a) @S;;\nesac", "[ @W = a ]", "[[ -n @W ]]"),
             *(f"{name}() {{ @L}}; {name}", f"{name}() {{ @L}}; cd d; {name}", "[[ a < b && -n @W ]]"),
         )
-        return forms
 
     def nested(self):
         end = f"S{self.name()}"
-        forms = (
+        return (
             *("sh -c @Q", "bash -ec @Q", "dash -c -- @Q x", "eval @Q", "( trap @Q EXIT; p )", "echo @Q | sh"),
             *("printf '%s\\n' @Q | bash", "env -C d sh -c @Q", "flock lock -c @Q", "bash <<< @Q", "p | xargs sh -c @Q"),
             *(f"{{ sh <<'{end}'\n@L\n{end}\n}}", f"{{ cat <<'{end}' | bash -s\n@L\n{end}\n}}"),
             *("find f0 -exec p {} @W \\;", "find f0 -exec q {} + -exec sh -c @Q ';'", "echo a | xargs -I% p %b @W"),
         )
-        return forms
 
     def moving(self):
         forms = ("cd d", "cd d && @S > f1", "cd gone", "cd gone || @S >f2", "(cd d; p > f3)", "cd link", "cd d | p")

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from openbox_governance import Governance, GovernanceBlockedError
-from tests.serving import serving  # noqa: F401
 
 NO_TOUCH = {"id": "no-touch", "event": "process", "when": 'process.program == "touch"', "verdict": "block"}
 GUARD = {
@@ -187,7 +186,7 @@ def test_removing_a_credential_cannot_hide_a_command():
 
 
 def test_a_huge_or_deep_script_is_refused_with_the_reason(governance):
-    huge = ("true;" * 20_000, "a|" * 1_001, ")" * 20_000, "$(" * 5_000, "true " + "a" * 600_000)
+    huge = ("true;" * 20_000, "a|" * 1_001, "a>b " * 3_001, ")" * 20_000, "$(" * 5_000, "true " + "a" * 600_000)
     for script in huge:
         assert "too long or too complex" in str(refusal(governance, script))
     for script in ("echo " + "$(echo " * 100 + ")" * 100, "{ " * 100 + "true" + "; }" * 100, "eval " * 100 + "true"):
