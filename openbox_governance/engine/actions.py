@@ -79,7 +79,7 @@ def decide_all(policy: Policy, actions: Sequence[Action], facts: Facts) -> Decis
     )
 
 
-def _operation(event: str, tool: str, values: dict[str, Any], view: dict[str, Any], times: int) -> Action:
+def _operation(event: str, tool: str | None, values: dict[str, Any], view: dict[str, Any], times: int) -> Action:
     fields = {name: value for name, value in view.items() if name != WHY_UNKNOWN}
     return Action(event, tool, values | {"tool": tool, event: fields}, times, view.get(WHY_UNKNOWN, ""))
 

@@ -37,7 +37,7 @@ def process_views(span: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
         why = _SECRET_REMOVED
     pairs = span.get("resolved_paths")
     resolved = dict(pair for pair in pairs if _is_texts(pair) and len(pair) == 2) if isinstance(pairs, list) else {}
-    opened = dict.fromkeys((operation, _absolute(resolved.get(path, path))) for operation, path in files)
+    opened = dict.fromkeys((operation, _absolute(path and resolved.get(path, path))) for operation, path in files)
     views = [
         ("process", _explained(_ARGUMENTS_UNKNOWN if program else why, program=program, args=args))
         for program, args in commands

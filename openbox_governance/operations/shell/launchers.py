@@ -130,7 +130,7 @@ def _su(args: list[Word]) -> Iterator[Launch]:
     if _given(options, "u", "user"):  # `runuser -u USER COMMAND`
         yield Launch(rest)
         return
-    operands = []
+    operands: list[str | None] = []
     while rest and len(operands) < 3:
         operands.append(rest[0].text)
         more, rest = read_options(_after(rest, 1), _SU)

@@ -180,6 +180,13 @@ def test_what_is_unknown_refuses_only_the_rules_that_need_it(script, refusing, w
                 assert run(governance, f"echo ran\n{script}").startswith("ran\n")
 
 
+def test_what_a_program_does_with_its_arguments_is_unseen():
+    with under(NO_TOUCH, GUARD) as governance:
+        run(governance, "echo changed | tee openbox.yaml; echo 'touch x' > build; chmod +x build; ./build")
+    assert Path("openbox.yaml").read_text() == "changed\n"
+    assert Path("x").exists()
+
+
 def test_removing_a_credential_cannot_hide_a_command():
     with under(NO_TOUCH) as governance:
         assert "looks like a credential" in str(refusal(governance, "echo ' -H 'Cookie:; touch x; echo ' '"))

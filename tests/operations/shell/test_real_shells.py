@@ -1,6 +1,7 @@
 """Whatever bash and dash start or write, we saw it or marked it unknown.
 
-SHELL_SCRIPTS sets how many scripts are tried, and SHELL_SEED the first seed. Run with `-s` to see the figures.
+SHELL_SCRIPTS sets how many scripts are made, each with a mutated copy, and SHELL_SEED the first seed. Run with `-s` to
+see the figures.
 """
 
 import contextlib
@@ -95,7 +96,8 @@ def test_what_real_shells_start_and_write_was_seen_or_marked_unknown(tmp_path):
             for shell in ("bash", "dash"):
                 if found := disagreements(scratch, shell, script, tally, kind):
                     missed.append((seed, shell, script, found))
-    print(dict(tally), *sorted(missed, key=lambda miss: len(miss[2]))[:15], sep="\n")
+    unknown = {kind: f"{1 - tally[f'{kind}, read'] / tally[kind]:.1%} unknown" for kind in ("valid", "mutated")}
+    print(unknown, dict(tally), *sorted(missed, key=lambda miss: len(miss[2]))[:15], sep="\n")
     assert not missed
     # Calling everything unknown would pass the check above.
     assert tally["valid, read"] > 0.75 * tally["valid"]
