@@ -15,6 +15,7 @@ from ..store import Store, Transaction, approvals, grants, paused, runs
 from ..store.approvals import Request
 from ..store.clock import now
 from ..wire.events import arguments_as_sent
+from ..wire.values import Unseen
 from .views import Approval, Grant, NotWaiting, PausedRun, approval_of, grant_of, paused_run_of
 
 Duration = float | timedelta
@@ -55,7 +56,7 @@ class Approvals:
             note = masked_words(tx, request.run_id, reason)
             conclude(family, request, "approved", _person(by), note, edited="edit" in request.private)
             if grant is not None:
-                granting.from_request(tx, request, grant, by, _seconds(duration))
+                granting.from_request(self._store, tx, request, grant, by, _seconds(duration))
         waking.wake(request.run_id)
         if grant == "call":
             _warn_if_opaque(subjects.opaque_types(read_event(request.private["event"])))
@@ -98,10 +99,11 @@ class Approvals:
         if (rule is None) == (tool is None) or (tool is None) != (args is None):
             raise ValueError("a grant covers either rule=, or one exact call given as tool= and args=")
         store = self._store
-        opaque: set[str] = set()
-        sent = arguments_as_sent(args or {}, opaque)
+        unseen = Unseen()
+        sent = arguments_as_sent(args or {}, unseen)
         call = None if tool is None else subjects.fingerprint(store, "tool", tool, sent)
-        _warn_if_opaque(opaque)
+        call = call and subjects.for_grant(store, call, unseen.digest())
+        _warn_if_opaque(unseen.opaque)
         session = None if session_id is None else granting.any_owners_session(store, session_id)
         with store.write(durable=True) as tx:
             return grant_of(granting.give(tx, rule, tool, call, session, _person(by), _seconds(duration)))

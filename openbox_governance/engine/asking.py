@@ -71,10 +71,10 @@ def answer_poll(store: Store, tx: Transaction, policy: Policy, run: runs.Run, na
     return reply | (more if action == "allow" else {"expired": request.state == "expired"})
 
 
-def withdraw(family: Family, activity_id: str) -> None:
-    """The activity has ended, so nobody should be asked about it any more."""
+def withdraw(family: Family, name: object) -> None:
+    """Nobody waits any more for the request with this id, or for those of the activity with this id."""
     for request in approvals.of_run(family.tx, family.run.run_id):
-        if request.activity_id == activity_id and request.state in ("pending", "approved"):
+        if name in (request.id, request.activity_id) and request.state in ("pending", "approved"):
             conclude(family, request, "cancelled", None, "Its call ended without it.")
             family.set_idle(False)
 
@@ -100,6 +100,9 @@ def _ask(
         decision = masks.in_reasons(
             judging.policy, dataclasses.replace(decision, rule_id=rule.id, reason=rule.decision.reason)
         )
+    if others := [f'"{rule}"' for rule in unanswered if rule != decision.rule_id]:
+        also = f"A yes also answers {'rule' if len(others) == 1 else 'rules'} {', '.join(others)}."
+        decision = dataclasses.replace(decision, reason=f"{decision.reason} {also}")
     if passed_over := granting.why_not_covered(judging, subject):
         decision = dataclasses.replace(decision, reason=f"{decision.reason} {passed_over}")
     private = {

@@ -117,6 +117,8 @@ class Engine:
         extra = judging.take_facts() | ({"sent": sent} if sent else {})
         if incoming.kind in ("tool_result", "reply") and _ended_unused(incoming):
             asking.withdraw(family, incoming.activity_id)
+        elif incoming.kind == "note" and incoming.name == "withdrawn":
+            asking.withdraw(family, incoming.note.get("approval_id"))
         decision: Decision = family.halted() or unscanned or judging.decide()
         decision = asking.with_approvals(judging, decision, extra)
         reply = verdict_reply(judging, decision, recorded, redacted)

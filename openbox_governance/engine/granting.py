@@ -10,8 +10,9 @@ from ..store.approvals import Request
 from ..store.clock import as_text, now
 from ..store.grants import StoredGrant
 from ..store.records import Entry
+from .incoming import read_event
 from .judging import Judging
-from .subjects import Subject
+from .subjects import Subject, for_grant
 
 
 class Cover(NamedTuple):
@@ -24,7 +25,7 @@ class Cover(NamedTuple):
 def covering(judging: Judging, subject: Subject, asking: list[str]) -> Cover:
     """A grant for the call itself answers every rule. Any other grant answers its own rule."""
     given = _usable_for(judging) if asking else []
-    if not subject.opaque and (exact := [grant for grant in given if grant.fingerprint == subject.fingerprint]):
+    if not subject.opaque and (exact := _for_the_call(judging, subject, given)):
         return Cover(exact[:1], [])
     by_rule = {grant.rule_id: grant for grant in given if grant.rule_id is not None}
     unanswered = [rule for rule in asking if rule not in by_rule]
@@ -33,7 +34,7 @@ def covering(judging: Judging, subject: Subject, asking: list[str]) -> Cover:
 
 def why_not_covered(judging: Judging, subject: Subject) -> str | None:
     """A sentence for the approver, if a grant looks as if it should have covered this call."""
-    if not subject.opaque or all(grant.fingerprint != subject.fingerprint for grant in _usable_for(judging)):
+    if not subject.opaque or not _for_the_call(judging, subject, _usable_for(judging)):
         return None
     return f"The grant for this call does not apply: {cannot_be_granted(subject.opaque)}"
 
@@ -47,6 +48,12 @@ def cannot_be_granted(opaque: Iterable[str]) -> str:
 
 def as_recorded(given: list[StoredGrant]) -> dict[str, Any]:
     return {"grants": [{"id": grant.id, "by": grant.granted_by} for grant in given]} if given else {}
+
+
+def _for_the_call(judging: Judging, subject: Subject, given: list[StoredGrant]) -> list[StoredGrant]:
+    """A grant that was given for plain data covers that data in any class."""
+    bound = for_grant(judging.family.store, subject.fingerprint, judging.incoming.metadata.get("classes"))
+    return [grant for grant in given if grant.fingerprint in (subject.fingerprint, bound)]
 
 
 def _usable_for(judging: Judging) -> list[StoredGrant]:
@@ -67,10 +74,11 @@ def any_owners_session(store: Store, session_id: Any) -> str:
     return store.tag("granted session", str(session_id))
 
 
-def from_request(tx: Transaction, request: Request, kind: str, by: str, seconds: float | None) -> None:
+def from_request(store: Store, tx: Transaction, request: Request, kind: str, by: str, seconds: float | None) -> None:
     session = request.session if seconds is None else None
     if kind == "call":
-        give(tx, None, request.tool, request.fingerprint, session, by, seconds)
+        classes = read_event(request.private["event"]).metadata.get("classes")
+        give(tx, None, request.tool, for_grant(store, request.fingerprint, classes), session, by, seconds)
     else:
         # Only the rule that the approver was shown.
         give(tx, request.rule_id, None, None, session, by, seconds)

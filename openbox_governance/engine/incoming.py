@@ -52,8 +52,10 @@ class Incoming:
             return self.event["signal_args"][0]
         if self.kind == "model" and self.name != MODEL_CALL:
             return _text(self.input or self.event.get("prompt"), "prompt")
+        if self.kind == "model" and isinstance(self.input, dict):
+            return self.input["prompt"] if "prompt" in self.input else _text(self.input, "prompt") or None
         if self.kind == "model":
-            return self.input.get("prompt") if isinstance(self.input, dict) else self.input
+            return self.input
         return self.metadata.get("prompt")
 
     @property
@@ -81,6 +83,10 @@ class Incoming:
         """Whether the engine found the call's "model" or "usage" to be unknown."""
         unknown = _object(self.metadata.get(READ_AS)).get("unknown")
         return isinstance(unknown, list) and what in unknown
+
+    @property
+    def note(self) -> dict[str, Any]:
+        return _object(self.metadata.get("note"))
 
     @property
     def spans(self) -> list[dict[str, Any]]:

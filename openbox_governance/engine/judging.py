@@ -87,6 +87,8 @@ class Judging:
             said = incoming.event.get("status")
             usual = "completed" if incoming.event["event_type"] == "WorkflowCompleted" else "failed"
             endings.settle(family.tx, run, said if said in _STATUSES else usual)
+            if family.root is not run and family.root.status == "running":
+                family.set_idle(False)  # its requests have ended with it
         return {}
 
     def record(self, event: dict[str, Any], decision: Decision, extra: dict[str, Any]) -> None:

@@ -10,7 +10,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..blocking import yielding_lock
-from ..policy import Policy, PolicyError, load_policy
+from ..policy import Policy, PolicyError, load_policy, load_policy_text
+from ..policy.source import read_source
 
 log = logging.getLogger("openbox_governance")
 
@@ -20,6 +21,8 @@ STILL_SECONDS = 0.5
 OPEN_SECONDS = 30.0
 # At start there is no older policy to use meanwhile, so the wait for such a program is short.
 _OPEN_AT_START_SECONDS = 2.0
+# How long callers wait for a file whose text changes again and again.
+_CHANGING_SECONDS = 5.0
 _PAUSE_SECONDS = 0.05
 
 _live: weakref.WeakSet["LivePolicy"] = weakref.WeakSet()
@@ -43,7 +46,7 @@ class LivePolicy:
         self._seen = seen
         self._policy = load_policy(source)
         self._lock = yielding_lock()
-        self._warned_of_writer = False
+        self._warned = False
         _live.add(self)
 
     def current(self) -> Policy:
@@ -54,26 +57,36 @@ class LivePolicy:
         return self._policy
 
     def _reload(self, path: str) -> None:
-        seen = self._look()
-        if seen == self._seen:
-            return
-        # The short pause is for a file server whose clock makes a new file look old.
-        time.sleep(max(STILL_SECONDS - seen.age() if seen else 0, _PAUSE_SECONDS * (not self._warned_of_writer)))
-        if seen and seen.age() < OPEN_SECONDS and self._is_being_written():
-            if not self._warned_of_writer:
-                log.warning("%s is still open for writing, so the old policy stays in force until it is closed.", path)
-            self._warned_of_writer = True
-            return
-        self._warned_of_writer = False
-        if self._look() != seen:
-            return
+        """Wait until the file's text holds still, and load it. A file may be replaced often with the same text."""
+        deadline = time.monotonic() + _CHANGING_SECONDS
+        while (seen := self._look()) != self._seen:
+            text = _read(path)
+            if text == self._policy.text:
+                self._seen = seen
+                return
+            # The short pause is for a file server whose clock makes a new file look old.
+            time.sleep(max(STILL_SECONDS - seen.age() if seen else 0, _PAUSE_SECONDS * (not self._warned)))
+            if seen and seen.age() < OPEN_SECONDS and self._is_being_written():
+                self._keep_waiting("is still open for writing")
+                return
+            if _read(path) == text:
+                self._load(path, text)
+                self._seen, self._warned = seen, False
+                return
+            if self._warned or time.monotonic() > deadline:
+                self._keep_waiting("keeps changing")
+                return
+
+    def _load(self, path: str, text: str | None) -> None:
         try:
-            policy = load_policy(path)
+            self._policy = load_policy(path) if text is None else load_policy_text(text, path)
         except PolicyError as fault:
-            policy = self._policy
             log.warning("The changed policy was not loaded, and the old one stays in force: %s", fault)
-        if self._look() == seen:
-            self._policy, self._seen = policy, seen
+
+    def _keep_waiting(self, why: str) -> None:
+        if not self._warned:
+            log.warning("%s %s, so the old policy stays in force until it is finished.", self._path, why)
+        self._warned = True
 
     def _look(self) -> _Version | None:
         if self._path is None:
@@ -99,6 +112,13 @@ class LivePolicy:
         except OSError as fault:
             return isinstance(fault, BlockingIOError)
         return False
+
+
+def _read(path: str) -> str | None:
+    try:
+        return read_source(path)[1]
+    except PolicyError:
+        return None
 
 
 def _after_fork() -> None:

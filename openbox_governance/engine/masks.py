@@ -15,7 +15,7 @@ _STRUCTURE = frozenset(
     | {"timestamp", "status", "duration_ms", "hook_trigger", "span_count", "input_tokens", "output_tokens"}
     | {"total_tokens", "cost_usd", "span_id", "trace_id", "parent_span_id", "start_time", "end_time", "duration_ns"}
     | {"stage", "hook_type", "usage", "parent_run_id", "parent_activity_id", "resumes"}
-    | {"cached_input_tokens", "replaces", "billing", READ_AS}
+    | {"cached_input_tokens", "replaces", "billing", "classes", READ_AS}
 )
 # Sent along so that conditions can read them. The record has them already, in earlier events.
 _LENT = ("prompt", "args")

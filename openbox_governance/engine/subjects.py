@@ -27,6 +27,11 @@ def fingerprint(store: Store, event: str, tool: str, args: Any) -> str:
     return store.tag("call", event, tool, json.dumps(args, sort_keys=True))
 
 
+def for_grant(store: Store, call: str, classes: object) -> str:
+    """A call's fingerprint, bound also to the classes of its arguments if it has any dataclasses or models."""
+    return store.tag("call of classes", call, classes) if isinstance(classes, str) else call
+
+
 def subject_of(judging: Judging) -> Subject:
     incoming, actions = judging.incoming, judging.actions()
     event = actions[0].event if actions else incoming.kind

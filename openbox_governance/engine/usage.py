@@ -26,9 +26,8 @@ def count(policy: Policy, family: Family, reply: Incoming) -> dict[str, Any]:
     if reply.event.get("status") not in (None, "completed") and not (tokens or unknown):
         return {}
     cost = _figure(reply, "cost_usd")
-    given, made = _figure(reply, "input_tokens"), _figure(reply, "output_tokens")
-    if cost is None and given is not None and made is not None:
-        cost = policy.cost(reply.model, int(given), int(made), int(_figure(reply, "cached_input_tokens") or 0))
+    if cost is None:
+        cost = _priced(policy, reply)
     is_priced = cost is not None
     if unknown:
         # A cost that was worked out from missing tokens is only a floor, unless the model costs nothing.
@@ -38,6 +37,16 @@ def count(policy: Policy, family: Family, reply: Incoming) -> dict[str, Any]:
     if unknown:
         return {"tokens": tokens or None, "cost_usd": cost or None, "usage_unknown": True}
     return {"tokens": tokens, "cost_usd": cost}
+
+
+def _priced(policy: Policy, reply: Incoming) -> float | None:
+    """None unless the input is known apart from the output. No real call has no input."""
+    given, made = int(_figure(reply, "input_tokens") or 0), _figure(reply, "output_tokens")
+    if (not given and _tokens(reply)) or (made is None and not _figure(reply, "total_tokens")):
+        return 0.0 if policy.cost(reply.model, 1, 1) == 0 else None
+    # Some providers count reasoning only in the total, and bill it as output.
+    output = max(int(made or 0), _tokens(reply) - given)
+    return policy.cost(reply.model, given, output, int(_figure(reply, "cached_input_tokens") or 0))
 
 
 def has_uncounted_tokens(family: Family) -> bool:

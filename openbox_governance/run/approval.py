@@ -4,6 +4,7 @@ The base SDK's poller sleeps a fixed time on an event loop. This wait also serve
 soon as the run is stopped or a decision is made in this process.
 """
 
+import asyncio
 import logging
 import time
 
@@ -42,6 +43,11 @@ async def await_approval(run: RunState, verdict: Verdict, action: str, gate: Gat
         run.awaited.add(polled)
     try:
         return await _await_answer(run, verdict, action, polled, gate.can_pause)
+    except (asyncio.CancelledError, KeyboardInterrupt, WaitTimedOut):
+        # A call's completion withdraws its own request. None follows a wait about its output or the work inside it.
+        if gate.stage not in ("tool", "model"):
+            run.withdraw(polled)
+        raise
     finally:
         run.awaited.discard(polled)
 

@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping
+from types import FunctionType
 from typing import Any
 
 from ..errors import Blocked
@@ -103,4 +104,13 @@ def _receiver(function: Callable[..., Any], bound: inspect.BoundArguments) -> st
         return None
     home = getattr(function, "__qualname__", "").rpartition(".")[0]
     classes = (*type(value).__mro__, *(value.__mro__ if isinstance(value, type) else ()))
-    return name if any(kind.__qualname__ == home for kind in classes) else None
+    if any(kind.__qualname__ == home for kind in classes):
+        return name
+    # A function can also be written elsewhere, and attached to a class afterwards.
+    return name if any(_wraps(member, function) for kind in classes for member in vars(kind).values()) else None
+
+
+def _wraps(member: object, function: Callable[..., Any]) -> bool:
+    if not isinstance(member, FunctionType | classmethod):
+        return False
+    return inspect.unwrap(member, stop=lambda inner: inner is function) is function  # type: ignore[arg-type]

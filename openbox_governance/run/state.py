@@ -133,6 +133,9 @@ class RunState:
             return []
         return [self.send(events.note(self.origin, name, fields), tuple(self._in_flight.copy()))]
 
+    def withdraw(self, approval_id: str) -> None:
+        self._started.extend(self.note("withdrawn", approval_id=approval_id))
+
     def flushed(self) -> Future[Any] | None:
         return waking.all_of(list(self._in_flight.copy()))
 

@@ -9,7 +9,7 @@ from ..observe.events import Stage
 from ..wire import events
 from ..wire.events import Event
 from ..wire.masking import masked_arguments, masked_output
-from ..wire.values import Unjudgeable, to_json
+from ..wire.values import Unjudgeable, Unseen, to_json
 from ..wire.verdicts import Verdict
 from .activity import Activity
 from .completion import report
@@ -156,14 +156,16 @@ class ToolCall(Activity):
         self.closed, self.outcome, self.start = False, None, (closed,) if closed else ()
 
     def _start_event(self) -> Event:
-        opaque: set[str] = set()
-        self._judged = events.arguments_as_sent(self.args, opaque)
+        unseen = Unseen()
+        self._judged = events.arguments_as_sent(self.args, unseen)
         self._given = self._judged if self._given is None else self._given
         activity_input = events.tool_input(self._judged, self.tool_type, self._subagent_name)
         event = events.activity_started(self.run.origin, self.activity_id, self.name, activity_input)
         event["metadata"] = {"gates_again": "always" if self._can_pause else "after_edit"}
-        if opaque:
-            event["metadata"]["opaque"] = sorted(opaque)
+        if unseen.opaque:
+            event["metadata"]["opaque"] = sorted(unseen.opaque)
+        if unseen.classes:
+            event["metadata"]["classes"] = unseen.digest()
         if self._resumes is not None:
             event["metadata"] |= {"resumes": self._resumes, "call_id": self.call_id}
         return event

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from openbox_core.contracts import events as core
 
 from .urls import without_credentials
-from .values import Unjudgeable, clipped, to_json
+from .values import Unjudgeable, Unseen, clipped, to_json
 
 MODEL_CALL = "llm_call"
 MARKER = "__openbox"
@@ -92,8 +92,8 @@ def under(origin: Origin, event: core.EventEnvelope | Mapping[str, Any]) -> Even
     return placed
 
 
-def arguments_as_sent(args: Mapping[str, Any], opaque: set[str] | None = None) -> dict[str, Any]:
-    sent: dict[str, Any] = to_json(args, opaque)
+def arguments_as_sent(args: Mapping[str, Any], unseen: Unseen | None = None) -> dict[str, Any]:
+    sent: dict[str, Any] = to_json(args, unseen)
     if MARKER not in sent:
         return sent
     # The model wrote this key, and a server must not take it for our marker.

@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import decimal
 import enum
+import functools
 import hashlib
 import math
 import re
@@ -28,20 +29,34 @@ class Unjudgeable(ValueError):
     """The value has no faithful JSON form."""
 
 
+@dataclasses.dataclass(slots=True)
+class Unseen:
+    """What the JSON copy of a value does not show."""
+
+    # The names of the types whose copy may be the same for two different values.
+    opaque: set[str] = dataclasses.field(default_factory=set)
+    # The class of each dataclass and pydantic model in it, in order. Only their fields are copied.
+    classes: list[str] = dataclasses.field(default_factory=list)
+
+    def digest(self) -> str | None:
+        """Stands for `classes`, so that a grant for `Preview(id=1)` can be kept from covering `Delete(id=1)`."""
+        return hashlib.sha256(ascii(self.classes).encode()).hexdigest()[:32] if self.classes else None
+
+
 class _Copying:
-    __slots__ = ("opaque", "room")
+    __slots__ = ("room", "unseen")
 
-    def __init__(self, opaque: set[str] | None) -> None:
-        self.room, self.opaque = MAX_SIZE, opaque
+    def __init__(self, unseen: Unseen | None) -> None:
+        self.room, self.unseen = MAX_SIZE, unseen
 
 
-def to_json(value: Any, opaque: set[str] | None = None) -> Any:
+def to_json(value: Any, unseen: Unseen | None = None) -> Any:
     """A copy made of JSON types alone. It is never clipped: what is too large or too deep raises.
 
-    `opaque` collects the names of the types whose copy may be the same for two different values.
+    What the copy leaves out is noted in `unseen`.
     """
     try:
-        return _copy(value, 0, _Copying(opaque))
+        return _copy(value, 0, _Copying(unseen))
     except Unjudgeable:
         raise
     except Exception as fault:  # the value's own methods ran
@@ -100,18 +115,37 @@ def _copy(value: Any, depth: int, copying: _Copying) -> Any:
             raise Unjudgeable("two of its keys read the same as text")
         return copied
     simpler = _simpler(value)
-    if copying.opaque is not None and _loses_detail(value, simpler):
-        copying.opaque.add(kind.__name__)
+    if copying.unseen is not None:
+        if _loses_detail(value, simpler):
+            copying.unseen.opaque.add(kind.__name__)
+        if isinstance(simpler, dict):
+            copying.unseen.classes.append(kind.__qualname__)
     return _copy(simpler, depth, copying)
 
 
 def _loses_detail(value: Any, simpler: Any) -> bool:
     if isinstance(value, decimal.Decimal):
         return value.is_finite() and decimal.Decimal(repr(simpler)) != value
+    if isinstance(simpler, dict) and not isinstance(value, enum.Enum):
+        return _has_state_beyond(value, simpler)
     return (
         isinstance(simpler, str)
         and not isinstance(value, str | enum.Enum | bytes | bytearray | memoryview)
         and not any(f"{kind.__module__}.".startswith(_WHOLE_AS_TEXT) for kind in type(value).__mro__)
+    )
+
+
+def _has_state_beyond(value: Any, fields: dict[str, Any]) -> bool:
+    """Whether a dataclass or a pydantic model holds more than its fields, such as a private attribute."""
+    if getattr(value, "__pydantic_private__", None):
+        return True
+    state = object.__getstate__(value)  # its `__dict__`, or that and its slots
+    names = (name for part in (state if isinstance(state, tuple) else [state]) for name in part or ())
+    return any(
+        name not in fields
+        and not name.startswith("__")
+        and not isinstance(getattr(type(value), name, None), functools.cached_property)
+        for name in names
     )
 
 

@@ -11,7 +11,7 @@ import uuid
 import pydantic
 import pytest
 
-from openbox_governance import ApprovalRejectedError, Governance
+from openbox_governance import ApprovalRejectedError, Governance, GovernanceHaltError
 from openbox_governance.approvals import Approvals
 from openbox_governance.audit import Filter, verify
 from openbox_governance.authoring.replay import replay
@@ -145,7 +145,27 @@ class Basket:
     item: object
 
 
+@dataclasses.dataclass
+class Crate:
+    item: object
+
+
+class PricedBasket(Basket):
+    def __init__(self, total):
+        self.item, self.total = "book", total
+
+
+class Invoice(pydantic.BaseModel):
+    _total: int
+
+    def __init__(self, total):
+        super().__init__()
+        self._total = total
+
+
 OPAQUE = {
+    "a dataclass with more than its fields": PricedBasket,
+    "a model with a private attribute": Invoice,
     "an object": Order,
     "an object with its own text": NamedOrder,
     "a nested object": lambda total: [Basket(Order(total))],
@@ -201,3 +221,55 @@ def test_the_clock_of_a_budget_stands_while_any_request_waits(store, jump, other
     jump(3700)
     assert engine.evaluate(tool_start("look", activity_id="d"))["policy_id"] == "budgets.seconds"
     assert not any(outcome.differs for outcome in replay(load_policy(policy), store, Filter()))
+
+
+@pytest.mark.only_on("sqlite", "the store plays no part")
+async def test_a_grant_does_not_cover_another_class_with_the_same_fields(governed):
+    governance, desk = governed(ASK), governed.desk
+    ship = governance.tool(lambda order: type(order), name="ship")
+    first = asyncio.create_task(asyncio.to_thread(ship, Basket(1)))
+    desk.approve((await waiting(desk))[0].id, by="ann", grant="call", duration=60)
+    assert await first is await asyncio.to_thread(ship, Basket(1)) is Basket
+    other = asyncio.create_task(asyncio.to_thread(ship, Crate(1)))
+    desk.reject((await waiting(desk))[0].id, by="ann")
+    with pytest.raises(ApprovalRejectedError):
+        await other
+
+
+def test_a_request_names_every_rule_that_its_yes_answers(store):
+    Engine(LivePolicy({"rules": [BIG, DAILY]}), store).evaluate(tool_start("pay", {"amount": 250}))
+    [request] = Approvals(store).pending()
+    assert request.rule_id == "big" and 'A yes also answers rule "daily".' in request.reason
+
+
+@pytest.mark.parametrize("in_sub_agent", [False, True])
+async def test_a_wait_that_is_given_up_lets_the_clock_run_again(judged_by, store, jump, in_sub_agent):
+    rule = {"id": "look", "event": "tool_result", "tool": "read", "verdict": "require_approval"}
+    desk = Approvals(store)
+
+    async def read():
+        run = governance.run_scope() if in_sub_agent else contextlib.nullcontext()
+        async with run, governance.activity("read") as call:
+            call.result = "text"
+
+    governance = Governance(**judged_by({"rules": [rule], "budgets": {"seconds": 60}}))
+    with governance, pytest.raises(GovernanceHaltError, match="seconds"):
+        async with governance.run_scope():
+            reading = asyncio.create_task(read())
+            await waiting(desk)
+            reading.cancel()
+            await asyncio.gather(reading, return_exceptions=True)
+            await governance.activity("next").open()
+            assert desk.pending() == []
+            jump(120)
+            await governance.activity("late").open()
+
+
+def test_the_end_of_a_sub_agent_that_waited_lets_the_clock_run_again(store, jump):
+    engine = Engine(LivePolicy({"rules": [BIG], "budgets": {"seconds": 60}}), store)
+    engine.evaluate(event("WorkflowStarted"))
+    engine.evaluate(event("WorkflowStarted", "sub", metadata={"parent_run_id": "run"}))
+    engine.evaluate(tool_start("pay", {"amount": 150}, "sub"))
+    engine.evaluate(event("WorkflowFailed", "sub"))
+    jump(120)
+    assert engine.evaluate(tool_start("look"))["policy_id"] == "budgets.seconds"

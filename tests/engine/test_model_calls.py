@@ -194,3 +194,25 @@ def test_records_from_before_models_and_usage_could_be_unknown_replay_as_they_we
         ):
             assert judge.evaluate(sent)["verdict"] == "allow"
     assert not differences(policy, store)
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [
+        {"total_tokens": 9},
+        {"input_tokens": 0, "output_tokens": 0, "total_tokens": 9},
+        {"input_tokens": 0, "output_tokens": 9},
+    ],
+)
+def test_a_call_that_reports_no_input_has_no_known_cost(under, usage):
+    governance = under(COSTED)
+    with pytest.raises(GovernanceHaltError, match="cost_usd"), governance.run_scope():
+        ask(governance, reply=Reply("Hi", **usage))
+        ask(governance)
+
+
+def test_tokens_that_are_only_in_the_total_are_priced_as_output(under):
+    governance = under({"budgets": {"cost_usd": 5}, "prices": {"*": {"input": 0, "output": 1}}})
+    with pytest.raises(GovernanceHaltError, match="cost_usd"), governance.run_scope():
+        ask(governance, reply=Reply("Hi", input_tokens=1, output_tokens=1, total_tokens=6_000_000))
+        ask(governance)

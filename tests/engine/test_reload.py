@@ -55,14 +55,14 @@ def test_every_thread_waits_for_a_slow_reload(monkeypatch):
     forbid("a")
     loading, finish = threading.Event(), threading.Event()
 
-    def slowly(path):
+    def slowly(text, path):
         loading.set()
         finish.wait(60)
         return load_policy(path)
 
     live = live_policy.LivePolicy("p.yaml")
     with ThreadPoolExecutor(2) as pool:
-        monkeypatch.setattr(live_policy, "load_policy", slowly)
+        monkeypatch.setattr(live_policy, "load_policy_text", slowly)
         forbid("b")
         first = pool.submit(live.current)
         assert loading.wait(60)
@@ -98,7 +98,9 @@ def on_the_next_pause(monkeypatch, action):
         action(seconds)
 
     just_written = os.stat("p.yaml").st_ctime
-    monkeypatch.setattr(live_policy, "time", SimpleNamespace(time=lambda: just_written, sleep=sleep))
+    monkeypatch.setattr(
+        live_policy, "time", SimpleNamespace(time=lambda: just_written, sleep=sleep, monotonic=time.monotonic)
+    )
 
 
 def test_a_file_that_grows_while_it_should_hold_still_is_not_taken_up(monkeypatch):
@@ -106,7 +108,36 @@ def test_a_file_that_grows_while_it_should_hold_still_is_not_taken_up(monkeypatc
     live = live_policy.LivePolicy("p.yaml")
     Path("p.yaml").write_text(BOTH[0])
     on_the_next_pause(monkeypatch, lambda seconds: seconds > 0.4 and Path("p.yaml").write_text("".join(BOTH)))
-    assert [[rule.id for rule in live.current().rules] for _ in range(2)] == [["no-a"], ["no-a", "no-b"]]
+    assert [rule.id for rule in live.current().rules] == ["no-a", "no-b"]
+
+
+def republishing(monkeypatch, text_for):
+    """The file is replaced during every pause, and each pause takes its whole time on a clock of our own."""
+    clock = [0.0]
+
+    def sleep(seconds):
+        clock[0] += seconds
+        Path("new.yaml").write_text(text_for(clock[0]))
+        os.replace("new.yaml", "p.yaml")
+
+    sleep(0)
+    monkeypatch.setattr(live_policy, "time", SimpleNamespace(time=time.time, sleep=sleep, monotonic=lambda: clock[0]))
+
+
+def test_a_file_that_is_replaced_again_and_again_with_one_text_is_taken_up(monkeypatch):
+    forbid("a")
+    live = live_policy.LivePolicy("p.yaml")
+    republishing(monkeypatch, lambda _: BOTH[0])
+    assert [rule.id for rule in live.current().rules] == ["no-b"]
+
+
+def test_a_file_that_never_holds_still_is_warned_of(monkeypatch, caplog):
+    forbid("a")
+    live = live_policy.LivePolicy("p.yaml")
+    republishing(monkeypatch, lambda at: f"{BOTH[0]}# {at}")
+    assert [live.current().rules[0].id for _ in range(2)] == ["no-a", "no-a"]
+    [warning] = caplog.messages
+    assert "keeps changing" in warning
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells whether a file is open for writing")

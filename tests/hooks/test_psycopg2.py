@@ -1,5 +1,6 @@
 """psycopg2 against a real PostgreSQL. Each connection is older than the `Governance`, as one made at import time is."""
 
+import datetime
 import io
 import json
 from contextlib import closing
@@ -181,3 +182,19 @@ async def test_large_objects_are_unseen(early):
     early.autocommit = False
     async with governed(when="true") as governance:
         assert await in_tool(governance, lambda: early.lobject(0, "w").write("text")) == 4
+
+
+@pytest.mark.parametrize("template", ["delete from %(t)s", "delete from %(t)s where a = %(payroll)s"])
+async def test_a_name_that_comes_in_a_parameter_is_judged(template, early):
+    early.cursor().execute("create table payroll as select 'x' a")
+    async with governed(when='db.statement.contains("from payroll")') as governance:
+        with pytest.raises(GovernanceBlockedError):
+            await in_tool(governance, early.cursor().execute, template, {"t": AsIs("payroll"), "payroll": "x"})
+        await in_tool(governance, early.cursor().execute, template, {"t": AsIs("t"), "payroll": "x"})
+
+
+async def test_values_of_any_type_leave_the_statement_as_it_was_written(early, fake_core, governance):
+    values = [None, True, -1.5, [1, 2], (1, "a"), b"\0", datetime.date.min, datetime.timedelta(1), extras.Json({})]
+    statement = "select " + ", ".join(["%s"] * len(values))
+    await in_tool(governance, early.cursor().execute, statement, values)
+    assert [span["db_statement"] for span in spans(fake_core)] == [statement]

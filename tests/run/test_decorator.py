@@ -125,3 +125,14 @@ def test_only_a_real_receiver_is_left_out_of_the_arguments(governance, fake_core
     assert judged(fake_core, "by_class") == [{"seats": 2}]
     for name in "book", "static", "bound":
         assert judged(fake_core, name) == [{"cls": "first", "seats": 2}]
+
+
+def test_a_function_that_is_attached_to_a_class_later_has_a_real_receiver(governance, fake_core):
+    def refund(self, amount): ...
+
+    def audit(cls, amount): ...
+
+    Client = type("Client", (), {"refund": governance.tool(refund), "audit": classmethod(governance.tool(audit))})
+    Client().refund(5)
+    Client.audit(5)
+    assert judged(fake_core, "refund") == judged(fake_core, "audit") == [{"amount": 5}]

@@ -43,6 +43,7 @@ def test_a_model_call_is_judged_under_its_other_names(served):
     shapes = [
         ("prompt", tool_start("PromptSubmission", {"prompt": "a secret"})),
         ("prompt", tool_start("PromptSubmission", {"messages": [{"content": "a secret"}]})),
+        ("prompt", tool_start("llm_call", {"messages": [{"content": "a secret"}]})),
         ("prompt", tool_start("PromptSubmission", prompt="a secret")),
         ("prompt", tool_start("PromptSubmission", {"prompt": "a secret"}, hook_trigger=True, spans=[span])),
         ("reply", completion("LLMCompleted", completion="a secret")),

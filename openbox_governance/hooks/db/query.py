@@ -1,15 +1,18 @@
 """A statement as an operation, whichever driver runs it."""
 
+import re
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, NamedTuple
 
 from ...blocking import block_on
 from ...errors import Refusal
-from ...operations.sql import verb_counts, verbs_of, without_literals
+from ...operations.sql import names_in, verb_counts, verbs_of, without_literals
 from ...run.activity import Activity
 from ...run.operation import Operation, watchers
 from .sqlalchemy import is_housekeeping
+
+_PLACEHOLDER = re.compile(r"%(?:\([^)]*\))?s")
 
 
 class Query(NamedTuple):
@@ -57,12 +60,15 @@ def operation_of(activities: list[Activity], verb: str, query: Query) -> Operati
 def without_parameters(system: str, template: str | None, sent: str, backslash_escapes: bool | None = None) -> str:
     """What to judge and record when a driver writes the parameters into the text that it sends.
 
-    That is the template, unless a parameter changes the verbs, as it can in `'%s'`. Then, or with no template, it is
-    the text that is sent with `?` for its values. If even that would hide a verb, it is the text as it is.
+    That is the template, unless a parameter adds a verb or a name, as it can in `'%s'` or through `AsIs`. Then, or with
+    no template, it is the text that is sent with `?` for its values. If even that would hide a verb, it is the text as
+    it is.
     """
     verbs = verb_counts(sent, system, backslash_escapes)
     if template is not None and verb_counts(template, system) == verbs:
-        return template
+        written = names_in(_PLACEHOLDER.sub(" ? ", template), system, backslash_escapes)
+        if names_in(sent, system, backslash_escapes) <= written:
+            return template
     blanked = without_literals(sent, system, backslash_escapes)
     return blanked if verb_counts(blanked, system) == verbs else sent
 

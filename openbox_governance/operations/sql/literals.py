@@ -1,6 +1,12 @@
 """A statement without the values that are written in it."""
 
+import re
+from collections import Counter
+
 from .tokens import Token, has_too_many_readings, readings
+
+# What drivers write for a value, beside strings, numbers and casts.
+_VALUE_WORDS = {"NULL", "TRUE", "FALSE", "ARRAY", "HSTORE", "_BINARY", "X"}
 
 
 def without_literals(statement: str, system: str | None, backslash_escapes: bool | None = None) -> str:
@@ -14,6 +20,16 @@ def without_literals(statement: str, system: str | None, backslash_escapes: bool
             parts += [statement[at:start], " " if kind == "comment" else "?"]
         at = max(at, end)
     return "".join([*parts, statement[at:]])
+
+
+def names_in(statement: str, system: str, backslash_escapes: bool | None = None) -> Counter[str]:
+    """Its keywords and names, counted, apart from those that spell a value."""
+    return Counter(
+        word
+        for kind, start, end in readings(statement, system, backslash_escapes)[0]
+        if kind in ("plain", "name") and re.search(r"\w", word := statement[start:end])
+        if word.upper() not in _VALUE_WORDS and not statement.endswith("::", 0, start)
+    )
 
 
 def _hides(token: Token, statement: str) -> bool:
