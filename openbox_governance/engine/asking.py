@@ -93,16 +93,16 @@ def conclude(family: Family, request: Request, state: str, by: str | None, note:
 def _ask(
     judging: Judging, decision: Decision, subject: Subject, unanswered: list[str], noted: dict[str, Any]
 ) -> Decision:
-    """Open a request. It names a rule that has had no yes, since that is what the approver must weigh."""
+    """Open a request. It names each rule that has had no yes, since those are what the approver must weigh."""
     incoming, family = judging.incoming, judging.family
-    if unanswered and decision.rule_id not in unanswered:
-        rule = next(rule for rule in judging.policy.rules if rule.id in unanswered)
-        decision = masks.in_reasons(
-            judging.policy, dataclasses.replace(decision, rule_id=rule.id, reason=rule.decision.reason)
-        )
-    if others := [f'"{rule}"' for rule in unanswered if rule != decision.rule_id]:
-        also = f"A yes also answers {'rule' if len(others) == 1 else 'rules'} {', '.join(others)}."
-        decision = dataclasses.replace(decision, reason=f"{decision.reason} {also}")
+    others = [rule for rule in judging.policy.rules if rule.id in unanswered and rule.id != decision.rule_id]
+    if others and decision.rule_id not in unanswered:
+        first = others.pop(0)
+        decision = dataclasses.replace(decision, rule_id=first.id, reason=first.decision.reason)
+    also = [f'A yes also answers rule "{rule.id}": {rule.decision.reason}' for rule in others]
+    decision = masks.in_reasons(
+        judging.policy, dataclasses.replace(decision, reason=" ".join([decision.reason, *also]))
+    )
     if passed_over := granting.why_not_covered(judging, subject):
         decision = dataclasses.replace(decision, reason=f"{decision.reason} {passed_over}")
     private = {

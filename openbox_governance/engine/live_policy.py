@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ..blocking import yielding_lock
 from ..policy import Policy, PolicyError, load_policy, load_policy_text
+from ..policy.lint import silent_misses
 from ..policy.source import read_source
 
 log = logging.getLogger("openbox_governance")
@@ -44,7 +45,7 @@ class LivePolicy:
         while (seen := self._look()) and seen.age() < _OPEN_AT_START_SECONDS and self._is_being_written():
             time.sleep(_PAUSE_SECONDS)
         self._seen = seen
-        self._policy = load_policy(source)
+        self._policy = _announced(load_policy(source))
         self._lock = yielding_lock()
         self._warned = False
         _live.add(self)
@@ -79,7 +80,7 @@ class LivePolicy:
 
     def _load(self, path: str, text: str | None) -> None:
         try:
-            self._policy = load_policy(path) if text is None else load_policy_text(text, path)
+            self._policy = _announced(load_policy(path) if text is None else load_policy_text(text, path))
         except PolicyError as fault:
             log.warning("The changed policy was not loaded, and the old one stays in force: %s", fault)
 
@@ -112,6 +113,12 @@ class LivePolicy:
         except OSError as fault:
             return isinstance(fault, BlockingIOError)
         return False
+
+
+def _announced(policy: Policy) -> Policy:
+    for warning in silent_misses(policy):
+        log.warning("%s", warning)
+    return policy
 
 
 def _read(path: str) -> str | None:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from .conditions.patterns import MISSED_WORDS
 from .errors import Place, PolicyError, quote
 from .loading import load_policy
 from .policy import Policy
@@ -69,6 +70,11 @@ def _remarks(policy: Policy) -> _Found:
         for key, expression in {"when": rule.when, **limit}.items():
             for remark, level in expression.remarks.items() if expression else ():
                 yield level, rule.place, f'"{key}" of rule {quote(rule.id)} {remark}'
+
+
+def silent_misses(policy: Policy) -> list[str]:
+    """The warnings about rules that fail to match without blocking, which must be heard without running `lint`."""
+    return [f"{place}: {message}" for _, place, message in _remarks(policy) if MISSED_WORDS in message]
 
 
 def _outranks(policy: Policy, other: Rule, rule: Rule) -> bool:

@@ -139,7 +139,7 @@ def _has_state_beyond(value: Any, fields: dict[str, Any]) -> bool:
     """Whether a dataclass or a pydantic model holds more than its fields, such as a private attribute."""
     if getattr(value, "__pydantic_private__", None):
         return True
-    state = object.__getstate__(value)  # its `__dict__`, or that and its slots
+    state: Any = object.__getstate__(value)  # its `__dict__`, or that and its slots
     names = (name for part in (state if isinstance(state, tuple) else [state]) for name in part or ())
     return any(
         name not in fields

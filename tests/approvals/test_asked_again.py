@@ -239,7 +239,7 @@ async def test_a_grant_does_not_cover_another_class_with_the_same_fields(governe
 def test_a_request_names_every_rule_that_its_yes_answers(store):
     Engine(LivePolicy({"rules": [BIG, DAILY]}), store).evaluate(tool_start("pay", {"amount": 250}))
     [request] = Approvals(store).pending()
-    assert request.rule_id == "big" and 'A yes also answers rule "daily".' in request.reason
+    assert request.rule_id == "big" and 'A yes also answers rule "daily": ' in request.reason
 
 
 @pytest.mark.parametrize("in_sub_agent", [False, True])

@@ -5,6 +5,7 @@ from types import MappingProxyType
 
 import pytest
 
+from openbox_governance.engine import LivePolicy
 from openbox_governance.policy import Action, PolicyError, load_policy
 from openbox_governance.policy.conditions import costs
 from openbox_governance.policy.lint import lint
@@ -240,3 +241,18 @@ def test_a_long_list_can_still_be_checked_item_by_item():
 def test_a_text_cannot_be_blown_up(when):
     assert decide(when, "a" * 1000).verdict == "halt"
     assert "would make a text of over" in decide(when, "a" * 5000).reason
+
+
+@pytest.mark.parametrize(
+    ("pattern", "misses"),
+    [
+        *((text, True) for text in (r"\b密码\b", r"café\b", r"\b(?i:pin|пароль|key) ", r"(café|tea)\b")),
+        *((text, False) for text in (r"\bnaïve\b", r"(^|\PL)пароль($|\PL)", r"é\\b", r"\b\d+\b €")),
+    ],
+    ids=short,
+)
+def test_a_word_edge_that_misses_ordinary_text_is_warned_of_at_load(pattern, misses, caplog):
+    warnings = [message for level, message in findings(when=f"args.x.matches(r'{pattern}')") if level == "warning"]
+    LivePolicy("p.yaml")
+    assert len(warnings) == len(caplog.messages) == misses
+    assert all("misses ordinary text" in message for message in caplog.messages)

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -24,6 +24,11 @@ _ASCII_NOTE = (
 _OTHER_NOTE = r"RE2's \p{C} leaves out the code points that Unicode has not assigned"
 _ESCAPE = re.compile(r"\\([pP]C|[pP]\{C\}|.)", re.DOTALL)
 _NOTES = dict.fromkeys("wWdDsSbB", _ASCII_NOTE) | dict.fromkeys(("pC", "PC", "p{C}", "P{C}"), _OTHER_NOTE)
+_OTHER_LETTER = r"[^\W\0-\x7f]"
+MISSED_WORDS = (
+    r"RE2's \b finds no edge between a space and a letter outside ASCII, so this misses ordinary text. "
+    r"Write (^|\PL) before the word and ($|\PL) after it"
+)
 _TWO_READINGS = "RE2 and version 0.1 read it differently, so it blocks on a text where they disagree. {}"
 
 
@@ -66,7 +71,8 @@ class Pattern:
 @lru_cache(maxsize=256)
 def written_pattern(text: str) -> Pattern:
     """A pattern that stands in the policy. Raises `InvalidPattern` if it is malformed."""
-    return _read(text, written=True)
+    pattern = _read(text, written=True)
+    return replace(pattern, problem=MISSED_WORDS) if pattern.runs and _misses_words(text) else pattern
 
 
 def matches_computed(text: Any, source: Any, meter: Meter) -> bool:
@@ -117,6 +123,14 @@ def _read(text: str, written: bool) -> Pattern:
     if standard:
         return Pattern((standard, translated), _TWO_READINGS.format(rust.ambiguous), notes)
     return Pattern((translated,), notes=notes) if rust.is_exact else Pattern(problem=NO_WORD_EDGES)
+
+
+def _misses_words(text: str) -> bool:
+    r"""Whether `\b` stands beside a letter outside ASCII, or beside a group that may begin or end with one."""
+    text = text.replace("\\\\", "")
+    before = r"\\b|[(|:]" if r"\b(" in text else r"\\b"
+    after = r"\\b|[|)]" if r")\b" in text else r"\\b"
+    return re.search(f"(?:{before}){_OTHER_LETTER}|{_OTHER_LETTER}(?:{after})", text) is not None
 
 
 def _compile(text: str, memory: int) -> Any:
