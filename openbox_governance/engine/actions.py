@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..operations import views_of
-from ..operations.local import WHY_UNKNOWN
+from ..operations.local import IS_ALTERNATIVE, IS_UNCOUNTED, NOTES, WHY_UNKNOWN
 from ..operations.sql.verbs import verb_counts
 from ..policy import Action, Decision, Facts, Policy
 from ..policy.decisions import Charge
@@ -60,12 +60,14 @@ def decide_all(policy: Policy, actions: Sequence[Action], facts: Facts) -> Decis
     so_far = WithCharges(facts)
     once: dict[Charge, None] = {}
     is_script = actions[0].event == "process"  # each of its commands and redirections is work of its own
-    for action in actions:
-        decisions.append(policy.decide(action, so_far))
-        if is_script or _adds_up(action):
-            so_far.add(decisions[-1].charges)
+    for alternatives in _alternatives(actions):
+        decided = [policy.decide(action, so_far) for action in alternatives]
+        decisions += decided
+        charges = [charge for decision in decided for charge in decision.charges]
+        if is_script or _adds_up(alternatives[0]):
+            so_far.add(_largest(charges))
         else:
-            once |= dict.fromkeys(decisions[-1].charges)
+            once |= dict.fromkeys(charges)
     strictest = max(decisions, key=_strictness)
     shadows = [decision.shadow for decision in decisions if decision.shadow is not None]
     return Decision(
@@ -79,9 +81,29 @@ def decide_all(policy: Policy, actions: Sequence[Action], facts: Facts) -> Decis
     )
 
 
+def _alternatives(actions: Sequence[Action]) -> list[list[Action]]:
+    """The actions in groups. Of each group, one happens."""
+    groups: list[list[Action]] = []
+    for action in actions:
+        if not (action.is_alternative and groups):
+            groups.append([])
+        groups[-1].append(action)
+    return groups
+
+
+def _largest(charges: list[Charge]) -> list[Charge]:
+    """The largest charge to each account."""
+    largest: dict[tuple[str, str | None], Charge] = {}
+    for charge in charges:
+        account = charge.rule_id, charge.per
+        largest[account] = max(largest.get(account, charge), charge, key=lambda each: each.amount)
+    return list(largest.values())
+
+
 def _operation(event: str, tool: str | None, values: dict[str, Any], view: dict[str, Any], times: int) -> Action:
-    fields = {name: value for name, value in view.items() if name != WHY_UNKNOWN}
-    return Action(event, tool, values | {"tool": tool, event: fields}, times, view.get(WHY_UNKNOWN, ""))
+    values = values | {"tool": tool, event: {name: value for name, value in view.items() if name not in NOTES}}
+    counted = None if IS_UNCOUNTED in view else times
+    return Action(event, tool, values, counted, view.get(WHY_UNKNOWN, ""), IS_ALTERNATIVE in view)
 
 
 def _times(view: Mapping[str, Any], counts: Mapping[tuple[Any, Any], Mapping[str, int]]) -> int:

@@ -2,16 +2,21 @@
 
 import ntpath
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeGuard
 
 from .shell import Effects, effects_of
 
 _OPERATIONS = ("read", "write", "delete", "rename", "mkdir", "link", "chmod")
 WHY_UNKNOWN = "why_unknown"
-"""In a view that lacks a field, the sentence that explains it. Conditions do not see it."""
+"""In a view that lacks a field, the sentence that explains it."""
+IS_ALTERNATIVE = "is_alternative"
+"""In a view that may happen in place of the one before it, and never as well."""
+IS_UNCOUNTED = "is_uncounted"
+"""In a view that may stand for any number of files."""
+NOTES = (WHY_UNKNOWN, IS_ALTERNATIVE, IS_UNCOUNTED)
+"""What a view holds that conditions do not see."""
 _ARGUMENTS_UNKNOWN = "An argument is only known when the command runs. Write it out in full."
-_PATH_UNKNOWN = "The path of a redirection is only known when the script runs. Write it out as an absolute path."
 _SECRET_REMOVED = "A part of the script looks like a credential, and was not sent to be judged. Pass it in a variable."
 
 
@@ -30,23 +35,31 @@ def file_views(span: Mapping[str, Any]) -> list[dict[str, Any]]:
 def process_views(span: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
     """A `process` view for the program and for each that it starts, then a `file` view for each redirection."""
     effects = process_effects(span)
-    commands, files = effects.commands, effects.files
-    why = effects.why_unknown
     if span.get("args_incomplete"):
-        commands, files = [*commands, (None, None)], [*files, ("read", None), ("write", None)]
-        why = _SECRET_REMOVED
+        effects = effects.and_anything(_SECRET_REMOVED)
     pairs = span.get("resolved_paths")
     resolved = dict(pair for pair in pairs if _is_texts(pair) and len(pair) == 2) if isinstance(pairs, list) else {}
-    opened = dict.fromkeys((operation, _absolute(path and resolved.get(path, path))) for operation, path in files)
     views = [
-        ("process", _explained(_ARGUMENTS_UNKNOWN if program else why, program=program, args=args))
-        for program, args in commands
+        ("process", _explained(_ARGUMENTS_UNKNOWN if program else effects.why_unknown, program=program, args=args))
+        for program, args in effects.commands
     ]
-    return views + [
-        ("file", _explained(why or _PATH_UNKNOWN, operation=operation, path=path))
-        for operation, path in opened
-        if path != "/dev/null"
-    ]
+    return views + [("file", view) for view in _redirection_views(effects, resolved)]
+
+
+def _redirection_views(effects: Effects, resolved: Mapping[str, str]) -> Iterator[dict[str, Any]]:
+    """A view for each path that a redirection may have. A file that is certain to be the same is given once."""
+    given: set[tuple[str, str | None]] = set()
+    for opening in effects.openings:
+        found = {_absolute(path and resolved.get(path, path)) for path in opening.paths} - {"/dev/null"}
+        # One that runs again may open each of its paths in turn. Any other opens only one of them.
+        is_each = opening.repeats or (len(found) == 1 and None not in found)
+        for index, path in enumerate(sorted(found, key=str)):
+            view = _explained(opening.why_unknown, operation=opening.operation, path=path)
+            if not is_each:
+                yield view | ({IS_ALTERNATIVE: True} if index else {})
+            elif (opening.operation, path) not in given:
+                given.add((opening.operation, path))
+                yield view | ({IS_UNCOUNTED: True} if path is None else {})
 
 
 def process_effects(span: Mapping[str, Any]) -> Effects:

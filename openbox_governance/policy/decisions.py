@@ -13,10 +13,12 @@ class Action:
     event: str
     tool: str | None
     values: Mapping[str, Any]
-    # How often it counts against a limit: a script may hold many statements with one verb.
-    times: int = 1
+    # How often it counts against a limit: a script may hold many statements with one verb. None if unknown.
+    times: int | None = 1
     # Why a field is missing from `values`, for the refusal of a rule that needs it.
     why_unknown: str = ""
+    # Whether it may happen in place of the action before it, so that a limit counts only one of them.
+    is_alternative: bool = False
 
 
 class Facts(Protocol):

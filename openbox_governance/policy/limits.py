@@ -22,7 +22,9 @@ class Limit:
     window: float | None
     max: Decimal
 
-    def charge(self, rule_id: str, bindings: Bindings, times: int = 1) -> Charge:
+    def charge(self, rule_id: str, bindings: Bindings, times: int | None = 1) -> Charge:
+        if times is None:
+            raise Undecidable("its limit cannot count how often this happens")
         per = None if self.per is None else _account(self.per.value(bindings))
         amount = _ONE if self.sum is None else _amount(self.sum.value(bindings))
         return Charge(rule_id, per, _EXACT.multiply(amount, times))

@@ -4,13 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
-# Why a part of a script is unknown. A refusal ends with one of these.
-UNCERTAIN = "The script has a syntax error, or syntax that cannot be read with certainty. Write it more plainly."
-TOO_LARGE = "The script is too long or too complex to be read. Split it into smaller ones."
-TOO_DEEP = "The script is nested too deeply to be read. Write it with fewer levels."
-COMPUTED = "A program's name or a script is only known when the command runs. Write it out in full."
-IN_A_FILE = "The commands in a script file are not read. Pass them to the shell with -c."
-IN_A_VARIABLE = "The script may run text as a command, through arithmetic, an alias or a shell setting. Leave that out."
+from .reasons import UNCERTAIN
 
 
 class Unreadable(Exception):
@@ -32,6 +26,8 @@ class Word:
     single: bool = True
     """False if it may become several arguments, or none."""
     source: str = ""
+    pieces: tuple[str, ...] = ()
+    """The known texts in each argument that it becomes, with any text between them. Empty if the shell splits it."""
 
     @classmethod
     def of(cls, text: str) -> "Word":
@@ -40,6 +36,17 @@ class Word:
     @property
     def is_assignment(self) -> bool:
         return self.single and "=" in self.lead
+
+    def may_be(self, *texts: str) -> bool:
+        """Whether an argument that it becomes can be one of these short texts."""
+        if self.text is not None:
+            return self.text in texts
+        if not self.pieces:
+            return True
+        first, *middle, last = (piece.lower() for piece in self.pieces)  # a pattern may be set to ignore case
+        return any(
+            text.startswith(first) and text.endswith(last) and all(piece in text for piece in middle) for text in texts
+        )
 
 
 ANY_WORD = Word(None)

@@ -3,11 +3,12 @@
 import ntpath
 from dataclasses import dataclass, replace
 
-from .commands import ANY_WORDS, COMPUTED, IN_A_FILE, TOO_DEEP, UNCERTAIN, Command, Pipeline, Script, Unreadable, Word
+from . import reasons
+from .commands import ANY_WORDS, Command, Pipeline, Script, Unreadable, Word
 from .files import ANYWHERE, Directories, after_cd, joined
 from .findings import Effects, Findings, Outcome
 from .grammar import Budget
-from .launchers import launches
+from .launchers import REPEATING, launches
 from .shells import SHELLS, STANDARD_INPUT, script_origins, takes_input
 from .simple import ASSIGNMENT, RESERVED
 from .syntax import parse
@@ -27,7 +28,7 @@ def effects_of(program: str, args: list[str] | None, directories: list[str], *, 
     except Unreadable as fault:
         found.unknown(fault.why)
     except RecursionError:
-        found.unknown(TOO_DEEP)
+        found.unknown(reasons.TOO_DEEP)
     return found.effects()
 
 
@@ -47,9 +48,9 @@ class _Walk:
         self._budget.spend(characters=len(words))
         first, args = words[0], words[1:]
         if setting.depth > _DEEPEST:
-            return self._found.unknown(TOO_DEEP)
+            return self._found.unknown(reasons.TOO_DEEP)
         if first.text is None and not (first.single and "/" in first.tail):
-            return self._found.unknown(COMPUTED)
+            return self._found.unknown(reasons.COMPUTED)
         program, setting = ntpath.basename(first.tail), replace(setting, depth=setting.depth + 1)
         is_builtin = setting.in_shell and first.text == program
         is_lookup = program == "command" and bool(args) and args[0].text in ("-v", "-V")
@@ -72,20 +73,25 @@ class _Walk:
         self, program: str, args: list[Word], here: Directories, setting: _Setting, stdin: str | None
     ) -> None:
         for launch in launches(program, args):
+            if launch.why_unknown:
+                self._found.unknown(launch.why_unknown)
+                continue
             for word in launch.assignments:
                 self._found.variables.assign(word)
             there = joined(here, launch.directory) if launch.directory else here
             known = len(self._found.files.openings)
             self.run(launch.words, there, replace(setting, in_shell=False), stdin if launch.has_input else None)
             if launch.has_new_root:
-                self._found.files.doubt(self._found.files.openings[known:], absolute_too=True)
+                self._found.files.doubt(self._found.files.openings[known:], absolute_too=reasons.UNDER_A_NEW_ROOT)
+            if program in REPEATING:
+                self._found.files.repeat(known)
 
     def _shell(self, program: str, args: list[Word], here: Directories, setting: _Setting, stdin: str | None) -> None:
         moves = self._found.moves
         for origin in script_origins(args):
             inner = _Setting(True, program == "bash", origin.kind == "input", setting.depth)
             if origin.word is None:
-                self._text(stdin, here, inner)
+                self._text(stdin, here, inner, reasons.ON_INPUT)
             elif origin.kind == "file":
                 self._script_file(origin.word)
             else:
@@ -95,8 +101,8 @@ class _Walk:
     def _script_file(self, name: Word) -> None:
         """Its commands are unknown. The files that it opens are out of sight, like those of any other program."""
         if name.source.startswith("<(") or name.lead.startswith(("/dev/", "/proc/")):
-            raise Unreadable(COMPUTED)
-        self._found.unknown_command(IN_A_FILE)
+            raise Unreadable(reasons.COMPUTED)
+        self._found.unknown_command(reasons.IN_A_FILE)
 
     def _builtin(
         self, program: str, args: list[Word], here: Directories, setting: _Setting, stdin: str | None
@@ -118,7 +124,7 @@ class _Walk:
             self._later(self._parsed(args[0].text, setting), here, setting)
         elif program in ("source", ".") and args:
             if args[0].text in STANDARD_INPUT:
-                self._text(stdin, here, replace(setting, script_is_input=True))
+                self._text(stdin, here, replace(setting, script_is_input=True), reasons.ON_INPUT)
             else:
                 self._script_file(args[0])
             return self._found.moved(here | ANYWHERE), here | ANYWHERE
@@ -139,13 +145,15 @@ class _Walk:
                 here |= done | failed
         return here, here
 
-    def _parsed(self, text: str | None, setting: _Setting) -> Script:
+    def _parsed(self, text: str | None, setting: _Setting, if_unknown: str = reasons.COMPUTED) -> Script:
         if text is None:
-            raise Unreadable(COMPUTED)
+            raise Unreadable(if_unknown)
         return parse(text, is_bash=setting.is_bash, budget=self._budget)
 
-    def _text(self, text: str | None, here: Directories, setting: _Setting) -> Outcome:
-        return self._script(self._parsed(text, setting), here, setting)
+    def _text(
+        self, text: str | None, here: Directories, setting: _Setting, if_unknown: str = reasons.COMPUTED
+    ) -> Outcome:
+        return self._script(self._parsed(text, setting, if_unknown), here, setting)
 
     def _script(self, script: Script, here: Directories, setting: _Setting) -> Outcome:
         done, failed, start = here, here, here
@@ -167,7 +175,7 @@ class _Walk:
         stdin, done, failed = None, here, here
         for index, command in enumerate(pipeline.commands):
             if setting.script_is_input and index == 0 and takes_input(command):
-                self._found.unknown(UNCERTAIN)
+                self._found.unknown(reasons.UNCERTAIN)
             done, failed = self._command(command, here, setting, command.input(stdin))
             stdin = command.output(stdin)
         # Some shells run the last command of a pipeline themselves.
@@ -189,7 +197,7 @@ class _Walk:
             if redirect.operator.startswith("&") and not setting.is_bash:
                 self._found.is_adrift |= self._found.has_moved or any(word.text == "cd" for word in command.words)
         if command.kind == "function":
-            self._found.deferred += self._found.files.openings[known:]
+            self._found.deferred += self._found.files.repeat(known)
         done, failed = self._body(command, here, setting, stdin)
         return done, failed | here if command.redirects else failed
 
@@ -209,10 +217,12 @@ class _Walk:
             else:
                 here = here.union(*self._script(body, here, setting))
         if command.kind == "function" and command.words[0].text in _RELIED_ON:
-            self._found.unknown(UNCERTAIN)
-        if command.kind == "loop" and self._found.moves > moves:
-            self._found.files.doubt(self._found.files.openings[known:])
-            here |= ANYWHERE
+            self._found.unknown(reasons.UNCERTAIN)
+        if command.kind == "loop":
+            repeated = self._found.files.repeat(known)
+            if self._found.moves > moves:
+                self._found.files.doubt(repeated)
+                here |= ANYWHERE
         return here, here
 
     def _subshell(self, script: Script, here: Directories, setting: _Setting) -> None:
@@ -223,5 +233,5 @@ class _Walk:
     def _later(self, script: Script, here: Directories, setting: _Setting) -> None:
         moves, known = self._found.moves, len(self._found.files.openings)
         self._script(script, here, setting)
-        self._found.deferred += self._found.files.openings[known:]
+        self._found.deferred += self._found.files.repeat(known)
         self._found.is_adrift |= self._found.moves > moves

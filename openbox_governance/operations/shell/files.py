@@ -2,9 +2,10 @@
 
 import posixpath
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .commands import Redirect, Word
+from .reasons import COMPUTED_PATH, OWN_PATH, RELATIVE_PATH
 
 Directories = frozenset[str | None]
 """Every directory that the shell may be in. None is one that cannot be known."""
@@ -19,10 +20,15 @@ _OWN_TO_A_PROCESS = re.compile(r"/(?:proc/(?:self|thread-self)|dev/(?:fd|stdin|s
 
 @dataclass(slots=True)
 class Opening:
+    """One redirection. Each time that it runs, it opens one of `paths`."""
+
     operation: str
     paths: Directories
     """Absolute, but with `..` and links left for whoever has the disk."""
     is_relative: bool = False
+    why_unknown: str = RELATIVE_PATH
+    repeats: bool = False
+    """Whether it may run more than once, as in a loop or a function."""
 
 
 class Files:
@@ -43,21 +49,34 @@ class Files:
             self.open("read" if operator in ("<", "<&") else "write", target, directories)
 
     def open(self, operation: str, name: Word, directories: Directories) -> None:
-        paths = frozenset(None if path is None or _is_own(path) else path for path in joined(directories, name))
-        self.openings.append(Opening(operation, paths, not name.lead.startswith("/")))
+        named = joined(directories, name)
+        paths = frozenset(None if path is None or _is_own(path) else path for path in named)
+        why = COMPUTED_PATH if name.text is None else OWN_PATH if paths != named else RELATIVE_PATH
+        self.openings.append(Opening(operation, paths, not name.lead.startswith("/"), why))
 
-    def doubt(self, openings: list[Opening], *, absolute_too: bool = False) -> None:
-        """These may also lead to a path that we cannot know."""
+    def doubt(self, openings: list[Opening], *, absolute_too: str = "") -> None:
+        """The relative ones may also lead to a path that we cannot know. `absolute_too` says why the others may."""
         for opening in openings:
-            if opening.is_relative or (absolute_too and opening.paths != {"/dev/null"}):
+            if absolute_too and opening.paths not in ({"/dev/null"}, ANYWHERE):
+                opening.paths, opening.why_unknown = opening.paths | ANYWHERE, absolute_too
+            elif opening.is_relative:
                 opening.paths |= ANYWHERE
 
-    def all(self) -> list[tuple[str, str | None]]:
-        found = [(each.operation, path) for each in self.openings for path in sorted(each.paths, key=str)]
+    def repeat(self, first: int) -> list[Opening]:
+        """The openings from this one on, now marked as ones that may run again."""
+        for opening in self.openings[first:]:
+            opening.repeats = True
+        return self.openings[first:]
+
+    def all(self) -> list[Opening]:
         # `1<file >/dev/stdout` opens the file again, now for writing.
-        if self._reopens_output and self._output_is_input:
-            found += [("write", path) for operation, path in found if operation == "read"]
-        return list(dict.fromkeys(found))
+        again = self.openings if self._reopens_output and self._output_is_input else []
+        return self.openings + [replace(each, operation="write") for each in again if each.operation == "read"]
+
+
+def any_files(why: str) -> list[Opening]:
+    """What shell text that we cannot see may open."""
+    return [Opening(operation, ANYWHERE, why_unknown=why, repeats=True) for operation in ("read", "write")]
 
 
 def joined(directories: Directories, name: Word) -> Directories:

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from .commands import IN_A_VARIABLE
-from .files import ANYWHERE, Directories, Files, Opening
+from .files import ANYWHERE, Directories, Files, Opening, any_files
+from .reasons import AFTER_A_LINK, IN_A_VARIABLE
 from .variables import Variables
 
 Outcome = tuple[Directories, Directories]
@@ -18,10 +18,17 @@ class Effects:
 
     commands: list[tuple[str | None, list[str] | None]]
     """Each program's name, and its arguments."""
-    files: list[tuple[str, str | None]]
-    """Each "read" or "write", and its absolute path, in which `..` and links are not yet resolved."""
+    openings: list[Opening]
     why_unknown: str = ""
     """Why a command is unknown, if one is."""
+
+    @property
+    def files(self) -> list[tuple[str, str | None]]:
+        """Each "read" or "write", and each path that it may have."""
+        return [(each.operation, path) for each in self.openings for path in sorted(each.paths, key=str)]
+
+    def and_anything(self, why: str) -> "Effects":
+        return Effects([*self.commands, (None, None)], self.openings + any_files(why), why)
 
 
 class Findings:
@@ -51,14 +58,14 @@ class Findings:
     def unknown(self, why: str) -> Outcome:
         """Shell text that we cannot see may run any command, open any file and go anywhere."""
         self.unknown_command(why)
-        self.files.openings += [Opening("read", ANYWHERE), Opening("write", ANYWHERE)]
+        self.files.openings += any_files(why)
         return self.moved(ANYWHERE), ANYWHERE
 
     def effects(self) -> Effects:
         if self.variables.may_run_text():
             self.unknown(IN_A_VARIABLE)
         if self.is_adrift or self.makes_links or (self.has_moved and self.variables.holding_text & _READ_BY_CD):
-            self.files.doubt(self.files.openings, absolute_too=self.makes_links)
+            self.files.doubt(self.files.openings, absolute_too=AFTER_A_LINK if self.makes_links else "")
         elif self.has_moved:
             self.files.doubt(self.deferred)
         return Effects(self.commands, self.files.all(), self._why_unknown)

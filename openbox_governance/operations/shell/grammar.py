@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
 
-from .commands import TOO_LARGE, Unreadable
+from .commands import Unreadable
+from .reasons import TOO_LARGE
 
 if TYPE_CHECKING:
     from tree_sitter import Language, Node

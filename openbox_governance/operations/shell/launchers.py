@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from .commands import ANY_WORD, ANY_WORDS, Unreadable, Word
 from .options import Options, read_options
+from .reasons import MAY_BE_AN_ACTION, MAY_BECOME_ACTIONS
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +18,8 @@ class Launch:
     has_input: bool = True
     """Whether it gets all of its launcher's standard input."""
     has_new_root: bool = False
+    why_unknown: str = ""
+    """Why its words cannot be told, if they cannot."""
 
 
 # Options are in the notation of `read_options`. The number is how many operands come before the command.
@@ -55,6 +58,8 @@ _WATCH = "b c e g p t w x d? n= q= beep color errexit chgexit precise no-title n
 _SU = "l m p P c= g= G= s= u= login preserve-environment pty command= session-command= group= shell= user="
 _FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 _MOST_ACTIONS = 32
+REPEATING = frozenset({"find", "watch", "xargs"})
+"""These may start their command many times."""
 _SHELL = [Word.of("sh"), Word.of("-c")]
 
 
@@ -159,15 +164,10 @@ def _filled_in(word: Word, mark: str) -> Word:
 
 
 def _find(args: list[Word]) -> Iterator[Launch]:
-    """Any word that is not a constant may be an action, or the `;` that ends one."""
-    if any(not word.single and not re.match(r"[\w./]*/", word.lead) for word in args):
-        yield Launch([ANY_WORDS])
-        return
-    actions = [
-        (start, word)
-        for start, word in enumerate(args, 1)
-        if word.text in _FIND_ACTIONS or (word.text is None and word.lead[:1] in ("", "-"))
-    ]
+    """A word that is not a constant may be an action, or the `;` that ends one."""
+    if any(not word.single and word.may_be(*_FIND_ACTIONS, ";", "+") for word in args):
+        yield Launch([ANY_WORDS], why_unknown=MAY_BECOME_ACTIONS)
+    actions = [(start, word) for start, word in enumerate(args, 1) if word.single and word.may_be(*_FIND_ACTIONS)]
     if len(actions) > _MOST_ACTIONS:
         raise Unreadable
     for start, word in actions:
@@ -183,7 +183,8 @@ def _find(args: list[Word]) -> Iterator[Launch]:
         words = [_filled_in(each, "{}") for each in rest[:end]]
         if end is not None and rest[end].text == "+":
             words[-1:] = [ANY_WORDS]
-        yield Launch(words, None if word.text in ("-exec", "-ok") else ANY_WORD, has_input=False)
+        why = MAY_BE_AN_ACTION if is_open and words and words[0].text is None else ""
+        yield Launch(words, None if word.text in ("-exec", "-ok") else ANY_WORD, has_input=False, why_unknown=why)
 
 
 def _flock(args: list[Word]) -> Iterator[Launch]:

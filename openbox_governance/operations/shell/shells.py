@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from .commands import COMPUTED, Command, Unreadable, Word
+from .commands import Command, Unreadable, Word
+from .reasons import COMPUTED
 
 SHELLS = frozenset({"sh", "bash", "rbash", "dash", "ash", "hush", "zsh", "ksh", "ksh93", "mksh", "posh", "yash"})
 STANDARD_INPUT = ("/dev/stdin", "/dev/fd/0")

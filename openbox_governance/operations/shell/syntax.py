@@ -8,8 +8,9 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from .commands import TOO_DEEP, Command, Pipeline, Script, Unreadable, Word
+from .commands import Command, Pipeline, Script, Unreadable, Word
 from .grammar import Budget, Source
+from .reasons import TOO_DEEP
 from .simple import RESERVED, SimpleCommands
 from .words import Context
 

@@ -162,7 +162,8 @@ class Words:
     def _finished(self, source: str, bare: list[int]) -> Word:
         """`bare` are the parts without quotes, in which patterns, braces and `~` have a meaning."""
         unquoted = set(bare)
-        is_pattern = _is_pattern("".join(self._parts[index] or "" for index in bare))
+        bare_text = "".join(self._parts[index] or "" for index in bare)
+        is_pattern = _is_pattern(bare_text)
         has_tilde = source.startswith("~") or bool(re.match(r"\w+\+?=", source))
         # No script holds a NUL, so it can stand for what is unknown.
         marked = ""
@@ -172,7 +173,11 @@ class Words:
                 text = re.sub(r"[][*?{}]", "\0", text)
             marked += _TILDE.sub("\0", text) if index in unquoted and has_tilde else text
         lead, tail = marked.partition("\0")[0], marked.rpartition("\0")[2]
-        return Word(None if "\0" in marked else marked, lead, tail, self._single and not is_pattern, source)
+        if "\0" not in marked:
+            return Word(marked, lead, tail, self._single and not is_pattern, source)
+        # What stands between brackets or braces is a choice, and need not be there.
+        pieces = (lead, tail) if "[" in bare_text or "{" in bare_text else tuple(marked.split("\0"))
+        return Word(None, lead, tail, self._single and not is_pattern, source, pieces if self._single else ())
 
 
 def _is_pattern(bare: str) -> bool:

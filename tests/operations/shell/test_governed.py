@@ -158,14 +158,22 @@ def test_input_is_a_read_and_descriptors_are_no_files():
     ("script", "refusing", "why"),
     [
         ("v=true; $v", [NO_TOUCH, GUARD], "name or a script is only known when"),
-        ("echo true | tr a b | sh", [NO_TOUCH, GUARD], "name or a script is only known when"),
+        ("echo true | tr a b | sh", [NO_TOUCH, GUARD], "script from its standard input"),
         ("true 'a", [NO_TOUCH, GUARD], "syntax error"),
         ("env --new-option true", [NO_TOUCH, GUARD], "What env starts"),
         ("v='a[$(true)]'; echo $((v))", [NO_TOUCH, GUARD], "may run text as a command"),
         ("sh build.sh", [NO_TOUCH], "script file"),
         ('v=out; ls > "$v"', [GUARD], "path of a redirection"),
-        ('v=src; cd "$v" && ls > out', [GUARD], "path of a redirection"),
-        ("ln -s src new && ls > new/out", [GUARD], "path of a redirection"),
+        ('v=src; cd "$v" && ls > out', [GUARD], "Write it as an absolute path"),
+        ("ln -s src new && ls > new/out", [GUARD], "Make the link in a call of its own"),
+        ("ls > /proc/self/cwd/out", [GUARD], "Name the file itself"),
+        ("find . -name *.py -o -name test_* -o -name *spec* -o -name [ab].c", [], ""),
+        ('find ./* "$PWD"/src/* "$PWD/a" "$PWD" -type d', [], ""),
+        *(
+            (f"v=src; find {word} -type f", [NO_TOUCH, GUARD], "may become -exec. Quote it")
+            for word in ("$v", "./$v", "$v.py", "*", "*e?", "-exe[abc]", "-{exec,print}", '"$@".py')
+        ),
+        ('find "$PWD" "$PWD" src "$PWD"', [NO_TOUCH, GUARD], "may be -exec. Start it with ./"),
         ("ls *.yaml $HOME", [], ""),
     ],
 )
@@ -210,3 +218,56 @@ def test_each_redirection_counts_against_a_limit():
     with under({"id": "few", "event": "file", "limit": {"max": 2}, "verdict": "block"}) as governance:
         assert "limit" in str(refusal(governance, "ls > a; ls > b; ls > x"))
         run(governance, "ls > a; ls > b")
+
+
+def test_a_reason_is_that_of_the_field_which_the_rule_needed():
+    with under(GUARD) as governance:
+        assert "Write it as an absolute path" in str(refusal(governance, ". ./env.sh && ls > out"))
+        assert "name or a script is only known" in str(refusal(governance, "sh build.sh; $v"))
+        assert "Write it out in full" in str(refusal(governance, 'sh build.sh; ls > "$v"'))
+
+
+def test_a_doubt_about_find_hides_none_of_its_plain_actions():
+    with under({**NO_TOUCH, "when": 'has(process.program) && process.program == "touch"'}) as governance:
+        assert "blocks this" in str(refusal(governance, "find $v -exec touch x ';'"))
+
+
+def writes(most, **limit):
+    return under({**GUARD, "when": 'file.operation == "write"', "limit": {"max": most, **limit}})
+
+
+@pytest.mark.parametrize(
+    ("script", "files"),
+    [
+        ("cd src; echo > out", 1),
+        ("cd src; cd deep; echo > a; echo > b", 2),
+        ("echo > a; echo >> ./a; echo > b", 2),
+        ("a=a b=b c=c; echo > $a; echo > $b; echo > $c", 3),
+        ("v=a; echo > $v; v=b; echo > $v", 2),
+        ("for v in 1 2 3; do echo >> log; done", 1),
+        ("for v in 1 2; do (cd new || mkdir new; echo > a); done", 2),
+    ],
+)
+def test_a_limit_is_charged_once_for_each_file(script, files):
+    with writes(files) as governance:
+        run(governance, script)
+        assert "limit would be passed" in str(refusal(governance, "echo > x"))
+
+
+def test_a_limit_for_each_path_charges_every_path_that_a_redirection_may_have():
+    with writes(1, per="file.path") as governance:
+        run(governance, "cd src; echo > out")
+        for path in ("out", "src/out"):
+            assert "limit would be passed" in str(refusal(governance, f"echo > {path}"))
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        *("for v in a b x; do echo > $v; done", "f() { echo > $1; }; f a; f b; f x", "f() { :; } > $v; v=x; f"),
+        *("echo a b x | xargs -n 1 sh -c 'echo > $0'", "v='echo > a > b > x'; eval \"$v\""),
+    ],
+)
+def test_a_limit_refuses_files_that_cannot_be_counted(script):
+    with writes(2) as governance:
+        assert "its limit cannot count" in str(refusal(governance, script))
