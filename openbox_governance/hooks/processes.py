@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import re
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
@@ -15,15 +14,12 @@ from ..operations.shell import Effects
 from ..run.activity import Activity
 from ..run.operation import Operation, watchers
 from ..run.place import here
+from .credentials import without_credentials
 from .functions import Wrapper
 from .patches import Patches
 from .paths import as_text, resolve
 
 _SHELL = ("cmd.exe", "/c") if os.name == "nt" else ("/bin/sh", "-c")
-_HEADER = r"(?:(?:proxy-)?authorization|cookie):"
-_URL_PASSWORD = re.compile(r"(://[^\s/:@]*):[^\s/;&|$`'\"()<>]+@")
-_QUOTED_HEADER = re.compile(rf"((?:-H|--header)[ =]*(['\"]){_HEADER})[^'\"$`]*\2", re.IGNORECASE)
-_HEADER_ARGUMENT = re.compile(rf"^((?:-H|--header=)?{_HEADER}).*", re.IGNORECASE)
 
 
 class Command(NamedTuple):
@@ -64,11 +60,19 @@ def install(patches: Patches) -> None:
 def _operation(activities: list[Activity], command: Command) -> Operation:
     program, *args = map(os.fsdecode, command.words)
     real = {"function": program, "args": args, **_surroundings(command)}
-    sent = real | {"function": as_text(program), "args": [_public(as_text(word)) for word in args]}
     effects = process_effects(real)
-    # What is taken for a secret may be a part of the script. The rules are then told that they do not see it all.
-    if sent["args"] != args and _outline(process_effects(sent)) != _outline(effects):
-        sent["args_incomplete"] = True
+
+    def is_same_work(words: list[str]) -> bool:
+        return words == args or _outline(process_effects(real | {"args": words})) == _outline(effects)
+
+    public, is_whole = without_credentials(args, is_same_work)
+    texts = [as_text(word) for word in public]
+    sent = real | {"function": as_text(program), "args": texts}
+    # The rules are told when they do not see the script as the shell will.
+    if not is_whole:
+        sent["args_incomplete"] = "credential"
+    elif texts != public and not is_same_work(texts):
+        sent["args_incomplete"] = "encoding"
     paths = {path: resolve(path) for _, path in effects.files if path and "\0" not in path}
     if resolved := [[as_text(path), as_text(target)] for path, target in paths.items() if target != path]:
         sent["resolved_paths"] = resolved
@@ -90,12 +94,9 @@ def _surroundings(command: Command) -> dict[str, Any]:
 
 
 def _outline(effects: Effects) -> object:
-    return [(program, args and len(args)) for program, args in effects.commands], effects.files
-
-
-def _public(argument: str) -> str:
-    argument = _QUOTED_HEADER.sub(r"\1\2", _URL_PASSWORD.sub(r"\1@", argument))
-    return _HEADER_ARGUMENT.sub(r"\1", argument)
+    """What is judged, apart from the text of the arguments."""
+    commands = [(program and as_text(program), args and len(args)) for program, args in effects.commands]
+    return commands, [(operation, path and as_text(path)) for operation, path in effects.files]
 
 
 def _judged(describe: Callable[..., Command]) -> Wrapper:

@@ -17,6 +17,7 @@ IS_UNCOUNTED = "is_uncounted"
 NOTES = (WHY_UNKNOWN, IS_ALTERNATIVE, IS_UNCOUNTED)
 """What a view holds that conditions do not see."""
 _ARGUMENTS_UNKNOWN = "An argument is only known when the command runs. Write it out in full."
+_NOT_TEXT = "A name or a path in the script has a byte that is not UTF-8, and cannot be judged. Use another name."
 _SECRET_REMOVED = "A part of the script looks like a credential, and was not sent to be judged. Pass it in a variable."
 
 
@@ -35,8 +36,8 @@ def file_views(span: Mapping[str, Any]) -> list[dict[str, Any]]:
 def process_views(span: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
     """A `process` view for the program and for each that it starts, then a `file` view for each redirection."""
     effects = process_effects(span)
-    if span.get("args_incomplete"):
-        effects = effects.and_anything(_SECRET_REMOVED)
+    if cause := span.get("args_incomplete"):
+        effects = effects.and_anything(_NOT_TEXT if cause == "encoding" else _SECRET_REMOVED)
     pairs = span.get("resolved_paths")
     resolved = dict(pair for pair in pairs if _is_texts(pair) and len(pair) == 2) if isinstance(pairs, list) else {}
     views = [

@@ -197,7 +197,7 @@ def test_what_a_program_does_with_its_arguments_is_unseen():
 
 def test_removing_a_credential_cannot_hide_a_command():
     with under(NO_TOUCH) as governance:
-        assert "looks like a credential" in str(refusal(governance, "echo ' -H 'Cookie:; touch x; echo ' '"))
+        assert "blocks this" in str(refusal(governance, "echo ' -H 'Cookie:; touch x; echo ' '"))
 
 
 def test_a_huge_or_deep_script_is_refused_with_the_reason(governance):
