@@ -59,7 +59,8 @@ class Approvals:
                 granting.from_request(self._store, tx, request, grant, by, _seconds(duration))
         waking.wake(request.run_id)
         if grant == "call":
-            _warn_if_opaque(subjects.opaque_types(read_event(request.private["event"])))
+            asked = read_event(request.private["event"])
+            _warn_if_useless(subjects.opaque_types(asked), subjects.unknown_fields(asked))
 
     def reject(self, approval_id: str, *, by: str, reason: str | None = None) -> None:
         with self._store.write(durable=True) as tx:
@@ -103,7 +104,7 @@ class Approvals:
         sent = arguments_as_sent(args or {}, unseen)
         call = None if tool is None else subjects.fingerprint(store, "tool", tool, sent)
         call = call and subjects.for_grant(store, call, unseen.digest())
-        _warn_if_opaque(unseen.opaque)
+        _warn_if_useless(unseen.opaque)
         session = None if session_id is None else granting.any_owners_session(store, session_id)
         with store.write(durable=True) as tx:
             return grant_of(granting.give(tx, rule, tool, call, session, _person(by), _seconds(duration)))
@@ -143,9 +144,9 @@ def _edit(family: Family, request: Request, edited: dict[str, Any]) -> None:
     approvals.change(family.tx, request, fingerprint=call, private=request.private | {"edit": edited})
 
 
-def _warn_if_opaque(types: Iterable[str]) -> None:
-    if names := sorted(types):
-        warnings.warn(f"This grant will not cover the call: {granting.cannot_be_granted(names)}", stacklevel=3)
+def _warn_if_useless(opaque: Iterable[str], unknown: tuple[str, ...] = ()) -> None:
+    if why := granting.cannot_be_granted(sorted(opaque), unknown):
+        warnings.warn(f"This grant will not cover the call: {why}", stacklevel=3)
 
 
 def _person(by: str) -> str:

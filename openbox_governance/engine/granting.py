@@ -1,7 +1,7 @@
 """Grants: a yes that was given before the question."""
 
 import secrets
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from ..policy import Decision
@@ -25,7 +25,7 @@ class Cover(NamedTuple):
 def covering(judging: Judging, subject: Subject, asking: list[str]) -> Cover:
     """A grant for the call itself answers every rule. Any other grant answers its own rule."""
     given = _usable_for(judging) if asking else []
-    if not subject.opaque and (exact := _for_the_call(judging, subject, given)):
+    if not (subject.opaque or subject.unknown) and (exact := _for_the_call(judging, subject, given)):
         return Cover(exact[:1], [])
     by_rule = {grant.rule_id: grant for grant in given if grant.rule_id is not None}
     unanswered = [rule for rule in asking if rule not in by_rule]
@@ -34,16 +34,20 @@ def covering(judging: Judging, subject: Subject, asking: list[str]) -> Cover:
 
 def why_not_covered(judging: Judging, subject: Subject) -> str | None:
     """A sentence for the approver, if a grant looks as if it should have covered this call."""
-    if not subject.opaque or not _for_the_call(judging, subject, _usable_for(judging)):
+    if not (why := cannot_be_granted(subject.opaque, subject.unknown)) or not _for_the_call(judging, subject, _usable_for(judging)):
         return None
-    return f"The grant for this call does not apply: {cannot_be_granted(subject.opaque)}"
+    return f"The grant for this call does not apply: {why}"
 
 
-def cannot_be_granted(opaque: Iterable[str]) -> str:
-    return (
-        f"an argument ({', '.join(opaque)}) cannot be shown in full, so one such call cannot be told from another. "
-        "Pass a dataclass, a pydantic model or plain data, or grant the rule."
-    )
+def cannot_be_granted(opaque: Collection[str], unknown: Collection[str] = ()) -> str | None:
+    """Why no grant for the call can cover it, if that is so."""
+    if opaque:
+        what, way_out = f"an argument ({', '.join(opaque)})", "Pass a dataclass, a pydantic model or plain data"
+    elif unknown:
+        what, way_out = f"a part of the work ({', '.join(unknown)})", "Write that part out"
+    else:
+        return None
+    return f"{what} cannot be shown in full, so one such call cannot be told from another. {way_out}, or grant the rule."
 
 
 def as_recorded(given: list[StoredGrant]) -> dict[str, Any]:

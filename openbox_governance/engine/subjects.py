@@ -1,25 +1,36 @@
 """What an approver is asked about, and what ties their answer to it."""
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Any
 
 from ..policy import Action
 from ..store import Store
+from .actions import actions_of
 from .incoming import Incoming
 from .judging import Judging
 
 _VARIABLES = {"tool": "args", "tool_result": "result"}
+# The fields that tell one piece of work from another. The other fields are read from these.
+_TELLING = {"http": ("method", "url"), "db": ("statement",), "file": ("operation", "path"), "process": ("program", "args")}
+_DIRECTORIES = ("cwd", "logical_cwd")
+# With these, an argument may come from the environment or the tool's input, and not from the script's text.
+_FROM_OUTSIDE = re.compile(r"[$`~]")
 
 
 @dataclass(frozen=True, slots=True)
 class Subject:
-    """`opaque` names the types of the arguments that rules and approvers saw only a label for, such as `<Order>`."""
+    """`opaque` names the types of the arguments that rules and approvers saw only a label for, such as `<Order>`.
+
+    `unknown` names the fields of work inside a tool that nobody saw, such as `process.program`.
+    """
 
     event: str
     args: dict[str, Any]
     fingerprint: str
     opaque: tuple[str, ...]
+    unknown: tuple[str, ...]
 
 
 def fingerprint(store: Store, event: str, tool: str, args: Any) -> str:
@@ -36,13 +47,47 @@ def subject_of(judging: Judging) -> Subject:
     incoming, actions = judging.incoming, judging.actions()
     event = actions[0].event if actions else incoming.kind
     args = _shown(event, actions) if actions else {}
+    if event == "process":
+        args = args | _directories(incoming)
+    if reasons := list(dict.fromkeys(action.why_unknown for action in actions if action.why_unknown)):
+        args = args | {"unknown": reasons}
     call = fingerprint(judging.family.store, event, str(incoming.name), args)
-    return Subject(event, args, call, opaque_types(incoming))
+    return Subject(event, args, call, opaque_types(incoming), _unknown(incoming, actions))
 
 
 def opaque_types(incoming: Incoming) -> tuple[str, ...]:
     names = incoming.metadata.get("opaque")
     return tuple(name for name in map(str, names) if name.isprintable()) if isinstance(names, list) else ()
+
+
+def unknown_fields(incoming: Incoming) -> tuple[str, ...]:
+    return _unknown(incoming, actions_of(incoming, {}))
+
+
+def _unknown(incoming: Incoming, actions: list[Action]) -> tuple[str, ...]:
+    missing = {
+        f"{action.event}.{name}"
+        for action in actions
+        for name in _TELLING.get(action.event, ())
+        if name not in action.values[action.event]
+    }
+    if commands := [action.values["process"] for action in actions if action.event == "process"]:
+        if missing == {"process.args"} and _follow_from_the_text(commands):
+            missing.clear()
+        if "cwd" not in _directories(incoming):
+            missing.add("cwd")
+    return tuple(sorted(missing))
+
+
+def _follow_from_the_text(commands: list[dict[str, Any]]) -> bool:
+    """Whether the unknown arguments depend only on a script that is shown and on the files around it, as `*.py` does."""
+    words = commands[0].get("args")
+    is_plain = words is not None and not any(map(_FROM_OUTSIDE.search, words))
+    return is_plain and all(command["program"] != "xargs" for command in commands)
+
+
+def _directories(incoming: Incoming) -> dict[str, str]:
+    return {name: span[name] for span in incoming.spans for name in _DIRECTORIES if isinstance(span.get(name), str)}
 
 
 def _shown(event: str, actions: list[Action]) -> dict[str, Any]:
