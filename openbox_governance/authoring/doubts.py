@@ -9,7 +9,7 @@ from ..policy import Action, Decision, Facts, Policy
 from ..policy.rules import DEFAULT_ID, VERDICTS, Rule
 from ..store import Store
 from ..store.records import Record
-from .hidden import Path, unknown_where_hidden
+from .hidden import SCRIPT_EVENTS, Path, masks_script, unknown_where_hidden
 from .written import Written, kept_policy, trigger
 
 UNDECIDABLE = "undecidable"
@@ -40,7 +40,10 @@ class Doubts:
 
     def settle(self, decision: Decision, actions: list[Action], facts: Facts, witness: Witness | None) -> Decision:
         """`decision` took placeholders for real values. Returns one that did not, which may be undecidable."""
-        doubts = {rule_id: why for action in actions for rule_id, why in self._doubts(action, facts)}
+        if masks_script(actions):
+            doubts, decision = self._script_doubts(actions[0].tool), replace(decision, asking=())
+        else:
+            doubts = {rule_id: why for action in actions for rule_id, why in self._doubts(action, facts)}
         cited = self._written.loaded.get(str(witness.record.rule_id)) if witness else None
         if self.erased and cited and _has_memory(cited) and self._shown(cited.id, witness):
             doubts[cited.id] = "it counts calls that were erased"
@@ -57,6 +60,15 @@ class Doubts:
             if shown[rule_id] is None and matters:
                 return replace(decision, verdict=UNDECIDABLE, rule_id=rule_id, reason=f"{why[0].upper()}{why[1:]}.")
         return replace(decision, verdict=sure.verdict, rule_id=sure.rule_id, reason=sure.reason)
+
+    def _script_doubts(self, tool: str | None) -> dict[str, str]:
+        rules = [
+            rule
+            for rule_id, rule in self._written.loaded.items()
+            if any(self._written.alone(rule_id).judges(event, tool) for event in SCRIPT_EVENTS)
+        ]
+        self._unsure_limits.update(rule.id for rule in rules if rule.limit)
+        return {rule.id: "it judges a shell script, a part of which is masked" for rule in rules}
 
     def _doubts(self, action: Action, facts: Facts) -> list[tuple[str, str]]:
         hidden: list[Path] = []
@@ -108,7 +120,8 @@ class Doubts:
                 continue
             was, said = old.loaded[old_id].verdict, record.body.get("reason", "")
             if record.rule_id == old_id:
-                failed = record.verdict != was or "cannot be evaluated" in said
+                was_answered = old_id in record.body.get("answered", ())
+                failed = (record.verdict != was and not was_answered) or "cannot be evaluated" in said
                 return Decision("block", rule_id, said) if failed else rule.decision
             if record.rule_id in (None, DEFAULT_ID) or _rank(was) > _rank(str(record.verdict)):
                 return False

@@ -3,11 +3,14 @@
 import math
 from typing import Any
 
+from ..operations.shell.shells import SHELLS
+from ..policy import Action
 from ..policy.redaction import PLACEHOLDER
 
 Path = tuple[str, ...]
 UNKNOWN = math.nan
 """No JSON value is NaN, and a condition fails when it compares one. So one that still answers did not need it."""
+SCRIPT_EVENTS = ("process", "file")
 
 
 def first_mask(text: str) -> int | None:
@@ -17,6 +20,16 @@ def first_mask(text: str) -> int | None:
 
 def masks_host(url: Any) -> bool:
     return first_mask("/".join(str(url).split("/")[:3])) is not None
+
+
+def masks_script(actions: list[Action]) -> bool:
+    """Whether these come from a script with a placeholder in it. Then they are not what the script did.
+
+    To a shell a placeholder is two redirections, and the text that it stands for may have been syntax too.
+    """
+    commands = [action.values["process"] for action in actions if action.event == "process"]
+    has_shell = any(command.get("program") in SHELLS for command in commands)
+    return has_shell and any(map(PLACEHOLDER.search, commands[0].get("args", ())))
 
 
 def unknown_where_hidden(value: Any, found: list[Path], path: Path = ()) -> Any:

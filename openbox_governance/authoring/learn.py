@@ -18,7 +18,7 @@ from ..policy.rules import DEFAULT_ID
 from ..store import Store, records
 from ..store.records import Record
 from .evidence import OPERATIONS, Evidence
-from .hidden import first_mask, masks_host
+from .hidden import SCRIPT_EVENTS, first_mask, masks_host, masks_script
 from .quoting import literal, one_of
 from .written import Fields, Written, kept_policy
 
@@ -73,7 +73,12 @@ def _went_ahead(store: Store, record: Record) -> bool:
 
 def _see(record: Record, tools: dict[str, Evidence]) -> None:
     incoming = read_event(record.body["event"])
-    for action in actions_of(incoming, {}):
+    actions = actions_of(incoming, {})
+    if masks_script(actions):
+        for event in SCRIPT_EVENTS:
+            tools[str(actions[0].tool)].see_operation(event, {})
+        return
+    for action in actions:
         seen = tools[str(action.tool)]
         if action.event == "tool":
             seen.see_call(action.values["args"])

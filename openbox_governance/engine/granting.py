@@ -34,7 +34,9 @@ def covering(judging: Judging, subject: Subject, asking: list[str]) -> Cover:
 
 def why_not_covered(judging: Judging, subject: Subject) -> str | None:
     """A sentence for the approver, if a grant looks as if it should have covered this call."""
-    if not (why := cannot_be_granted(subject.opaque, subject.unknown)) or not _for_the_call(judging, subject, _usable_for(judging)):
+    if not (why := cannot_be_granted(subject.opaque, subject.unknown)) or not _for_the_call(
+        judging, subject, _usable_for(judging)
+    ):
         return None
     return f"The grant for this call does not apply: {why}"
 
@@ -47,7 +49,9 @@ def cannot_be_granted(opaque: Collection[str], unknown: Collection[str] = ()) ->
         what, way_out = f"a part of the work ({', '.join(unknown)})", "Write that part out"
     else:
         return None
-    return f"{what} cannot be shown in full, so one such call cannot be told from another. {way_out}, or grant the rule."
+    return (
+        f"{what} cannot be shown in full, so one such call cannot be told from another. {way_out}, or grant the rule."
+    )
 
 
 def as_recorded(given: list[StoredGrant]) -> dict[str, Any]:

@@ -13,7 +13,12 @@ from .judging import Judging
 
 _VARIABLES = {"tool": "args", "tool_result": "result"}
 # The fields that tell one piece of work from another. The other fields are read from these.
-_TELLING = {"http": ("method", "url"), "db": ("statement",), "file": ("operation", "path"), "process": ("program", "args")}
+_TELLING = {
+    "http": ("method", "url"),
+    "db": ("statement",),
+    "file": ("operation", "path"),
+    "process": ("program", "args"),
+}
 _DIRECTORIES = ("cwd", "logical_cwd")
 # With these, an argument may come from the environment or the tool's input, and not from the script's text.
 _FROM_OUTSIDE = re.compile(r"[$`~]")
@@ -80,7 +85,7 @@ def _unknown(incoming: Incoming, actions: list[Action]) -> tuple[str, ...]:
 
 
 def _follow_from_the_text(commands: list[dict[str, Any]]) -> bool:
-    """Whether the unknown arguments depend only on a script that is shown and on the files around it, as `*.py` does."""
+    """Whether the unknown arguments depend only on the script as shown and on the files there, as `*.py` does."""
     words = commands[0].get("args")
     is_plain = words is not None and not any(map(_FROM_OUTSIDE.search, words))
     return is_plain and all(command["program"] != "xargs" for command in commands)
