@@ -13,6 +13,7 @@ _HEADER = re.compile(rf"(?:-[a-z#\d]*H|[\w.-]+=)?(?:{_NAME.pattern})", re.IGNORE
 _URL_PASSWORD = re.compile(r"://[^\s/:@]*(:[^\s/;&|$`'\"()<>]+)@")
 _DEEPEST = 8
 _MOST_CHECKED = 16
+_MOST_UNCLOSED = 8
 
 _EXPANSION = r"(?P<kept>\$\{[^{}`(]*\}|\$[A-Za-z_]\w*|\$[\d@*#?$!-]|\\\n)|(?P<open>\$\(|`)"
 _TOKENS = {
@@ -79,7 +80,7 @@ def _credentials(argument: str) -> Iterator[list[Span]]:
 def _header_values(word: _Word, depth: int) -> Iterator[list[Span]]:
     text = "".join(word.characters)
     if header := _HEADER.match(text):
-        yield word.spans[header.end() :]
+        yield word.spans[header.end() : len(text.partition("\n")[0])]
     # It may be a script even if it starts as a header does, as `H=Cookie:a; curl …` does.
     if depth < _DEEPEST and _NAME.search(text, header.end() if header else 0):
         for inner in _words(text, word.spans):
@@ -89,7 +90,7 @@ def _header_values(word: _Word, depth: int) -> Iterator[list[Span]]:
 
 def _words(text: str, spans: list[Span]) -> Iterator[_Word]:
     """The words of a script, with those of its substitutions. A here-document counts as one word."""
-    word, quote, position = _Word(), "", 0
+    word, quote, position, unclosed = _Word(), "", 0, 0
     around: list[tuple[_Word, str, str]] = []
     delimiters: list[str] = []
     while token := _TOKENS[quote].match(text, position):
@@ -116,10 +117,10 @@ def _words(text: str, spans: list[Span]) -> Iterator[_Word]:
             yield word
             word = _Word()
             delimiters += filter(None, [token["delimiter"]])
-            while token[0] == "\n" and delimiters:
+            while token[0] == "\n" and delimiters and unclosed < _MOST_UNCLOSED:
                 last = re.compile(rf"^\t*{re.escape(delimiters.pop(0))}$", re.MULTILINE).search(text, position)
                 if last is None:
-                    delimiters.clear()
+                    unclosed += 1  # it may be a shift, as in `$((1<<2))`
                 else:
                     yield _Word(list(text[position : last.start()]), spans[position : last.start()])
                     position = last.end()

@@ -95,3 +95,8 @@ def test_a_script_that_cannot_be_sent_as_it_is_is_refused_with_the_reason(isolat
     with Governance(policy={"rules": [rule]}, store=":memory:") as governance:  # noqa: SIM117
         with pytest.raises(GovernanceBlockedError, match=why), governance.activity("tool"):
             subprocess.run(script, shell=True)
+
+
+def test_a_header_ends_with_its_line(send):
+    script = "cat <<E\nCookie:{}\nAccept: text/html\nE"
+    assert send(script.format(" a=hunter2"))["args"] == ["-c", script.format("")]
