@@ -17,7 +17,7 @@ with atheris.instrument_imports(include=["openbox_governance"]):
     from openbox_governance.policy.conditions import Bindings, Condition, InvalidCondition, Undecidable
     from openbox_governance.policy.redaction.kinds import BUILT_IN
     from openbox_governance.policy.redaction.redactor import Redactor
-    from openbox_governance.wire.verdicts import Unanswered, read_answer, read_verdict
+    from openbox_governance.protocol.verdicts import Unanswered, read_status, read_verdict
 
 POLICIES = [
     "version: 1\ndefault: block\nmode: shadow\ntools: {a: {labels: [private]}}\nrequire_context: [session_id]",
@@ -64,7 +64,7 @@ def verdict(data):
     """A reply is read, or raises Unanswered. Nothing is allowed without a word that allows it."""
     reply = _mapping(atheris.FuzzedDataProvider(data), 0)
     says_allow = re.search("allow|continue", json.dumps([reply.get("verdict"), reply.get("action")]), re.I)
-    if read_answer(reply).state == "approved":
+    if read_status(reply).state == "approved":
         assert says_allow, reply
         assert reply["approval_expiration_time"], reply
     try:

@@ -9,21 +9,21 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, overload
 from openbox_core.errors import OpenBoxAuthError, OpenBoxConfigError, OpenBoxNetworkError
 
 from . import hooks
+from .backends import open_backend
 from .blocking import settled
 from .observe import EventStream
 from .observe.inbox import MAX_QUEUED
 from .observe.listeners import Types
 from .options import GovernanceOptions, read_options
-from .run import own_events
+from .protocol.verdicts import BadKey, Outage, Unanswered, Verdict
+from .run import custom_events
+from .run.context import Binding, bind_context
 from .run.decorator import govern_function
 from .run.hiding import offered_tools
 from .run.kernel import Kernel
 from .run.model_call import ModelCall
-from .run.pausable_scope import PausableScope, ResumedScope
-from .run.place import Binding, bind_context
+from .run.pause import PausableScope, ResumedScope
 from .run.tool_call import ToolCall, Validate
-from .sources import open_source
-from .wire.verdicts import BadKey, Outage, Unanswered, Verdict
 
 if TYPE_CHECKING:
     from .approvals import Approvals
@@ -52,10 +52,12 @@ class Governance:
                 effect = what if kind == "chain" else f"{what} are not gated"
                 warnings.warn(f"send_{kind}_start_event is off, so {effect}.", stacklevel=2)
         self._tools_seen: set[str] = set()
-        source = self._source = open_source(self.options, self.engine_name)
-        self._kernel = Kernel(self.options, source.channel, source.shelf, source.refused_tools, self.engine_name)
+        backend = self._backend = open_backend(self.options, self.engine_name)
+        self._kernel = Kernel(
+            self.options, backend.outbox, backend.checkpoints, backend.refused_tools, self.engine_name
+        )
         if self.options.instrument:
-            hooks.hold(self._kernel)
+            hooks.install(self._kernel)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.options.agent_name or 'an agent'}>"
@@ -117,16 +119,16 @@ class Governance:
         """Bind values that conditions see as `context`, and that the record keeps."""
         return bind_context(values)
 
-    async def gate(self, event: own_events.OwnEvent) -> Verdict:
+    async def gate(self, event: custom_events.OwnEvent) -> Verdict:
         """Send a protocol event of your own under the current run, and raise unless it may go ahead.
 
         Only you know what the event stands for, so you must apply the verdict's `redacted`, if it has one.
         """
-        return await own_events.gate(self._kernel, event)
+        return await custom_events.gate(self._kernel, event)
 
-    def telemetry(self, event: own_events.OwnEvent) -> None:
+    def telemetry(self, event: custom_events.OwnEvent) -> None:
         """Send a protocol event of your own under the current run, in the background. It never raises."""
-        own_events.telemetry(self._kernel, event)
+        custom_events.telemetry(self._kernel, event)
 
     def subscribe(
         self, listener: Callable[[Any], object], types: Types = None, *, max_queued: int = MAX_QUEUED
@@ -141,16 +143,16 @@ class Governance:
     @property
     def approvals(self) -> "Approvals":
         """The requests that wait for a person."""
-        return self._source.approvals(self._kernel)
+        return self._backend.approvals(self._kernel)
 
     @property
     def dropped_events(self) -> int:
         """How many background events of this process were given up on. It is final after `close`."""
-        return self._kernel.channel.dropped
+        return self._kernel.outbox.dropped
 
     async def validate_key(self) -> None:
         """Raise unless the policy server accepts the key. Under `fail_open` an outage only warns."""
-        asked = self._kernel.channel.validate_key()
+        asked = self._kernel.outbox.validate_key()
         await settled(asked)
         try:
             if not asked.result():
@@ -165,8 +167,8 @@ class Governance:
     def close(self) -> None:
         """End the runs that are still open, deliver what is queued, and let go of everything."""
         self._kernel.close()
-        self._source.shelf.close()
-        hooks.release(self._kernel)
+        self._backend.checkpoints.close()
+        hooks.uninstall(self._kernel)
 
     async def aclose(self) -> None:
         await contextvars.Context().run(asyncio.ensure_future, asyncio.to_thread(self.close))
@@ -188,5 +190,5 @@ class Governance:
             return
         # Agents that share a policy each have only some of its tools.
         self._tools_seen.update(names)
-        for warning in self._source.unknown_tools(list(self._tools_seen)):
+        for warning in self._backend.unknown_tools(list(self._tools_seen)):
             warnings.warn(warning, stacklevel=3)

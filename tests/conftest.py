@@ -29,7 +29,7 @@ def isolated(monkeypatch, tmp_path):
 def warm_hooks(request):
     """Installing the hooks reads every loaded module, so they stay in, except for the tests that are about them."""
     about_hooks = request.path.parent.name in ("hooks", "openprogram") or "traps" in request.path.name
-    (hooks.release if about_hooks else hooks.hold)("the tests")
+    (hooks.uninstall if about_hooks else hooks.install)("the tests")
 
 
 def pytest_collection_modifyitems(items):

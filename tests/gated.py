@@ -53,7 +53,7 @@ class Gated:
 
 @pytest.fixture
 def gated(fake_core, monkeypatch):
-    monkeypatch.setattr("openbox_governance.wire.remote._backoff", lambda _: 0.001)
+    monkeypatch.setattr("openbox_governance.transport.client._backoff", lambda _: 0.001)
     made = Gated(fake_core)
     yield made
     for governance in made.built:

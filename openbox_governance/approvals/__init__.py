@@ -1,6 +1,6 @@
 """`governance.approvals`: requests that wait for a person, paused runs, and grants."""
 
-from ..run.shelf import CannotResume, OutcomeUnknown
+from ..run.checkpoint import CannotResume, OutcomeUnknown
 from .desk import Approvals
 from .terminal import TerminalPrompt
 from .views import Approval, Grant, NotWaiting, PausedRun

@@ -7,15 +7,15 @@ from typing import Any, Literal
 
 from ..engine import endings, granting, subjects
 from ..engine.asking import conclude
-from ..engine.family import Family
+from ..engine.facts import RunFacts
 from ..engine.incoming import read_event
 from ..engine.words import masked_words
-from ..run import waking
+from ..protocol.events import arguments_as_sent
+from ..protocol.values import Unseen
+from ..run import wakeup
 from ..store import Store, Transaction, approvals, grants, paused, runs
 from ..store.approvals import Request
 from ..store.clock import now
-from ..wire.events import arguments_as_sent
-from ..wire.values import Unseen
 from .views import Approval, Grant, NotWaiting, PausedRun, approval_of, grant_of, paused_run_of
 
 Duration = float | timedelta
@@ -57,7 +57,7 @@ class Approvals:
             conclude(family, request, "approved", _person(by), note, edited="edit" in request.private)
             if grant is not None:
                 granting.from_request(self._store, tx, request, grant, by, _seconds(duration))
-        waking.wake(request.run_id)
+        wakeup.wake(request.run_id)
         if grant == "call":
             asked = read_event(request.private["event"])
             _warn_if_useless(subjects.opaque_types(asked), subjects.unknown_fields(asked))
@@ -66,7 +66,7 @@ class Approvals:
         with self._store.write(durable=True) as tx:
             family, request = self._waiting(tx, approval_id)
             conclude(family, request, "rejected", _person(by), masked_words(tx, request.run_id, reason))
-        waking.wake(request.run_id)
+        wakeup.wake(request.run_id)
 
     def resumable(self) -> list[PausedRun]:
         """The paused runs that wait for no decision any more."""
@@ -81,10 +81,10 @@ class Approvals:
             run = runs.find_locked(tx, named.run_id if named else run_id)
             if run is None or run.ended_at is not None:
                 raise NotWaiting(f"No run {run_id!r} is open in the store at {self._store.where}.")
-            stopped = endings.stop(Family(self._store, tx, run, {}), _person(by), reason)
+            stopped = endings.stop(RunFacts(self._store, tx, run, {}), _person(by), reason)
         self._store.forget()
         for each in stopped:
-            waking.wake(each)
+            wakeup.wake(each)
 
     def grant(
         self,
@@ -118,7 +118,7 @@ class Approvals:
             if not granting.revoke(tx, grant_id, _person(by)):
                 raise NotWaiting(f"There is no grant {grant_id!r}. List the grants to see their ids.")
 
-    def _waiting(self, tx: Transaction, approval_id: str) -> tuple[Family, Request]:
+    def _waiting(self, tx: Transaction, approval_id: str) -> tuple[RunFacts, Request]:
         """The request, locked, so that the first decision wins."""
         seen = approvals.find(tx, approval_id)
         run = None if seen is None else runs.find_locked(tx, seen.run_id)
@@ -132,10 +132,10 @@ class Approvals:
             state = {"pending": "expired", "used": "approved"}.get(request.state, request.state)
             by = f" by {request.decided_by}" if request.decided_by and state in ("approved", "rejected") else ""
             raise NotWaiting(f"Request {approval_id} is no longer waiting: it was {state}{by}.")
-        return Family(self._store, tx, run, {}), request
+        return RunFacts(self._store, tx, run, {}), request
 
 
-def _edit(family: Family, request: Request, edited: dict[str, Any]) -> None:
+def _edit(family: RunFacts, request: Request, edited: dict[str, Any]) -> None:
     call = subjects.fingerprint(family.store, "tool", request.tool, edited)
     if call == request.fingerprint:
         return

@@ -7,16 +7,16 @@ from openbox_core.errors import OpenBoxConfigError
 
 from ..blocking import block_on
 from ..run.kernel import Kernel
-from ..run.pausable_scope import cancel_paused
-from ..shelf import StoreShelf
+from ..run.pause import cancel_paused
 from ..store import Store, paused
+from .checkpoints import StoredCheckpoints
 from .desk import Approvals
 from .views import PausedRun, paused_run_of
 
 
 class RemoteApprovals(Approvals):
-    def __init__(self, shelf: StoreShelf, kernel: Kernel) -> None:
-        self._shelf = shelf
+    def __init__(self, checkpoints: StoredCheckpoints, kernel: Kernel) -> None:
+        self._shelf = checkpoints
         self._kernel = kernel
 
     @property
@@ -29,7 +29,7 @@ class RemoteApprovals(Approvals):
     def resumable(self) -> list[PausedRun]:
         with self._shelf.store.read() as tx:
             waiting = paused.waiting(tx)
-        poll = self._kernel.channel.poll
+        poll = self._kernel.outbox.poll
         polls = [[poll(saved.workflow_id, saved.run_id, name) for name in saved.approval_ids] for saved in waiting]
         return [paused_run_of(saved) for saved, asked in zip(waiting, polls, strict=True) if all(map(_decided, asked))]
 

@@ -13,7 +13,7 @@ from typing import Any
 from openbox_core.errors import OpenBoxConfigError, OpenBoxNetworkError
 
 from ..observe import ApprovalDecided, ApprovalRequested
-from ..wire.urls import is_loopback
+from ..protocol.urls import is_loopback
 
 log = logging.getLogger("openbox_governance")
 

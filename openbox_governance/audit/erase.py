@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ..store import Store, Transaction, records, runs, sightings
+from ..store import Store, Transaction, provenance, records, runs
 from ..store.clock import as_text
 from ..store.records import ERASURE, LANE_SIZE, Entry
 from .filters import AuditError, Filter
@@ -87,7 +87,7 @@ def _forget(tx: Transaction, run_id: str) -> None:
     for (tag,) in tx.execute("SELECT tag FROM run_tags WHERE run_id = ?", (run_id,)).fetchall():
         if tag not in left:
             tx.execute("DELETE FROM run_tags WHERE tag = ? AND run_id = ?", (tag, run_id))
-    sightings.drop_of_run(tx, run_id)
+    provenance.drop_of_run(tx, run_id)
     tx.execute("UPDATE runs SET tags = '', halted = NULL, prompt_tag = NULL WHERE run_id = ?", (run_id,))
 
 

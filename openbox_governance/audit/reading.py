@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+from ..protocol.events import has_marker
 from ..store import Transaction, records
 from ..store.clock import as_text
 from ..store.records import Record
-from ..wire.events import has_marker
 
 STARTS = ("tool", "model", "operation")
 RESULTS = ("tool_result", "reply", "operation_result")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any
 
-from ..engine.family import Family
+from ..engine.facts import RunFacts
 from ..engine.incoming import Incoming
 from ..policy import Decision
 from ..store import Store, Transaction, runs
@@ -21,7 +21,7 @@ class Timeline:
     waiting: dict[str, set[str]] = field(default_factory=dict)
 
 
-class PastFamily(Family):
+class PastFamily(RunFacts):
     """The engine's own counting, in a scratch store, with the record's time for its clock."""
 
     def __init__(self, store: Store, tx: Transaction, run: runs.Run, context: dict[str, Any], time: Timeline) -> None:

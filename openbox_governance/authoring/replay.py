@@ -7,16 +7,16 @@ from typing import Any
 from ..audit import Filter, search
 from ..audit.reading import STARTS
 from ..audit.search import Progress
+from ..engine.evaluation import Evaluation
 from ..engine.granting import rules_that_ask
 from ..engine.incoming import Incoming, read_event
-from ..engine.judging import Judging
 from ..engine.openings import find_or_add_run
 from ..policy import Action, Decision, Policy
 from ..store import Store, Transaction, open_store, runs
 from ..store.records import Record
-from .doubts import UNDECIDABLE, Doubts, Witness
 from .hidden import UNKNOWN, first_mask, masks_host
 from .past import PastFamily, Timeline
+from .uncertainty import UNDECIDABLE, Doubts, Witness
 
 _OUTPUTS = ("tool_result", "reply")
 _JUDGED = ("run_started", "prompt", *STARTS, *_OUTPUTS)
@@ -102,7 +102,7 @@ class _Replay:
                 return Outcome(record, "block", record.rule_id, record.body["reason"])
             return Outcome(record, UNDECIDABLE, None, "It could not be scanned, so its content was not recorded.")
         incoming = self._restored(record)
-        run, (judging, family) = self._open[record.run_id], self._judging(tx, incoming)
+        run, (evaluation, family) = self._open[record.run_id], self._judging(tx, incoming)
         echo = any(member.run_id in self._halted_then for member in family.line)
         if record.verdict == "halt":
             self._halted_then.add(record.run_id)
@@ -112,10 +112,10 @@ class _Replay:
         # A call that would not have waited has no second gate, and is counted already.
         if incoming.activity_id in run.refused or (isinstance(resumes, str) and resumes not in run.waited):
             return None
-        judging.take_facts()
+        evaluation.take_facts()
         if record.kind not in _JUDGED or (record.kind in _OUTPUTS and (echo or family.halted())):
             return None
-        decision = self._decide(judging, None if echo else Witness(record, self._in_step))
+        decision = self._decide(evaluation, None if echo else Witness(record, self._in_step))
         answered = set(record.body.get("answered", ()))
         if "approved_by" in record.body:
             answered.update(run.waited.get(str(resumes), ()))  # the yes was for the call, whatever its rule is called
@@ -127,21 +127,21 @@ class _Replay:
             run.waited[incoming.activity_id] = rules_that_ask(decision)
             family.set_waiting(record.body["approval_id"], True)
         elif verdict not in _REFUSALS:
-            judging.admit(decision)
+            evaluation.admit(decision)
         elif verdict == "halt":
             family.halt(decision.rule_id, decision.reason)
         if verdict in _REFUSALS and record.kind in ("tool", "model"):
             run.refused.add(incoming.activity_id)
         return Outcome(record, decision.verdict, decision.rule_id, decision.reason)
 
-    def _decide(self, judging: Judging, witness: Witness | None) -> Decision:
-        decision = judging.decide()
-        if judging.family.halted() is not None:
+    def _decide(self, evaluation: Evaluation, witness: Witness | None) -> Decision:
+        decision = evaluation.decide()
+        if evaluation.family.halted() is not None:
             return decision
-        actions = [_with_unknown_fields(action, judging.incoming) for action in judging.actions()]
-        settled = self._doubts.settle(decision, actions, judging.family, witness)
+        actions = [_with_unknown_fields(action, evaluation.incoming) for action in evaluation.actions()]
+        settled = self._doubts.settle(decision, actions, evaluation.family, witness)
         # As in the engine: the signal of a prompt never waits.
-        return decision if judging.incoming.kind == "prompt" and settled.verdict == "require_approval" else settled
+        return decision if evaluation.incoming.kind == "prompt" and settled.verdict == "require_approval" else settled
 
     def _answered(self, tx: Transaction, record: Record) -> Outcome | None:
         """A call that waited counts from when it was let go, if the policy still allows it then."""
@@ -149,23 +149,23 @@ class _Replay:
         if run is None or record.verdict == "approved" or record.body.get("approval_id") not in run.waiting:
             return None
         asked, incoming = run.waiting.pop(record.body["approval_id"])
-        judging, family = self._judging(tx, incoming)
+        evaluation, family = self._judging(tx, incoming)
         family.set_waiting(record.body["approval_id"], False)
         if record.verdict != "used" or record.body.get("gated_again"):
             return None
-        decision = self._decide(judging, Witness(asked, self._in_step))
+        decision = self._decide(evaluation, Witness(asked, self._in_step))
         if decision.verdict in _REFUSALS:
             run.refused.add(incoming.activity_id)
             return Outcome(asked, decision.verdict, decision.rule_id, decision.reason)
-        judging.admit(decision)
+        evaluation.admit(decision)
         return None
 
-    def _judging(self, tx: Transaction, incoming: Incoming) -> tuple[Judging, PastFamily]:
+    def _judging(self, tx: Transaction, incoming: Incoming) -> tuple[Evaluation, PastFamily]:
         run = find_or_add_run(tx, self._policy, incoming, self._open[incoming.run_id].owner, None)
         if run.started_at > self._time.at:
             runs.change(tx, run, started_at=self._time.at)
         family = PastFamily(self._scratch, tx, run, incoming.context, self._time)
-        return Judging(self._policy, family, incoming), family
+        return Evaluation(self._policy, family, incoming), family
 
     def _restored(self, record: Record) -> Incoming:
         """The event as the engine first read it, as far as the record tells."""

@@ -16,7 +16,7 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Check the policy or the server, the store and the runtime."""
-    from ..checkup import check_setup
+    from .checks import check_setup
 
     checks = list(check_setup(policy, store))
     if as_json:

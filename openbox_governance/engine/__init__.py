@@ -1,6 +1,6 @@
 """Answers the OpenBox protocol from a policy and a store."""
 
 from .engine import Engine
-from .live_policy import LivePolicy
+from .policies import LivePolicy
 
 __all__ = ["Engine", "LivePolicy"]

@@ -10,7 +10,7 @@ from ..policy import Action, Decision, Facts, Policy
 from ..policy.decisions import Charge
 from ..policy.limits import WithCharges
 from ..policy.rules import VERDICTS
-from ..wire.events import MODEL_CALL
+from ..protocol.events import MODEL_CALL
 from .incoming import Incoming
 
 ALLOW = Decision("allow", None, "")

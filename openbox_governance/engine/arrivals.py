@@ -6,8 +6,8 @@ engine did on the day.
 
 from typing import Any
 
+from ..protocol.events import MODEL_CALL, has_marker
 from ..store import Store, records
-from ..wire.events import MODEL_CALL, has_marker
 from .incoming import READ_AS, Incoming, read_event, start_key
 from .usage import is_unknown
 

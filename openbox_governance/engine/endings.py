@@ -1,11 +1,11 @@
 """Ending a run in the store: when it says so itself, and when its lease has lapsed."""
 
-from ..store import Store, Transaction, approvals, holders, paused, records, runs, sightings
+from ..store import Store, Transaction, approvals, leases, paused, provenance, records, runs
 from ..store.clock import now
-from ..store.holders import LEASE_SECONDS
+from ..store.leases import LEASE_SECONDS
 from ..store.records import Entry
 from ..store.runs import Run
-from .family import Family
+from .facts import RunFacts
 from .incoming import end_key, start_key
 from .words import masked_words
 
@@ -46,7 +46,7 @@ def settle(tx: Transaction, run: Run, status: str) -> None:
         unused = request.state in ("pending", "approved")
         approvals.change(tx, request, state="cancelled" if unused else request.state, private={})
     paused.drop(tx, run.run_id)
-    sightings.drop_unshared(tx, run.run_id)
+    provenance.drop_unshared(tx, run.run_id)
 
 
 def end_for(tx: Transaction, run: Run, status: str, reason: str) -> None:
@@ -57,7 +57,7 @@ def end_for(tx: Transaction, run: Run, status: str, reason: str) -> None:
     settle(tx, run, status)
 
 
-def stop(family: Family, by: str, reason: str | None) -> list[str]:
+def stop(family: RunFacts, by: str, reason: str | None) -> list[str]:
     """A person stops the run. Returns its id and those of its sub-agents."""
     tx, run = family.tx, family.run
     why = f"Stopped by {by}." + (f" {masked_words(tx, run.run_id, reason)}" if reason else "")
@@ -100,7 +100,7 @@ def close_abandoned(store: Store, lease_seconds: float = LEASE_SECONDS) -> int:
 def _has_lapsed(tx: Transaction, run: Run, lease_seconds: float) -> bool:
     if paused.is_saved(tx, run.run_id):
         return False
-    alive = holders.is_alive(run.holder)
+    alive = leases.is_alive(run.holder)
     if alive is not None:
         return not alive
     # A client of the server keeps its saved state elsewhere, and may be silent for as long as it likes.

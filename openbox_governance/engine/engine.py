@@ -8,15 +8,15 @@ from openbox_core.contracts.results import ApprovalResult, EvaluationResult, Ver
 
 from ..policy import Decision, Policy, Unscannable
 from ..policy.budgets import NO_USAGE
-from ..store import Store, Transaction, approvals, holders, records, runs
+from ..store import Store, Transaction, approvals, leases, records, runs
 from ..store.database import again_after_deadlock
-from . import asking, hiding, masks, repeats
+from . import asking, redaction, repeats, tool_filter
 from .arrivals import read_arrival
-from .family import Family
+from .evaluation import Evaluation
+from .facts import RunFacts
 from .incoming import Incoming
-from .judging import Judging
-from .live_policy import LivePolicy
 from .openings import NotYours, find_or_add_run
+from .policies import LivePolicy
 from .replies import protocol_fields, verdict_reply
 
 log = logging.getLogger("openbox_governance")
@@ -94,51 +94,51 @@ class Engine:
             return None if run is None else asking.answer_poll(self.store, tx, policy, run, activity_id)
 
     def refused_tools(self, names: list[str], session_id: Any, can_ask: bool) -> set[str]:
-        return hiding.refused_tools(self.policy, self.store, names, session_id, can_ask)
+        return tool_filter.refused_tools(self.policy, self.store, names, session_id, can_ask)
 
     def _answer(
         self, tx: Transaction, policy: Policy, incoming: Incoming, scanned: _Scanned, owner: str, sent: str | None
     ) -> dict[str, Any]:
-        holder = None if owner else holders.this_process()
+        holder = None if owner else leases.this_process()
         run = find_or_add_run(tx, policy, incoming, owner, holder)
         before = repeats.earlier(tx, incoming, sent)
         if run.ended_at is not None and not (before and incoming.kind == "run_ended"):
             return dict(_ENDED)
         if incoming.kind == "note" and incoming.name == "resumed":
             runs.change(tx, run, holder=holder)
-        family = Family(self.store, tx, run, incoming.context)
+        family = RunFacts(self.store, tx, run, incoming.context)
         recorded, redacted, unscanned = scanned
-        judging = Judging(policy, family, incoming)
+        evaluation = Evaluation(policy, family, incoming)
         if before is not None:
-            reply = verdict_reply(judging, family.halted() or repeats.decision_in(before), recorded, redacted)
+            reply = verdict_reply(evaluation, family.halted() or repeats.decision_in(before), recorded, redacted)
             if reply["verdict"] == "require_approval":
                 reply["metadata"]["approval_id"] = before.body["approval_id"]
             return reply
-        extra = judging.take_facts() | ({"sent": sent} if sent else {})
+        extra = evaluation.take_facts() | ({"sent": sent} if sent else {})
         if incoming.kind in ("tool_result", "reply") and _ended_unused(incoming):
             asking.withdraw(family, incoming.activity_id)
         elif incoming.kind == "note" and incoming.name == "withdrawn":
             asking.withdraw(family, incoming.note.get("approval_id"))
-        decision: Decision = family.halted() or unscanned or judging.decide()
-        decision = asking.with_approvals(judging, decision, extra)
-        reply = verdict_reply(judging, decision, recorded, redacted)
+        decision: Decision = family.halted() or unscanned or evaluation.decide()
+        decision = asking.with_approvals(evaluation, decision, extra)
+        reply = verdict_reply(evaluation, decision, recorded, redacted)
         if decision.verdict == "allow":
-            judging.admit(decision)
+            evaluation.admit(decision)
         elif decision.verdict == "halt":
             family.halt(decision.rule_id, decision.reason)
         elif decision.verdict == "require_approval":
             reply["metadata"]["approval_id"] = extra["approval_id"]
         if "clipped" in incoming.metadata:
-            why = masks.mask(policy, masks.storable(str(incoming.metadata["clipped"])))
+            why = redaction.mask(policy, redaction.storable(str(incoming.metadata["clipped"])))
             extra["reason"] = f"Its content was clipped from the record: {why}."
         if incoming.other_client:
-            extra |= self._doubts_about_client(judging, reply, owner)
-        judging.record(recorded, decision, extra)
+            extra |= self._doubts_about_client(evaluation, reply, owner)
+        evaluation.record(recorded, decision, extra)
         return reply
 
-    def _doubts_about_client(self, judging: Judging, reply: dict[str, Any], owner: str) -> dict[str, Any]:
+    def _doubts_about_client(self, evaluation: Evaluation, reply: dict[str, Any], owner: str) -> dict[str, Any]:
         """Another SDK shows none of our warnings, and may ignore a mask. Returns what to add to the record."""
-        if judging.policy.needs_usage and judging.incoming.lacks("usage") and owner not in self._warned:
+        if evaluation.policy.needs_usage and evaluation.incoming.lacks("usage") and owner not in self._warned:
             self._warned.add(owner)
             log.warning("From %s: %s", owner, NO_USAGE)
         return {"mask_unconfirmed": True} if "guardrails_result" in reply else {}
@@ -147,10 +147,10 @@ class Engine:
 def _scan(policy: Policy, incoming: Incoming) -> _Scanned:
     """Outside the transaction, so that a long scan keeps no other writer waiting."""
     try:
-        return masks.for_record(policy, incoming), masks.for_receiver(policy, incoming), None
+        return redaction.for_record(policy, incoming), redaction.for_receiver(policy, incoming), None
     except Unscannable as fault:
         refusal = Decision("block", "redact", f"It cannot be scanned for redaction: {fault}.")
-        return masks.without_content(incoming, str(fault)), None, refusal
+        return redaction.without_content(incoming, str(fault)), None, refusal
 
 
 def _ended_unused(completion: Incoming) -> bool:

@@ -10,8 +10,8 @@ from ..store.approvals import Request
 from ..store.clock import as_text, now
 from ..store.grants import StoredGrant
 from ..store.records import Entry
+from .evaluation import Evaluation
 from .incoming import read_event
-from .judging import Judging
 from .subjects import Subject, for_grant
 
 
@@ -22,20 +22,20 @@ class Cover(NamedTuple):
     unanswered: list[str]
 
 
-def covering(judging: Judging, subject: Subject, asking: list[str]) -> Cover:
+def covering(evaluation: Evaluation, subject: Subject, asking: list[str]) -> Cover:
     """A grant for the call itself answers every rule. Any other grant answers its own rule."""
-    given = _usable_for(judging) if asking else []
-    if not (subject.opaque or subject.unknown) and (exact := _for_the_call(judging, subject, given)):
+    given = _usable_for(evaluation) if asking else []
+    if not (subject.opaque or subject.unknown) and (exact := _for_the_call(evaluation, subject, given)):
         return Cover(exact[:1], [])
     by_rule = {grant.rule_id: grant for grant in given if grant.rule_id is not None}
     unanswered = [rule for rule in asking if rule not in by_rule]
     return Cover([by_rule[rule] for rule in asking if rule in by_rule], unanswered)
 
 
-def why_not_covered(judging: Judging, subject: Subject) -> str | None:
+def why_not_covered(evaluation: Evaluation, subject: Subject) -> str | None:
     """A sentence for the approver, if a grant looks as if it should have covered this call."""
     if not (why := cannot_be_granted(subject.opaque, subject.unknown)) or not _for_the_call(
-        judging, subject, _usable_for(judging)
+        evaluation, subject, _usable_for(evaluation)
     ):
         return None
     return f"The grant for this call does not apply: {why}"
@@ -58,15 +58,15 @@ def as_recorded(given: list[StoredGrant]) -> dict[str, Any]:
     return {"grants": [{"id": grant.id, "by": grant.granted_by} for grant in given]} if given else {}
 
 
-def _for_the_call(judging: Judging, subject: Subject, given: list[StoredGrant]) -> list[StoredGrant]:
+def _for_the_call(evaluation: Evaluation, subject: Subject, given: list[StoredGrant]) -> list[StoredGrant]:
     """A grant that was given for plain data covers that data in any class."""
-    bound = for_grant(judging.family.store, subject.fingerprint, judging.incoming.metadata.get("classes"))
+    bound = for_grant(evaluation.family.store, subject.fingerprint, evaluation.incoming.metadata.get("classes"))
     return [grant for grant in given if grant.fingerprint in (subject.fingerprint, bound)]
 
 
-def _usable_for(judging: Judging) -> list[StoredGrant]:
-    family = judging.family
-    return usable(family.store, family.tx, family.session, judging.incoming.context.get("session_id"))
+def _usable_for(evaluation: Evaluation) -> list[StoredGrant]:
+    family = evaluation.family
+    return usable(family.store, family.tx, family.session, evaluation.incoming.context.get("session_id"))
 
 
 def usable(store: Store, tx: Transaction, session: str | None, session_id: Any) -> list[StoredGrant]:

@@ -6,7 +6,7 @@ from typing import Any
 from openbox_core.errors import ContractError
 
 from ..policy.wording import texts_in
-from ..wire.events import MODEL_CALL, has_marker
+from ..protocol.events import MODEL_CALL, has_marker
 
 # The key in an event's metadata where the engine notes how it read the event.
 READ_AS = "read_as"

@@ -6,7 +6,7 @@ from ..policy import Policy
 from ..store import Transaction, records, runs
 from ..store.clock import now
 from ..store.runs import Run
-from . import masks
+from . import redaction
 from .incoming import BadEvent, Incoming
 
 MAX_DEPTH = 100
@@ -50,5 +50,5 @@ def _parent(tx: Transaction, incoming: Incoming, owner: str) -> Run | None:
 
 
 def _agent_name(policy: Policy, incoming: Incoming) -> str:
-    name = str(masks.mask(policy, str(incoming.event.get("workflow_type") or "agent")[:4000]))[:200]
+    name = str(redaction.mask(policy, str(incoming.event.get("workflow_type") or "agent")[:4000]))[:200]
     return name if name.isprintable() else ascii(name)

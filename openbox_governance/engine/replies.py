@@ -5,13 +5,15 @@ from typing import Any
 
 from ..policy import Decision, Policy
 from ..policy.events import OPERATIONS
+from .evaluation import Evaluation
 from .incoming import Incoming, read_event
-from .judging import Judging
 from .vouching import TRUSTED
 
 
-def verdict_reply(judging: Judging, decision: Decision, recorded: dict[str, Any], redacted: Any) -> dict[str, Any]:
-    policy, incoming = judging.policy, judging.incoming
+def verdict_reply(
+    evaluation: Evaluation, decision: Decision, recorded: dict[str, Any], redacted: Any
+) -> dict[str, Any]:
+    policy, incoming = evaluation.policy, evaluation.incoming
     metadata: dict[str, Any] = {"rule_id": decision.rule_id, "wants": _wants(policy)}
     reply = {
         "verdict": decision.verdict,
@@ -20,7 +22,7 @@ def verdict_reply(judging: Judging, decision: Decision, recorded: dict[str, Any]
         "metadata": metadata,
     }
     if decision.verdict in ("allow", "require_approval"):
-        metadata |= _screening(policy, incoming) | (judging.notices() if incoming.kind == "model" else {})
+        metadata |= _screening(policy, incoming) | (evaluation.notices() if incoming.kind == "model" else {})
         if redacted is not None:
             side = "activity_input" if incoming.kind in ("tool", "model") else "activity_output"
             reply["guardrails_result"] = {"validation_passed": True, "input_type": side, "redacted_input": redacted}

@@ -8,8 +8,8 @@ from typing import Any
 from ..policy import Action
 from ..store import Store
 from .actions import actions_of
+from .evaluation import Evaluation
 from .incoming import Incoming
-from .judging import Judging
 
 _VARIABLES = {"tool": "args", "tool_result": "result"}
 # The fields that tell one piece of work from another. The other fields are read from these.
@@ -48,15 +48,15 @@ def for_grant(store: Store, call: str, classes: object) -> str:
     return store.tag("call of classes", call, classes) if isinstance(classes, str) else call
 
 
-def subject_of(judging: Judging) -> Subject:
-    incoming, actions = judging.incoming, judging.actions()
+def subject_of(evaluation: Evaluation) -> Subject:
+    incoming, actions = evaluation.incoming, evaluation.actions()
     event = actions[0].event if actions else incoming.kind
     args = _shown(event, actions) if actions else {}
     if event == "process":
         args = args | _directories(incoming)
     if reasons := list(dict.fromkeys(action.why_unknown for action in actions if action.why_unknown)):
         args = args | {"unknown": reasons}
-    call = fingerprint(judging.family.store, event, str(incoming.name), args)
+    call = fingerprint(evaluation.family.store, event, str(incoming.name), args)
     return Subject(event, args, call, opaque_types(incoming), _unknown(incoming, actions))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..policy import Policy
 from ..store import facts
-from .family import Family
+from .facts import RunFacts
 from .incoming import Incoming
 
 
@@ -18,7 +18,7 @@ def is_unknown(reply: Incoming) -> bool:
     return said == "partial" or (reply.event.get("status") != "failed" and not _tokens(reply))
 
 
-def count(policy: Policy, family: Family, reply: Incoming) -> dict[str, Any]:
+def count(policy: Policy, family: RunFacts, reply: Incoming) -> dict[str, Any]:
     """Add the call to its run's totals. Returns what to add to its record."""
     tokens, unknown = _tokens(reply), reply.lacks("usage")
     if reply.metadata.get("outcome") == "not run" or reply.metadata.get("billing") == "free":
@@ -49,11 +49,11 @@ def _priced(policy: Policy, reply: Incoming) -> float | None:
     return policy.cost(reply.model, given, output, int(_figure(reply, "cached_input_tokens") or 0))
 
 
-def has_uncounted_tokens(family: Family) -> bool:
+def has_uncounted_tokens(family: RunFacts) -> bool:
     return bool(facts.used_tools(family.tx, [_scope(family)]))
 
 
-def _scope(family: Family) -> str:
+def _scope(family: RunFacts) -> str:
     """The runs table has no column for this, so it is kept with the run's other facts."""
     return f"uncounted {family.run.root_id}"
 

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from ..policy import Policy
 from ..policy.wording import SPACE, texts_in, words
-from ..store import Store, sightings
-from ..store.sightings import Sighting
-from . import masks
+from ..store import Store, provenance
+from ..store.provenance import SeenText
+from . import redaction
 from .incoming import Incoming
 
 if TYPE_CHECKING:
-    from .family import Family
+    from .facts import RunFacts
 
 TRUSTED = "trusted"
 # Other results are noted only to tell an approver where a value came from, so the start of a long one will do.
@@ -21,42 +21,42 @@ _MAX_ORIGINS = 10
 
 
 @dataclass(frozen=True, slots=True)
-class Origin:
+class UnvouchedValue:
     """A value that nothing vouches for. `source` is the tool whose result first held it, if any did."""
 
     value: str
     source: str | None
 
 
-def note(family: "Family", policy: Policy, incoming: Incoming, args: Any) -> None:
+def note(family: "RunFacts", policy: Policy, incoming: Incoming, args: Any) -> None:
     """Called for an event that has been allowed. `args` are those of the call that a result answers."""
     store, run = family.store, family.run
     if incoming.kind == "prompt" and _is_the_users(family, incoming):
-        seen = Sighting(None, True, _hashed(store, incoming.prompt), "")
+        seen = SeenText(None, True, _hashed(store, incoming.prompt), "")
     elif incoming.kind == "tool_result" and incoming.output is not None:
         succeeded = incoming.event.get("status") in (None, "completed")
         trusted = succeeded and TRUSTED in policy.labels(str(incoming.name))
         said = _hashed(store, incoming.output, None if trusted else _MAX_UNTRUSTED_CHARACTERS)
-        seen = Sighting(masks.mask(policy, str(incoming.name)), trusted, said, _hashed(store, args))
+        seen = SeenText(redaction.mask(policy, str(incoming.name)), trusted, said, _hashed(store, args))
     else:
         return
-    sightings.add(family.tx, run.run_id, run.root_id, family.session, seen)
+    provenance.add(family.tx, run.run_id, run.root_id, family.session, seen)
 
 
-def look_up(family: "Family", text: str) -> Origin | None:
+def look_up(family: "RunFacts", text: str) -> UnvouchedValue | None:
     """None when the text is vouched for."""
     wanted = _hashed(family.store, text)
-    found = sightings.holding(family.tx, family.run.root_id, family.session, wanted) if wanted else ()
+    found = provenance.holding(family.tx, family.run.root_id, family.session, wanted) if wanted else ()
     # A tool that repeats its arguments repeats the model, and the model vouches for nothing.
     own = [seen for seen in found if wanted not in seen.asked]
-    return None if any(seen.trusted for seen in own) else Origin(text, own[0].source if own else None)
+    return None if any(seen.trusted for seen in own) else UnvouchedValue(text, own[0].source if own else None)
 
 
-def sentences(origins: list[Origin], masked_by: Policy | None = None) -> list[str]:
+def sentences(origins: list[UnvouchedValue], masked_by: Policy | None = None) -> list[str]:
     """For a person. The record's are masked, and an approver's are not."""
     told = []
     for origin in origins[:_MAX_ORIGINS]:
-        value = repr((masks.mask(masked_by, origin.value) if masked_by else origin.value)[:200])
+        value = repr((redaction.mask(masked_by, origin.value) if masked_by else origin.value)[:200])
         if origin.source is None:
             told.append(f"{value} came from the model: it is in no prompt and no result.")
         else:
@@ -64,7 +64,7 @@ def sentences(origins: list[Origin], masked_by: Policy | None = None) -> list[st
     return told
 
 
-def _is_the_users(family: "Family", incoming: Incoming) -> bool:
+def _is_the_users(family: "RunFacts", incoming: Incoming) -> bool:
     """A sub-agent's prompt may be a model's words, unless no model has spoken yet."""
     if incoming.metadata.get("in_tool"):
         return False

@@ -4,7 +4,7 @@ import functools
 
 from ..policy import Policy, load_policy_text
 from ..store import Transaction, records
-from . import masks
+from . import redaction
 
 
 def masked_words(tx: Transaction, run_id: str, words: str | None) -> str | None:
@@ -14,7 +14,7 @@ def masked_words(tx: Transaction, run_id: str, words: str | None) -> str | None:
     judged_by = (record.body.get("policy") for record in reversed(records.of_run(tx, run_id)))
     digest = next(filter(None, judged_by), "")
     kept = records.policy_text(tx, digest)
-    return str(masks.mask(_policy(kept), masks.storable(words))) if kept else None
+    return str(redaction.mask(_policy(kept), redaction.storable(words))) if kept else None
 
 
 @functools.lru_cache(maxsize=4)

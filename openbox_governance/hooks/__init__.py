@@ -11,14 +11,14 @@ _holders: set[object] = set()
 _installed: list[Patches] = []
 
 
-def hold(holder: object) -> None:
+def install(holder: object) -> None:
     """Hooks belong to the process, so the first holder installs them and the last one takes them out."""
     with _lock:
         if not _installed:
             patches = Patches()
             try:
-                for install in (http.install, db.install, processes.install, threads.install):
-                    install(patches)
+                for add_hooks in (http.install, db.install, processes.install, threads.install):
+                    add_hooks(patches)
                 wrap_everywhere(patches, files.wrappers() | processes.wrappers())
             except BaseException:
                 patches.undo()
@@ -27,7 +27,7 @@ def hold(holder: object) -> None:
         _holders.add(holder)
 
 
-def release(holder: object) -> None:
+def uninstall(holder: object) -> None:
     with _lock:
         _holders.discard(holder)
         if not _holders and _installed:

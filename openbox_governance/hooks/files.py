@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from ..run.operation import Operation, watchers
-from ..run.place import here
+from ..run.context import current_frame
+from ..run.operation import Operation, activities_for
 from .functions import Wrapper
 from .paths import as_text, entries, resolve
 
@@ -65,14 +65,14 @@ def wrappers() -> dict[tuple[ModuleType, str], Wrapper]:
 
 
 def _judged(describe: Callable[..., _Work | None]) -> Wrapper:
-    place = here.get
+    frame = current_frame.get
 
     def wrapper(original: Any) -> Any:
         def call(*args: Any, **kwargs: Any) -> Any:
-            # `watchers` asks the same first, but a call is a large share of what a quick file operation costs.
-            if place() is None:
+            # `activities_for` asks the same first, but a call is a large share of what a quick file operation costs.
+            if frame() is None:
                 return original(*args, **kwargs)
-            if not (activities := watchers("file")) or (work := describe(*args, **kwargs)) is None:
+            if not (activities := activities_for("file")) or (work := describe(*args, **kwargs)) is None:
                 return original(*args, **kwargs)
             with contextlib.ExitStack() as spans:
                 for fields in work.spans():

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from ..operations.local import process_effects
 from ..operations.shell import Effects
 from ..run.activity import Activity
-from ..run.operation import Operation, watchers
-from ..run.place import here
+from ..run.context import current_frame
+from ..run.operation import Operation, activities_for
 from .credentials import without_credentials
 from .functions import Wrapper
 from .patches import Patches
@@ -102,7 +102,7 @@ def _outline(effects: Effects) -> object:
 def _judged(describe: Callable[..., Command]) -> Wrapper:
     def wrapper(original: Any) -> Any:
         def call(*args: Any, **kwargs: Any) -> Any:
-            if not (activities := watchers("process")):
+            if not (activities := activities_for("process")):
                 return original(*args, **kwargs)
             with _operation(activities, describe(*args, **kwargs)):
                 return original(*args, **kwargs)
@@ -115,7 +115,7 @@ def _judged(describe: Callable[..., Command]) -> Wrapper:
 def _awaited(describe: Callable[..., Command]) -> Wrapper:
     def wrapper(original: Any) -> Any:
         async def call(*args: Any, **kwargs: Any) -> Any:
-            if not (activities := watchers("process")):
+            if not (activities := activities_for("process")):
                 return await original(*args, **kwargs)
             async with _operation(activities, describe(*args, **kwargs)):
                 return await original(*args, **kwargs)
@@ -156,7 +156,7 @@ def _popen(original: Any) -> Any:
     )
 
     def start(self: Any, args: Any, *rest: Any, **kwargs: Any) -> None:
-        if not (activities := watchers("process")):
+        if not (activities := activities_for("process")):
             original(self, args, *rest, **kwargs)
             return
         single = isinstance(args, str | bytes | os.PathLike)
@@ -173,13 +173,13 @@ def _popen(original: Any) -> Any:
 def _fork(original: Any) -> Any:
     def fork() -> Any:
         with contextlib.ExitStack() as span:
-            if activities := watchers("process"):
+            if activities := activities_for("process"):
                 span.enter_context(_operation(activities, Command([sys.executable, "<fork>"])))
             result = original()
             if (result[0] if isinstance(result, tuple) else result) == 0:
                 # The run and its record belong to the parent. The child must not write to a copy of them.
                 span.pop_all()
-                here.set(None)
+                current_frame.set(None)
             return result
 
     return fork

@@ -9,12 +9,12 @@ from types import ModuleType
 from typing import Any
 
 from ..blocking import is_driving
+from ..run.context import Binding, bound_context, current_frame, frames
 from ..run.operation import under_way
-from ..run.place import Binding, bound_context, here, places
 from .patches import Patches
 
 # Only ours: the application's own variables must behave as they do without us.
-_CARRIED: tuple[ContextVar[Any], ...] = (here, bound_context, under_way)
+_CARRIED: tuple[ContextVar[Any], ...] = (current_frame, bound_context, under_way)
 # A pool's threads serve whoever comes later, so they take nothing from the run that happened to start them.
 _POOLS = ("concurrent.futures.", "multiprocessing.pool")
 _POOL_METHODS = ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered")
@@ -48,9 +48,9 @@ def _carry_into_greenlet(greenlet: Any) -> None:
 
 
 def _in_run() -> bool:
-    if here.get() is None or is_driving():
+    if current_frame.get() is None or is_driving():
         return False
-    return any(place.run.kernel.options.instrument for place in places())
+    return any(frame.run.kernel.options.instrument for frame in frames())
 
 
 def _carrying(function: Callable[..., Any]) -> Callable[..., Any]:

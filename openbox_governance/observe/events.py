@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 Status = Literal["completed", "failed", "cancelled", "terminated", "paused"]
 Stage = Literal["prompt", "model", "tool", "output", "http", "db", "file", "process", "event"]
-Decision = Literal["approved", "rejected", "expired", "timed_out"]
+ApprovalOutcome = Literal["approved", "rejected", "expired", "timed_out"]
 # Masked, and read-only at every depth. None when no verdict says what may be shown.
 Content = Mapping[str, Any] | None
 
@@ -96,7 +96,7 @@ class ApprovalRequested(Event):
 class ApprovalDecided(Event):
     activity_id: str | None
     approval_id: str | None
-    decision: Decision
+    decision: ApprovalOutcome
 
 
 @dataclass(frozen=True, kw_only=True)

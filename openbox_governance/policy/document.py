@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from .errors import Place, PolicyError, quote, way_out
+from .errors import Location, PolicyError, quote, way_out
 
 MAX_DEPTH = 32
 MAX_NODES = 250_000
@@ -24,8 +24,8 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 class Node:
     """A value in the file. `what` is how an error message calls it."""
 
-    place: Place
-    value: "str | list[Node] | dict[str, tuple[Place, Node]] | None"
+    place: Location
+    value: "str | list[Node] | dict[str, tuple[Location, Node]] | None"
     # Written without quotes, so that it may stand for a number or a boolean.
     bare: bool = False
 
@@ -44,7 +44,7 @@ class Node:
             raise self.place.error(f"{what} is an empty list. Give it at least one item.")
         return self.value if isinstance(self.value, list) else [self]
 
-    def entries(self, what: str) -> "dict[str, tuple[Place, Node]]":
+    def entries(self, what: str) -> "dict[str, tuple[Location, Node]]":
         """A mapping whose keys the author chooses, with the place of each key."""
         if not isinstance(self.value, dict):
             raise self._not(what, "a mapping of keys to values")
@@ -92,15 +92,15 @@ def parse_document(file: str, text: str) -> Node:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         problem = ", ".join(part for part in (error.context, error.problem) if part)
-        raise Place(file, mark.line + 1 if mark else 1).error(
+        raise Location(file, mark.line + 1 if mark else 1).error(
             f"this is not valid YAML: {problem}. Use plain spaces, and put single quotes around "
             'a value that holds ": " or starts with punctuation.'
         ) from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, max(text.find(chr(error.character)), 0)) + 1
-        raise Place(file, line).error(f"remove the control character U+{error.character:04X}.") from None
+        raise Location(file, line).error(f"remove the control character U+{error.character:04X}.") from None
     except UnicodeEncodeError as error:
-        place = Place(file, text.count("\n", 0, error.start) + 1)
+        place = Location(file, text.count("\n", 0, error.start) + 1)
         raise place.error(f"remove the lone surrogate U+{ord(text[error.start]):04X}.") from None
 
 
@@ -114,7 +114,7 @@ class _Builder:
         self._characters = 0
 
     def document(self) -> Node:
-        root = Node(Place(self._file, 1), None)
+        root = Node(Location(self._file, 1), None)
         for event in self._events:
             if isinstance(event, yaml.NodeEvent):
                 node = self._node(event, 0)
@@ -126,7 +126,7 @@ class _Builder:
         return root
 
     def _node(self, event: Any, depth: int) -> Node:
-        place = Place(self._file, event.start_mark.line + 1)
+        place = Location(self._file, event.start_mark.line + 1)
         if isinstance(event, yaml.AliasEvent):
             return self._alias(place, str(event.anchor))
         if depth > MAX_DEPTH:
@@ -146,7 +146,7 @@ class _Builder:
             self._anchors[event.anchor] = (node, self._nodes - nodes, self._characters - characters)
         return node
 
-    def _alias(self, place: Place, name: str) -> Node:
+    def _alias(self, place: Location, name: str) -> Node:
         if name not in self._anchors:
             raise place.error(
                 f"the alias {quote('*' + name)} has no finished anchor above it. If it is a glob, quote it."
@@ -155,7 +155,7 @@ class _Builder:
         self._count(place, nodes, characters)
         return node
 
-    def _count(self, place: Place, nodes: int, characters: int) -> None:
+    def _count(self, place: Location, nodes: int, characters: int) -> None:
         self._nodes += nodes
         self._characters += characters
         if self._nodes > MAX_NODES or self._characters > _MAX_TEXT:
@@ -167,8 +167,8 @@ class _Builder:
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             yield self._node(event, depth + 1)
 
-    def _entries(self, depth: int) -> dict[str, tuple[Place, Node]]:
-        entries: dict[str, tuple[Place, Node]] = {}
+    def _entries(self, depth: int) -> dict[str, tuple[Location, Node]]:
+        entries: dict[str, tuple[Location, Node]] = {}
         children = self._children(depth)
         for key in children:
             name = key.text("a key")

@@ -40,7 +40,7 @@ class Mistakes:
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class Location:
     file: str
     line: int
 

@@ -8,7 +8,7 @@ from typing import Any
 from .budgets import BUDGETS, CONTEXT_ID
 from .decisions import Action, Decision
 from .document import Node
-from .errors import Place, quote, way_out
+from .errors import Location, quote, way_out
 from .events import FIELDS, VARIABLES
 from .rules import DEFAULT_ID, VERDICTS, Rule
 from .scalars import data, number
@@ -25,7 +25,7 @@ class Example:
     """One test. It is also the `Facts` that its action is judged with."""
 
     name: str
-    place: Place
+    place: Location
     action: Action
     earlier: frozenset[str]
     # The prompt, and what trusted tools have returned.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .conditions.patterns import MISSED_WORDS
-from .errors import Place, PolicyError, quote
+from .errors import Location, PolicyError, quote
 from .loading import load_policy
 from .policy import Policy
 from .rules import STRICTNESS, Rule
@@ -33,15 +33,15 @@ def lint(path: str | os.PathLike[str]) -> list[Finding]:
     return [Finding(level, place.line, f"{place}: {message}") for level, place, message in found]
 
 
-_Found = Iterator[tuple[str, Place, str]]
+_Found = Iterator[tuple[str, Location, str]]
 
 
 def _idle_file(policy: Policy, file: str) -> _Found:
     bounded = policy.bounds.context or policy.bounds.budgets
     if not (policy.rules or bounded or policy.redactor("record") or policy.default != "allow"):
-        yield "warning", Place(file, 1), 'the policy has no rules, so it allows everything. Add "rules".'
+        yield "warning", Location(file, 1), 'the policy has no rules, so it allows everything. Add "rules".'
     if policy.shadow:
-        yield "note", Place(file, 1), 'the policy is in shadow mode. Remove "mode" to enforce it.'
+        yield "note", Location(file, 1), 'the policy is in shadow mode. Remove "mode" to enforce it.'
 
 
 def _idle_rules(policy: Policy) -> _Found:

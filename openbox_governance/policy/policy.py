@@ -14,9 +14,9 @@ from .errors import did_you_mean, quote
 from .events import STARTS
 from .examples import Example
 from .prices import Prices
-from .prospects import ways_through
 from .redaction import Redactor
 from .rules import DEFAULT_ID, STRICTNESS, Rule
+from .tool_filter import ways_through
 from .tools import Tools
 
 _ALLOWED = Decision("allow", None, "No rule matches.")

@@ -6,7 +6,7 @@ from .budgets import CONTEXT_ID
 from .conditions import Condition, InvalidCondition, Undecidable
 from .decisions import Decision
 from .document import Node
-from .errors import Place, quote
+from .errors import Location, quote
 from .events import VARIABLES
 from .limits import Limit
 from .scalars import duration, number
@@ -33,7 +33,7 @@ _DOES = {
 @dataclass(frozen=True, slots=True)
 class Rule:
     id: str
-    place: Place
+    place: Location
     event: str
     tools: tuple[ToolPattern, ...]
     after: tuple[ToolPattern, ...]

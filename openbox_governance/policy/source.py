@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from .document import MAX_DEPTH, MAX_NODES
-from .errors import Place, PolicyError, did_you_mean
+from .errors import Location, PolicyError, did_you_mean
 
 MAX_BYTES = 5 * 1024 * 1024
 MAPPING_NAME = "<policy mapping>"
@@ -59,7 +59,7 @@ def _decode(name: str, data: bytes) -> str:
         return data.decode(encoding).lstrip("\ufeff")
     except UnicodeDecodeError as error:
         line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise Place(name, line).error(f"this is not {encoding.upper()}. Save the file as UTF-8.") from None
+        raise Location(name, line).error(f"this is not {encoding.upper()}. Save the file as UTF-8.") from None
 
 
 def _dump(policy: Mapping[str, Any]) -> bytes:

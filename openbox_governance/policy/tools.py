@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from .document import Node
-from .errors import Place, quote
+from .errors import Location, quote
 
 TOOL_KEYS = ("labels",)
 
@@ -14,7 +14,7 @@ TOOL_KEYS = ("labels",)
 @dataclass(frozen=True, slots=True)
 class ToolPattern:
     text: str
-    place: Place
+    place: Location
 
     @property
     def is_glob(self) -> bool:

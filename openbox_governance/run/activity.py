@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, Self
 
 from ..errors import Blocked, Refusal
 from ..observe.events import Stage
-from ..wire import events
-from ..wire.events import Event
-from ..wire.masking import UnusableRedaction
-from ..wire.values import Unjudgeable
-from ..wire.verdicts import Verdict
+from ..protocol import events
+from ..protocol.events import Event
+from ..protocol.redaction import UnusableRedaction
+from ..protocol.values import Unjudgeable
+from ..protocol.verdicts import Verdict
 from .completion import report
+from .context import Frame, current_frame, frame_in
 from .gate import enforce
 from .kernel import Kernel
-from .place import Place, here, place_in
 from .scope import Abandoned, Scope, ending_for, overrides
 from .state import RunState, new_id
 from .watch import Gate, Watch
@@ -136,16 +136,16 @@ class Activity(Scope[Any]):
         return Gate(stage, self.activity_id, self.name if self.is_tool else None, self)
 
     async def _find_run(self) -> None:
-        if self.place is not None:
+        if self.frame is not None:
             raise RuntimeError("an activity is used once; call activity() again for the next call")
-        outer = here.get()
-        if (place := place_in(self.kernel)) is not None:
-            self.run, self.inside = place.run, place.activity
+        outer = current_frame.get()
+        if (frame := frame_in(self.kernel)) is not None:
+            self.run, self.inside = frame.run, frame.activity
         else:
             own_run = self._run_of_its_own()
             self.run = await own_run.open()
-            self._own_run, outer = own_run, own_run.place
-        self.place = Place(self.run, self, outer)
+            self._own_run, outer = own_run, own_run.frame
+        self.frame = Frame(self.run, self, outer)
 
     async def _pass_gate(self) -> None:
         run = self.run
@@ -156,7 +156,7 @@ class Activity(Scope[Any]):
             event = self._start_event()
         except Unjudgeable as fault:
             # The attempt is recorded, though its input cannot be.
-            event = events.activity_started(run.origin, self.activity_id, self.name, [{}])
+            event = events.activity_started(run.identity, self.activity_id, self.name, [{}])
             self._begin(event | {"metadata": {"clipped": str(fault), "refused": str(fault)}})
             raise Blocked(self.name, f"its input cannot be judged: {fault}") from None
         gate = self._gate("tool" if self.is_tool else "model")

@@ -11,10 +11,10 @@ import time
 from ..blocking import settled, would_stall_event_loop
 from ..errors import Expired, Halted, KeyRefused, Rejected, WaitTimedOut
 from ..observe import ApprovalRequested
-from ..wire.verdicts import Answer, BadKey, Unanswered, Verdict
-from . import waking
-from .holding import Paused
+from ..protocol.verdicts import ApprovalStatus, BadKey, Unanswered, Verdict
+from . import wakeup
 from .kernel import Kernel
+from .pending_call import Paused
 from .state import RunState
 from .watch import Gate
 
@@ -23,7 +23,7 @@ log = logging.getLogger("openbox_governance")
 _SILENT_SECONDS = 1.0
 
 
-async def await_approval(run: RunState, verdict: Verdict, action: str, gate: Gate) -> Answer:
+async def await_approval(run: RunState, verdict: Verdict, action: str, gate: Gate) -> ApprovalStatus:
     """Return once the request is approved, or replaced by a new one. Anything else raises."""
     options = run.kernel.options
     needed = f"it needs approval ({verdict.reason or 'no reason given'})"
@@ -52,12 +52,14 @@ async def await_approval(run: RunState, verdict: Verdict, action: str, gate: Gat
         run.awaited.discard(polled)
 
 
-async def _await_answer(run: RunState, verdict: Verdict, action: str, activity_id: str, can_pause: bool) -> Answer:
+async def _await_answer(
+    run: RunState, verdict: Verdict, action: str, activity_id: str, can_pause: bool
+) -> ApprovalStatus:
     options = run.kernel.options
     began = time.monotonic()
     deadline = began + options.approval_max_wait_seconds
     while True:
-        with waking.alarm(run) as alarm:
+        with wakeup.alarm(run) as alarm:
             run.check(action)
             answer = await _poll(run, action, activity_id, deadline)
             if answer.state == "approved" or answer.asked_again is not None:
@@ -90,15 +92,15 @@ def _explain_the_wait(kernel: Kernel, verdict: Verdict) -> None:
     log.warning("A call is waiting for approval%s. Find it %s. Later waits are not logged.", rule, where)
 
 
-async def _poll(run: RunState, action: str, activity_id: str, deadline: float) -> Answer:
-    asked = run.kernel.channel.poll(run.workflow_id, run.run_id, activity_id)
+async def _poll(run: RunState, action: str, activity_id: str, deadline: float) -> ApprovalStatus:
+    asked = run.kernel.outbox.poll(run.workflow_id, run.run_id, activity_id)
     # The last poll gets a moment too, so that a decision made just in time counts.
     if not await settled(asked, max(deadline - time.monotonic(), 1.0)):
-        return Answer("pending", "The last poll was not answered.")
+        return ApprovalStatus("pending", "The last poll was not answered.")
     try:
         return asked.result()
     except BadKey as fault:
         raise KeyRefused(action, str(fault)) from None
     except Unanswered as fault:
         # A failed poll is never a yes, whatever `on_api_error` says.
-        return Answer("pending", f"The last poll failed: {fault}")
+        return ApprovalStatus("pending", f"The last poll failed: {fault}")

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Collection
 from typing import get_args
 
-from ..wire.spans import Kind
+from ..protocol.spans import OperationKind
 
 log = logging.getLogger("openbox_governance")
 
@@ -35,7 +35,7 @@ class BlindSpots:
     def check(self, wanted: Collection[str]) -> None:
         """`wanted` comes with our engine's verdicts. It has `db_events` if the policy has a `db` rule, and so on."""
         if not self._instrument:
-            if kinds := [kind for kind in get_args(Kind) if f"{kind}_events" in wanted]:
+            if kinds := [kind for kind in get_args(OperationKind) if f"{kind}_events" in wanted]:
                 self._warn(
                     f"The policy's {', '.join(kinds)} rules judge nothing here, because work inside tools is not seen "
                     "with instrument=False or behind the MCP proxy. Govern the process that runs the tools with "

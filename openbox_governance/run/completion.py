@@ -5,9 +5,9 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 from ..errors import Refusal
-from ..wire import events
-from ..wire.events import Event
-from ..wire.verdicts import Verdict
+from ..protocol import events
+from ..protocol.events import Event
+from ..protocol.verdicts import Verdict
 from .scope import ending_for
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def report(
             fields.setdefault("metadata", {})["outcome"] = activity.outcome
         if activity.verdict is not None and activity.verdict.unchecked:
             fields.setdefault("metadata", {})["unchecked"] = True
-        event = events.activity_completed(run.origin, activity.activity_id, activity.name, fields)
+        event = events.activity_completed(run.identity, activity.activity_id, activity.name, fields)
         return run.send(event, (*activity.start, *activity.spans.copy()), gate=gate)
 
 

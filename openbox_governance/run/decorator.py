@@ -7,8 +7,8 @@ from types import FunctionType
 from typing import Any
 
 from ..errors import Blocked
+from .context import frame_in
 from .kernel import Kernel
-from .place import place_in
 from .tool_call import ToolCall
 
 
@@ -59,8 +59,8 @@ def govern_function(
 
 def _is_already_gated(kernel: Kernel, tool: str, args: Mapping[str, Any]) -> bool:
     """A runtime has just gated this very call. Its verdict covers the function once."""
-    place = place_in(kernel)
-    outer = place.activity if place else None
+    frame = frame_in(kernel)
+    outer = frame.activity if frame else None
     if not isinstance(outer, ToolCall) or outer.claimed or outer.closed or outer.name != tool:
         return False
     outer.run.check(tool)

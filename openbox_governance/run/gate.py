@@ -7,16 +7,16 @@ from concurrent.futures import Future
 
 from ..blocking import settled
 from ..errors import Blocked, Expired, GuardrailFailed, Halted, KeyRefused, NoVerdict, Rejected, WaitTimedOut
-from ..observe.events import Decision
-from ..wire.verdicts import BadKey, Outage, Unanswered, Verdict
+from ..observe.events import ApprovalOutcome
+from ..protocol.verdicts import BadKey, Outage, Unanswered, Verdict
 from .approval import await_approval
-from .holding import GateAgain
+from .pending_call import GateAgain
 from .state import RunState
 from .watch import Gate
 
 log = logging.getLogger("openbox_governance")
 
-_DECISIONS: dict[type, Decision] = {Rejected: "rejected", Expired: "expired", WaitTimedOut: "timed_out"}
+_DECISIONS: dict[type, ApprovalOutcome] = {Rejected: "rejected", Expired: "expired", WaitTimedOut: "timed_out"}
 
 
 async def enforce(run: RunState, asked: Future[Verdict], action: str, gate: Gate) -> Verdict:

@@ -3,16 +3,16 @@
 import contextvars
 from collections.abc import Iterable
 
+from .context import bound_context, frame_in
 from .kernel import Kernel
-from .place import bound_context, place_in
 
 
 def offered_tools(kernel: Kernel, names: Iterable[str]) -> list[str]:
     options, names = kernel.options, list(names)
     if not options.hide_refused_tools:
         return names
-    place = place_in(kernel)
-    context = place.run.current_context() if place else {"session_id": options.session_id, **bound_context.get()}
+    frame = frame_in(kernel)
+    context = frame.run.current_context() if frame else {"session_id": options.session_id, **bound_context.get()}
     gated = [name for name in names if options.gates_tool(name)]
     # Outside the run, so that reading a changed policy file is not taken for the agent's own work.
     refused = contextvars.Context().run(

@@ -5,11 +5,11 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from ..observe.publisher import Watcher
 from ..options import GovernanceOptions
-from ..wire.channel import Channel
-from ..wire.events import Ending
-from .shelf import Shelf
-from .watcher import Watcher
+from ..protocol.events import Ending
+from ..transport.outbox import Outbox
+from .checkpoint import CheckpointStore
 
 if TYPE_CHECKING:
     from .state import RunState
@@ -22,15 +22,20 @@ _open: set["Kernel"] = set()
 
 class Kernel:
     def __init__(
-        self, options: GovernanceOptions, channel: Channel, shelf: Shelf, refused_tools: RefusedTools, engine_name: str
+        self,
+        options: GovernanceOptions,
+        outbox: Outbox,
+        checkpoints: CheckpointStore,
+        refused_tools: RefusedTools,
+        engine_name: str,
     ) -> None:
         self.options = options
-        self.channel = channel
-        self.shelf = shelf
+        self.outbox = outbox
+        self.checkpoints = checkpoints
         self.refused_tools = refused_tools
         self.engine_name = engine_name
         self.watcher = Watcher(options)
-        channel.on_unanswered = self.watcher.unanswered
+        outbox.on_unanswered = self.watcher.unanswered
         self.closed = False
         self.has_explained_waiting = False
         # Only so that closing can end them. A run is found through the context, never through this.
@@ -43,7 +48,7 @@ class Kernel:
         for run in list(self.open_runs):
             run.end(Ending("terminated", "GovernanceClosed", "governance was closed while the run was open"))
         try:
-            self.channel.close()
+            self.outbox.close()
         finally:
             self.watcher.listeners.close()
 
@@ -57,7 +62,7 @@ def _after_fork() -> None:
     for kernel in _open:
         for run in list(kernel.open_runs):
             run.disown()
-        kernel.channel.after_fork()
+        kernel.outbox.after_fork()
 
 
 atexit.register(_close_all)

@@ -8,15 +8,15 @@ from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, M
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from ..wire import events
-from ..wire.events import MODEL_CALL, Event
-from ..wire.masking import UnusableRedaction, masked_arguments, masked_output
-from ..wire.values import to_json
-from ..wire.verdicts import Verdict
+from ..protocol import events
+from ..protocol.events import MODEL_CALL, Event
+from ..protocol.redaction import UnusableRedaction, masked_arguments, masked_output
+from ..protocol.values import to_json
+from ..protocol.verdicts import Verdict
 from .activity import Activity
 from .completion import report
 from .kernel import Kernel
-from .shown import shown_prompt
+from .redacted_view import shown_prompt
 
 if TYPE_CHECKING:
     from .run_scope import RunScope
@@ -137,7 +137,7 @@ class ModelCall(Activity):
 
     def _start_event(self) -> Event:
         self._judged = to_json(self._input)
-        event = events.activity_started(self.run.origin, self.activity_id, MODEL_CALL, [self._judged])
+        event = events.activity_started(self.run.identity, self.activity_id, MODEL_CALL, [self._judged])
         if self._replaces:
             event["metadata"] = {"replaces": self._replaces}
         elif self.is_ahead and not self.model:

@@ -8,38 +8,38 @@ from typing import Any, Self
 
 from ..blocking import block_on, is_driving, settled
 from ..errors import Blocked, Refusal
-from ..wire import spans
-from ..wire.spans import Kind, Span
-from ..wire.values import Unjudgeable, to_json
-from ..wire.verdicts import Verdict
+from ..protocol import spans
+from ..protocol.spans import HookSpan, OperationKind
+from ..protocol.values import Unjudgeable, to_json
+from ..protocol.verdicts import Verdict
 from .activity import Activity
+from .context import current_frame, frames
 from .gate import enforce
-from .place import here, places
+from .redacted_view import agreed, shown
 from .scope import ending_for
-from .shown import agreed, shown
 from .watch import Gate, Watch
 
 under_way: ContextVar["Operation | None"] = ContextVar("openbox_operation", default=None)
 
 
-def watchers(kind: Kind) -> list[Activity]:
+def activities_for(kind: OperationKind) -> list[Activity]:
     """The activities that govern work of this kind here: the innermost of each `Governance`.
 
     It is empty outside a run, in our own work, and in the lower layers of an operation that is under way.
     """
-    if here.get() is None or is_driving():
+    if current_frame.get() is None or is_driving():
         return []
     outer = under_way.get()
     if outer is not None and not outer.closed and outer.span.kind == kind:
         return []
     found: dict[object, Activity] = {}
-    for place in places():
-        if not place.run.kernel.options.instrument or place.run.kernel.closed:
+    for frame in frames():
+        if not frame.run.kernel.options.instrument or frame.run.kernel.closed:
             continue
-        if place.run.ended:
-            place.run.raise_if_refused()
-        elif place.activity is not None:
-            found.setdefault(place.run.kernel, place.activity)
+        if frame.run.ended:
+            frame.run.raise_if_refused()
+        elif frame.activity is not None:
+            found.setdefault(frame.run.kernel, frame.activity)
     return [activity for activity in found.values() if activity.gated]
 
 
@@ -49,8 +49,8 @@ class Operation:
     `fields` are the protocol's span fields. Put what is learnt meanwhile, such as a status code, in `result`.
     """
 
-    def __init__(self, activities: list[Activity], kind: Kind, name: str, **fields: Any) -> None:
-        self.span = Span(kind, name, fields)
+    def __init__(self, activities: list[Activity], kind: OperationKind, name: str, **fields: Any) -> None:
+        self.span = HookSpan(kind, name, fields)
         self.result: dict[str, Any] = {}
         self.closed = False
         self._activities = activities
@@ -75,7 +75,7 @@ class Operation:
         self.closed = True
         begun, self._begun = self._begun, []
         for activity, start in begun:
-            about = (activity.run.origin, activity.activity_id, activity.name, self.span)
+            about = (activity.run.identity, activity.activity_id, activity.name, self.span)
             event = spans.span_completed(*about, ending_for(error), self.result)
             activity.wait_for(activity.run.send(event, (start,)))
             if error is None and self.span.kind == "file" and self.span.fields.get("file_operation") != "read":
@@ -124,7 +124,7 @@ class Operation:
             if activity.is_tool:
                 run.check(action)
             try:
-                event = spans.span_started(run.origin, activity.activity_id, activity.name, self.span)
+                event = spans.span_started(run.identity, activity.activity_id, activity.name, self.span)
             except Unjudgeable as fault:
                 raise Blocked(action, f"it cannot be judged: {fault}") from None
             event["metadata"] = {"recorded_only": not activity.is_tool}

@@ -5,14 +5,14 @@ from typing import Any
 
 from ..blocking import settled
 from ..errors import Blocked, Halted, Refusal
-from ..wire import events
-from ..wire.events import Ending, Status
-from ..wire.masking import UnusableRedaction, masked_arguments
-from ..wire.values import Unjudgeable
+from ..protocol import events
+from ..protocol.events import Ending, Status
+from ..protocol.redaction import UnusableRedaction, masked_arguments
+from ..protocol.values import Unjudgeable
+from .context import Frame, current_frame, frames, open_frame
 from .gate import enforce
 from .kernel import Kernel
 from .model_call import ModelCall
-from .place import Place, here, open_place, places
 from .scope import Scope, ending_for, overrides
 from .state import RunState
 from .watch import Gate
@@ -48,16 +48,16 @@ class RunScope(Scope[RunState]):
             self._ending = Ending(status, "RunStopped", f"the run stopped: {reason}")
 
     async def open(self) -> RunState:
-        if self.place is not None:
+        if self.frame is not None:
             raise RuntimeError("a run scope is used once; call run_scope() again for the next run")
-        for place in places():
-            place.run.raise_if_refused()
-        outer = open_place()
+        for frame in frames():
+            frame.run.raise_if_refused()
+        outer = open_frame()
         run = self.run = RunState(self._kernel, self._agent_name, outer.run if outer else None)
         self.watch = run.watch
         run.can_pause = self._can_pause and outer is None
         run.opened_by = outer.activity if outer else None
-        self.place = Place(run, None, here.get() if outer else None)
+        self.frame = Frame(run, None, current_frame.get() if outer else None)
         run.check("The run")
         try:
             run.start()
@@ -91,9 +91,9 @@ class RunScope(Scope[RunState]):
         try:
             run.set_prompt(prompt)
             sent = {"prompt": run.prompt_as_sent}
-            event = events.prompt_received(run.origin, sent["prompt"])
+            event = events.prompt_received(run.identity, sent["prompt"])
             # Inside a tool, even one whose run has ended, the prompt may be a model's words.
-            event["metadata"] = {"in_tool": any(place.activity is not None for place in places())}
+            event["metadata"] = {"in_tool": any(frame.activity is not None for frame in frames())}
             asked = run.send(event, gate=True)
             verdict = await enforce(run, asked, "The prompt", Gate("prompt", None))
             if verdict.redacted is not None:

@@ -8,8 +8,8 @@ from typing import Generic, TypeVar
 
 from ..blocking import block_on
 from ..errors import Halted, Refusal
-from ..wire.events import Ending
-from .place import Binding, Place, here
+from ..protocol.events import Ending
+from .context import Binding, Frame, current_frame
 from .watch import Watch
 
 S = TypeVar("S")
@@ -31,9 +31,9 @@ class Scope(ABC, Generic[T]):
     puts `bound()` around each piece of the work.
     """
 
-    place: Place | None = None
+    frame: Frame | None = None
     watch: Watch
-    _binding: Binding[Place | None]
+    _binding: Binding[Frame | None]
 
     @abstractmethod
     async def open(self) -> T:
@@ -43,8 +43,8 @@ class Scope(ABC, Generic[T]):
     async def close(self, error: BaseException | None = None) -> None:
         """Record the end. Raises a refusal that must replace the outcome. Safe to call twice."""
 
-    def bound(self) -> Binding[Place | None]:
-        return self.watch.bind(here, self.place)
+    def bound(self) -> Binding[Frame | None]:
+        return self.watch.bind(current_frame, self.frame)
 
     async def steps(self, begin: Callable[[], AsyncIterable[S]]) -> AsyncGenerator[S, None]:
         """A stream's items. The scope is bound around each step and never across a `yield`."""

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import Halted, NoVerdict, Refusal
 from ..observe.events import Status
-from ..wire import events
-from ..wire.events import Ending, Event, Origin
-from ..wire.values import to_json
-from ..wire.verdicts import Verdict
-from . import waking
-from .holding import HeldCall
+from ..protocol import events
+from ..protocol.events import Ending, Event, RunIdentity
+from ..protocol.values import to_json
+from ..protocol.verdicts import Verdict
+from . import wakeup
+from .checkpoint import CannotResume
+from .context import bound_context
+from .conversation import Masks
 from .kernel import Kernel
-from .masks import Masks
-from .place import bound_context
-from .shelf import CannotResume
+from .pending_call import PendingCall
 from .watch import Watch
 
 if TYPE_CHECKING:
@@ -48,12 +48,12 @@ class RunState:
         # A sub-agent keeps its own name, or the record could not tell it from its parent.
         names = (agent_name, options.agent_name) if parent else (options.agent_name, agent_name)
         self.agent_name = str(self.context.get("agent_name") or names[0] or names[1] or "agent")
-        self.origin: Origin = Origin(
+        self.identity: RunIdentity = RunIdentity(
             self.workflow_id,
             self.run_id,
             self.agent_name,
             str(self.context.get("task_queue") or options.task_queue or kernel.engine_name),
-            family_id=parent.origin.family_id if parent else self.workflow_id,
+            family_id=parent.identity.family_id if parent else self.workflow_id,
             parent_workflow_id=parent.workflow_id if parent else None,
         )
         self.prompt: str | None = None
@@ -73,7 +73,7 @@ class RunState:
         self.suspended = False
         # Whether its runtime can save it. Then `held` has the calls that wait, by the runtime's own id for each.
         self.can_pause = False
-        self.held: dict[str, HeldCall] = {}
+        self.held: dict[str, PendingCall] = {}
         # The runtime's ids of the calls in the history that an earlier, paused turn left unanswered.
         self.unanswered: list[str] = []
         # Resumed, and nothing has run since, so another process could still take it over.
@@ -95,7 +95,7 @@ class RunState:
         self.kernel.open_runs.add(self)
         self.kernel.watcher.run_started(self)
         if self.kernel.options.send_chain_start_event:
-            event = events.run_started(self.origin)
+            event = events.run_started(self.identity)
             if self.parent is not None:
                 opened_by = self.opened_by.activity_id if self.opened_by else None
                 event["metadata"] = {"parent_run_id": self.parent.run_id, "parent_activity_id": opened_by}
@@ -115,7 +115,7 @@ class RunState:
         """Something is about to run. From here a crash must not lead to a second resume."""
         if self.is_uncommitted:
             try:
-                self.kernel.shelf.spend(self.run_id)
+                self.kernel.checkpoints.commit(self.run_id)
             except CannotResume:
                 self.suspend("failed")
                 raise
@@ -131,23 +131,23 @@ class RunState:
         """Record what the protocol has no event for. Only our engine asks for such notes."""
         if "notes" not in self.wanted:
             return []
-        return [self.send(events.note(self.origin, name, fields), tuple(self._in_flight.copy()))]
+        return [self.send(events.note(self.identity, name, fields), tuple(self._in_flight.copy()))]
 
     def withdraw(self, approval_id: str) -> None:
         self._started.extend(self.note("withdrawn", approval_id=approval_id))
 
     def flushed(self) -> Future[Any] | None:
-        return waking.all_of(list(self._in_flight.copy()))
+        return wakeup.all_of(list(self._in_flight.copy()))
 
     def send(self, event: Event, after: tuple[Future[Verdict], ...] = (), *, gate: bool = False) -> Future[Verdict]:
         """Hand an event over, behind the run's start and `after`."""
-        channel, began = self.kernel.channel, time.monotonic()
+        outbox, began = self.kernel.outbox, time.monotonic()
         with self.lock:
             if self.ended:
                 future: Future[Verdict] = Future()
                 future.set_result(Verdict("halt", "its run has already ended"))
                 return future
-            future = (channel.ask if gate else channel.tell)(self._stamped(event, gate), (*self._started, *after))
+            future = (outbox.ask if gate else outbox.tell)(self._stamped(event, gate), (*self._started, *after))
             self._in_flight.add(future)
             if gate:
                 self.asked_at[future] = began
@@ -162,7 +162,7 @@ class RunState:
     def _stop(self, refusal: Refusal) -> None:
         if self.refusal is None or (isinstance(refusal, Halted) and not isinstance(self.refusal, Halted)):
             self.refusal = refusal
-            waking.wake_refused()
+            wakeup.wake_refused()
 
     def standing_refusal(self) -> Refusal | None:
         return self.refusal or (self.parent.standing_refusal() if self.parent else None)
@@ -200,8 +200,8 @@ class RunState:
                 fields["metadata"]["continuations"] = self.continuations
             if self.unchecked:
                 fields["metadata"]["unchecked"] = True
-            event = self._stamped(events.run_ended(self.origin, ending, fields))
-            return self.kernel.channel.tell(event, earlier, last=True)
+            event = self._stamped(events.run_ended(self.identity, ending, fields))
+            return self.kernel.outbox.tell(event, earlier, last=True)
 
     def suspend(self, status: Status = "paused") -> None:
         """Leave this process with no terminal event. The run has been saved, or another process has taken it over."""

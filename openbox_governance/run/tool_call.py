@@ -6,17 +6,17 @@ from typing import Any
 
 from ..errors import Blocked
 from ..observe.events import Stage
-from ..wire import events
-from ..wire.events import Event
-from ..wire.masking import masked_arguments, masked_output
-from ..wire.values import Unjudgeable, Unseen, to_json
-from ..wire.verdicts import Verdict
+from ..protocol import events
+from ..protocol.events import Event
+from ..protocol.redaction import masked_arguments, masked_output
+from ..protocol.values import Unjudgeable, Unseen, to_json
+from ..protocol.verdicts import Verdict
 from .activity import Activity
 from .completion import report
-from .holding import GateAgain, HeldCall, Paused, edited_arguments, same_arguments, waiting_twin
 from .kernel import Kernel
+from .pending_call import GateAgain, Paused, PendingCall, edited_arguments, same_arguments, waiting_duplicate
+from .redacted_view import shown
 from .scope import Abandoned, Superseded
-from .shown import shown
 from .state import new_id
 from .watch import Gate
 
@@ -53,7 +53,7 @@ class ToolCall(Activity):
         self._subagent_name, self._key, self._validate = subagent_name, key, validate
         self._given: dict[str, Any] | None = None
         self._judged: dict[str, Any] = {}
-        self._held: HeldCall | None = None
+        self._held: PendingCall | None = None
         self._resumes: str | None = None
 
     def is_for(self, args: Mapping[str, Any]) -> bool:
@@ -124,7 +124,7 @@ class ToolCall(Activity):
 
     async def _refuse_twin(self) -> None:
         try:
-            twin = await waiting_twin(self.run, self.name, events.arguments_as_sent(self.args))
+            twin = await waiting_duplicate(self.run, self.name, events.arguments_as_sent(self.args))
         except Unjudgeable:
             return  # the gate refuses it, and says why
         if twin is not None:
@@ -138,7 +138,7 @@ class ToolCall(Activity):
     def _hold(self, paused: Paused) -> None:
         assert self._key is not None and self._given is not None and self.asked is not None
         about = (paused.approval_id, self.name, self._given, self._judged, self.asked.result())
-        self.run.held[self._key] = HeldCall(self.activity_id, self.call_id, *about)
+        self.run.held[self._key] = PendingCall(self.activity_id, self.call_id, *about)
 
     def _supersede(self, edited: dict[str, Any] | None) -> None:
         self._require_unchanged()
@@ -160,7 +160,7 @@ class ToolCall(Activity):
         self._judged = events.arguments_as_sent(self.args, unseen)
         self._given = self._judged if self._given is None else self._given
         activity_input = events.tool_input(self._judged, self.tool_type, self._subagent_name)
-        event = events.activity_started(self.run.origin, self.activity_id, self.name, activity_input)
+        event = events.activity_started(self.run.identity, self.activity_id, self.name, activity_input)
         event["metadata"] = {"gates_again": "always" if self._can_pause else "after_edit"}
         if unseen.opaque:
             event["metadata"]["opaque"] = sorted(unseen.opaque)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from ..observe.events import Stage, VerdictGiven
 from ..observe.guard import contained
-from ..wire.verdicts import Verdict
-from .place import Binding
+from ..protocol.verdicts import Verdict
+from .context import Binding
 
 if TYPE_CHECKING:
     from ..observe.spans import Span

@@ -11,8 +11,7 @@ from ..engine import Engine
 from ..store import keys, sessions
 from ..store.keys import Key
 from .chain_check import ChainCheck
-from .locked_out import LockedOut
-from .together import Together
+from .group_commit import CircuitBreaker, GroupCommit
 
 T = TypeVar("T")
 # An event and its owner.
@@ -32,9 +31,9 @@ class Service:
         self.engine, self.store = engine, engine.store
         self.chain = ChainCheck(engine.store)
         self.approvals = Approvals(engine.store)
-        self._locked_out = LockedOut()
-        self._keys: Together[str, Key | None] = Together(lambda secrets: self.quick(self._find_keys, secrets))
-        self._verdicts: Together[_Sent, dict[str, Any]] = Together(self._judge_together)
+        self._breaker = CircuitBreaker()
+        self._keys: GroupCommit[str, Key | None] = GroupCommit(lambda secrets: self.quick(self._find_keys, secrets))
+        self._verdicts: GroupCommit[_Sent, dict[str, Any]] = GroupCommit(self._judge_together)
 
     async def quick(self, work: Callable[..., T], *args: Any) -> T:
         """One short transaction. On a local file that costs less than the hop to a thread would."""
@@ -67,7 +66,7 @@ class Service:
         return self.slow(self.engine.evaluate, event, owner)
 
     async def poll(self, run_id: str, activity_id: str, owner: str) -> dict[str, Any] | None:
-        return await self.quick(self._locked_out.write, self.engine.poll, run_id, activity_id, owner)
+        return await self.quick(self._breaker.write, self.engine.poll, run_id, activity_id, owner)
 
     def _find_keys(self, secrets: list[str]) -> list[Key | None]:
         with self.store.read() as tx:
@@ -80,7 +79,7 @@ class Service:
 
     async def _judge_together(self, sent: list[_Sent]) -> Sequence[dict[str, Any] | Exception]:
         try:
-            return self._locked_out.write(self.engine.evaluate_all, sent)
+            return self._breaker.write(self.engine.evaluate_all, sent)
         except Exception as fault:
             if len(sent) == 1:
                 return [fault]

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from . import holders
+from . import leases
 from .clock import now
 from .database import Transaction
 
@@ -25,8 +25,8 @@ class Saved:
         """Whether a process that lives, as far as we can tell, is resuming it."""
         if self.claimed_at is None:
             return False
-        alive = holders.is_alive(self.holder)
-        return self.claimed_at > now() - holders.LEASE_SECONDS * 1e6 if alive is None else alive
+        alive = leases.is_alive(self.holder)
+        return self.claimed_at > now() - leases.LEASE_SECONDS * 1e6 if alive is None else alive
 
 
 def put(
@@ -61,19 +61,19 @@ def is_saved(tx: Transaction, run_id: str) -> bool:
 
 
 def claim(tx: Transaction, run_id: str) -> dict[str, Any]:
-    tx.execute("UPDATE paused SET holder = ?, claimed_at = ? WHERE run_id = ?", (holders.this_process(), now(), run_id))
+    tx.execute("UPDATE paused SET holder = ?, claimed_at = ? WHERE run_id = ?", (leases.this_process(), now(), run_id))
     state: dict[str, Any] = json.loads(tx.execute("SELECT state FROM paused WHERE run_id = ?", (run_id,)).fetchone()[0])
     return state
 
 
-def give_back(tx: Transaction, run_id: str) -> None:
+def release(tx: Transaction, run_id: str) -> None:
     tx.execute("UPDATE paused SET holder = NULL, claimed_at = NULL WHERE run_id = ?", (run_id,))
 
 
-def spend(tx: Transaction, run_id: str) -> bool:
+def commit(tx: Transaction, run_id: str) -> bool:
     """False when the claim has passed to another process, or the run has been cancelled."""
     sql = "UPDATE paused SET spent = 1 WHERE run_id = ? AND holder = ?"
-    return bool(tx.execute(sql, (run_id, holders.this_process())).rowcount)
+    return bool(tx.execute(sql, (run_id, leases.this_process())).rowcount)
 
 
 def holding(tx: Transaction, marks: Sequence[str]) -> list[tuple[str, str, str]]:

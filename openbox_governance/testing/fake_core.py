@@ -10,7 +10,7 @@ from .closure import Arrival, faults
 from .events import Event, Filter, Filters
 from .loopback import LoopbackServer, Reply, Request, Silence, error
 from .memory import Memory
-from .rules import Decision, Rule
+from .rules import Rule, ScriptedVerdict
 
 EVALUATE = "POST /api/v1/governance/evaluate"
 POLL = "POST /api/v1/governance/approval"
@@ -134,7 +134,7 @@ class FakeCore:
         outcome = await rule.respond(body) if rule else known or self._default(route, body)
         if isinstance(outcome, Reply) and outcome.status < 300:
             if route == EVALUATE and known is None:
-                self._memory.store(body, outcome, rule.decision if rule else Decision())
+                self._memory.store(body, outcome, rule.decision if rule else ScriptedVerdict())
             elif route == POLL:
                 self._memory.end_on_halt(body, outcome)
         if seconds := seconds + (self.latency if route == EVALUATE else 0):

@@ -6,14 +6,14 @@ from datetime import UTC, datetime, timedelta
 
 from .events import TERMINAL, Event, Key, activity_key, event_key, run_key
 from .loopback import Reply, error
-from .rules import Decision
+from .rules import ScriptedVerdict
 
 ACTIONS = {"pending": "require_approval", "approved": "allow", "rejected": "block"}
 
 
 @dataclass
 class _Approval:
-    decision: Decision
+    decision: ScriptedVerdict
     polls: int = 0
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
 
@@ -32,7 +32,7 @@ class Memory:
             return Reply({"verdict": "halt", "reason": self._ended[run_key(event)]})
         return self._verdicts.get(event_key(event))
 
-    def store(self, event: Event, reply: Reply, decision: Decision) -> None:
+    def store(self, event: Event, reply: Reply, decision: ScriptedVerdict) -> None:
         self._verdicts[event_key(event)] = reply
         if _verdict(reply) in ("require_approval", "request_approval"):
             self._approvals[activity_key(event)] = _Approval(decision)
@@ -49,7 +49,7 @@ class Memory:
         if approval is None:
             return error(404, "No approval has these ids.")
         approval.polls += 1
-        decision = approval.decision if approval.polls >= approval.decision.on_poll else Decision()
+        decision = approval.decision if approval.polls >= approval.decision.on_poll else ScriptedVerdict()
         expiry = datetime.now(UTC) + timedelta(hours=-1 if decision.outcome == "expired" else 1)
         body = {
             "id": approval.id,

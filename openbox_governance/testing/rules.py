@@ -10,7 +10,7 @@ from .loopback import Reply, Silence, error
 
 
 @dataclass(frozen=True)
-class Decision:
+class ScriptedVerdict:
     """How an approval ends, from poll number `on_poll` on."""
 
     outcome: Literal["pending", "approved", "rejected", "expired"] = "pending"
@@ -29,7 +29,7 @@ class Rule:
         if times is not None and times < 1:
             raise ValueError(f"times must be 1 or more, not {times}.")
         self.seconds = 0.0
-        self.decision = Decision()
+        self.decision = ScriptedVerdict()
         self._filter = matching
         self._left = times
         self._answer: Reply | Silence | Callable[[Event], object] | None = None
@@ -62,19 +62,19 @@ class Rule:
 
     def approve(self, on_poll: int = 2) -> Self:
         """Require approval, and give it on that poll."""
-        return self._require(Decision("approved", on_poll))
+        return self._require(ScriptedVerdict("approved", on_poll))
 
     def reject(self, reason: str = "Rejected by the fake core.", on_poll: int = 1) -> Self:
         """Require approval, and refuse it on that poll."""
-        return self._require(Decision("rejected", on_poll, reason))
+        return self._require(ScriptedVerdict("rejected", on_poll, reason))
 
     def expire(self, on_poll: int = 1) -> Self:
         """Require approval, and let it expire on that poll."""
-        return self._require(Decision("expired", on_poll))
+        return self._require(ScriptedVerdict("expired", on_poll))
 
     def keep_pending(self) -> Self:
         """Require an approval that nobody decides."""
-        return self._require(Decision())
+        return self._require(ScriptedVerdict())
 
     def reply(self, body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Self:
         """Send exactly this: any JSON value, or raw bytes."""
@@ -133,7 +133,7 @@ class Rule:
             body = await body
         return Reply({"verdict": "allow"} if body is None else body)
 
-    def _require(self, decision: Decision) -> Self:
+    def _require(self, decision: ScriptedVerdict) -> Self:
         self.decision = decision
         return self.reply({"verdict": "require_approval", "reason": "A person must approve this."})
 

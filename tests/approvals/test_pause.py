@@ -15,7 +15,7 @@ from openbox_governance import (
     OpenBoxError,
     current_call,
 )
-from openbox_governance.run.shelf import CannotResume
+from openbox_governance.run.checkpoint import CannotResume
 from openbox_governance.store import open_store, records, runs
 from openbox_governance.testing import ScriptedModel, call
 from tests.agents import AGENT, Tools, loop_of, message, user

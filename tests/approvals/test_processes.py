@@ -15,8 +15,8 @@ from typer.testing import CliRunner
 
 from openbox_governance import OpenBoxAgentRTGovernance, OpenBoxError
 from openbox_governance.approvals import Approvals
+from openbox_governance.approvals.checkpoints import StoredCheckpoints
 from openbox_governance.cli.app import app
-from openbox_governance.shelf import StoreShelf
 from openbox_governance.store import open_store
 from openbox_governance.testing import ScriptedModel, call
 from tests.agents import AGENT, Tools, loop_of, user
@@ -184,7 +184,7 @@ def test_a_death_during_the_call_is_reported_as_unknown_and_never_retried(proces
 
 def test_a_death_just_before_the_state_is_saved_leaves_no_run_open_and_nobody_asked(processes, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(StoreShelf, "put", die)
+        patch.setattr(StoredCheckpoints, "put", die)
         assert processes.agent()() == "killed"
     (request,) = processes.pending(1)
     assert processes.spawn(lambda it: it.approvals.pending())() == []

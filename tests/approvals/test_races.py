@@ -16,7 +16,7 @@ from pathlib import Path
 from openbox_governance import ApprovalExpiredError, ApprovalRejectedError, OpenBoxAgentRTGovernance
 from openbox_governance.approvals import Approvals, NotWaiting
 from openbox_governance.audit import verify
-from openbox_governance.run.shelf import CannotResume, OutcomeUnknown
+from openbox_governance.run.checkpoint import CannotResume, OutcomeUnknown
 from openbox_governance.store import open_store, records, runs
 from openbox_governance.testing import call
 from tests.agents import AGENT, Tools, loop_of, user

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from openbox_governance import Governance, GovernanceBlockedError
-from openbox_governance.run.operation import Operation, watchers
+from openbox_governance.run.operation import Operation, activities_for
 
 
 def capped(event, when, most):
@@ -53,7 +53,7 @@ def test_each_deleted_path_counts_and_a_rename_counts_once():
 
 def test_the_two_readings_of_a_url_count_once():
     def request():
-        with Operation(watchers("http"), "http", "GET", http_method="GET", http_url="http://localhost/a/../b"):
+        with Operation(activities_for("http"), "http", "GET", http_method="GET", http_url="http://localhost/a/../b"):
             pass
 
     with capped("http", "true", 2) as governance:

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from openbox_governance import Governance, GovernanceBlockedError
-from openbox_governance.engine import live_policy
+from openbox_governance.engine import policies
 from openbox_governance.policy import load_policy
 
 
@@ -60,9 +60,9 @@ def test_every_thread_waits_for_a_slow_reload(monkeypatch):
         finish.wait(60)
         return load_policy(path)
 
-    live = live_policy.LivePolicy("p.yaml")
+    live = policies.LivePolicy("p.yaml")
     with ThreadPoolExecutor(2) as pool:
-        monkeypatch.setattr(live_policy, "load_policy_text", slowly)
+        monkeypatch.setattr(policies, "load_policy_text", slowly)
         forbid("b")
         first = pool.submit(live.current)
         assert loading.wait(60)
@@ -94,18 +94,18 @@ def test_a_file_that_is_never_closed_is_taken_up_in_the_end(jump):
 
 def on_the_next_pause(monkeypatch, action):
     def sleep(seconds):
-        monkeypatch.setattr(live_policy, "time", time)
+        monkeypatch.setattr(policies, "time", time)
         action(seconds)
 
     just_written = os.stat("p.yaml").st_ctime
     monkeypatch.setattr(
-        live_policy, "time", SimpleNamespace(time=lambda: just_written, sleep=sleep, monotonic=time.monotonic)
+        policies, "time", SimpleNamespace(time=lambda: just_written, sleep=sleep, monotonic=time.monotonic)
     )
 
 
 def test_a_file_that_grows_while_it_should_hold_still_is_not_taken_up(monkeypatch):
     forbid("a")
-    live = live_policy.LivePolicy("p.yaml")
+    live = policies.LivePolicy("p.yaml")
     Path("p.yaml").write_text(BOTH[0])
     on_the_next_pause(monkeypatch, lambda seconds: seconds > 0.4 and Path("p.yaml").write_text("".join(BOTH)))
     assert [rule.id for rule in live.current().rules] == ["no-a", "no-b"]
@@ -121,19 +121,19 @@ def republishing(monkeypatch, text_for):
         os.replace("new.yaml", "p.yaml")
 
     sleep(0)
-    monkeypatch.setattr(live_policy, "time", SimpleNamespace(time=time.time, sleep=sleep, monotonic=lambda: clock[0]))
+    monkeypatch.setattr(policies, "time", SimpleNamespace(time=time.time, sleep=sleep, monotonic=lambda: clock[0]))
 
 
 def test_a_file_that_is_replaced_again_and_again_with_one_text_is_taken_up(monkeypatch):
     forbid("a")
-    live = live_policy.LivePolicy("p.yaml")
+    live = policies.LivePolicy("p.yaml")
     republishing(monkeypatch, lambda _: BOTH[0])
     assert [rule.id for rule in live.current().rules] == ["no-b"]
 
 
 def test_a_file_that_never_holds_still_is_warned_of(monkeypatch, caplog):
     forbid("a")
-    live = live_policy.LivePolicy("p.yaml")
+    live = policies.LivePolicy("p.yaml")
     republishing(monkeypatch, lambda at: f"{BOTH[0]}# {at}")
     assert [live.current().rules[0].id for _ in range(2)] == ["no-a", "no-a"]
     [warning] = caplog.messages
@@ -145,4 +145,4 @@ def test_a_start_waits_for_a_file_that_is_being_written(monkeypatch):
     with open("p.yaml", "w") as file:
         print(BOTH[0], file=file, flush=True)
         on_the_next_pause(monkeypatch, lambda _: (file.write(BOTH[1]), file.close()))
-        assert len(live_policy.LivePolicy("p.yaml").current().rules) == 2
+        assert len(policies.LivePolicy("p.yaml").current().rules) == 2

@@ -16,7 +16,7 @@ FAULTS = {
 
 @pytest.fixture
 def few_connections(monkeypatch):
-    monkeypatch.setattr("openbox_governance.wire.carriers._IN_FLIGHT", 2)
+    monkeypatch.setattr("openbox_governance.transport.http._IN_FLIGHT", 2)
 
 
 async def ran(governance, tool="pay"):
@@ -77,7 +77,7 @@ async def test_each_return_of_the_server_is_used_and_each_loss_is_reported(fake_
 
 
 def test_a_hung_server_cannot_grow_the_queue(fake_core, monkeypatch):
-    monkeypatch.setattr("openbox_governance.wire.channel.MAX_QUEUED", 20)
+    monkeypatch.setattr("openbox_governance.transport.outbox.MAX_QUEUED", 20)
     fake_core.on().hang()
     with Governance(**fake_core.options, timeout_seconds=0.5) as governance, governance.run_scope():
         for _ in range(200):

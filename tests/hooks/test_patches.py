@@ -24,10 +24,10 @@ def no_other_holder():
     """Another test may have left a `Governance` open."""
     holders = list(hooks._holders)
     for holder in holders:
-        hooks.release(holder)
+        hooks.uninstall(holder)
     yield
     for holder in holders:
-        hooks.hold(holder)
+        hooks.install(holder)
 
 
 def governance(**options):
@@ -57,7 +57,7 @@ def test_a_failed_install_leaves_nothing_behind(monkeypatch):
     before = hooked()
     monkeypatch.setattr(hooks.files, "wrappers", lambda: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        hooks.hold(object())
+        hooks.install(object())
     assert hooked() == before
 
 

@@ -48,7 +48,7 @@ def otel(monkeypatch):
 @pytest.fixture
 def build(fake_core, monkeypatch):
     """Builds a `Governance` whose events gather in `heard`. They are all there once it is closed."""
-    monkeypatch.setattr("openbox_governance.wire.remote._backoff", lambda _: 0.001)
+    monkeypatch.setattr("openbox_governance.transport.client._backoff", lambda _: 0.001)
     built = []
 
     def make(**options):

@@ -8,7 +8,7 @@ import pytest
 
 from openbox_governance import GovernanceAPIError, GovernanceBlockedError, OpenBoxError, observe
 from openbox_governance.run.model_call import Reply
-from openbox_governance.run.operation import Operation, watchers
+from openbox_governance.run.operation import Operation, activities_for
 
 CARD = "4111111111111111"
 
@@ -103,9 +103,12 @@ def test_only_a_finished_change_to_a_file_is_told(build):
     governance = build()
     with governance.activity("edit"):
         for done in ("read", "write"):
-            with Operation(watchers("file"), "file", done, file_operation=done, file_path="/a"):
+            with Operation(activities_for("file"), "file", done, file_operation=done, file_path="/a"):
                 pass
-        with pytest.raises(OSError), Operation(watchers("file"), "file", "x", file_operation="delete", file_path="/b"):
+        with (
+            pytest.raises(OSError),
+            Operation(activities_for("file"), "file", "x", file_operation="delete", file_path="/b"),
+        ):
             raise OSError
     assert [(event.operation, event.path) for event in heard(governance, observe.FileChanged)] == [("write", "/a")]
 
@@ -157,7 +160,10 @@ def test_context_is_shown_only_as_recorded(build, fake_core, otel):
 def test_an_operation_shows_its_recorded_copy(build, fake_core, otel):
     fake_core.on(hook=True).allow(metadata={"recorded": {"file_operation": "write", "file_path": "/<card>"}})
     governance = build()
-    with governance.activity("edit"), Operation(watchers("file"), "file", CARD, file_operation="write", file_path=CARD):
+    with (
+        governance.activity("edit"),
+        Operation(activities_for("file"), "file", CARD, file_operation="write", file_path=CARD),
+    ):
         pass
     assert (
         heard(governance, observe.FileChanged)[0].path == otel.span("file write").attributes["file.path"] == "/<card>"
@@ -168,7 +174,10 @@ def test_an_operation_shows_its_recorded_copy(build, fake_core, otel):
 def test_recorded_traffic_shows_nothing_before_its_reply(build, fake_core, otel):
     fake_core.on(hook=True).delay(0.3)
     governance = build()
-    with governance.model_call("Hi"), Operation(watchers("http"), "http", CARD, http_url=f"http://127.0.0.1/{CARD}"):
+    with (
+        governance.model_call("Hi"),
+        Operation(activities_for("http"), "http", CARD, http_url=f"http://127.0.0.1/{CARD}"),
+    ):
         pass
     assert otel.parents()["http"] == "chat"
     assert CARD not in all_that_was_shown(governance, otel)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from openbox_governance import observe
-from openbox_governance.run.place import here
+from openbox_governance.run.context import current_frame
 
 LOCAL = {"policy": {"version": 1}, "store": ":memory:"}
 
@@ -75,12 +75,12 @@ async def test_listeners_run_outside_the_run_and_an_async_one_on_its_own_loop(bu
     governance, seen = build(**LOCAL), set()
 
     async def listen(_):
-        seen.add((asyncio.get_running_loop(), here.get()))
+        seen.add((asyncio.get_running_loop(), current_frame.get()))
         raise SystemExit
 
     async with governance.activity("pay"):
         governance.subscribe(listen)
-        governance.subscribe(lambda _: seen.add((threading.current_thread().name, here.get())))
+        governance.subscribe(lambda _: seen.add((threading.current_thread().name, current_frame.get())))
     await governance.aclose()
     assert seen == {(asyncio.get_running_loop(), None), ("openbox-listener", None)}
 
@@ -168,7 +168,7 @@ def test_no_event_is_built_when_nobody_watches(monkeypatch):
     from openbox_governance import Governance
 
     built = []
-    monkeypatch.setattr("openbox_governance.run.watcher.Watcher._tell", lambda _, event, *__: built.append(event))
+    monkeypatch.setattr("openbox_governance.observe.publisher.Watcher._tell", lambda _, event, *__: built.append(event))
     with Governance(**LOCAL) as governance:
         act(governance)
         assert built == []

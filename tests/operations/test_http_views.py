@@ -3,8 +3,8 @@ import random
 import pytest
 
 from openbox_governance.operations.http import http_views
-from openbox_governance.wire.events import Ending
-from openbox_governance.wire.urls import plain_host, url_of, without_credentials
+from openbox_governance.protocol.events import Ending
+from openbox_governance.protocol.urls import plain_host, url_of, without_credentials
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from openbox_governance import (
     OpenBoxError,
     current_call,
 )
-from openbox_governance.run.place import here
+from openbox_governance.run.context import current_frame
 from openbox_governance.testing import call
 from tests.agents import AGENT, Tools, loop_of, user
 from tests.gated import completion
@@ -104,7 +104,7 @@ async def test_nothing_is_kept_for_a_finished_run(governance, fake_core, refused
     states = []
     if refused:
         fake_core.on(tool="b").block()
-    tools = Tools("b", a=lambda _: states.append(weakref.ref(here.get().run)))
+    tools = Tools("b", a=lambda _: states.append(weakref.ref(current_frame.get().run)))
     loop = governance.govern_loop(loop_of([call("a"), call("b"), "ok"], tools))
     with contextlib.suppress(GovernanceBlockedError):
         await loop.run(AGENT, user())

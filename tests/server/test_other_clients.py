@@ -9,8 +9,8 @@ from openbox_governance.audit import Filter
 from openbox_governance.audit.export import as_csv, export_rows
 from openbox_governance.authoring.replay import replay
 from openbox_governance.policy import load_policy
+from openbox_governance.protocol.verdicts import read_verdict
 from openbox_governance.server.console.pages import run_link
-from openbox_governance.wire.verdicts import read_verdict
 from tests.authoring.recording import command
 from tests.server.test_console import Visitor
 from tests.serving import event, tool_start

@@ -4,7 +4,7 @@ import pytest
 
 from openbox_governance.audit import Filter, run_tree, search, verify
 from openbox_governance.engine.endings import close_abandoned
-from openbox_governance.store import holders, paused, records, runs
+from openbox_governance.store import leases, paused, records, runs
 from openbox_governance.store.clock import now
 
 
@@ -41,5 +41,5 @@ def test_a_run_whose_state_was_saved_just_before_a_crash_is_not_abandoned(store)
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 @pytest.mark.parametrize(("born_later", "lease", "closed"), [("", 0, 0), ("1", 3600, 1)])
 def test_a_living_process_keeps_its_run_and_one_that_reuses_its_id_does_not(store, born_later, lease, closed):
-    begin(store, holder=holders.this_process() + born_later)
+    begin(store, holder=leases.this_process() + born_later)
     assert close_abandoned(store, lease_seconds=lease) == closed

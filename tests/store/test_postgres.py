@@ -15,7 +15,7 @@ from openbox_governance import Governance
 from openbox_governance.approvals import Approvals
 from openbox_governance.audit import Filter, search, verify
 from openbox_governance.engine import Engine, LivePolicy
-from openbox_governance.engine.family import Family
+from openbox_governance.engine.facts import RunFacts
 from openbox_governance.store import StoreError, open_store, records
 from openbox_governance.store import postgres as driver
 from tests.audit.trail import append
@@ -36,7 +36,7 @@ def run_in(lane):
 
 def verdicts_when_they_meet(monkeypatch, engine, events, after):
     """Each event waits after `Family.<after>` for the other to get as far, unless a lock keeps that one out."""
-    meeting, real, met = threading.Barrier(2), getattr(Family, after), set()
+    meeting, real, met = threading.Barrier(2), getattr(RunFacts, after), set()
 
     def then_wait(family, *args):
         found = real(family, *args)
@@ -46,7 +46,7 @@ def verdicts_when_they_meet(monkeypatch, engine, events, after):
                 meeting.wait(0.5)
         return found
 
-    monkeypatch.setattr(Family, after, then_wait)
+    monkeypatch.setattr(RunFacts, after, then_wait)
     with ThreadPoolExecutor(2) as pool:
         return sorted(reply["verdict"] for reply in pool.map(engine.evaluate, events))
 

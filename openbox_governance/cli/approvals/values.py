@@ -22,13 +22,13 @@ def person(by: str | None) -> str:
 
 def seconds(text: str | None) -> float | None:
     from ...policy.document import Node
-    from ...policy.errors import Place, PolicyError
+    from ...policy.errors import Location, PolicyError
     from ...policy.scalars import duration
 
     if text is None:
         return None
     try:
-        return duration(Node(Place("--for", 1), text), "it")
+        return duration(Node(Location("--for", 1), text), "it")
     except PolicyError:
         wanted = "give a duration above 0, such as 90s, 15m, 24h, 7d or 1h30m"
         raise typer.BadParameter(wanted, param_hint="--for") from None

@@ -5,7 +5,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from ...run.operation import watchers
+from ...run.operation import activities_for
 from ..http.sockets import connection_to
 from ..patches import Patches
 
@@ -32,7 +32,7 @@ def _from_settings(connection: Any) -> Any:
 
 def _gate(address_in: Callable[..., Any], original: Any) -> Any:
     def connect(*args: Any, **kwargs: Any) -> Any:
-        if not (activities := watchers("http")) or (address := address_in(*args, **kwargs)) is None:
+        if not (activities := activities_for("http")) or (address := address_in(*args, **kwargs)) is None:
             return original(*args, **kwargs)
         with connection_to(activities, *address):
             return original(*args, **kwargs)

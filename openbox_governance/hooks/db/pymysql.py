@@ -4,7 +4,7 @@ from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
-from ...run.place import Binding, here
+from ...run.context import Binding, current_frame
 from ..patches import Patches
 from .query import Query, judged, operation_for, without_parameters
 
@@ -21,7 +21,7 @@ def install(patches: Patches, pymysql: ModuleType) -> None:
 
 def _noting_template(original: Any) -> Any:
     def execute(self: Any, query: Any, args: Any = None) -> Any:
-        if here.get() is None:
+        if current_frame.get() is None:
             return original(self, query, args)
         with Binding(_template, None if args is None else query):
             return original(self, query, args)

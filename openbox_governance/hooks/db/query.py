@@ -9,7 +9,7 @@ from ...blocking import block_on
 from ...errors import Refusal
 from ...operations.sql import names_in, verb_counts, verbs_of, without_literals
 from ...run.activity import Activity
-from ...run.operation import Operation, watchers
+from ...run.operation import Operation, activities_for
 from .sqlalchemy import is_housekeeping
 
 _PLACEHOLDER = re.compile(r"%(?:\([^)]*\))?s")
@@ -26,7 +26,7 @@ class Query(NamedTuple):
 def operation_for(describe: Callable[..., Query], *subject: Any) -> Operation | None:
     """None outside a run, for SQLAlchemy's housekeeping, and for a rollback, which must work after a refusal too."""
     try:
-        activities = watchers("db")
+        activities = activities_for("db")
     except Refusal:
         query = describe(*subject)
         if verbs_of(query.statement, query.system) == ["ROLLBACK"]:

@@ -17,8 +17,8 @@ from weakref import WeakKeyDictionary
 from ...blocking import block_on
 from ...operations.redis import command_text
 from ...run.activity import Activity
-from ...run.operation import Operation, watchers
-from ...run.place import Binding, here
+from ...run.context import Binding, current_frame
+from ...run.operation import Operation, activities_for
 from ..http.sockets import accounted_for, connection_to
 from ..patches import Patches
 from .query import Query, operation_of
@@ -56,7 +56,7 @@ def install_on_clients(patches: Patches, module: ModuleType) -> None:
 
 def _within(scope_for: Any, original: Any) -> Any:
     def scope(owner: Any) -> AbstractContextManager[Any]:
-        return nullcontext() if here.get() is None else scope_for(owner)
+        return nullcontext() if current_frame.get() is None else scope_for(owner)
 
     def blocking(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         with scope(self):
@@ -90,13 +90,13 @@ def _closing_on_error(operations: list[Operation]) -> Iterator[None]:
 
 def _gate_connect(original: Any) -> Any:
     def blocking(self: Any) -> Any:
-        if here.get() is not None:
-            block_on(_pass_server(self, watchers("http")))
+        if current_frame.get() is not None:
+            block_on(_pass_server(self, activities_for("http")))
         with accounted_for():
             return original(self)
 
     async def awaited(self: Any) -> Any:
-        await _pass_server(self, watchers("http"))
+        await _pass_server(self, activities_for("http"))
         with accounted_for():
             return await original(self)
 
@@ -109,7 +109,7 @@ def _gate(original: Any) -> Any:
         if not operations:
             return original(self, command, *args, **kwargs)
         with _sending(operations):
-            block_on(_pass(self, watchers("http"), operations))
+            block_on(_pass(self, activities_for("http"), operations))
             return original(self, command, *args, **kwargs)
 
     async def awaited(self: Any, command: Any, *args: Any, **kwargs: Any) -> Any:
@@ -117,7 +117,7 @@ def _gate(original: Any) -> Any:
         if not operations:
             return await original(self, command, *args, **kwargs)
         with _sending(operations):
-            await _pass(self, watchers("http"), operations)
+            await _pass(self, activities_for("http"), operations)
             return await original(self, command, *args, **kwargs)
 
     return awaited if inspect.iscoroutinefunction(original) else blocking
@@ -152,11 +152,11 @@ async def _pass_server(connection: Any, activities: list[Activity]) -> None:
 
 def _operations(connection: Any, packed: Any) -> tuple[Any, list[Operation]]:
     """What to send, which may have been an iterator, and one operation for each verb in it."""
-    if here.get() is None:
+    if current_frame.get() is None:
         return packed, []
     packed = [packed.encode()] if isinstance(packed, str) else [packed] if isinstance(packed, bytes) else list(packed)
     commands = _to_judge(b"".join(packed), _CLEAN_UP | _SET_UP if _setting_up.get() is connection else _CLEAN_UP)
-    if commands == [] or not (activities := watchers("db")):
+    if commands == [] or not (activities := activities_for("db")):
         return packed, []
     if commands is None:
         return packed, [Operation(activities, "db", "redis", db_system="redis")]  # a rule that reads more refuses it

@@ -3,7 +3,7 @@
 from types import ModuleType
 from typing import Any
 
-from ...run.operation import watchers
+from ...run.operation import activities_for
 from ..patches import Patches
 from .request import Peer, answered, request
 
@@ -15,7 +15,7 @@ def install(patches: Patches, module: ModuleType) -> None:
 
 def _with_middleware(original: Any) -> Any:
     async def send(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if watchers("http"):
+        if activities_for("http"):
             theirs = kwargs.get("middlewares")
             # Ours is the last, so it sees the request as the others leave it.
             kwargs["middlewares"] = (*((self._middlewares or ()) if theirs is None else theirs), _judge)
@@ -27,7 +27,7 @@ def _with_middleware(original: Any) -> Any:
 async def _judge(sent: Any, handler: Any) -> Any:
     url = sent.url
     peer = Peer(url.scheme, url.raw_host or "", url.port)
-    async with request(watchers("http"), sent.method, peer, url.raw_path_qs, sent.headers.items()) as operation:
+    async with request(activities_for("http"), sent.method, peer, url.raw_path_qs, sent.headers.items()) as operation:
         response = await handler(sent)
         answered(operation, response.status, response.headers.items())
         return response

@@ -4,7 +4,7 @@ from types import ModuleType
 from typing import Any
 
 from ...blocking import block_on
-from ...run.operation import watchers
+from ...run.operation import activities_for
 from ..patches import Patches
 from .request import Peer, answered, request
 from .sockets import accounted_for
@@ -19,7 +19,7 @@ def install(patches: Patches, module: ModuleType) -> None:
 
 def _begin(original: Any) -> Any:
     def putrequest(self: Any, method: str, url: str, *args: Any, **kwargs: Any) -> Any:
-        if not (activities := watchers("http")):
+        if not (activities := activities_for("http")):
             return original(self, method, url, *args, **kwargs)
         scheme = "https" if self.default_port == 443 else "http"
         if self._tunnel_host:

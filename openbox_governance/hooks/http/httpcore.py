@@ -4,7 +4,7 @@ from types import ModuleType
 from typing import Any
 
 from ...run.activity import Activity
-from ...run.operation import Operation, watchers
+from ...run.operation import Operation, activities_for
 from ..patches import Patches
 from .request import Peer, answered, request, text
 
@@ -22,7 +22,7 @@ def install(patches: Patches, module: ModuleType) -> None:
 
 def _blocking(original: Any) -> Any:
     def handle(self: Any, request: Any) -> Any:
-        if not (activities := watchers("http")):
+        if not (activities := activities_for("http")):
             return original(self, request)
         with _operation(activities, request) as operation:
             response = original(self, request)
@@ -34,7 +34,7 @@ def _blocking(original: Any) -> Any:
 
 def _awaited(original: Any) -> Any:
     async def handle(self: Any, request: Any) -> Any:
-        if not (activities := watchers("http")):
+        if not (activities := activities_for("http")):
             return await original(self, request)
         async with _operation(activities, request) as operation:
             response = await original(self, request)

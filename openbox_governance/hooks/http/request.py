@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
+from ...protocol.urls import plain_host, url_of
 from ...run.activity import Activity
 from ...run.operation import Operation
-from ...wire.urls import plain_host, url_of
 
 Headers = Iterable[tuple[Any, Any]]
 

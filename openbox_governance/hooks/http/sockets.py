@@ -12,8 +12,8 @@ from types import FrameType
 from typing import Any
 
 from ...run.activity import Activity
-from ...run.operation import Operation, watchers
-from ...run.place import Binding
+from ...run.context import Binding
+from ...run.operation import Operation, activities_for
 from ..patches import Patches
 from .request import Peer, request, text
 
@@ -52,7 +52,10 @@ def _host_and_port(loop: Any, protocol_factory: Any, host: Any = None, port: Any
 
 def _blocking(address_in: Callable[..., Any], original: Any) -> Any:
     def connect(*args: Any, **kwargs: Any) -> Any:
-        if not (activities := watchers("http")) or (scope := _scope(activities, address_in(*args, **kwargs))) is None:
+        if (
+            not (activities := activities_for("http"))
+            or (scope := _scope(activities, address_in(*args, **kwargs))) is None
+        ):
             return original(*args, **kwargs)
         with scope:
             return original(*args, **kwargs)
@@ -63,7 +66,10 @@ def _blocking(address_in: Callable[..., Any], original: Any) -> Any:
 def _awaited(address_in: Callable[..., Any], original: Any) -> Any:
     # Not async: the caller must be on the stack, and it may hand the coroutine to another task.
     def connect(*args: Any, **kwargs: Any) -> Any:
-        if not (activities := watchers("http")) or (scope := _scope(activities, address_in(*args, **kwargs))) is None:
+        if (
+            not (activities := activities_for("http"))
+            or (scope := _scope(activities, address_in(*args, **kwargs))) is None
+        ):
             return original(*args, **kwargs)
         return _within(scope, partial(original, *args, **kwargs))
 

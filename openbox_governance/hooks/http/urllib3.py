@@ -4,9 +4,9 @@ from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
-from ...run.operation import Operation, watchers
-from ...run.place import Binding
-from ...wire.urls import plain_host
+from ...protocol.urls import plain_host
+from ...run.context import Binding
+from ...run.operation import Operation, activities_for
 from ..patches import Patches
 from .request import Peer, answered, request
 
@@ -22,7 +22,7 @@ def _judging(original: Any) -> Any:
     """The gate is here because `urlopen` opens a proxy's tunnel before it makes the request."""
 
     def urlopen(self: Any, method: str, url: str, body: Any = None, headers: Any = None, *args: Any, **kw: Any) -> Any:
-        if not (activities := watchers("http")):
+        if not (activities := activities_for("http")):
             return original(self, method, url, body, headers, *args, **kw)
         # A pool that tunnels has the real target as its host. One that forwards has the proxy.
         forwards = self.proxy is not None and plain_host(self.proxy.host) == plain_host(self.host)

@@ -5,7 +5,7 @@ from collections.abc import Awaitable
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from ...run.place import Binding
+from ...run.context import Binding
 
 T = TypeVar("T")
 

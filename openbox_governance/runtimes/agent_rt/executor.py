@@ -8,7 +8,7 @@ from agent_rt import CancellationToken, ToolCall, ToolExecutor, ToolTimeoutError
 
 from ...errors import Refusal
 from ...governance import Governance
-from ...run.holding import Paused
+from ...run.pending_call import Paused
 from .cancelling import raise_if_cancelled
 from .layers import has_inner_layer
 from .registry import GovernedToolRegistry

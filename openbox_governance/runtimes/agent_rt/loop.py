@@ -19,8 +19,8 @@ from agent_rt import (
 )
 
 from ...governance import Governance
+from ...run.checkpoint import CannotResume
 from ...run.run_scope import RunScope
-from ...run.shelf import CannotResume
 from ...run.turn_end import TurnEndHook
 from .executor import GovernedToolExecutor
 from .layers import has_inner_layer
@@ -86,7 +86,7 @@ class GovernedAgentLoop:
         try:
             if stopped := await self._open(scope, settings):
                 return GovernedRunResult(
-                    history, None, stopped, 0, 0, 0, run_id=scope.run.run_id if scope.place else ""
+                    history, None, stopped, 0, 0, 0, run_id=scope.run.run_id if scope.frame else ""
                 )
             # The loop gets masked messages, so that its result can start the next turn of the chat.
             masks, scope.run.unanswered = scope.run.masks, unanswered_calls(history)
@@ -151,7 +151,7 @@ class GovernedAgentLoop:
 async def _abandon(opening: asyncio.Future[Any], scope: RunScope, error: BaseException | None) -> None:
     opening.add_done_callback(lambda done: done.cancelled() or done.exception())
     opening.cancel()
-    if scope.place is not None:
+    if scope.frame is not None:
         await scope.close(error)
 
 

@@ -6,8 +6,7 @@ from typing import Any
 
 from agent_rt import ContentPart, ModelMessage
 
-from ...run.history import History
-from ...run.masks import Masks
+from ...run.conversation import History, Masks
 
 # The system message is the application's own, and a tool's result is screened when the tool returns.
 _TURNS = ("user", "assistant")

@@ -19,7 +19,7 @@ from agent_rt import (
 
 from ...errors import Refusal
 from ...governance import Governance
-from ...run.holding import Paused
+from ...run.pending_call import Paused
 from ...run.tool_call import Validate
 from .cancelling import raise_if_cancelled
 from .layers import has_inner_layer

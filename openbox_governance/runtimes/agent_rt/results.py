@@ -6,7 +6,7 @@ from typing import Any
 from agent_rt import ApprovalRequest, ApprovalRequiredError, ModelMessage, ToolCall, ToolTimeoutError
 
 from ...errors import Refusal
-from ...run.holding import Paused
+from ...run.pending_call import Paused
 
 
 def refusal_result(call: ToolCall, refusal: Refusal) -> dict[str, Any]:

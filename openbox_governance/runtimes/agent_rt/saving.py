@@ -15,7 +15,7 @@ from agent_rt import (
     WorkflowState,
 )
 
-from ...wire.values import to_json
+from ...protocol.values import to_json
 
 
 @dataclass(frozen=True, eq=False)

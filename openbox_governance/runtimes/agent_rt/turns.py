@@ -7,9 +7,9 @@ from typing import Any
 
 from agent_rt import AgentConfig, AgentRunLimits, AgentRunResult, ContentPart, ModelMessage, checkpoint_from_result
 
-from ...run.pausable_scope import PausableScope
+from ...protocol.events import Status
+from ...run.pause import PausableScope
 from ...run.turn_end import TurnEndHook
-from ...wire.events import Status
 from .cancelling import keeping_cancellation
 from .messages import text_of
 from .saving import GovernedRunResult, loop_fields, saved

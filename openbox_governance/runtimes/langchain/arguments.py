@@ -11,7 +11,7 @@ from typing import Any
 from langchain.agents.middleware import ToolCallRequest
 from langgraph.prebuilt.tool_node import ToolNode, _get_all_injected_args
 
-from ...wire.values import to_json
+from ...protocol.values import to_json
 
 _INJECTOR = ToolNode([])
 

@@ -11,10 +11,10 @@ from openbox_core.errors import OpenBoxConfigError
 
 from ...blocking import settled
 from ...governance import Governance
-from ...run.holding import Paused
-from ...run.pausable_scope import PausableScope
-from ...run.place import open_place
-from ...run.shelf import CannotResume
+from ...run.checkpoint import CannotResume
+from ...run.context import open_frame
+from ...run.pause import PausableScope
+from ...run.pending_call import Paused
 from .graph import Graph
 from .messages import history_of, prompt_of, unanswered_calls
 
@@ -73,7 +73,7 @@ class Invocation:
                 self.scope = governance.resume_scope(value["run_id"], self._accept)
                 await self.scope.open()
                 return
-        is_sub_agent = open_place() is not None
+        is_sub_agent = open_frame() is not None
         if governance.options.on_approval == "pause" and not graph.has_checkpointer and not is_sub_agent:
             raise OpenBoxConfigError(
                 'on_approval="pause" needs somewhere to keep the graph. '
@@ -99,7 +99,7 @@ class Invocation:
                 raise failure
             return
         scope = getattr(self, "scope", None)
-        if scope is None or scope.place is None:
+        if scope is None or scope.frame is None:
             return
         # A reader may leave the stream as soon as it has seen the interrupt.
         if scope.approval_ids and (error is None or isinstance(error, GraphBubbleUp | GeneratorExit)):

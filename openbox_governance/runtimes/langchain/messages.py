@@ -5,8 +5,7 @@ from typing import Any, TypeVar
 
 from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, HumanMessage, ToolMessage
 
-from ...run.history import History
-from ...run.masks import Masks
+from ...run.conversation import History, Masks
 
 M = TypeVar("M", bound=BaseMessage)
 

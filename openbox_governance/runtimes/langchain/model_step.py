@@ -15,8 +15,8 @@ from langchain_core.tracers._streaming import _StreamingCallbackHandler
 from langgraph.config import get_config
 
 from ...governance import Governance
+from ...run.context import Binding
 from ...run.model_call import ModelCall, Reply
-from ...run.place import Binding
 from .messages import history_of, masked_messages, prompt_of, with_arguments, with_text
 from .models import asking_for_usage
 

@@ -10,7 +10,7 @@ from langgraph.errors import GraphBubbleUp, ParentCommand
 
 from ...errors import Blocked, Refusal
 from ...governance import Governance
-from ...run.holding import Paused
+from ...run.pending_call import Paused
 from ...run.scope import Abandoned
 from ..support import ToolFailed
 from .arguments import Arguments

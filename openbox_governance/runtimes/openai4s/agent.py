@@ -8,7 +8,7 @@ from openai4s.agent import Agent, AgentEngine
 from openbox_core.errors import OpenBoxConfigError
 
 from ...governance import Governance
-from ...run.place import Binding
+from ...run.context import Binding
 from ..support import refuse_pause
 from . import seams
 from .run import governing, require_local_executor

@@ -8,8 +8,7 @@ from typing import Any
 from openai4s.agent import ModelReply
 from openai4s.agent.actions import FINALIZE_RESPONSE_NAME
 
-from ...run.history import History
-from ...run.masks import Masks
+from ...run.conversation import History, Masks
 from ...run.model_call import Reply
 
 Message = Mapping[str, Any]

@@ -12,7 +12,7 @@ from openai4s.llm import provider_specs
 
 from ...errors import Refusal
 from ...governance import Governance
-from ...run.place import Binding
+from ...run.context import Binding
 from ..support import ToolFailed
 from .messages import Message, as_screened, history_of, masked_messages, prompt_of, reply_in
 from .run import Run, background, current, require_local_executor

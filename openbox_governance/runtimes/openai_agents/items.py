@@ -3,8 +3,7 @@
 import json
 from typing import Any
 
-from ...run.history import History
-from ...run.masks import Masks
+from ...run.conversation import History, Masks
 
 Input = str | list[Any]
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from agents import Agent, RunConfig, Runner, RunResult, RunState
 
 from ...governance import Governance
-from ...run.pausable_scope import PausableScope
+from ...run.pause import PausableScope
 from .copies import Copies
 from .items import Input, history_of, masked_input, prompt_of
 from .model import first_model_name

@@ -6,8 +6,8 @@ from typing import Any
 from agents import Agent, RunState
 
 from ...governance import Governance
-from ...run.pausable_scope import ResumedScope
-from ...run.shelf import CannotResume
+from ...run.checkpoint import CannotResume
+from ...run.pause import ResumedScope
 from .tools import ToolGate
 
 _RUNTIME = "openai_agents"

@@ -14,8 +14,8 @@ from agents.util._approvals import evaluate_function_tool_approval
 
 from ...errors import Refusal
 from ...governance import Governance
-from ...run.holding import Paused
-from ...run.place import place_in
+from ...run.context import frame_in
+from ...run.pending_call import Paused
 from ...run.tool_call import ToolCall
 from .arguments import Arguments
 
@@ -65,8 +65,8 @@ class ToolGate:
 
     async def waits(self, call_id: str, text: str) -> bool:
         """Whether the call must pause. Any other outcome is kept for when the runtime invokes it."""
-        place, key = place_in(self.governance._kernel), self._key(call_id)
-        if place and place.run.can_pause and key not in self._ahead:
+        frame, key = frame_in(self.governance._kernel), self._key(call_id)
+        if frame and frame.run.can_pause and key not in self._ahead:
             arguments = Arguments(text, self.tool.on_invoke_tool)
             try:
                 self._ahead[key] = arguments, await self._open(arguments, call_id)
@@ -87,8 +87,8 @@ class ToolGate:
         return arguments, outcome
 
     def _key(self, call_id: str) -> tuple[str, str, str]:
-        place = place_in(self.governance._kernel)
-        return place.run.run_id if place else "", self.tool.qualified_name, call_id
+        frame = frame_in(self.governance._kernel)
+        return frame.run.run_id if frame else "", self.tool.qualified_name, call_id
 
     async def _open(self, arguments: Arguments, key: str | None) -> ToolCall:
         child = getattr(self.tool._agent_instance, "name", None)

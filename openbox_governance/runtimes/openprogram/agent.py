@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from openprogram.agent import Agent
 
 from ...governance import Governance
-from ...run.place import Binding
+from ...run.context import Binding
 from .. import support
 from . import loop
 

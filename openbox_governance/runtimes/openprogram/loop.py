@@ -19,8 +19,8 @@ from openprogram.providers.utils import failover
 
 from ...errors import Refusal
 from ...governance import Governance
-from ...run.pausable_scope import PausableScope
-from ...run.place import places
+from ...run.context import frames
+from ...run.pause import PausableScope
 from ...run.state import RunState
 from .messages import history_of, prompt_of
 from .stream import governed_stream, model_name
@@ -70,7 +70,7 @@ class _Events:
 
 def _enclosing() -> list[_Family]:
     """From the outermost run inwards."""
-    return [_families[place.run] for place in places() if place.run in _families][::-1]
+    return [_families[frame.run] for frame in frames() if frame.run in _families][::-1]
 
 
 async def _run_loop(

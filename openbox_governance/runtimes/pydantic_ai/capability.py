@@ -13,8 +13,8 @@ from pydantic_ai.models import Model
 from pydantic_ai.toolsets import AbstractToolset
 
 from ...governance import Governance
-from ...run.pausable_scope import PausableScope
-from ...run.place import place_in
+from ...run.context import frame_in
+from ...run.pause import PausableScope
 from ...run.scope import overrides
 from . import pausing, reach
 from .messages import history_of, prompt_of, text_in
@@ -70,8 +70,8 @@ class _GovernedRun(OutputGate):
 
     def bound(self) -> contextlib.AbstractContextManager[None]:
         """One task can drive two runs by turns with `iter`, and then stands in the one that it opened last."""
-        place, scope = place_in(self.governance._kernel), self._scope
-        return contextlib.nullcontext() if scope is None or (place and place.run is scope.run) else scope.bound()
+        frame, scope = frame_in(self.governance._kernel), self._scope
+        return contextlib.nullcontext() if scope is None or (frame and frame.run is scope.run) else scope.bound()
 
     def found_tools(self, ctx: RunContext[Any], names: list[str]) -> None:
         self._source._check_tools([*names, *function_names(ctx.agent.output_type if ctx.agent else ())])

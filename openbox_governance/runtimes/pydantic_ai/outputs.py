@@ -13,9 +13,9 @@ from pydantic_ai.output import OutputContext
 
 from ...errors import Refusal
 from ...governance import Governance
-from ...run.place import Binding
+from ...protocol.values import fields_of
+from ...run.context import Binding
 from ...run.tool_call import ToolCall
-from ...wire.values import fields_of
 
 
 @dataclass

@@ -8,9 +8,9 @@ from pydantic_ai import ApprovalRequired, DeferredToolRequests, RunContext, User
 from pydantic_ai.messages import ModelMessage, ModelResponse
 
 from ...governance import Governance
-from ...run.holding import Paused
-from ...run.pausable_scope import PausableScope
-from ...run.shelf import CannotResume
+from ...run.checkpoint import CannotResume
+from ...run.pause import PausableScope
+from ...run.pending_call import Paused
 
 # In the metadata of the reply whose calls wait. The history is all that a run's start is shown of a resume.
 _RUN_ID = "openbox_run_id"

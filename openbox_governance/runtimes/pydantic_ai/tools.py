@@ -10,8 +10,8 @@ from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.toolsets import ToolsetTool, WrapperToolset
 
 from ...errors import Refusal
-from ...run.holding import Paused
-from ...wire.values import to_json
+from ...protocol.values import to_json
+from ...run.pending_call import Paused
 from . import pausing, reach
 from .run import Run
 

@@ -6,7 +6,7 @@ import pytest
 from agent_rt import AgentLoop, AgentRunLimits, CancellationToken, Deadline, ModelRequest, TerminationReason
 
 from openbox_governance import GovernanceBlockedError, OpenBoxAgentRTGovernance, create_openbox_agentrt
-from openbox_governance.run.place import here
+from openbox_governance.run.context import current_frame
 from openbox_governance.testing import FakeCore, ScriptedModel, call
 from tests.agents import AGENT, Tools, loop_of, message, text_of, user
 
@@ -135,7 +135,7 @@ async def test_what_is_masked_stays_masked_and_the_callers_messages_do_not_chang
 @pytest.mark.parametrize("limit", [None, 99])
 async def test_a_stream_that_the_loop_never_closes_still_has_its_row_closed(governance, fake_core, limit):
     async def give_up(_):
-        assert here.get().activity is None
+        assert current_frame.get().activity is None
         raise LookupError
 
     loop = governance.govern_loop(loop_of(["A long reply."]))
@@ -151,11 +151,11 @@ async def test_a_reader_that_stops_after_the_first_chunk_closes_the_row_and_the_
                 async for event in super().stream(request):
                     yield event
             finally:
-                bound.append(here.get())
+                bound.append(current_frame.get())
 
     bound = []
     async for _ in governance.govern_provider(Watching(["A long reply."])).stream(ModelRequest(tuple(user()))):
-        assert here.get() is None
+        assert current_frame.get() is None
         break
     async with asyncio.timeout(10):
         while not fake_core.find(event="WorkflowFailed"):

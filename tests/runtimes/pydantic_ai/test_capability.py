@@ -16,7 +16,7 @@ from pydantic_ai.usage import RequestUsage, UsageLimits
 
 from openbox_governance import Governance, current_call
 from openbox_governance.errors import Blocked
-from openbox_governance.run.shelf import CannotResume
+from openbox_governance.run.checkpoint import CannotResume
 from openbox_governance.runtimes.pydantic_ai import GovernanceCapability
 from openbox_governance.testing import FakeCore, call
 from openbox_governance.testing.conformance import Scenario

@@ -1,0 +1,114 @@
+"""A run with its parents, inside one transaction: what rules may know of them, and what an action adds."""
+
+import json
+from decimal import Decimal
+from typing import Any
+
+from ..policy import Decision
+from ..store import Store, Transaction, approvals, facts, records, runs
+from ..store.clock import now
+from ..store.runs import Run
+from . import vouching
+from .incoming import Incoming
+
+
+class RunFacts:
+    """Implements the policy's `Facts`."""
+
+    def __init__(self, store: Store, tx: Transaction, run: Run, context: dict[str, Any]) -> None:
+        self.store, self.tx, self.run = store, tx, run
+        self.line = [run]
+        while (parent_id := self.line[-1].parent_id) and (parent := runs.find(tx, parent_id)):
+            self.line.append(parent)
+        self.root = self.line[-1]
+        # The values that a rule asked about, and that nothing vouches for.
+        self.unvouched: list[vouching.UnvouchedValue] = []
+        session_id = context.get("session_id")
+        self.session = None if session_id is None else session_tag(store, run.owner, session_id)
+        self.scopes = [f"run {run.root_id}", self.session] if self.session else [f"run {run.root_id}"]
+
+    def now(self) -> int:
+        return now()
+
+    def halted(self) -> Decision | None:
+        for run in self.line:
+            if run.halted is not None:
+                return Decision("halt", *json.loads(run.halted))
+        return None
+
+    def halt(self, rule_id: str | None, reason: str) -> None:
+        if self.run.halted is None:
+            runs.change(self.tx, self.run, halted=json.dumps([rule_id, reason]))
+
+    def usage(self) -> dict[str, Any]:
+        root = self.root
+        busy = (root.idle_since or self.now()) - root.started_at - root.idle_total
+        return {
+            "tool_calls": root.tool_calls,
+            "model_calls": root.model_calls,
+            "tokens": root.tokens,
+            "cost_usd": root.cost_usd,
+            "unpriced_calls": root.unpriced_calls,
+            "seconds": max(busy, 0) / 1e6,
+            "depth": self.run.depth,
+        }
+
+    def count(self, **amounts: float) -> None:
+        for run in self.line:
+            runs.change(self.tx, run, **{name: getattr(run, name) + amount for name, amount in amounts.items()})
+
+    def set_idle(self, idle: bool) -> None:
+        """Stop the clock of `budgets.seconds`, or start it again once no request of the family waits."""
+        root = self.root
+        if idle and root.idle_since is None:
+            runs.change(self.tx, root, idle_since=self.now())
+        elif not idle and root.idle_since is not None and not self.waits():
+            waited = max(self.now() - root.idle_since, 0)
+            runs.change(self.tx, root, idle_since=None, idle_total=root.idle_total + waited)
+
+    def waits(self) -> bool:
+        return approvals.any_pending_under(self.tx, self.root.run_id)
+
+    def used(self) -> set[str]:
+        self._lock_session()
+        return facts.used_tools(self.tx, self.scopes)
+
+    def spent(self, rule_id: str, per: str | None, window_seconds: float | None) -> Decimal:
+        self._lock_session()  # always before an account
+        return facts.spent(self.tx, self._account(rule_id, per), window_seconds)
+
+    def stands(self, text: str) -> bool:
+        origin = vouching.look_up(self, text)
+        if origin is not None and origin not in self.unvouched:
+            self.unvouched.append(origin)
+        return origin is None
+
+    def admit(self, incoming: Incoming, decision: Decision) -> None:
+        """The action is going ahead, so from now on it counts."""
+        for charge in decision.charges:
+            facts.charge(self.tx, self._account(charge.rule_id, charge.per), charge.amount)
+        if incoming.kind == "tool":
+            facts.note_use(self.tx, self.scopes, str(incoming.name))
+            self.count(tool_calls=1)
+        elif incoming.kind == "model":
+            self.count(model_calls=1)
+            if not self.has_passed(incoming.prompt):
+                runs.change(self.tx, self.run, prompt_tag=self.store.tag("prompt", str(incoming.prompt)))
+
+    def has_passed(self, prompt: Any) -> bool:
+        return self.run.prompt_tag == self.store.tag("prompt", str(prompt))
+
+    def append(self, entry: records.Entry) -> None:
+        records.append(self.tx, self.run.lane, entry)
+
+    def _lock_session(self) -> None:
+        """A session's runs are in different lanes, and two of them must not each miss the other's tool."""
+        if self.session:
+            self.tx.lock(self.session)
+
+    def _account(self, rule_id: str, per: str | None) -> str:
+        return self.store.tag("limit", rule_id, *(() if per is None else (per,)))
+
+
+def session_tag(store: Store, owner: str, session_id: Any) -> str:
+    return store.tag("session", owner, str(session_id))

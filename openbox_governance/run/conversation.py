@@ -1,0 +1,124 @@
+"""What a run has screened, so that a masked value stays masked on every later turn."""
+
+import copy
+import json
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..protocol.values import to_json
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    """A runtime's turns. Iterating it gives the text and data of them all."""
+
+    turns: Sequence[Any]
+    values_of: Callable[[Any], list[Any]]
+    # The objects of a turn that `values_of` reads and that their owner could change in place.
+    mutable_in: Callable[[Any], list[Any]]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (value for turn in self.turns for value in self.values_of(turn))
+
+
+class Bookmark:
+    """How far a conversation has been read."""
+
+    def __init__(self) -> None:
+        self._read: list[Any] = []
+        self._mutable: list[Any] = []
+        self._copies: list[Any] = []
+
+    def place_in(self, history: History) -> int:
+        """The first turn to read, which is 0 if an earlier turn has changed."""
+        try:
+            # Lists compare identical items without looking inside them.
+            same = list(history.turns[: len(self._read)]) == self._read and self._mutable == self._copies
+        except Exception:  # the caller's data ran its own __eq__
+            same = False
+        if not same:
+            self._read, self._mutable, self._copies = [], [], []
+        return len(self._read)
+
+    def advance(self, history: History) -> None:
+        turn = history.turns[len(self._read)]
+        self._read.append(turn)
+        mutable = history.mutable_in(turn)
+        self._mutable += mutable
+        try:
+            self._copies += copy.deepcopy(mutable)
+        except Exception:  # what cannot be copied equals nothing, and is read again
+            self._copies.append(object())
+
+
+class Masks:
+    def __init__(self) -> None:
+        self._screened: set[object] = set()
+        self._masked: dict[str | tuple[str, ...], Any] = {}
+        # A run's model calls may come from several threads.
+        self._lock = threading.Lock()
+        self._screened_to, self._rewritten_to = Bookmark(), Bookmark()
+        self._rewritten: dict[int, Any] = {}
+        self._applied: set[object] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._masked)
+
+    def unscreened(self, values: Iterable[Any]) -> list[Any]:
+        if isinstance(values, History):
+            values = self._unread(values)
+        found = {_key(value): value for value in values}
+        return [value for key, value in found.items() if key not in self._screened]
+
+    def remember(self, value: Any, masked: Any) -> None:
+        key = _key(value)
+        with self._lock:
+            self._screened.update((key, _key(masked)))
+            if masked is not value:
+                if key in self._applied and (key not in self._masked or self._masked[key] != masked):
+                    self._rewritten_to = Bookmark()
+                self._masked[key] = masked
+
+    def saved(self) -> list[Any]:
+        return [[key if isinstance(key, str) else list(key), to_json(masked)] for key, masked in self._masked.items()]
+
+    def restore(self, saved: list[Any]) -> None:
+        self._masked = {key if isinstance(key, str) else tuple(key): masked for key, masked in saved}
+
+    def apply(self, value: Any) -> Any:
+        """The masked form, or the same object when there is none."""
+        return self._masked.get(_key(value), value) if self._masked else value
+
+    def turns(self, history: History, rebuild: Callable[[Any, list[Any]], Any]) -> tuple[Any, ...]:
+        """The turns, masked. `rebuild` makes a turn with other values, and is called once for each that needs it."""
+        with self._lock:
+            start = self._rewritten_to.place_in(history)
+            if start == 0:
+                self._rewritten = {}
+            for index, turn in enumerate(history.turns[start:], start):
+                values = history.values_of(turn)
+                keys = [_key(value) for value in values]
+                self._applied.update(keys)
+                if any(key in self._masked for key in keys):
+                    self._rewritten[index] = rebuild(turn, list(map(self._masked.get, keys, values)))
+                self._rewritten_to.advance(history)
+            turns = list(history.turns)
+            for index, turn in self._rewritten.items():
+                turns[index] = turn
+        return tuple(turns)
+
+    def _unread(self, history: History) -> list[Any]:
+        """The bookmark stops at the first turn with a value that has not passed, so a refused turn is sent again."""
+        unread: list[Any] = []
+        with self._lock:
+            for turn in history.turns[self._screened_to.place_in(history) :]:
+                unread += (value for value in history.values_of(turn) if _key(value) not in self._screened)
+                if not unread:
+                    self._screened_to.advance(history)
+        return unread
+
+
+def _key(value: Any) -> str | tuple[str, ...]:
+    return value if isinstance(value, str) else (json.dumps(to_json(value)),)

@@ -1,0 +1,139 @@
+"""A policy server, reached through one `openbox_core` client, with retries above it."""
+
+import time
+from collections.abc import Awaitable, Callable
+from email.utils import parsedate_to_datetime
+from typing import Any, TypeVar
+
+import httpx
+import tenacity
+from openbox_core.client import EvaluationClient
+from openbox_core.contracts.results import ApprovalResult, EvaluationResult
+from openbox_core.errors import OpenBoxAuthError
+
+from ..options import GovernanceOptions
+from ..protocol.verdicts import BadKey, Outage, Unanswered, unreadable
+from ..version import __version__
+from .connections import Connections, outcomes
+from .identity import client_settings
+
+T = TypeVar("T")
+
+_ATTEMPTS = 4
+_backoff = tenacity.wait_random_exponential(multiplier=0.1, min=0.02, max=2)
+
+
+class _Again(Exception):
+    def __init__(self, fault: Unanswered, delay: float = 0) -> None:
+        self.fault = fault
+        self.delay = delay
+
+
+class RemoteClient:
+    def __init__(self, options: GovernanceOptions, engine_name: str) -> None:
+        self._timeout = options.timeout_seconds
+        self._connections = Connections()
+        self._client = EvaluationClient(
+            **client_settings(options),
+            timeout_seconds=options.timeout_seconds,
+            # Its fail_open also lets 4xx through. The gate applies `on_api_error`.
+            on_api_error="fail_closed",
+            sdk_engine=engine_name,
+            sdk_version=__version__,
+            async_transport=self._connections,
+        )
+
+    @property
+    def heard_at(self) -> float:
+        """When the server last showed that it is up, on the monotonic clock."""
+        return self._connections.heard_at
+
+    async def aevaluate(self, payload: dict[str, Any]) -> EvaluationResult:
+        return await self._retried(lambda: self._client.aevaluate(payload))
+
+    async def apoll_approval(self, workflow_id: str, run_id: str, activity_id: str) -> ApprovalResult | None:
+        return await self._retried(lambda: self._client.apoll_approval(workflow_id, run_id, activity_id))
+
+    async def avalidate_api_key(self) -> bool:
+        async def validate() -> bool:
+            await self._client.avalidate_api_key()
+            # The base client takes any 200 for a yes.
+            response: Any = outcomes.get()[-1]
+            reply = response.json()
+            return reply.get("valid", True) is True and reply.get("active", True) is True
+
+        return await self._retried(validate)
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
+
+    async def _retried(self, request: Callable[[], Awaitable[T]]) -> T:
+        """Each attempt goes through the client again, because a signature is good for one request."""
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(_Again),
+            wait=_delay,
+            stop=tenacity.stop_after_attempt(_ATTEMPTS) | tenacity.stop_before_delay(self._timeout),
+            reraise=True,
+        )
+        throttled: list[Unanswered] = []
+        try:
+            result: T = await retrying(_attempt, request, throttled)
+        except _Again as last:
+            raise (throttled[0] if throttled else last.fault) from None
+        except BaseException as fault:
+            # Running out of time after a 429 is still a refusal by the server, not an outage.
+            if throttled and not isinstance(fault, Exception):
+                raise throttled[0] from None
+            raise
+        return result
+
+
+async def _attempt(request: Callable[[], Awaitable[T]], throttled: list[Unanswered]) -> T:
+    seen: list[httpx.Response | Exception] = []
+    outcomes.set(seen)
+    try:
+        result = await request()
+    except Exception as fault:
+        _check(seen[-1] if seen else fault, throttled)
+        if isinstance(fault, OpenBoxAuthError):
+            raise BadKey(str(fault)) from None
+        raise unreadable(getattr(seen[-1], "content", b""), "could not be read") from None
+    _check(seen[-1], throttled)
+    return result
+
+
+def _check(outcome: httpx.Response | Exception, throttled: list[Unanswered]) -> None:
+    if isinstance(outcome, Outage):
+        raise _Again(outcome)
+    if isinstance(outcome, Unanswered):
+        raise outcome
+    if isinstance(outcome, Exception):
+        raise Unanswered(f"the request to the policy server failed: {type(outcome).__name__} {outcome}")
+    status = outcome.status_code
+    if 200 <= status < 300:
+        return
+    said = f"the policy server answered {status} {outcome.text[:200]!r}"
+    if status in (401, 403):
+        raise BadKey(f"it answered {status}. Check api_key and the identity settings")
+    if status == 429:
+        throttled.append(Unanswered(f"{said}. Send fewer events, or raise timeout_seconds"))
+        raise _Again(throttled[-1], _retry_after(outcome))
+    if status >= 500:
+        raise _Again(Outage(said), _retry_after(outcome))
+    raise Unanswered(said)
+
+
+def _retry_after(response: httpx.Response) -> float:
+    value = response.headers.get("Retry-After", "0")
+    try:
+        return float(value)
+    except ValueError:
+        try:
+            return parsedate_to_datetime(value).timestamp() - time.time()
+        except (ValueError, OverflowError):
+            return 0
+
+
+def _delay(state: tenacity.RetryCallState) -> float:
+    asked = getattr(state.outcome and state.outcome.exception(), "delay", 0)
+    return max(_backoff(state), asked)
