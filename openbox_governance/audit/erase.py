@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ..store import Store, Transaction, provenance, records, runs
+from ..store import Store, Transaction, approvals, provenance, records, runs
 from ..store.clock import as_text
 from ..store.records import ERASURE, LANE_SIZE, Entry
 from .filters import AuditError, Filter
@@ -25,7 +25,7 @@ def erase(store: Store, wanted: Filter, *, by: str, dry_run: bool = False, progr
     """Erase the matching records of ended runs. Old copies stay in the database's files until `store.scrub()`."""
     if not wanted.context and wanted.until is None:
         raise AuditError("Say what to erase: a context value, or a time before which everything goes.")
-    # The names only. Even a value's tag would let a guess at it be checked.
+    # The erasure record keeps the context's names only. Even a keyed hash of a value would let a guess be checked.
     about = {
         "by": by,
         "context": sorted(wanted.context),
@@ -63,19 +63,17 @@ class _Target:
 
 
 def _erase_batch(store: Store, lane: int, batch: list[_Target], about: dict[str, Any]) -> int:
-    blank = "name = NULL, verdict = NULL, rule_id = NULL, body = NULL, salt = NULL, erased_by = ?"
-    sql = f"UPDATE records SET {blank} WHERE id = ? AND erased_by IS NULL"
     with store.write(durable=True) as tx:
         records.lock_lane(tx, lane)
         erasure_id = records.head(tx, lane)[0] + 1
         # Another erasure may have taken some of them since they were found.
-        erased = [target for target in batch if tx.execute(sql, (erasure_id, target.id)).rowcount]
+        erased = [target for target in batch if records.erase(tx, target.id, erasure_id)]
         if not erased:
             return 0
         body = about | {"count": len(erased), "records": _as_spans([target.id for target in erased])}
         records.append(tx, lane, Entry("", f"{ERASURE} {erasure_id}", ERASURE, None, None, None, body))
         for approval_id in {target.approval_id for target in erased if target.approval_id}:
-            tx.execute("DELETE FROM approvals WHERE id = ?", (approval_id,))
+            approvals.remove(tx, approval_id)
         for run_id in {target.run_id for target in erased}:
             _forget(tx, run_id)
     return len(erased)
@@ -84,11 +82,8 @@ def _erase_batch(store: Store, lane: int, batch: list[_Target], about: dict[str,
 def _forget(tx: Transaction, run_id: str) -> None:
     """Drop what the run's index derived from the erased records. Its saved state went when it ended."""
     left = {tag for record in records.of_run(tx, run_id) for tag in record.body.get("tags", ())}
-    for (tag,) in tx.execute("SELECT tag FROM run_tags WHERE run_id = ?", (run_id,)).fetchall():
-        if tag not in left:
-            tx.execute("DELETE FROM run_tags WHERE tag = ? AND run_id = ?", (tag, run_id))
+    runs.erase_content(tx, run_id, keep_tags=left)
     provenance.drop_of_run(tx, run_id)
-    tx.execute("UPDATE runs SET tags = '', halted = NULL, prompt_tag = NULL WHERE run_id = ?", (run_id,))
 
 
 def _as_spans(ids: list[int]) -> list[list[int]]:

@@ -13,7 +13,7 @@ from ..store.clock import as_text
 from ..store.records import Record
 from . import reading
 from .filters import Filter
-from .reading import Answer, part
+from .reading import ApprovalChange, part
 from .search import Progress, search
 
 CSV_COLUMNS = (
@@ -30,7 +30,7 @@ def export_rows(store: Store, wanted: Filter, progress: Progress | None = None) 
     """One row for each record. A call's row also says who decided on it and how it ended."""
     for record in search(store, wanted, progress):
         result = record if record.kind in reading.RESULTS else None
-        answers: tuple[Answer, ...] = ()
+        answers: tuple[ApprovalChange, ...] = ()
         if record.kind in reading.STARTS or "approval_id" in record.body:
             with store.read() as tx:
                 answers = reading.answers_to(tx, record)
@@ -52,7 +52,7 @@ def as_csv(rows: Iterable[dict[str, Any]]) -> Iterator[str]:
         yield line.getvalue()
 
 
-def _row(record: Record, result: Record | None, answers: tuple[Answer, ...]) -> dict[str, Any]:
+def _row(record: Record, result: Record | None, answers: tuple[ApprovalChange, ...]) -> dict[str, Any]:
     body = record.body
     decided = next((answer for answer in reversed(answers) if answer.by is not None), None)
     states = [answer.state for answer in answers if answer.state != "used"] or [answer.state for answer in answers]

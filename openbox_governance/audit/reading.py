@@ -17,8 +17,8 @@ _CAVEATS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
-    """One turn in the life of a request for approval."""
+class ApprovalChange:
+    """One change in the state of a request for approval, such as its being approved, used or expired."""
 
     state: str | None
     by: str | None
@@ -26,13 +26,13 @@ class Answer:
     at: str
 
 
-def answers_to(tx: Transaction, record: Record) -> tuple[Answer, ...]:
+def answers_to(tx: Transaction, record: Record) -> tuple[ApprovalChange, ...]:
     if not (approval_id := record.body.get("approval_id")):
         return ()
-    prefix = f"approval {approval_id} "
-    sql = f"SELECT {records.COLUMNS} FROM records WHERE run_id = ? AND event_key > ? AND event_key < ? ORDER BY id"
-    found = map(records.record_of, tx.execute(sql, (record.run_id, prefix, f"{prefix}zz")).fetchall())
-    return tuple(Answer(turn.verdict, turn.body.get("by"), turn.body.get("reason"), as_text(turn.at)) for turn in found)
+    return tuple(
+        ApprovalChange(change.verdict, change.body.get("by"), change.body.get("reason"), as_text(change.at))
+        for change in records.of_approval(tx, record.run_id, approval_id)
+    )
 
 
 def result_key(start: Record) -> str:

@@ -1,10 +1,10 @@
 """The records that match a filter, streamed in short transactions."""
 
 import heapq
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
-from ..store import Store, records
+from ..store import Store, queries, records
+from ..store.queries import Criteria
 from ..store.records import LANE_SIZE, Record
 from .filters import Filter
 
@@ -13,21 +13,12 @@ Progress = Callable[[int, int], None]
 
 # A transaction looks at this many records, however few of them match.
 WINDOW = 500
-_OF_A_TOOL = "kind IN ('tool', 'tool_result', 'operation', 'operation_result', 'approval')"
-# The completion of a blocked call is itself "allowed", and must not pass for an allowed call.
-_A_DECISION = "(verdict <> 'allow' OR kind IN ('tool', 'model', 'operation'))"
 
 
 def search(store: Store, wanted: Filter, progress: Progress | None = None) -> Iterator[Record]:
     """Oldest first, up to the record that was last when the search began."""
-    tags = store.context_tags(wanted.context)
-    clauses, values = content_clauses(wanted)
-    for clause, bound in (("at >= ?", wanted.since), ("at < ?", wanted.until)):
-        if bound is not None:
-            clauses.append(clause)
-            values.append(bound)
-    clauses += ["EXISTS (SELECT 1 FROM run_tags WHERE tag = ? AND run_tags.run_id = records.run_id)"] * len(tags)
-    where = " AND ".join(["id >= ? AND id < ?", *clauses])
+    criteria = criteria_of(store, wanted)
+    tags = criteria.tags
     spans = _spans(store, tags)
     done, total = 0, sum(map(len, spans))
 
@@ -37,10 +28,9 @@ def search(store: Store, wanted: Filter, progress: Progress | None = None) -> It
         while first < span.stop:
             stop = min(first + WINDOW, span.stop)
             with store.read() as tx:
-                sql = f"SELECT {records.COLUMNS} FROM records WHERE {where} ORDER BY id"
-                rows = tx.execute(sql, (first, stop, *values, *tags)).fetchall()
-                following = tx.execute("SELECT min(id) FROM records WHERE id >= ?", (stop,)).fetchone()[0]
-            for record in map(records.record_of, rows):
+                found = queries.matching_records(tx, criteria, range(first, stop))
+                following = records.next_id(tx, stop)
+            for record in found:
                 if all(tag in record.body.get("tags", ()) for tag in tags) and (
                     not wanted.shadow or has_shadow(record)
                 ):
@@ -53,34 +43,22 @@ def search(store: Store, wanted: Filter, progress: Progress | None = None) -> It
     return heapq.merge(*map(of_lane, spans), key=lambda record: record.at)
 
 
-def content_clauses(wanted: Filter) -> tuple[list[str], list[Any]]:
-    """SQL conditions on `records` for the filter's tools, verdicts, kinds and shadow, and their parameters."""
-    clauses: list[str] = []
-    values: list[Any] = []
-    for column, names, also in (
-        ("name", wanted.tools, [_OF_A_TOOL]),
-        ("verdict", wanted.verdicts, [_A_DECISION]),
-        ("kind", wanted.kinds, []),
-    ):
-        if names:
-            clauses += [f"{column} IN ({', '.join('?' * len(names))})", *also]
-            values += names
-    if wanted.shadow:
-        clauses.append("""body LIKE '%"shadow":{%'""")
-    return clauses, values
+def criteria_of(store: Store, wanted: Filter) -> Criteria:
+    """The filter in the store's terms, where a context value is a tag."""
+    tags = store.context_tags(wanted.context)
+    return Criteria(wanted.since, wanted.until, wanted.tools, wanted.verdicts, wanted.kinds, tags, wanted.shadow)
 
 
 def has_shadow(record: Record) -> bool:
-    """SQL only narrows the search, since an agent's own data can have a key of that name."""
+    """Whether a shadow rule matched. The query cannot tell, since an agent's own data can have a key of that name."""
     return "shadow" in record.body
 
 
-def _spans(store: Store, tags: list[str]) -> list[range]:
+def _spans(store: Store, tags: Sequence[str]) -> list[range]:
     """For each lane, the ids among which a match can be."""
     with store.read() as tx:
         spans = [range(lane * LANE_SIZE + 1, records.head(tx, lane)[0] + 1) for lane in range(tx.lanes)]
         if not tags:
             return spans
-        sql = "SELECT min(id), max(id) FROM run_tags JOIN records ON records.run_id = run_tags.run_id WHERE tag = ?"
-        low, high = tx.execute(sql, (tags[0],)).fetchone()
-    return [] if low is None else [range(max(span.start, low), min(span.stop, high + 1)) for span in spans]
+        tagged = queries.ids_with_tag(tx, tags[0])
+    return [range(max(span.start, tagged.start), min(span.stop, tagged.stop)) for span in spans]

@@ -1,24 +1,17 @@
-"""One run in a line: what it used, what it was refused and who approved."""
+"""Summaries of the record: what each run used, was refused and had approved, and what each rule decided."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..store import Transaction, records
+from ..store import Store, Transaction, queries, records
 from ..store.clock import as_text
-from ..store.records import Record
 from ..store.runs import Run
 from .reading import part
 
-# After a halt every event is answered with it, the completions and the ending too.
-# A run's start carries its prompt, so the two being refused is one refusal.
-_A_REFUSAL = (
-    "(verdict IN ('block', 'rejected', 'expired', 'overruled') "
-    "OR (verdict = 'halt' AND kind IN ('prompt', 'tool', 'model', 'operation'))) "
-    "AND NOT (kind = 'run_started' AND EXISTS (SELECT 1 FROM records AS asked WHERE asked.run_id = records.run_id "
-    "AND asked.kind = 'prompt' AND asked.verdict IN ('block', 'halt')))"
-)
+# How many of the newest records `verdicts_by_rule` counts.
+RECENT = 20_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,17 +38,12 @@ def summaries_of(tx: Transaction, runs: Sequence[Run]) -> list[RunSummary]:
     if not runs:
         return []
     ids = [run.run_id for run in runs]
-    of_these = f"FROM records WHERE run_id IN ({', '.join('?' * len(ids))})"
-
-    def found(rest: str) -> list[Record]:
-        return [records.record_of(row) for row in tx.execute(f"SELECT {records.COLUMNS} {rest}", ids).fetchall()]
-
-    firsts = found(f"FROM records WHERE id IN (SELECT min(id) {of_these} GROUP BY run_id)")
+    firsts = queries.first_records(tx, ids)
     contexts = {first.run_id: part(first.body, "event", "metadata", "context") for first in firsts}
     approvers: defaultdict[str, list[str]] = defaultdict(list)
-    for approval in found(f"{of_these} AND verdict = 'approved' ORDER BY id"):
+    for approval in queries.approved_records(tx, ids):
         approvers[approval.run_id].append(str(approval.body.get("by")))
-    refusals = dict(tx.execute(f"SELECT run_id, count(*) {of_these} AND {_A_REFUSAL} GROUP BY run_id", ids).fetchall())
+    refusals = queries.refusal_counts(tx, ids)
     return [
         RunSummary(
             run_id=run.run_id,
@@ -75,3 +63,15 @@ def summaries_of(tx: Transaction, runs: Sequence[Run]) -> list[RunSummary]:
         )
         for run in runs
     ]
+
+
+def verdicts_by_rule(store: Store) -> list[tuple[str | None, Counter[str]]]:
+    """How often each rule gave each verdict in about the last `RECENT` records. Busiest rule first."""
+    tally: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
+    with store.read() as tx:
+        for lane in range(tx.lanes):
+            last = records.head(tx, lane)[0]
+            first = max(last - RECENT // tx.lanes, lane * records.LANE_SIZE)
+            for rule_id, verdict, count in queries.verdict_counts(tx, first, last):
+                tally[rule_id][verdict] += count
+    return sorted(tally.items(), key=lambda item: (item[0] is None, -item[1].total()))

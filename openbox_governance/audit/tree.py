@@ -9,7 +9,7 @@ from ..store.clock import as_text
 from ..store.records import Record
 from . import reading
 from .listing import find_run
-from .reading import Answer, part
+from .reading import ApprovalChange, part
 from .summary import RunSummary, summaries_of
 
 _WORK = {"http_request": "http", "db_query": "db", "file_operation": "file"}
@@ -23,7 +23,7 @@ class Judgement:
     rule_id: str | None = None
     reason: str | None = None
     shadow: "Judgement | None" = None
-    answers: tuple[Answer, ...] = ()
+    answers: tuple[ApprovalChange, ...] = ()
     # Where each value that nothing vouched for was first seen.
     origins: tuple[str, ...] = ()
     caveats: tuple[str, ...] = ()

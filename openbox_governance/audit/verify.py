@@ -7,18 +7,13 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import Any
 
 from ..store import Store, StoreError, records
-from ..store.records import ERASURE, GENESIS, LANE_SIZE, SALT_LENGTH, chain_hash, content_digest
+from ..store.records import ERASURE, GENESIS, LANE_SIZE, SALT_LENGTH, RawRecord, chain_hash, content_digest
 from .filters import AuditError
 from .search import Progress
 
 PAGE = 500
-_PAGE_SQL = (
-    "SELECT id, at, run_id, event_key, kind, name, verdict, rule_id, body, salt, digest, hash, erased_by "
-    "FROM records WHERE id >= ? ORDER BY id LIMIT ?"
-)
 _POLICY_KEY = '"policy":"'
 
 
@@ -79,19 +74,19 @@ class _Walk:
                 raise _Broken(last + 1, f"is missing: the saved head is record {record_id}, so the tail was lost.")
             raise _Broken(None, f"No record has the saved hash {link}: the record was rewritten, cut or replaced.")
 
-    def _pages(self) -> Iterator[list[Any]]:
+    def _pages(self) -> Iterator[list[RawRecord]]:
         first, size = -(2**63), PAGE
         while True:
             try:
                 with self.store.read() as tx:
-                    page = tx.execute(_PAGE_SQL, (first, size)).fetchall()
+                    page = records.raw_page(tx, first, size)
             except StoreError as fault:
                 # One row that is not text spoils its whole page, so go on singly to find it.
                 if size > 1:
                     size = 1
                     continue
                 with self.store.read() as tx:
-                    bad = tx.execute("SELECT min(id) FROM records WHERE id >= ?", (first,)).fetchone()[0]
+                    bad = records.next_id(tx, first)
                 raise _Broken(bad, "cannot be read.") from fault
             yield page
             if len(page) < size:
@@ -142,7 +137,7 @@ class _Walk:
         if link in self.awaited and self.awaited[link] in (None, record_id):
             del self.awaited[link]
 
-    def _was_erased(self, record_id: int, erasure_id: Any) -> bool:
+    def _was_erased(self, record_id: int, erasure_id: object) -> bool:
         """The erasure record comes later in the lane, so the walk will check its own content in turn."""
         if not isinstance(erasure_id, int) or not record_id < erasure_id < (record_id // LANE_SIZE + 1) * LANE_SIZE:
             return False
@@ -152,18 +147,17 @@ class _Walk:
 
     def _read_erasure(self, erasure_id: int) -> list[tuple[int, int]]:
         with self.store.read() as tx:
-            row = tx.execute("SELECT body FROM records WHERE id = ? AND kind = ?", (erasure_id, ERASURE)).fetchone()
+            body = records.erasure_body(tx, erasure_id)
         try:
-            return [(int(first), int(last)) for first, last in json.loads(row[0])["records"]]
+            return [(int(first), int(last)) for first, last in json.loads(body or "")["records"]]
         except (TypeError, ValueError, KeyError, OverflowError):
             return []
 
     def _check_erasure(self, erasure_id: int) -> None:
-        sql = "SELECT min(id) FROM records WHERE id >= ? AND id <= ? AND (erased_by IS NULL OR erased_by <> ?)"
         spans = self.covered_by(erasure_id)
         with self.store.read() as tx:
             for span in spans:
-                if (back := tx.execute(sql, (*span, erasure_id)).fetchone()[0]) is not None:
+                if (back := records.first_not_erased_by(tx, *span, erasure_id)) is not None:
                     raise _Broken(back, f"was erased by record {erasure_id}, and has been put back.")
 
     def _check_policy(self, record_id: int, body: str) -> None:

@@ -30,11 +30,12 @@ class Request:
 
 
 _FIELDS = [field.name for field in dataclasses.fields(Request)]
+_COLUMNS = ", ".join(_FIELDS)
 
 
 def add(tx: Transaction, request: Request) -> None:
     values = [*(getattr(request, name) for name in _FIELDS[:-1]), json.dumps(request.private)]
-    tx.execute(f"INSERT INTO approvals VALUES ({', '.join('?' * len(values))})", values)
+    tx.execute(f"INSERT INTO approvals ({_COLUMNS}) VALUES ({', '.join('?' * len(values))})", values)
 
 
 def change(tx: Transaction, request: Request, **values: Any) -> None:
@@ -72,6 +73,10 @@ def of_run(tx: Transaction, run_id: str) -> list[Request]:
     return _select(tx, "run_id = ?", run_id)
 
 
+def remove(tx: Transaction, approval_id: str) -> None:
+    tx.execute("DELETE FROM approvals WHERE id = ?", (approval_id,))
+
+
 def _select(tx: Transaction, where: str, *parameters: Any) -> list[Request]:
-    rows = tx.execute(f"SELECT * FROM approvals WHERE {where} ORDER BY requested_at", parameters).fetchall()
+    rows = tx.execute(f"SELECT {_COLUMNS} FROM approvals WHERE {where} ORDER BY requested_at", parameters).fetchall()
     return [Request(**dict(zip(_FIELDS, (*row[:-1], json.loads(row[-1] or "{}")), strict=True))) for row in rows]

@@ -17,7 +17,7 @@ def used_tools(tx: Transaction, scopes: Sequence[str]) -> set[str]:
 
 def note_use(tx: Transaction, scopes: Sequence[str], tool: str) -> None:
     for scope in scopes:
-        tx.execute("INSERT INTO used_tools VALUES (?, ?) ON CONFLICT DO NOTHING", (scope, tool))
+        tx.execute("INSERT INTO used_tools (scope, tool) VALUES (?, ?) ON CONFLICT DO NOTHING", (scope, tool))
 
 
 def spent(tx: Transaction, account: str, window_seconds: float | None) -> Decimal:
@@ -34,7 +34,8 @@ def charge(tx: Transaction, account: str, amount: Decimal) -> None:
     tx.lock(f"account {account}")
     at, total = _last(tx, account, 2**62)
     # A clock that was set back must not put this charge before the last one.
-    tx.execute("INSERT INTO charges VALUES (?, ?, ?)", (account, max(now(), at + 1), str(_EXACT.add(total, amount))))
+    values = (account, max(now(), at + 1), str(_EXACT.add(total, amount)))
+    tx.execute("INSERT INTO charges (account, at, total) VALUES (?, ?, ?)", values)
 
 
 def _last(tx: Transaction, account: str, until: int) -> tuple[int, Decimal]:

@@ -21,12 +21,16 @@ class StoredGrant:
     expires_at: int | None
 
 
+_FIELDS = [field.name for field in dataclasses.fields(StoredGrant)]
+_COLUMNS = ", ".join(_FIELDS)
+
+
 def add(tx: Transaction, grant: StoredGrant) -> None:
-    tx.execute("INSERT INTO grants VALUES (?, ?, ?, ?, ?, ?, ?, ?)", dataclasses.astuple(grant))
+    tx.execute(f"INSERT INTO grants ({_COLUMNS}) VALUES ({', '.join('?' * len(_FIELDS))})", dataclasses.astuple(grant))
 
 
 def in_force(tx: Transaction) -> list[StoredGrant]:
-    sql = "SELECT * FROM grants WHERE expires_at IS NULL OR expires_at > ? ORDER BY granted_at"
+    sql = f"SELECT {_COLUMNS} FROM grants WHERE expires_at IS NULL OR expires_at > ? ORDER BY granted_at"
     return [StoredGrant(*row) for row in tx.execute(sql, (now(),)).fetchall()]
 
 

@@ -28,7 +28,8 @@ def create(tx: Transaction, name: str, role: str) -> tuple[Key, str]:
     """The key, and its secret, which cannot be read again."""
     key, secret = Key(secrets.token_hex(6), name, role, now(), None), f"obx_live_{secrets.token_hex(32)}"
     tx.execute(
-        "INSERT INTO api_keys VALUES (?, ?, ?, ?, ?, NULL)", (key.id, hashed(secret), name, role, key.created_at)
+        "INSERT INTO api_keys (id, hash, name, role, created_at) VALUES (?, ?, ?, ?, ?)",
+        (key.id, hashed(secret), name, role, key.created_at),
     )
     return key, secret
 

@@ -34,10 +34,13 @@ def put(
 ) -> None:
     drop(tx, run_id)
     values = (run_id, workflow_id, agent, json.dumps(state), json.dumps(list(marks)), now())
-    tx.execute("INSERT INTO paused VALUES (?, ?, ?, ?, ?, ?, NULL, NULL, 0)", values)
+    columns = "run_id, workflow_id, agent, state, approval_ids, paused_at, spent"
+    tx.execute(f"INSERT INTO paused ({columns}) VALUES (?, ?, ?, ?, ?, ?, 0)", values)
     for approval_id, names in marks.items():
         for mark in names:
-            tx.execute("INSERT INTO paused_calls VALUES (?, ?, ?)", (run_id, approval_id, mark))
+            tx.execute(
+                "INSERT INTO paused_calls (run_id, approval_id, mark) VALUES (?, ?, ?)", (run_id, approval_id, mark)
+            )
 
 
 def find(tx: Transaction, run_id: str) -> Saved | None:

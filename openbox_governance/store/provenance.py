@@ -19,11 +19,12 @@ class SeenText:
 
 def add(tx: Transaction, run_id: str, root_id: str, session: str | None, seen: SeenText) -> None:
     values = (run_id, root_id, session, now(), seen.source, int(seen.trusted), seen.words, seen.asked)
-    tx.execute("INSERT INTO sightings VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)
+    columns = "run_id, root_id, session, at, source, trusted, words, asked"
+    tx.execute(f"INSERT INTO sightings ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)
 
 
 def holding(tx: Transaction, root_id: str, session: str | None, words: str) -> Iterator[SeenText]:
-    """The sightings of a family and its session that hold these words, oldest first."""
+    """The texts that contain these words, from a top-level run, its sub-agents and its session. Oldest first."""
     sql = "SELECT source, trusted, words, asked FROM sightings WHERE root_id = ? OR session = ? ORDER BY at"
     for source, trusted, seen, asked in tx.execute(sql, (root_id, session or "")).fetchall():
         if words in seen:
@@ -31,7 +32,7 @@ def holding(tx: Transaction, root_id: str, session: str | None, words: str) -> I
 
 
 def drop_unshared(tx: Transaction, root_id: str) -> None:
-    """What no session can reach is of no use once its run has ended."""
+    """Delete an ended run's texts, except those that later runs of its session can still read."""
     tx.execute("DELETE FROM sightings WHERE root_id = ? AND session IS NULL", (root_id,))
 
 

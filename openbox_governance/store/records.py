@@ -54,6 +54,10 @@ class Record:
 
 
 COLUMNS = "id, at, run_id, event_key, kind, name, verdict, rule_id, body, hash, erased_by"
+# A row as `raw_page` gives it: nothing in it has been parsed or checked.
+RawRecord = tuple[
+    int, int, str, str, str, str | None, str | None, str | None, str | None, str | None, str, str, int | None
+]
 
 
 def content_digest(salt: str, name: str | None, verdict: str | None, rule_id: str | None, body: str) -> str:
@@ -83,7 +87,8 @@ def append(tx: Transaction, lane: int, entry: Entry) -> int:
     digest = content_digest(salt, entry.name, entry.verdict, entry.rule_id, body)
     place = (last + 1, at, entry.run_id, entry.event_key, entry.kind)
     tx.execute(
-        "INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)",
+        "INSERT INTO records (id, at, run_id, event_key, kind, name, verdict, rule_id, body, salt, digest, hash) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (*place, entry.name, entry.verdict, entry.rule_id, body, salt, digest, chain_hash(previous, *place, digest)),
     )
     return last + 1
@@ -117,6 +122,13 @@ def with_key(tx: Transaction, run_id: str, event_key: str) -> list[Record]:
     return [record_of(row) for row in rows.fetchall()]
 
 
+def of_approval(tx: Transaction, run_id: str, approval_id: str) -> list[Record]:
+    """One record for each change in the state of a request for approval, oldest first."""
+    prefix = f"approval {approval_id} "
+    sql = f"SELECT {COLUMNS} FROM records WHERE run_id = ? AND event_key > ? AND event_key < ? ORDER BY id"
+    return [record_of(row) for row in tx.execute(sql, (run_id, prefix, f"{prefix}zz")).fetchall()]
+
+
 def keys_of_run(tx: Transaction, run_id: str) -> set[str]:
     return {row[0] for row in tx.execute("SELECT event_key FROM records WHERE run_id = ?", (run_id,)).fetchall()}
 
@@ -133,13 +145,46 @@ def last_time(tx: Transaction, run_id: str) -> int | None:
     return at
 
 
+def next_id(tx: Transaction, first: int) -> int | None:
+    """The lowest id in use that is `first` or higher."""
+    found: int | None = tx.execute("SELECT min(id) FROM records WHERE id >= ?", (first,)).fetchone()[0]
+    return found
+
+
+def raw_page(tx: Transaction, first: int, size: int) -> list[RawRecord]:
+    """Rows from this id on, with all that the hashes cover. This must work on a store of any format."""
+    sql = (
+        "SELECT id, at, run_id, event_key, kind, name, verdict, rule_id, body, salt, digest, hash, erased_by "
+        "FROM records WHERE id >= ? ORDER BY id LIMIT ?"
+    )
+    return tx.execute(sql, (first, size)).fetchall()
+
+
+def erase(tx: Transaction, record_id: int, erasure_id: int) -> bool:
+    """Blank a record's content. False if it was already erased."""
+    blank = "name = NULL, verdict = NULL, rule_id = NULL, body = NULL, salt = NULL, erased_by = ?"
+    sql = f"UPDATE records SET {blank} WHERE id = ? AND erased_by IS NULL"
+    return bool(tx.execute(sql, (erasure_id, record_id)).rowcount)
+
+
+def erasure_body(tx: Transaction, erasure_id: int) -> str | None:
+    row = tx.execute("SELECT body FROM records WHERE id = ? AND kind = ?", (erasure_id, ERASURE)).fetchone()
+    return row[0] if row else None
+
+
+def first_not_erased_by(tx: Transaction, first: int, last: int, erasure_id: int) -> int | None:
+    sql = "SELECT min(id) FROM records WHERE id >= ? AND id <= ? AND (erased_by IS NULL OR erased_by <> ?)"
+    found: int | None = tx.execute(sql, (first, last, erasure_id)).fetchone()[0]
+    return found
+
+
 def policy_text(tx: Transaction, digest: str) -> str | None:
     row = tx.execute("SELECT text FROM policies WHERE digest = ?", (digest,)).fetchone()
     return str(row[0]) if row else None
 
 
 def keep_policy(tx: Transaction, digest: str, text: str) -> None:
-    tx.execute("INSERT INTO policies VALUES (?, ?) ON CONFLICT DO NOTHING", (digest, text))
+    tx.execute("INSERT INTO policies (digest, text) VALUES (?, ?) ON CONFLICT DO NOTHING", (digest, text))
 
 
 def _encode(body: dict[str, Any]) -> str:

@@ -73,6 +73,17 @@ def children(tx: Transaction, run_id: str) -> list[Run]:
     return [Run(*row) for row in rows.fetchall()]
 
 
+def newest_top_level_id(tx: Transaction) -> str | None:
+    sql = "SELECT run_id FROM runs WHERE parent_id IS NULL ORDER BY started_at DESC, run_id DESC LIMIT 1"
+    row = tx.execute(sql).fetchone()
+    return str(row[0]) if row else None
+
+
+def with_id_prefix(tx: Transaction, prefix: str, limit: int) -> list[Run]:
+    rows = tx.execute(f"SELECT {COLUMNS} FROM runs WHERE run_id >= ? ORDER BY run_id LIMIT ?", (prefix, limit))
+    return [Run(*row) for row in rows.fetchall() if row[0].startswith(prefix)]
+
+
 def add(tx: Transaction, run: Run) -> None:
     tx.execute(_ADD, [getattr(run, name) for name in _FIELDS])
 
@@ -86,4 +97,12 @@ def change(tx: Transaction, run: Run, **values: Any) -> None:
 
 def add_tags(tx: Transaction, run_id: str, tags: list[str]) -> None:
     for tag in tags:
-        tx.execute("INSERT INTO run_tags VALUES (?, ?) ON CONFLICT DO NOTHING", (tag, run_id))
+        tx.execute("INSERT INTO run_tags (tag, run_id) VALUES (?, ?) ON CONFLICT DO NOTHING", (tag, run_id))
+
+
+def erase_content(tx: Transaction, run_id: str, keep_tags: set[str]) -> None:
+    """Remove what the run's row and tags took from its records, except for these tags."""
+    for (tag,) in tx.execute("SELECT tag FROM run_tags WHERE run_id = ?", (run_id,)).fetchall():
+        if tag not in keep_tags:
+            tx.execute("DELETE FROM run_tags WHERE tag = ? AND run_id = ?", (tag, run_id))
+    tx.execute("UPDATE runs SET tags = '', halted = NULL, prompt_tag = NULL WHERE run_id = ?", (run_id,))

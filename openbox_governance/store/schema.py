@@ -86,7 +86,7 @@ def prepare(database: Database) -> bytes:
                 tx.execute(statement)
             settings = {"format": str(FORMAT), "key": secrets.token_hex(32)}
             for setting in settings.items():
-                tx.execute("INSERT INTO settings VALUES (?, ?)", setting)
+                tx.execute("INSERT INTO settings (name, value) VALUES (?, ?)", setting)
     if settings.get("format") != str(FORMAT):
         raise StoreError(
             f"The store at {database.where} has format {settings.get('format')}, and this version reads format "

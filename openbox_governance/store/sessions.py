@@ -13,7 +13,10 @@ LIFE_SECONDS = 12 * 3600
 def start(tx: Transaction, key: Key) -> str:
     secret = secrets.token_urlsafe(32)
     tx.execute("DELETE FROM console_sessions WHERE expires_at <= ?", (now(),))
-    tx.execute("INSERT INTO console_sessions VALUES (?, ?, ?)", (hashed(secret), key.id, now() + LIFE_SECONDS * 10**6))
+    tx.execute(
+        "INSERT INTO console_sessions (hash, key_id, expires_at) VALUES (?, ?, ?)",
+        (hashed(secret), key.id, now() + LIFE_SECONDS * 10**6),
+    )
     return secret
 
 

@@ -7,7 +7,7 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from ...audit import head
-from ...audit.tally import RECENT, verdicts_by_rule
+from ...audit.summary import RECENT, verdicts_by_rule
 from .. import review
 from ..bodies import parse_object
 from ..review import READERS

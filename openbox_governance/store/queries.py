@@ -1,0 +1,114 @@
+"""The queries behind the audit: searching records, listing runs, and counting verdicts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from . import records, runs
+from .database import Transaction
+from .records import Record, record_of
+from .runs import Run
+
+_OF_A_TOOL = "kind IN ('tool', 'tool_result', 'operation', 'operation_result', 'approval')"
+# The completion of a blocked call is itself "allowed", and must not pass for an allowed call.
+_A_DECISION = "(verdict <> 'allow' OR kind IN ('tool', 'model', 'operation'))"
+# After a halt every event is answered with it, the completions and the ending too.
+# A run's start carries its prompt, so the two being refused is one refusal.
+_A_REFUSAL = (
+    "(verdict IN ('block', 'rejected', 'expired', 'overruled') "
+    "OR (verdict = 'halt' AND kind IN ('prompt', 'tool', 'model', 'operation'))) "
+    "AND NOT (kind = 'run_started' AND EXISTS (SELECT 1 FROM records AS asked WHERE asked.run_id = records.run_id "
+    "AND asked.kind = 'prompt' AND asked.verdict IN ('block', 'halt')))"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Criteria:
+    """What to select. `tags` and `shadow` only narrow the search, so the caller checks them in each record's body."""
+
+    since: int | None
+    until: int | None
+    tools: Sequence[str]
+    verdicts: Sequence[str]
+    kinds: Sequence[str]
+    tags: Sequence[str]
+    shadow: bool
+
+
+def matching_records(tx: Transaction, criteria: Criteria, ids: range) -> list[Record]:
+    clauses, values = _content_clauses(criteria)
+    bounds = {"id >= ?": ids.start, "id < ?": ids.stop, "at >= ?": criteria.since, "at < ?": criteria.until}
+    given = {clause: bound for clause, bound in bounds.items() if bound is not None}
+    tagged = ["EXISTS (SELECT 1 FROM run_tags WHERE tag = ? AND run_tags.run_id = records.run_id)"] * len(criteria.tags)
+    sql = f"SELECT {records.COLUMNS} FROM records WHERE {' AND '.join([*given, *clauses, *tagged])} ORDER BY id"
+    return [record_of(row) for row in tx.execute(sql, (*given.values(), *values, *criteria.tags)).fetchall()]
+
+
+def ids_with_tag(tx: Transaction, tag: str) -> range:
+    """From the first to the last record of the runs that have this tag."""
+    sql = "SELECT min(id), max(id) FROM run_tags JOIN records ON records.run_id = run_tags.run_id WHERE tag = ?"
+    low, high = tx.execute(sql, (tag,)).fetchone()
+    return range(0) if low is None else range(low, high + 1)
+
+
+def runs_before(tx: Transaction, criteria: Criteria, before: tuple[int, str], limit: int) -> list[tuple[Run, bool]]:
+    """Runs before this start time and id, newest first, each with whether it has a matching record."""
+    clauses, values = _content_clauses(criteria)
+    holds = " AND ".join(["records.run_id = runs.run_id", *clauses])
+    matches = f"EXISTS (SELECT 1 FROM records WHERE {holds})" if clauses else "1 = 1"
+    tagged = " AND run_id IN (SELECT run_id FROM run_tags WHERE tag = ?)" * len(criteria.tags)
+    # The match is a column and not a condition, so that a transaction stays short when few runs match.
+    sql = (
+        f"SELECT {matches}, {runs.COLUMNS} FROM runs WHERE started_at >= ? AND (started_at, run_id) < (?, ?){tagged} "
+        "ORDER BY started_at DESC, run_id DESC LIMIT ?"
+    )
+    rows = tx.execute(sql, (*values, criteria.since or 0, *before, *criteria.tags, limit)).fetchall()
+    return [(Run(*row[1:]), bool(row[0])) for row in rows]
+
+
+def first_records(tx: Transaction, run_ids: Sequence[str]) -> list[Record]:
+    firsts = f"SELECT min(id) FROM records WHERE {_one_of('run_id', run_ids)} GROUP BY run_id"
+    rows = tx.execute(f"SELECT {records.COLUMNS} FROM records WHERE id IN ({firsts})", run_ids)
+    return [record_of(row) for row in rows.fetchall()]
+
+
+def approved_records(tx: Transaction, run_ids: Sequence[str]) -> list[Record]:
+    where = f"{_one_of('run_id', run_ids)} AND verdict = 'approved'"
+    rows = tx.execute(f"SELECT {records.COLUMNS} FROM records WHERE {where} ORDER BY id", run_ids)
+    return [record_of(row) for row in rows.fetchall()]
+
+
+def refusal_counts(tx: Transaction, run_ids: Sequence[str]) -> dict[str, int]:
+    sql = f"SELECT run_id, count(*) FROM records WHERE {_one_of('run_id', run_ids)} AND {_A_REFUSAL} GROUP BY run_id"
+    return dict(tx.execute(sql, run_ids).fetchall())
+
+
+def verdict_counts(tx: Transaction, after: int, last: int) -> list[tuple[str | None, str, int]]:
+    """A rule's id, a verdict and how often the rule gave it, among the records with these ids."""
+    sql = (
+        "SELECT rule_id, verdict, count(*) FROM records WHERE id > ? AND id <= ? AND verdict IS NOT NULL AND "
+        "(kind IN ('tool', 'model', 'operation') "
+        "OR (kind IN ('prompt', 'tool_result', 'reply') AND verdict = 'block')) "
+        "GROUP BY rule_id, verdict"
+    )
+    return tx.execute(sql, (after, last)).fetchall()
+
+
+def _content_clauses(criteria: Criteria) -> tuple[list[str], list[str]]:
+    """Conditions on `records` for the tools, verdicts, kinds and shadow, and their parameters."""
+    clauses: list[str] = []
+    values: list[str] = []
+    for column, names, also in (
+        ("name", criteria.tools, [_OF_A_TOOL]),
+        ("verdict", criteria.verdicts, [_A_DECISION]),
+        ("kind", criteria.kinds, []),
+    ):
+        if names:
+            clauses += [_one_of(column, names), *also]
+            values += names
+    if criteria.shadow:
+        clauses.append("""body LIKE '%"shadow":{%'""")
+    return clauses, values
+
+
+def _one_of(column: str, values: Sequence[str]) -> str:
+    return f"{column} IN ({', '.join('?' * len(values))})"
