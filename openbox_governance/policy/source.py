@@ -1,6 +1,6 @@
 """Get a policy's text from a file or a mapping."""
 
-import codecs
+import json
 import os
 from collections.abc import Mapping
 from itertools import count
@@ -14,12 +14,6 @@ from .errors import Location, PolicyError, did_you_mean
 
 MAX_BYTES = 5 * 1024 * 1024
 MAPPING_NAME = "<policy mapping>"
-
-# UTF-32 comes first, because its little-endian mark starts with that of UTF-16.
-_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
 
 
 def read_source(source: str | os.PathLike[str] | Mapping[str, Any]) -> tuple[str, str]:
@@ -52,14 +46,12 @@ def _read(name: str) -> bytes:
 
 
 def _decode(name: str, data: bytes) -> str:
-    encoding = next((encoding for marks, encoding in _MARKS if data.startswith(marks)), "utf-8")
-    if encoding == "utf-8" and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    encoding = json.detect_encoding(data)  # YAML and JSON tell UTF-8, UTF-16 and UTF-32 apart in the same way.
     try:
         return data.decode(encoding).lstrip("\ufeff")
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise Location(name, line).error(f"this is not {encoding.upper()}. Save the file as UTF-8.") from None
+        line = error.object[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise Location(name, line).error(f"this is not {error.encoding.upper()}. Save the file as UTF-8.") from None
 
 
 def _dump(policy: Mapping[str, Any]) -> bytes:
