@@ -15,8 +15,7 @@ import atheris
 with atheris.instrument_imports(include=["openbox_governance"]):
     from openbox_governance.policy import PolicyError, Unscannable, load_policy_text
     from openbox_governance.policy.conditions import Bindings, Condition, InvalidCondition, Undecidable
-    from openbox_governance.policy.redaction.kinds import BUILT_IN
-    from openbox_governance.policy.redaction.redactor import Redactor
+    from openbox_governance.policy.redaction.redactor import BUILT_IN, Redactor
     from openbox_governance.protocol.verdicts import Unanswered, read_status, read_verdict
 
 POLICIES = [

@@ -3,16 +3,15 @@
 import threading
 
 from . import db, files, http, processes, threads
-from .functions import wrap_everywhere
-from .patches import Patches
+from .patches import Patches, wrap_everywhere
 
 _lock = threading.Lock()
-_holders: set[object] = set()
+_owners: set[object] = set()
 _installed: list[Patches] = []
 
 
-def install(holder: object) -> None:
-    """Hooks belong to the process, so the first holder installs them and the last one takes them out."""
+def install(owner: object) -> None:
+    """Install the hooks for `owner`. They are process-wide, so they stay until their last owner uninstalls."""
     with _lock:
         if not _installed:
             patches = Patches()
@@ -24,11 +23,11 @@ def install(holder: object) -> None:
                 patches.undo()
                 raise
             _installed.append(patches)
-        _holders.add(holder)
+        _owners.add(owner)
 
 
-def uninstall(holder: object) -> None:
+def uninstall(owner: object) -> None:
     with _lock:
-        _holders.discard(holder)
-        if not _holders and _installed:
+        _owners.discard(owner)
+        if not _owners and _installed:
             _installed.pop().undo()

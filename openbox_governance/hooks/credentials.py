@@ -29,17 +29,17 @@ _TOKENS = {
 }
 _COMMENT = re.compile(r"(?<![^\s;&|(])#.*")
 
-Span = tuple[int, int]
+Offsets = tuple[int, int]
 
 
 @dataclass(slots=True)
 class _Word:
-    """A text without its quotes. For each character, the span of the argument that goes if it is taken out."""
+    """A word without its quotes. `spans` says, for each character, which part of the argument it came from."""
 
     characters: list[str] = field(default_factory=list)
-    spans: list[Span] = field(default_factory=list)
+    spans: list[Offsets] = field(default_factory=list)
 
-    def add(self, characters: str, spans: Iterable[Span]) -> None:
+    def add(self, characters: str, spans: Iterable[Offsets]) -> None:
         self.characters += characters
         self.spans += spans
 
@@ -54,14 +54,14 @@ def without_credentials(args: list[str], is_same_work: Callable[[list[str]], boo
         return _without(args, found), True
     if len(found) > _MOST_CHECKED:
         return _without(args, found), False
-    taken: list[tuple[int, list[Span]]] = []
+    taken: list[tuple[int, list[Offsets]]] = []
     for credential in found:
         if is_same_work(_without(args, [*taken, credential])):
             taken.append(credential)
     return _without(args, taken), True
 
 
-def _without(args: list[str], credentials: list[tuple[int, list[Span]]]) -> list[str]:
+def _without(args: list[str], credentials: list[tuple[int, list[Offsets]]]) -> list[str]:
     gone: dict[int, set[int]] = {}
     for index, spans in credentials:
         gone.setdefault(index, set()).update(place for span in spans for place in range(*span))
@@ -71,13 +71,13 @@ def _without(args: list[str], credentials: list[tuple[int, list[Span]]]) -> list
     ]
 
 
-def _credentials(argument: str) -> Iterator[list[Span]]:
+def _credentials(argument: str) -> Iterator[list[Offsets]]:
     yield from ([found.span(1)] for found in _URL_PASSWORD.finditer(argument))
     if _NAME.search(argument):
         yield from _header_values(_Word(list(argument), [(at, at + 1) for at in range(len(argument))]), 0)
 
 
-def _header_values(word: _Word, depth: int) -> Iterator[list[Span]]:
+def _header_values(word: _Word, depth: int) -> Iterator[list[Offsets]]:
     text = "".join(word.characters)
     if header := _HEADER.match(text):
         yield word.spans[header.end() : len(text.partition("\n")[0])]
@@ -88,7 +88,7 @@ def _header_values(word: _Word, depth: int) -> Iterator[list[Span]]:
                 yield from _header_values(inner, depth + 1)
 
 
-def _words(text: str, spans: list[Span]) -> Iterator[_Word]:
+def _words(text: str, spans: list[Offsets]) -> Iterator[_Word]:
     """The words of a script, with those of its substitutions. A here-document counts as one word."""
     word, quote, position, unclosed = _Word(), "", 0, 0
     around: list[tuple[_Word, str, str]] = []

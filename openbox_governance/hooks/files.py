@@ -8,15 +8,18 @@ import contextlib
 import io
 import os
 import shutil
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
 from ..run.context import current_frame
 from ..run.operation import Operation, activities_for
-from .functions import Wrapper
-from .paths import as_text, entries, resolve
+from .patches import Function, Wrapper
+
+Name = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+"""A path in any form that the `os` module takes."""
 
 _CHANGING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _ENTRIES_PER_SPAN = 500
@@ -24,19 +27,21 @@ _ENTRIES_PER_SPAN = 500
 
 @dataclass(frozen=True, slots=True)
 class _Work:
+    """One file operation. With `whole_tree`, it also affects everything below its path."""
+
     operation: str
     path: str | None
     mode: str | None = None
     target: str | None = None
     whole_tree: bool = False
 
-    def spans(self) -> Iterator[dict[str, Any]]:
-        fields: dict[str, Any] = {"file_operation": self.operation, "file_mode": self.mode}
+    def spans(self) -> Iterator[Mapping[str, object]]:
+        fields: dict[str, object] = {"file_operation": self.operation, "file_mode": self.mode}
         fields["file_path"] = self.path and as_text(self.path)
         if self.target is not None:
             fields["file_target"] = as_text(self.target)
         # A rule about one file must also stop the removal of a directory above it, before anything is gone.
-        below = [as_text(entry) for entry in entries(self.path)] if self.whole_tree else []
+        below = [as_text(entry) for entry in _entries(self.path)] if self.whole_tree else []
         if not below:
             yield fields
         for start in range(0, len(below), _ENTRIES_PER_SPAN):
@@ -67,9 +72,9 @@ def wrappers() -> dict[tuple[ModuleType, str], Wrapper]:
 def _judged(describe: Callable[..., _Work | None]) -> Wrapper:
     frame = current_frame.get
 
-    def wrapper(original: Any) -> Any:
+    def wrapper(original: Function) -> Function:
         def call(*args: Any, **kwargs: Any) -> Any:
-            # `activities_for` asks the same first, but a call is a large share of what a quick file operation costs.
+            # `activities_for` makes this check too, but calling it would noticeably slow file work outside a run.
             if frame() is None:
                 return original(*args, **kwargs)
             if not (activities := activities_for("file")) or (work := describe(*args, **kwargs)) is None:
@@ -85,14 +90,14 @@ def _judged(describe: Callable[..., _Work | None]) -> Wrapper:
     return wrapper
 
 
-def _open(file: Any, mode: str = "r", *rest: Any, opener: Any = None, **_: Any) -> _Work | None:
+def _open(file: Name | int, mode: str = "r", *rest: object, opener: object = None, **_: object) -> _Work | None:
     # A descriptor was judged when it was opened. An opener picks the real path, so its own `os.open` is judged.
     if isinstance(file, int) or opener is not None or any(map(callable, rest)):
         return None
     return _opening(resolve(file), mode)
 
 
-def _os_open(path: Any, flags: int, mode: int = 0, *, dir_fd: int | None = None) -> _Work | None:
+def _os_open(path: Name, flags: int, mode: int = 0, *, dir_fd: int | None = None) -> _Work | None:
     return _opening(resolve(path, dir_fd), "w" if flags & _CHANGING else "r")
 
 
@@ -103,18 +108,18 @@ def _opening(path: str | None, mode: str) -> _Work | None:
 
 
 def _on_path(operation: str, *, follow: bool) -> Callable[..., _Work]:
-    def describe(path: Any = None, *_: Any, fd: Any = None, **options: Any) -> _Work:
+    def describe(path: Any = None, *_: object, fd: int | None = None, **options: Any) -> _Work:
         following = options.get("follow_symlinks", follow)
         return _Work(operation, resolve(path if fd is None else fd, options.get("dir_fd"), follow=following))
 
     return describe
 
 
-def _rename(src: Any, dst: Any, *, src_dir_fd: int | None = None, dst_dir_fd: int | None = None) -> _Work:
+def _rename(src: Name, dst: Name, *, src_dir_fd: int | None = None, dst_dir_fd: int | None = None) -> _Work:
     return _pair("rename", resolve(src, src_dir_fd, follow=False), resolve(dst, dst_dir_fd, follow=False))
 
 
-def _link(src: Any, dst: Any, *, src_dir_fd: int | None = None, dst_dir_fd: int | None = None, **_: Any) -> _Work:
+def _link(src: Name, dst: Name, *, src_dir_fd: int | None = None, dst_dir_fd: int | None = None, **_: object) -> _Work:
     # A hard link cannot be resolved later, so the file that gains a name is judged now.
     return _pair("link", resolve(src, src_dir_fd), resolve(dst, dst_dir_fd, follow=False))
 
@@ -123,9 +128,52 @@ def _pair(operation: str, path: str | None, target: str | None) -> _Work:
     return _Work(operation, target and path, target=target, whole_tree=operation == "rename")
 
 
-def _symlink(src: Any, dst: Any, target_is_directory: bool = False, *, dir_fd: int | None = None) -> _Work:
+def _symlink(src: Name, dst: Name, target_is_directory: bool = False, *, dir_fd: int | None = None) -> _Work:
     return _Work("link", resolve(dst, dir_fd, follow=False))
 
 
-def _rmtree(path: Any, *_: Any, dir_fd: int | None = None, **__: Any) -> _Work:
+def _rmtree(path: Name, *_: object, dir_fd: int | None = None, **__: object) -> _Work:
     return _Work("delete", resolve(path, dir_fd, follow=False), whole_tree=True)
+
+
+def resolve(path: Name | int, dir_fd: int | None = None, *, follow: bool = True) -> str | None:
+    """The absolute path that a call will really touch, or None for a descriptor whose path is not known.
+
+    Links are resolved, except for the last component when `follow` is false.
+    """
+    if isinstance(path, int):
+        return _path_of(path)
+    text = os.fsdecode(path)
+    if dir_fd is not None and not os.path.isabs(text):
+        if (directory := _path_of(dir_fd)) is None:
+            return None
+        text = os.path.join(directory, text)
+    parent, name = os.path.split(text)
+    if follow or name in ("", os.curdir, os.pardir):
+        return os.path.realpath(text)
+    return os.path.join(os.path.realpath(parent), name)
+
+
+def _entries(path: str | None) -> Iterator[str]:
+    """Everything below a directory, relative to it. Links are not followed."""
+    if path is None or os.path.islink(path):
+        return
+    for parent, directories, files in os.walk(path):
+        for name in (*directories, *files):
+            yield os.path.join(parent, name)[len(path) :].lstrip(os.sep)
+
+
+def as_text(name: Name) -> str:
+    """A name from the operating system as valid Unicode, with stray bytes escaped."""
+    return os.fsencode(name).decode(sys.getfilesystemencoding(), "backslashreplace")
+
+
+def _path_of(descriptor: int) -> str | None:
+    try:
+        if sys.platform == "darwin":  # pragma: no cover
+            import fcntl
+
+            return os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
+        return os.readlink(f"/proc/self/fd/{descriptor}")
+    except OSError:
+        return None

@@ -1,11 +1,11 @@
-"""Hooks on starting a process. What the process then does is out of sight."""
+"""Hooks on starting a process. What the process then does is not seen."""
 
 import asyncio
 import contextlib
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -15,18 +15,20 @@ from ..run.activity import Activity
 from ..run.context import current_frame
 from ..run.operation import Operation, activities_for
 from .credentials import without_credentials
-from .functions import Wrapper
-from .patches import Patches
-from .paths import as_text, resolve
+from .files import Name, as_text, resolve
+from .patches import Function, Patches, Wrapper
 
+_Environment = Mapping[str, str] | Mapping[bytes, bytes]
 _SHELL = ("cmd.exe", "/c") if os.name == "nt" else ("/bin/sh", "-c")
 
 
-class Command(NamedTuple):
-    words: list[Any]
+class Invocation(NamedTuple):
+    """What a process is started with."""
+
+    words: list[Name]
     """The program, then its arguments."""
-    cwd: Any = None
-    env: Mapping[Any, Any] | None = None
+    cwd: Name | None = None
+    env: _Environment | None = None
 
 
 def wrappers() -> dict[tuple[ModuleType, str], Wrapper]:
@@ -36,7 +38,7 @@ def wrappers() -> dict[tuple[ModuleType, str], Wrapper]:
         (asyncio, "create_subprocess_shell"): _awaited(_shell),
     }
     for names, wrapper in (
-        ("system", _judged(lambda command: Command([*_SHELL, command]))),
+        ("system", _judged(lambda command: Invocation([*_SHELL, command]))),
         ("execv execve posix_spawn posix_spawnp", _judged(_vector)),
         ("execvp execvpe", _judged(lambda file, args, env=None: _vector(file, args, env))),
         ("spawnv spawnve spawnvp spawnvpe", _judged(lambda mode, file, args, env=None: _vector(file, args, env))),
@@ -48,18 +50,18 @@ def wrappers() -> dict[tuple[ModuleType, str], Wrapper]:
 
 def install(patches: Patches) -> None:
     patches.wrap(subprocess.Popen, "__init__", _popen)
-    # gevent may patch later, and then its own class takes the place of that one.
+    # gevent may monkey-patch later, which replaces `subprocess.Popen` with its own class.
     patches.when_imported("gevent.subprocess", lambda module: patches.wrap(module.Popen, "__init__", _popen))
     # Judged before they reach `Popen`, where a wait for the verdict would hold up the event loop.
     patches.wrap(asyncio.BaseEventLoop, "subprocess_exec", _awaited(_on_loop(_exec)))
     patches.wrap(asyncio.BaseEventLoop, "subprocess_shell", _awaited(_on_loop(_shell)))
-    starting = _judged(lambda self: Command([sys.executable, "<multiprocessing>"]))
+    starting = _judged(lambda self: Invocation([sys.executable, "<multiprocessing>"]))
     patches.when_imported("multiprocessing.process", lambda module: patches.wrap(module.BaseProcess, "start", starting))
 
 
-def _operation(activities: list[Activity], command: Command) -> Operation:
-    program, *args = map(os.fsdecode, command.words)
-    real = {"function": program, "args": args, **_surroundings(command)}
+def _operation(activities: list[Activity], invocation: Invocation) -> Operation:
+    program, *args = map(os.fsdecode, invocation.words)
+    real = {"function": program, "args": args, **_surroundings(invocation)}
     effects = process_effects(real)
 
     def is_same_work(words: list[str]) -> bool:
@@ -67,27 +69,27 @@ def _operation(activities: list[Activity], command: Command) -> Operation:
 
     public, is_whole = without_credentials(args, is_same_work)
     texts = [as_text(word) for word in public]
-    sent = real | {"function": as_text(program), "args": texts}
+    sent: dict[str, Any] = real | {"function": as_text(program), "args": texts}
     # The rules are told when they do not see the script as the shell will.
     if not is_whole:
         sent["args_incomplete"] = "credential"
     elif texts != public and not is_same_work(texts):
         sent["args_incomplete"] = "encoding"
     paths = {path: resolve(path) for _, path in effects.files if path and "\0" not in path}
-    if resolved := [[as_text(path), as_text(target)] for path, target in paths.items() if target != path]:
+    if resolved := [[as_text(path), as_text(target or path)] for path, target in paths.items() if target != path]:
         sent["resolved_paths"] = resolved
     sent |= {name: as_text(sent[name]) for name in ("cwd", "logical_cwd") if name in sent}
     return Operation(activities, "process", f"run {as_text(os.path.basename(program))}", module="subprocess", **sent)
 
 
-def _surroundings(command: Command) -> dict[str, Any]:
+def _surroundings(invocation: Invocation) -> dict[str, Any]:
     """What a shell needs to find a relative path. The engine may be on another machine."""
-    env = os.environ if command.env is None else command.env
+    env = os.environ if invocation.env is None else invocation.env
     variables = {os.fsdecode(name): value for name, value in env.items() if os.fsdecode(name) in ("PWD", "CDPATH")}
     fields: dict[str, Any] = {"has_cdpath": True} if variables.get("CDPATH") else {}
     with contextlib.suppress(OSError):  # the current directory may be gone
-        fields["cwd"] = resolve(os.curdir if command.cwd is None else command.cwd)
-        # A shell goes by this name for its directory, so `cd ..` may leave through a link.
+        fields["cwd"] = resolve(os.curdir if invocation.cwd is None else invocation.cwd)
+        # A shell resolves `cd ..` against PWD, which may name the directory through a symbolic link.
         if (named := os.fsdecode(variables.get("PWD", ""))) != fields["cwd"] and os.path.samefile(named, fields["cwd"]):
             fields["logical_cwd"] = named
     return fields
@@ -99,8 +101,8 @@ def _outline(effects: Effects) -> object:
     return commands, [(operation, path and as_text(path)) for operation, path in effects.files]
 
 
-def _judged(describe: Callable[..., Command]) -> Wrapper:
-    def wrapper(original: Any) -> Any:
+def _judged(describe: Callable[..., Invocation]) -> Wrapper:
+    def wrapper(original: Function) -> Function:
         def call(*args: Any, **kwargs: Any) -> Any:
             if not (activities := activities_for("process")):
                 return original(*args, **kwargs)
@@ -112,8 +114,8 @@ def _judged(describe: Callable[..., Command]) -> Wrapper:
     return wrapper
 
 
-def _awaited(describe: Callable[..., Command]) -> Wrapper:
-    def wrapper(original: Any) -> Any:
+def _awaited(describe: Callable[..., Invocation]) -> Wrapper:
+    def wrapper(original: Function) -> Function:
         async def call(*args: Any, **kwargs: Any) -> Any:
             if not (activities := activities_for("process")):
                 return await original(*args, **kwargs)
@@ -125,23 +127,30 @@ def _awaited(describe: Callable[..., Command]) -> Wrapper:
     return wrapper
 
 
-def _vector(path: Any, argv: Any, env: Any = None, **_: Any) -> Command:
-    return Command([path, *argv[1:]], env=env)
+def _vector(path: Name, argv: Sequence[Name], env: _Environment | None = None, **_: object) -> Invocation:
+    return Invocation([path, *argv[1:]], env=env)
 
 
-def _exec(program: Any, *args: Any, executable: Any = None, cwd: Any = None, env: Any = None, **_: Any) -> Command:
-    return Command([executable or program, *args], cwd, env)
+def _exec(
+    program: Name,
+    *args: Name,
+    executable: Name | None = None,
+    cwd: Name | None = None,
+    env: _Environment | None = None,
+    **_: object,
+) -> Invocation:
+    return Invocation([executable or program, *args], cwd, env)
 
 
-def _shell(cmd: Any, *args: Any, **options: Any) -> Command:
+def _shell(cmd: Name, *args: Name, **options: Any) -> Invocation:
     return _exec(*_SHELL, cmd, *args, **options)
 
 
-def _on_loop(describe: Callable[..., Command]) -> Callable[..., Command]:
+def _on_loop(describe: Callable[..., Invocation]) -> Callable[..., Invocation]:
     return lambda self, protocol_factory, *args, **kwargs: describe(*args, **kwargs)
 
 
-def _popen(original: Any) -> Any:
+def _popen(original: Function) -> Function:
     positional = (
         "bufsize",
         "executable",
@@ -155,7 +164,7 @@ def _popen(original: Any) -> Any:
         "env",
     )
 
-    def start(self: Any, args: Any, *rest: Any, **kwargs: Any) -> None:
+    def start(self: object, args: Any, *rest: Any, **kwargs: Any) -> None:
         if not (activities := activities_for("process")):
             original(self, args, *rest, **kwargs)
             return
@@ -170,11 +179,11 @@ def _popen(original: Any) -> Any:
     return start
 
 
-def _fork(original: Any) -> Any:
-    def fork() -> Any:
+def _fork(original: Function) -> Function:
+    def fork() -> object:
         with contextlib.ExitStack() as span:
             if activities := activities_for("process"):
-                span.enter_context(_operation(activities, Command([sys.executable, "<fork>"])))
+                span.enter_context(_operation(activities, Invocation([sys.executable, "<fork>"])))
             result = original()
             if (result[0] if isinstance(result, tuple) else result) == 0:
                 # The run and its record belong to the parent. The child must not write to a copy of them.

@@ -1,8 +1,7 @@
-"""Hooks that take a run along into the threads and greenlets that it starts and the jobs that it submits."""
+"""Hooks that propagate a run's context to the threads and greenlets that it starts and the jobs that it submits."""
 
 import contextlib
 import threading
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import Context, ContextVar
 from types import ModuleType
@@ -11,11 +10,11 @@ from typing import Any
 from ..blocking import is_driving
 from ..run.context import Binding, bound_context, current_frame, frames
 from ..run.operation import under_way
-from .patches import Patches
+from .patches import Function, Patches
 
-# Only ours: the application's own variables must behave as they do without us.
+# Only our context variables are propagated. The application's own must behave as they do without the hooks.
 _CARRIED: tuple[ContextVar[Any], ...] = (current_frame, bound_context, under_way)
-# A pool's threads serve whoever comes later, so they take nothing from the run that happened to start them.
+# A pool's threads go on to serve other runs, so they inherit nothing from the run that happened to start them.
 _POOLS = ("concurrent.futures.", "multiprocessing.pool")
 _POOL_METHODS = ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered")
 
@@ -53,7 +52,7 @@ def _in_run() -> bool:
     return any(frame.run.kernel.options.instrument for frame in frames())
 
 
-def _carrying(function: Callable[..., Any]) -> Callable[..., Any]:
+def _carrying(function: Function) -> Function:
     values = [(variable, variable.get()) for variable in _CARRIED]
 
     def job(*args: Any, **kwargs: Any) -> Any:
@@ -65,8 +64,8 @@ def _carrying(function: Callable[..., Any]) -> Callable[..., Any]:
     return job
 
 
-def _submit(original: Any) -> Any:
-    def submit(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _submit(original: Function) -> Function:
+    def submit(pool: object, /, *args: Any, **kwargs: Any) -> Any:
         if _in_run():
             if args:
                 args = (_carrying(args[0]), *args[1:])
@@ -77,8 +76,8 @@ def _submit(original: Any) -> Any:
     return submit
 
 
-def _start(original: Any) -> Any:
-    def start(thread: Any) -> Any:
+def _start(original: Function) -> Function:
+    def start(thread: threading.Thread) -> object:
         if _in_run() and thread.ident is None and not _serves_a_pool(thread):
             _carry_into(thread)
         return original(thread)
@@ -95,7 +94,7 @@ def _carry_into(thread: Any) -> None:
     carried, own = _carrying(thread.run), vars(thread).get("run")
 
     def run() -> None:
-        # Put back first, so that a finished thread does not keep its run in memory.
+        # The original `run` is restored first, so that a finished thread does not keep its run in memory.
         if own is None:
             del thread.run
         else:

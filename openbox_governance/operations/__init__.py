@@ -1,4 +1,4 @@
-"""A hook span as the `http`, `db`, `file` or `process` that conditions see."""
+"""Reads a hook's span into views: the `http`, `db`, `file` or `process` values that conditions see."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,9 +10,10 @@ from .local import file_views, process_views
 _VIEWS = {"http_request": ("http", http_views), "db_query": ("db", db_views), "file_operation": ("file", file_views)}
 
 
-def views_of(span: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
-    """Each view is judged, and the strictest verdict stands. A rename has two, and a script one per statement.
+def views_of(span: Mapping[str, object]) -> list[tuple[str, dict[str, Any]]]:
+    """The views of a span, each with its kind. Every one is judged, and the strictest verdict stands.
 
+    A rename has two views, and a SQL script has one for each verb.
     A field that a span lacks is left out, so that a condition which reads it refuses the action.
     """
     if span.get("hook_type") == "function_call" and span.get("module") == "subprocess":

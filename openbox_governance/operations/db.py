@@ -9,7 +9,7 @@ from .sql import UNKNOWN, verbs_of, without_literals
 _NOT_SQL = ("redis", "mongodb")
 
 
-def db_views(span: Mapping[str, Any]) -> list[dict[str, Any]]:
+def db_views(span: Mapping[str, object]) -> list[dict[str, Any]]:
     """One view for each verb. The statement outranks the operation that its sender claims."""
     view = {name: value for name in ("system", "statement") if isinstance(value := span.get(f"db_{name}"), str)}
     if "system" in view:

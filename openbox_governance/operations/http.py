@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from ..protocol.urls import plain_host, url_of
@@ -10,10 +9,10 @@ from ..protocol.urls import plain_host, url_of
 _ESCAPED_PLAIN = re.compile(r"%(?:[46][1-9a-f]|[57][0-9a]|3[0-9]|2[de]|5f|7e)", re.IGNORECASE)
 
 
-def http_views(span: Mapping[str, Any]) -> list[dict[str, Any]]:
+def http_views(span: Mapping[str, object]) -> list[dict[str, object]]:
     """A path that a server may read in two ways, such as `/public/../admin`, is judged in both."""
     method, url = span.get("http_method"), span.get("http_url")
-    known = {"method": method.upper()} if isinstance(method, str) and method else {}
+    known: dict[str, object] = {"method": method.upper()} if isinstance(method, str) and method else {}
     if not isinstance(url, str):
         return [known]
     try:

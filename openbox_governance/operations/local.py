@@ -3,25 +3,25 @@
 import ntpath
 import posixpath
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeGuard
+from typing import TypeGuard
 
 from .shell import Effects, effects_of
 
 _OPERATIONS = ("read", "write", "delete", "rename", "mkdir", "link", "chmod")
 WHY_UNKNOWN = "why_unknown"
-"""In a view that lacks a field, the sentence that explains it."""
+"""The key of the sentence that explains why a view lacks a field."""
 IS_ALTERNATIVE = "is_alternative"
-"""In a view that may happen in place of the one before it, and never as well."""
+"""Marks a view that may happen instead of the one before it, and never in addition to it."""
 IS_UNCOUNTED = "is_uncounted"
-"""In a view that may stand for any number of files."""
+"""Marks a view that may stand for any number of files."""
 NOTES = (WHY_UNKNOWN, IS_ALTERNATIVE, IS_UNCOUNTED)
-"""What a view holds that conditions do not see."""
+"""The keys of a view that are for the engine, and hidden from conditions."""
 _ARGUMENTS_UNKNOWN = "An argument is only known when the command runs. Write it out in full."
 _NOT_TEXT = "A name or a path in the script has a byte that is not UTF-8, and cannot be judged. Use another name."
 _SECRET_REMOVED = "A part of the script looks like a credential, and was not sent to be judged. Pass it in a variable."
 
 
-def file_views(span: Mapping[str, Any]) -> list[dict[str, Any]]:
+def file_views(span: Mapping[str, object]) -> list[dict[str, object]]:
     """One view for the path, one for a target, and one for everything below either."""
     roots = [span.get("file_path")]
     if span.get("file_target") is not None:
@@ -33,7 +33,7 @@ def file_views(span: Mapping[str, Any]) -> list[dict[str, Any]]:
     return [_known(operation=operation, path=path) for path in paths]
 
 
-def process_views(span: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+def process_views(span: Mapping[str, object]) -> list[tuple[str, dict[str, object]]]:
     """A `process` view for the program and for each that it starts, then a `file` view for each redirection."""
     effects = process_effects(span)
     if cause := span.get("args_incomplete"):
@@ -47,7 +47,7 @@ def process_views(span: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
     return views + [("file", view) for view in _redirection_views(effects, resolved)]
 
 
-def _redirection_views(effects: Effects, resolved: Mapping[str, str]) -> Iterator[dict[str, Any]]:
+def _redirection_views(effects: Effects, resolved: Mapping[str, str]) -> Iterator[dict[str, object]]:
     """A view for each path that a redirection may have. A file that is certain to be the same is given once."""
     given: set[tuple[str, str | None]] = set()
     for opening in effects.openings:
@@ -63,7 +63,7 @@ def _redirection_views(effects: Effects, resolved: Mapping[str, str]) -> Iterato
                 yield view | ({IS_UNCOUNTED: True} if path is None else {})
 
 
-def process_effects(span: Mapping[str, Any]) -> Effects:
+def process_effects(span: Mapping[str, object]) -> Effects:
     """What a process span leads to. Its sender uses this too, to find the paths that it must resolve."""
     program, args = span.get("function"), span.get("args")
     names = (span.get("cwd"), span.get("logical_cwd"))
@@ -80,7 +80,7 @@ def _is_texts(value: object) -> TypeGuard[list[str]]:
     return isinstance(value, list) and all(isinstance(item, str) for item in value)
 
 
-def _file_operation(span: Mapping[str, Any]) -> str | None:
+def _file_operation(span: Mapping[str, object]) -> str | None:
     if (operation := span.get("file_operation")) in _OPERATIONS:
         return str(operation)
     # Other OpenBox SDKs name the method that was called.
@@ -100,9 +100,9 @@ def _absolute(path: object) -> str | None:
     return ntpath.normpath(path) if ntpath.isabs(path) else None
 
 
-def _explained(why: str, **fields: object) -> dict[str, Any]:
+def _explained(why: str, **fields: object) -> dict[str, object]:
     return _known(**fields) | ({WHY_UNKNOWN: why} if why and None in fields.values() else {})
 
 
-def _known(**fields: object) -> dict[str, Any]:
+def _known(**fields: object) -> dict[str, object]:
     return {name: value for name, value in fields.items() if value is not None}

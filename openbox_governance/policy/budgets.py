@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from .decisions import Action, Decision
 from .document import Node
@@ -14,7 +13,7 @@ CONTEXT_ID = "require_context"
 UNPRICED = 'a model call\'s cost is unknown. Add the model to "prices", and check that its provider reports tokens'
 UNCOUNTED = "a model call did not report all its tokens. Have the provider report usage, and read streams to their end"
 NO_USAGE = f"The run's tokens and cost are unknown, so a budget or rule on them cannot count, because {UNCOUNTED}."
-# Among an action's values, whether `run.tokens` leaves a call out. Conditions cannot read it.
+# A key in an action's values, true if `run.tokens` leaves a model call out. Conditions cannot read it.
 TOKENS_UNKNOWN = "tokens_unknown"
 
 _COUNTED_AT = {"tool_calls": "tool", "model_calls": "model"}
@@ -23,6 +22,8 @@ _FRACTIONAL = ("cost_usd", "seconds")
 
 @dataclass(frozen=True, slots=True)
 class Bounds:
+    """The context keys that a run must have, and its budgets by name."""
+
     context: tuple[str, ...]
     budgets: Mapping[str, float]
 
@@ -50,7 +51,7 @@ class Bounds:
                 return Decision("block", CONTEXT_ID, reason)
         return None
 
-    def warning(self, usage: Mapping[str, Any]) -> str | None:
+    def warning(self, usage: Mapping[str, object]) -> str | None:
         if usage["unpriced_calls"] and self.budgets.keys() >= {"cost_usd", "tokens"}:
             return f"Only the token budget bounds this run's cost, because {UNPRICED}."
         return None
@@ -71,5 +72,5 @@ def read_bounds(context: Node | None, budgets: Node | None) -> Bounds:
     return Bounds(tuple(keys), most)
 
 
-def _is_empty(value: Any) -> bool:
+def _is_empty(value: object) -> bool:
     return value is None or value in ([], {}) or (isinstance(value, str) and not value.strip())

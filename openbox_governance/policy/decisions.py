@@ -31,7 +31,7 @@ class Facts(Protocol):
         """What has been charged to a limit. Ask in the order of rule ids, because asking takes a lock."""
 
     def stands(self, text: str) -> bool:
-        """Whether the text stands, as whole words, in the user's prompt or in a trusted tool's result."""
+        """Whether the text occurs, as whole words, in the user's prompt or in a trusted tool's result."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,7 +22,7 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """A value in the file. `what` is how an error message calls it."""
+    """A value in the file. Its methods take `what`, the words that name it in an error message."""
 
     place: Location
     value: "str | list[Node] | dict[str, tuple[Location, Node]] | None"

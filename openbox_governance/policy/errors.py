@@ -1,4 +1,4 @@
-"""How a mistake in a policy is told to its author."""
+"""Errors in a policy file, and the helpers that word their messages."""
 
 import json
 from collections.abc import Callable, Iterable, Sequence
@@ -21,7 +21,7 @@ class PolicyError(OpenBoxConfigError):
 
 
 class Mistakes:
-    """Lets the reading go on after a mistake, so that its author hears of the others too."""
+    """Collects errors, so that loading can go on after the first and report them all."""
 
     def __init__(self) -> None:
         self.found: list[PolicyError] = []
@@ -67,5 +67,6 @@ def did_you_mean(name: str, known: Iterable[str], likeness: float = 0.65) -> str
 
 
 def way_out(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or else lists them all."""
     choices = sorted(known)
     return did_you_mean(name, choices) or f"Use one of: {', '.join(choices)}."

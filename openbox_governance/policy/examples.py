@@ -100,7 +100,7 @@ def _example(node: Node, name: str, ids: Collection[str], limits: Collection[str
     )
 
 
-def _value(key: str, node: Node, what: str) -> Any:
+def _value(key: str, node: Node, what: str) -> object:
     if key in _TEXTS:
         return node.value if isinstance(node.value, str) else node.text(what)
     if key == "run":

@@ -17,6 +17,8 @@ _ONE = Decimal(1)
 
 @dataclass(frozen=True, slots=True)
 class Limit:
+    """A cap of `max` on the total of `sum`, kept apart for each value of `per`, over `window` seconds."""
+
     sum: Condition | None
     per: Condition | None
     window: float | None

@@ -1,4 +1,4 @@
-"""What loads, yet is unlikely to be what its author meant."""
+"""Finds the parts of a policy that load, but are unlikely to do what their author meant."""
 
 import os
 from collections.abc import Iterator
@@ -73,7 +73,7 @@ def _remarks(policy: Policy) -> _Found:
 
 
 def silent_misses(policy: Policy) -> list[str]:
-    """The warnings about rules that fail to match without blocking, which must be heard without running `lint`."""
+    """Warnings about rules that miss ordinary text. Nothing else would reveal that, so they are given at load."""
     return [f"{place}: {message}" for _, place, message in _remarks(policy) if MISSED_WORDS in message]
 
 

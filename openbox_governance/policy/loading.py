@@ -3,7 +3,6 @@
 import os
 from collections.abc import Collection, Mapping
 from itertools import islice
-from typing import Any
 
 from . import redaction
 from .budgets import read_bounds
@@ -25,7 +24,7 @@ _MAX_COMPARISONS = 200_000
 _MAX_MISTAKES = 50
 
 
-def load_policy(source: str | os.PathLike[str] | Mapping[str, Any]) -> Policy:
+def load_policy(source: str | os.PathLike[str] | Mapping[str, object]) -> Policy:
     """Load a policy from a file or a mapping, or raise `PolicyError` at its first mistake."""
     name, text = read_source(source)
     return load_policy_text(text, name)

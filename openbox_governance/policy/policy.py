@@ -16,7 +16,6 @@ from .examples import Example
 from .prices import Prices
 from .redaction import Redactor
 from .rules import DEFAULT_ID, STRICTNESS, Rule
-from .tool_filter import ways_through
 from .tools import Tools
 
 _ALLOWED = Decision("allow", None, "No rule matches.")
@@ -29,6 +28,8 @@ _NO_MODEL = (
 
 
 class _NoHistory:
+    """The `Facts` of an action that nothing came before."""
+
     def used(self) -> Collection[str]:
         return ()
 
@@ -122,8 +123,11 @@ class Policy:
         return decision
 
     def ways_through(self, tool: str) -> list[frozenset[str]]:
-        """The approvals that each way for a call to pass would need. With no way, no call can pass."""
-        return ways_through(self._candidates("tool", tool)[0], "allow" if self.shadow else self.default)
+        """For each way that a call of this tool might pass, the rules whose approval it would need.
+
+        It holds whatever the arguments and the history are. An empty list means that every call is refused.
+        """
+        return _ways_through(self._candidates("tool", tool)[0], "allow" if self.shadow else self.default)
 
     def judges(self, event: str, tool: str | None) -> bool:
         return bool(self._candidates(event, tool)[0])
@@ -188,3 +192,16 @@ def _completed(decision: Decision, shadow: Decision | None, charges: list[Charge
     askers = tuple(rule.id for rule in asking) or ((DEFAULT_ID,) if decision.verdict == "require_approval" else ())
     expires = min((rule.expires for rule in asking if rule.expires), default=None)
     return Decision(decision.verdict, decision.rule_id, decision.reason, shadow, tuple(charges), askers, expires)
+
+
+def _ways_through(rules: Iterable[Rule], default: str) -> list[frozenset[str]]:
+    enforced = [rule for rule in rules if not rule.shadow]
+    certain = [rule for rule in enforced if rule.when is None and rule.limit is None and not rule.after]
+    if any(rule.verdict in ("block", "halt") for rule in certain):
+        return []
+    if asking := frozenset(rule.id for rule in certain if rule.verdict == "require_approval"):
+        return [asking]
+    verdicts = {rule.id: rule.verdict for rule in enforced} | {DEFAULT_ID: default}
+    if "allow" in verdicts.values():
+        return [frozenset()]
+    return [frozenset({name}) for name, verdict in verdicts.items() if verdict == "require_approval"]

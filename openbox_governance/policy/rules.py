@@ -32,6 +32,8 @@ _DOES = {
 
 @dataclass(frozen=True, slots=True)
 class Rule:
+    """One entry of `rules:`, checked and compiled."""
+
     id: str
     place: Location
     event: str
@@ -45,7 +47,7 @@ class Rule:
     decision: Decision
     # What its expressions read, such as ("args", "amount").
     paths: frozenset[tuple[str, ...]]
-    # It reads the run's cost, and does not itself ask whether that is whole.
+    # It reads the run's cost, without checking `unpriced_calls` to see whether that cost is complete.
     trusts_cost: bool
 
     @property

@@ -2,7 +2,6 @@
 
 import re
 from decimal import Decimal
-from typing import Any
 
 from .document import Node
 from .errors import quote
@@ -48,7 +47,7 @@ def duration(node: Node, what: str) -> float:
     return seconds
 
 
-def data(node: Node) -> Any:
+def data(node: Node) -> object:
     """As JSON data. Only what is plainly a number or a boolean becomes one: `no` and `007` stay text."""
     value = node.value
     if isinstance(value, list):

@@ -5,7 +5,6 @@ import os
 from collections.abc import Mapping
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -16,7 +15,7 @@ MAX_BYTES = 5 * 1024 * 1024
 MAPPING_NAME = "<policy mapping>"
 
 
-def read_source(source: str | os.PathLike[str] | Mapping[str, Any]) -> tuple[str, str]:
+def read_source(source: str | os.PathLike[str] | Mapping[str, object]) -> tuple[str, str]:
     """Return the name to show in messages, and the text."""
     if isinstance(source, Mapping):
         name, data = MAPPING_NAME, _dump(source)
@@ -54,7 +53,7 @@ def _decode(name: str, data: bytes) -> str:
         raise Location(name, line).error(f"this is not {error.encoding.upper()}. Save the file as UTF-8.") from None
 
 
-def _dump(policy: Mapping[str, Any]) -> bytes:
+def _dump(policy: Mapping[str, object]) -> bytes:
     nodes = count()
 
     def plain(value: object, depth: int) -> object:

@@ -4,29 +4,29 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from .events import COMPLETED, STARTED, TERMINAL, Event, Key, event_key, is_hook, run_key
+from .events import COMPLETED, STARTED, TERMINAL, EventKey, RawEvent, event_key, is_hook, run_key
 
 
 @dataclass
 class Arrival:
     """An event, and whether its sender was told that it had arrived."""
 
-    event: Event
+    event: RawEvent
     acknowledged: bool = False
 
 
 def faults(arrivals: Sequence[Arrival]) -> list[str]:
     """One line for each thing that is wrong with the record."""
-    runs: dict[Key, list[Event]] = defaultdict(list)
+    runs: dict[EventKey, list[RawEvent]] = defaultdict(list)
     for event in _without_retries(arrivals):
         runs[run_key(event)].append(event)
     return [f"run {run[1]}: {fault}" for run, events in runs.items() for fault in _run_faults(events)]
 
 
-def _without_retries(arrivals: Sequence[Arrival]) -> list[Event]:
+def _without_retries(arrivals: Sequence[Arrival]) -> list[RawEvent]:
     """Drop each unacknowledged attempt that was tried again: an event stands where it last arrived."""
-    kept: list[Event] = []
-    later: dict[Key, list[Event]] = defaultdict(list)
+    kept: list[RawEvent] = []
+    later: dict[EventKey, list[RawEvent]] = defaultdict(list)
     for arrival in reversed(arrivals):
         content = {**arrival.event, "timestamp": None}
         attempts = later[event_key(arrival.event)]
@@ -36,7 +36,7 @@ def _without_retries(arrivals: Sequence[Arrival]) -> list[Event]:
     return kept[::-1]
 
 
-def _run_faults(events: list[Event]) -> Iterator[str]:
+def _run_faults(events: list[RawEvent]) -> Iterator[str]:
     types = [event.get("event_type") for event in events]
     ends = [at for at, event_type in enumerate(types) if event_type in TERMINAL]
     if types.count("WorkflowStarted") > 1:
@@ -48,7 +48,7 @@ def _run_faults(events: list[Event]) -> Iterator[str]:
     for event in events[ends[0] + 1 :] if ends else ():
         what = f" of {_name(event)}" if event.get("activity_id") else ""
         yield f"{event.get('event_type')}{what} came after the terminal event"
-    rows: dict[str, list[Event]] = defaultdict(list)
+    rows: dict[str, list[RawEvent]] = defaultdict(list)
     for event in events:
         if event.get("event_type") in (STARTED, COMPLETED) and not is_hook(event):
             rows[str(event.get("activity_id"))].append(event)
@@ -56,7 +56,7 @@ def _run_faults(events: list[Event]) -> Iterator[str]:
         yield from (f"{_name(row[0])} {fault}" for fault in _row_faults(row))
 
 
-def _row_faults(row: list[Event]) -> Iterator[str]:
+def _row_faults(row: list[RawEvent]) -> Iterator[str]:
     count = Counter(event["event_type"] for event in row)
     if not count[STARTED]:
         yield "was completed but never started"
@@ -69,5 +69,5 @@ def _row_faults(row: list[Event]) -> Iterator[str]:
             yield f"was {verb} {count[event_type]} times"
 
 
-def _name(event: Event) -> str:
+def _name(event: RawEvent) -> str:
     return f"activity {event.get('activity_id')} ({event.get('activity_type')})"

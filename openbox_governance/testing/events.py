@@ -4,55 +4,56 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
-Event = dict[str, Any]
-Key = tuple[str, ...]
+RawEvent = dict[str, Any]
+"""An event as it came over the wire, which tests read as JSON."""
+EventKey = tuple[str, ...]
 
 STARTED, COMPLETED = "ActivityStarted", "ActivityCompleted"
 TERMINAL = ("WorkflowCompleted", "WorkflowFailed")
 EVENT_TYPES = ("WorkflowStarted", "SignalReceived", STARTED, COMPLETED, *TERMINAL)
 
 
-def run_key(event: Event) -> Key:
+def run_key(event: RawEvent) -> EventKey:
     return str(event.get("workflow_id")), str(event.get("run_id"))
 
 
-def activity_key(event: Event) -> Key:
+def activity_key(event: RawEvent) -> EventKey:
     return *run_key(event), str(event.get("activity_id"))
 
 
-def event_key(event: Event) -> Key:
+def event_key(event: RawEvent) -> EventKey:
     """Two events with the same key are the same event to a server."""
     spans = (f"{span.get('span_id')}/{span.get('stage')}" for span in _spans(event))
     return *activity_key(event), str(event.get("event_type")), *spans
 
 
-def is_hook(event: Event) -> bool:
+def is_hook(event: RawEvent) -> bool:
     return bool(event.get("hook_trigger"))
 
 
-def _spans(event: Event) -> list[dict[str, Any]]:
+def _spans(event: RawEvent) -> list[dict[str, Any]]:
     return (event.get("spans") or []) if is_hook(event) else []
 
 
-class Filters(TypedDict, total=False):
+class FilterKeywords(TypedDict, total=False):
     """The keywords of `FakeCore.on` and `FakeCore.find`."""
 
     tool: str
     model: bool
     event: str
     hook: str | bool
-    where: Callable[[Event], object]
+    where: Callable[[RawEvent], object]
 
 
 @dataclass(frozen=True)
-class Filter:
+class EventFilter:
     """Matches an event that meets every condition given."""
 
     tool: str | None = None
     model: bool = False
     event: str | None = None
     hook: str | bool | None = None
-    where: Callable[[Event], object] | None = None
+    where: Callable[[RawEvent], object] | None = None
 
     def __post_init__(self) -> None:
         # A filter that can never match would let a test pass for the wrong reason.
@@ -61,7 +62,7 @@ class Filter:
         if self.tool is not None and self.model:
             raise ValueError("No event is both a tool call and a model call. Pass tool= or model=.")
 
-    def matches(self, event: Event) -> bool:
+    def matches(self, event: RawEvent) -> bool:
         activity = "llm_call" if self.model else self.tool
         event_type = self.event or (STARTED if activity and not self.hook else None)
         if activity is not None and event.get("activity_type") != activity:

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Any, Self, Unpack
 
 from .closure import Arrival, faults
-from .events import Event, Filter, Filters
-from .loopback import LoopbackServer, Reply, Request, Silence, error
-from .memory import Memory
-from .rules import Rule, ScriptedVerdict
+from .events import EventFilter, FilterKeywords, RawEvent
+from .loopback import HttpReply, HttpRequest, LoopbackServer, Silence, error
+from .memory import ServerState
+from .rules import ReplyRule, ScriptedApproval
 
 EVALUATE = "POST /api/v1/governance/evaluate"
 POLL = "POST /api/v1/governance/approval"
@@ -37,11 +37,11 @@ class FakeCore:
     def __init__(self, *, latency: float = 0.0) -> None:
         self.latency = latency
         self.api_key = f"obx_test_{secrets.token_hex(16)}"
-        self.requests: list[Request] = []
-        self.polls: list[Event] = []
+        self.requests: list[HttpRequest] = []
+        self.polls: list[RawEvent] = []
         self._arrivals: list[Arrival] = []
-        self._rules: dict[str, list[Rule]] = {EVALUATE: [], POLL: [], VALIDATE: []}
-        self._memory = Memory()
+        self._rules: dict[str, list[ReplyRule]] = {EVALUATE: [], POLL: [], VALIDATE: []}
+        self._memory = ServerState()
         self._errors: list[Exception] = []
         self._server = LoopbackServer(self._handle)
         self.url = self._server.url
@@ -52,30 +52,30 @@ class FakeCore:
         return {"api_url": self.url, "api_key": self.api_key, "approval_poll_interval_seconds": 0.01}
 
     @property
-    def events(self) -> list[Event]:
+    def events(self) -> list[RawEvent]:
         """Every event so far, in order of arrival, however it was answered. Retries are included."""
         return [arrival.event for arrival in self._arrivals]
 
-    def on(self, *, times: int | None = None, **filters: Unpack[Filters]) -> Rule:
+    def on(self, *, times: int | None = None, **filters: Unpack[FilterKeywords]) -> ReplyRule:
         """Add a rule for the events that meet every filter, or for the first `times` of them.
 
         `tool="name"` and `model=True` mean the start, unless `event` or `hook` is given too. Hook events
         match `hook="http_request"` or `hook=True`, at both stages, and no other `tool`, `model` or `event`
         filter. `where` is a function of the event. With no filter, every event matches.
         """
-        return self._add(EVALUATE, Rule(Filter(**filters), times))
+        return self._add(EVALUATE, ReplyRule(EventFilter(**filters), times))
 
-    def on_poll(self, *, times: int | None = None, where: Callable[[Event], object] | None = None) -> Rule:
+    def on_poll(self, *, times: int | None = None, where: Callable[[RawEvent], object] | None = None) -> ReplyRule:
         """Add a rule for approval polls. A poll that it answers does not count towards `on_poll=`."""
-        return self._add(POLL, Rule(Filter(where=where), times))
+        return self._add(POLL, ReplyRule(EventFilter(where=where), times))
 
-    def on_validate(self, *, times: int | None = None) -> Rule:
+    def on_validate(self, *, times: int | None = None) -> ReplyRule:
         """Add a rule for the route that validates the key."""
-        return self._add(VALIDATE, Rule(Filter(), times))
+        return self._add(VALIDATE, ReplyRule(EventFilter(), times))
 
-    def find(self, **filters: Unpack[Filters]) -> list[Event]:
+    def find(self, **filters: Unpack[FilterKeywords]) -> list[RawEvent]:
         """The events that `on` would match with the same filters."""
-        return list(filter(Filter(**filters).matches, self.events))
+        return list(filter(EventFilter(**filters).matches, self.events))
 
     def assert_closed(self) -> None:
         """Assert that each activity closed once, after its start and before its run's one terminal event.
@@ -98,11 +98,11 @@ class FakeCore:
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
-    def _add(self, route: str, rule: Rule) -> Rule:
+    def _add(self, route: str, rule: ReplyRule) -> ReplyRule:
         self._rules[route].append(rule)
         return rule
 
-    async def _handle(self, request: Request, connected: Callable[[], bool]) -> bytes | Silence:
+    async def _handle(self, request: HttpRequest, connected: Callable[[], bool]) -> bytes | Silence:
         self.requests.append(request)
         route = f"{request.method} {request.path}"
         if route not in self._rules:
@@ -128,21 +128,21 @@ class FakeCore:
         arrival.acknowledged = outcome.status < 300 and connected()
         return encoded
 
-    async def _answer(self, route: str, body: Event) -> Reply | Silence:
+    async def _answer(self, route: str, body: RawEvent) -> HttpReply | Silence:
         known = self._memory.recall(body) if route == EVALUATE else None
         rule, seconds = self._pick(route, body, faults_only=known is not None)
         outcome = await rule.respond(body) if rule else known or self._default(route, body)
-        if isinstance(outcome, Reply) and outcome.status < 300:
+        if isinstance(outcome, HttpReply) and outcome.status < 300:
             if route == EVALUATE and known is None:
-                self._memory.store(body, outcome, rule.decision if rule else ScriptedVerdict())
+                self._memory.store(body, outcome, rule.decision if rule else ScriptedApproval())
             elif route == POLL:
                 self._memory.end_on_halt(body, outcome)
         if seconds := seconds + (self.latency if route == EVALUATE else 0):
             await asyncio.sleep(seconds)
         return outcome
 
-    def _pick(self, route: str, body: Event, *, faults_only: bool) -> tuple[Rule | None, float]:
-        """The rule that answers, and the delays of the rules down to it."""
+    def _pick(self, route: str, body: RawEvent, *, faults_only: bool) -> tuple[ReplyRule | None, float]:
+        """The latest matching rule that has an answer, and the total delay of it and of the later matching rules."""
         seconds = 0.0
         for rule in self._rules[route][::-1]:
             if faults_only and rule.answers and not rule.fails:
@@ -153,13 +153,13 @@ class FakeCore:
                     return rule, seconds
         return None, seconds
 
-    def _default(self, route: str, body: Event) -> Reply:
+    def _default(self, route: str, body: RawEvent) -> HttpReply:
         if route == POLL:
             return self._memory.poll(body)
-        return Reply(VALID_KEY if route == VALIDATE else {"verdict": "allow"})
+        return HttpReply(VALID_KEY if route == VALIDATE else {"verdict": "allow"})
 
 
-def _json_object(raw: bytes) -> Event | None:
+def _json_object(raw: bytes) -> RawEvent | None:
     try:
         body = json.loads(raw)
     except ValueError:

@@ -16,7 +16,7 @@ BACKLOG = 4096
 
 
 @dataclass(frozen=True)
-class Request:
+class HttpRequest:
     """A request as it arrived. Header names are lower case, and `body` is the raw bytes."""
 
     method: str
@@ -26,7 +26,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Reply:
+class HttpReply:
     """`body` is any JSON value, or bytes that are sent as they are."""
 
     body: Any
@@ -49,12 +49,12 @@ class Silence(Enum):
     HANG = "hang"
 
 
-def error(status: int, message: str) -> Reply:
-    return Reply({"code": status, "message": message}, status)
+def error(status: int, message: str) -> HttpReply:
+    return HttpReply({"code": status, "message": message}, status)
 
 
 # The second argument tells whether the client is still there to read a reply.
-Handler = Callable[[Request, Callable[[], bool]], Awaitable[bytes | Silence]]
+Handler = Callable[[HttpRequest, Callable[[], bool]], Awaitable[bytes | Silence]]
 
 
 class LoopbackServer:
@@ -127,10 +127,10 @@ class LoopbackServer:
                 return
 
 
-async def _read(reader: asyncio.StreamReader) -> Request:
+async def _read(reader: asyncio.StreamReader) -> HttpRequest:
     first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").rstrip().split("\r\n")
     method, path, _ = first.split(" ")
     headers = {name.lower(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
     if "transfer-encoding" in headers:
         raise ValueError("send a Content-Length, not a chunked body")
-    return Request(method, path, headers, await reader.readexactly(int(headers.get("content-length", 0))))
+    return HttpRequest(method, path, headers, await reader.readexactly(int(headers.get("content-length", 0))))

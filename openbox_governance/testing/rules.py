@@ -3,14 +3,14 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
-from .events import COMPLETED, Event, Filter
-from .loopback import Reply, Silence, error
+from .events import COMPLETED, EventFilter, RawEvent
+from .loopback import HttpReply, Silence, error
 
 
 @dataclass(frozen=True)
-class ScriptedVerdict:
+class ScriptedApproval:
     """How an approval ends, from poll number `on_poll` on."""
 
     outcome: Literal["pending", "approved", "rejected", "expired"] = "pending"
@@ -22,32 +22,32 @@ class ScriptedVerdict:
             raise ValueError(f"on_poll counts from 1, so it cannot be {self.on_poll}.")
 
 
-class Rule:
+class ReplyRule:
     """Says how to answer what a filter matches. It has one answer, the last one set, and may have a delay."""
 
-    def __init__(self, matching: Filter, times: int | None = None) -> None:
+    def __init__(self, matching: EventFilter, times: int | None = None) -> None:
         if times is not None and times < 1:
             raise ValueError(f"times must be 1 or more, not {times}.")
         self.seconds = 0.0
-        self.decision = ScriptedVerdict()
+        self.decision = ScriptedApproval()
         self._filter = matching
         self._left = times
-        self._answer: Reply | Silence | Callable[[Event], object] | None = None
+        self._answer: HttpReply | Silence | Callable[[RawEvent], object] | None = None
 
-    def allow(self, **fields: Any) -> Self:
+    def allow(self, **fields: object) -> Self:
         """Allow, with any further fields of a verdict, such as `metadata=`."""
         return self.reply({"verdict": "allow", **fields})
 
-    def block(self, reason: str = "Blocked by the fake core.", **fields: Any) -> Self:
+    def block(self, reason: str = "Blocked by the fake core.", **fields: object) -> Self:
         return self.reply({"verdict": "block", "reason": reason, **fields})
 
-    def halt(self, reason: str = "Halted by the fake core.", **fields: Any) -> Self:
+    def halt(self, reason: str = "Halted by the fake core.", **fields: object) -> Self:
         return self.reply({"verdict": "halt", "reason": reason, **fields})
 
-    def redact(self, old: str, new: str, **fields: Any) -> Self:
+    def redact(self, old: str, new: str, **fields: object) -> Self:
         """Allow, with `old` replaced throughout the input, or throughout the output of a completion."""
 
-        def verdict(event: Event) -> Event:
+        def verdict(event: RawEvent) -> RawEvent:
             side = "activity_output" if event.get("event_type") == COMPLETED else "activity_input"
             sent = event.get(side, event.get("signal_args"))
             masked = _replace(sent, old, new)
@@ -62,23 +62,23 @@ class Rule:
 
     def approve(self, on_poll: int = 2) -> Self:
         """Require approval, and give it on that poll."""
-        return self._require(ScriptedVerdict("approved", on_poll))
+        return self._require(ScriptedApproval("approved", on_poll))
 
     def reject(self, reason: str = "Rejected by the fake core.", on_poll: int = 1) -> Self:
         """Require approval, and refuse it on that poll."""
-        return self._require(ScriptedVerdict("rejected", on_poll, reason))
+        return self._require(ScriptedApproval("rejected", on_poll, reason))
 
     def expire(self, on_poll: int = 1) -> Self:
         """Require approval, and let it expire on that poll."""
-        return self._require(ScriptedVerdict("expired", on_poll))
+        return self._require(ScriptedApproval("expired", on_poll))
 
     def keep_pending(self) -> Self:
         """Require an approval that nobody decides."""
-        return self._require(ScriptedVerdict())
+        return self._require(ScriptedApproval())
 
     def reply(self, body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Self:
         """Send exactly this: any JSON value, or raw bytes."""
-        return self._set(Reply(body, status, headers or {}))
+        return self._set(HttpReply(body, status, headers or {}))
 
     def down(self) -> Self:
         """Answer 503."""
@@ -92,7 +92,7 @@ class Rule:
         """Keep the connection open and never reply."""
         return self._set(Silence.HANG)
 
-    def answer(self, function: Callable[[Event], object]) -> Self:
+    def answer(self, function: Callable[[RawEvent], object]) -> Self:
         """Reply with `function(event)`, or allow if that is None.
 
         It runs on the server's thread, so one that waits should be async.
@@ -115,9 +115,9 @@ class Rule:
     def fails(self) -> bool:
         """Whether the answer is a fault in front of the server, not a verdict."""
         answer = self._answer
-        return isinstance(answer, Silence) or (isinstance(answer, Reply) and answer.status >= 300)
+        return isinstance(answer, Silence) or (isinstance(answer, HttpReply) and answer.status >= 300)
 
-    def take(self, event: Event) -> bool:
+    def take(self, event: RawEvent) -> bool:
         """Whether the rule applies to `event`. If so, that is one of its `times`."""
         if self._left == 0 or not (self.answers or self.seconds) or not self._filter.matches(event):
             return False
@@ -125,19 +125,19 @@ class Rule:
             self._left -= 1
         return True
 
-    async def respond(self, event: Event) -> Reply | Silence:
+    async def respond(self, event: RawEvent) -> HttpReply | Silence:
         if not callable(self._answer):
-            return self._answer or Reply({"verdict": "allow"})
+            return self._answer or HttpReply({"verdict": "allow"})
         body = self._answer(event)
         if inspect.isawaitable(body):
             body = await body
-        return Reply({"verdict": "allow"} if body is None else body)
+        return HttpReply({"verdict": "allow"} if body is None else body)
 
-    def _require(self, decision: ScriptedVerdict) -> Self:
+    def _require(self, decision: ScriptedApproval) -> Self:
         self.decision = decision
         return self.reply({"verdict": "require_approval", "reason": "A person must approve this."})
 
-    def _set(self, answer: Reply | Silence | Callable[[Event], object]) -> Self:
+    def _set(self, answer: HttpReply | Silence | Callable[[RawEvent], object]) -> Self:
         self._answer = answer
         return self
 

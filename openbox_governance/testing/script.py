@@ -1,4 +1,4 @@
-"""What a scripted model says on each turn, in terms of no runtime."""
+"""What a scripted model says on each turn, independent of any runtime."""
 
 import copy
 import inspect

@@ -377,7 +377,7 @@ async def test_two_governance_objects_each_get_their_own_spans(web, governance, 
 
 async def test_closing_undoes_the_hooks(monkeypatch):
     # Another test may have left a Governance open.
-    monkeypatch.setattr("openbox_governance.hooks._holders", set())
+    monkeypatch.setattr("openbox_governance.hooks._owners", set())
     monkeypatch.setattr("openbox_governance.hooks._installed", [])
 
     def hooked():

@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[2]
 @pytest.fixture(autouse=True)
 def no_other_holder():
     """Another test may have left a `Governance` open."""
-    holders = list(hooks._holders)
+    holders = list(hooks._owners)
     for holder in holders:
         hooks.uninstall(holder)
     yield
@@ -109,8 +109,7 @@ def test_every_function_that_is_patched_can_be_pickled(monkeypatch):
         patched.append((owner, name))
         return real(owner, name, wrapper)
 
-    for module in (hooks.patches, hooks.functions):
-        monkeypatch.setattr(module, "replacement", noting)
+    monkeypatch.setattr(hooks.patches, "replacement", noting)
     with governance():
         assert (sqlite3, "connect") in patched
         for function in (getattr(*place) for place in patched):

@@ -18,8 +18,8 @@ from openbox_governance.policy import (
     scalars,
     tools,
 )
-from openbox_governance.policy.redaction.kinds import BUILT_IN
 from openbox_governance.policy.redaction.reading import PLACES
+from openbox_governance.policy.redaction.redactor import BUILT_IN
 
 SCHEMA = json.loads(files("openbox_governance.policy").joinpath("schema.json").read_text())
 FULL = Path(__file__).with_name("full.yaml").read_text(encoding="utf-8")

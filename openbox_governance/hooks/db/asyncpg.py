@@ -5,7 +5,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from ..patches import Patches
+from ..patches import Function, Patches
 from .query import Query, judged_async, operation_for
 
 # Given a method's arguments, the connection and the statement.
@@ -16,7 +16,7 @@ def install(patches: Patches, asyncpg: ModuleType) -> None:
     def hook(owner: type, name: str, read: Reader, *, hide: bool = False) -> None:
         patches.wrap(owner, name, partial(_gate, read, hide))
 
-    # These run none of the caller's code, so what they send on their own account can stay out of the record.
+    # These run none of the caller's code, so the driver's own statements inside them can stay out of the record.
     for name in ("execute", "_execute"):
         hook(asyncpg.Connection, name, _given, hide=True)
     for name in ("_executemany", "_copy_in", "_copy_out"):
@@ -27,28 +27,28 @@ def install(patches: Patches, asyncpg: ModuleType) -> None:
         hook(asyncpg.cursor.BaseCursor, name, _prepared)
 
 
-def _given(connection: Any, /, query: str, *_: Any, **__: Any) -> tuple[Any, str]:
+def _given(connection: Any, /, query: str, *_: object, **__: object) -> tuple[Any, str]:
     # A pool resets each connection that it takes back. That is clean-up, like a rollback.
     return connection, "ROLLBACK" if query == connection.get_reset_query() else query
 
 
-def _prepared(owner: Any, /, *_: Any, **__: Any) -> tuple[Any, str]:
+def _prepared(owner: Any, /, *_: object, **__: object) -> tuple[Any, str]:
     return owner._connection, owner._query
 
 
-def _records(connection: Any, /, table_name: str, *, schema_name: str | None = None, **_: Any) -> tuple[Any, str]:
+def _records(connection: Any, /, table_name: str, *, schema_name: str | None = None, **_: object) -> tuple[Any, str]:
     table = ".".join('"{}"'.format(name.replace('"', '""')) for name in (schema_name, table_name) if name)
     return connection, f"COPY {table} FROM STDIN"
 
 
-def _describe(read: Reader, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Query:
+def _describe(read: Reader, args: tuple[object, ...], kwargs: dict[str, object]) -> Query:
     connection, statement = read(*args, **kwargs)
     address = connection._addr
     host, port = address[:2] if isinstance(address, tuple) else (address, None)
     return Query("postgresql", statement, connection._params.database, host, port)
 
 
-def _gate(read: Reader, hide: bool, original: Any) -> Any:
+def _gate(read: Reader, hide: bool, original: Function) -> Function:
     async def call(*args: Any, **kwargs: Any) -> Any:
         if not (operation := operation_for(_describe, read, args, kwargs)):
             return await original(*args, **kwargs)

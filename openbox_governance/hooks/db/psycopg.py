@@ -3,10 +3,15 @@
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager, nullcontext
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..patches import Patches
+from ..patches import Function, Patches
 from .query import Query, judged, judged_async, operation_for
+
+if TYPE_CHECKING:
+    from psycopg import AsyncCursor, Cursor
+
+    _Cursor = Cursor[object] | AsyncCursor[object]
 
 
 def install(patches: Patches, psycopg: ModuleType) -> None:
@@ -22,7 +27,7 @@ def install(patches: Patches, psycopg: ModuleType) -> None:
     patches.wrap(psycopg.AsyncServerCursor, "execute", _call_async)
 
 
-def _describe(cursor: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Query:
+def _describe(cursor: "_Cursor", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Query:
     query = args[0] if args else kwargs.get("query", kwargs.get("statement", ""))
     info = cursor.connection.info
     if not isinstance(query, str):
@@ -36,37 +41,37 @@ def _describe(cursor: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Que
     return Query("postgresql", query, info.dbname, info.host, info.port)
 
 
-def _scope(judge: Any, cursor: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _scope(judge: Function, cursor: "_Cursor", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     operation = operation_for(_describe, cursor, args, kwargs)
     return judge(operation, cursor) if operation else nullcontext()
 
 
-def _call(original: Any) -> Any:
-    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call(original: Function) -> Function:
+    def call(self: "_Cursor", /, *args: Any, **kwargs: Any) -> Any:
         with _scope(judged, self, args, kwargs):
             return original(self, *args, **kwargs)
 
     return call
 
 
-def _call_async(original: Any) -> Any:
-    async def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call_async(original: Function) -> Function:
+    async def call(self: "_Cursor", /, *args: Any, **kwargs: Any) -> Any:
         async with _scope(judged_async, self, args, kwargs):
             return await original(self, *args, **kwargs)
 
     return call
 
 
-def _stream(original: Any) -> Any:
-    def stream(self: Any, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
+def _stream(original: Function) -> Function:
+    def stream(self: "_Cursor", /, *args: Any, **kwargs: Any) -> Iterator[object]:
         with _scope(judged, self, args, kwargs):
             yield from original(self, *args, **kwargs)
 
     return stream
 
 
-def _stream_async(original: Any) -> Any:
-    async def stream(self: Any, /, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+def _stream_async(original: Function) -> Function:
+    async def stream(self: "_Cursor", /, *args: Any, **kwargs: Any) -> AsyncIterator[object]:
         async with _scope(judged_async, self, args, kwargs), aclosing(original(self, *args, **kwargs)) as rows:
             async for row in rows:
                 yield row
@@ -74,18 +79,18 @@ def _stream_async(original: Any) -> Any:
     return stream
 
 
-def _copy(original: Any) -> Any:
+def _copy(original: Function) -> Function:
     @contextmanager
-    def copy(self: Any, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
+    def copy(self: "_Cursor", /, *args: Any, **kwargs: Any) -> Iterator[object]:
         with _scope(judged, self, args, kwargs), original(self, *args, **kwargs) as copying:
             yield copying
 
     return copy
 
 
-def _copy_async(original: Any) -> Any:
+def _copy_async(original: Function) -> Function:
     @asynccontextmanager
-    async def copy(self: Any, /, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+    async def copy(self: "_Cursor", /, *args: Any, **kwargs: Any) -> AsyncIterator[object]:
         async with _scope(judged_async, self, args, kwargs), original(self, *args, **kwargs) as copying:
             yield copying
 

@@ -7,11 +7,11 @@ from functools import partial
 from types import FrameType, ModuleType
 from typing import Any
 
-from ..patches import Patches
+from ..patches import Function, Patches
 from .query import Query, judged, operation_for, without_parameters
 
 # Given a method's arguments, its statement and each set of parameters that it is sent with.
-Reader = Callable[..., tuple[Any, list[Any]]]
+Reader = Callable[..., tuple[object, list[object]]]
 
 
 def install(patches: Patches, psycopg2: ModuleType) -> None:
@@ -26,7 +26,7 @@ def install(patches: Patches, psycopg2: ModuleType) -> None:
     patches.wrap(psycopg2.extensions.cursor, "executemany", partial(_gate_many, psycopg2.extensions))
 
 
-def _procedure(procname: str, parameters: Any = None) -> tuple[str, list[Any]]:
+def _procedure(procname: str, parameters: Any = None) -> tuple[str, list[object]]:
     values = list(parameters.values() if isinstance(parameters, Mapping) else parameters or ())
     return f"SELECT * FROM {procname}({','.join(['%s'] * len(values))})", [values] if values else []
 
@@ -35,8 +35,8 @@ def _quoted(table: str) -> str:
     return '"{}"'.format(table.replace('"', '""'))
 
 
-def _gate(extensions: Any, read: Reader, original: Any) -> Any:
-    def describe(cursor: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Query:
+def _gate(extensions: ModuleType, read: Reader, original: Function) -> Function:
+    def describe(cursor: object, args: tuple[object, ...], kwargs: dict[str, object]) -> Query:
         return _queries(extensions, cursor, *read(*args, **kwargs))[0]
 
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -48,8 +48,8 @@ def _gate(extensions: Any, read: Reader, original: Any) -> Any:
     return call
 
 
-def _gate_many(extensions: Any, original: Any) -> Any:
-    def executemany(self: Any, /, query: Any, vars_list: Any) -> Any:
+def _gate_many(extensions: ModuleType, original: Function) -> Function:
+    def executemany(self: Any, /, query: object, vars_list: Any) -> Any:
         found: list[Query] = []
 
         def first() -> Query:
@@ -69,11 +69,11 @@ def _gate_many(extensions: Any, original: Any) -> Any:
     return executemany
 
 
-def _queries(extensions: Any, cursor: Any, query: Any, rows: list[Any]) -> list[Query]:
-    """There is one, unless some of the rows turn the statement into another."""
+def _queries(extensions: ModuleType, cursor: Any, query: object, rows: list[object]) -> list[Query]:
+    """The statements to judge. There are several only if a row's parameters change what the statement does."""
     connection = cursor.connection
 
-    def text(given: Any) -> str:
+    def text(given: object) -> str:
         if isinstance(given, bytes):
             return given.decode(extensions.encodings.get(connection.encoding, "utf-8"), "replace")
         return str(given.as_string(cursor) if hasattr(given, "as_string") else given)

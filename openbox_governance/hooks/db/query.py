@@ -1,9 +1,9 @@
-"""A statement as an operation, whichever driver runs it."""
+"""Describes a database statement as an operation, whichever driver runs it."""
 
 import re
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 from ...blocking import block_on
 from ...errors import Refusal
@@ -15,7 +15,16 @@ from .sqlalchemy import is_housekeeping
 _PLACEHOLDER = re.compile(r"%(?:\([^)]*\))?s")
 
 
+class _Counting(Protocol):
+    """A cursor, which knows how many rows its last statement touched."""
+
+    @property
+    def rowcount(self) -> int: ...
+
+
 class Query(NamedTuple):
+    """A statement, and the database that it goes to."""
+
     system: str
     statement: str
     database: str | None
@@ -23,8 +32,11 @@ class Query(NamedTuple):
     port: int | None = None
 
 
-def operation_for(describe: Callable[..., Query], *subject: Any) -> Operation | None:
-    """None outside a run, for SQLAlchemy's housekeeping, and for a rollback, which must work after a refusal too."""
+def operation_for(describe: Callable[..., Query], *subject: object) -> Operation | None:
+    """The operation for `describe(*subject)`, or None if there is nothing to judge.
+
+    That is so outside a run, for SQLAlchemy's housekeeping, and for a rollback, which must work after a refusal too.
+    """
     try:
         activities = activities_for("db")
     except Refusal:
@@ -73,24 +85,24 @@ def without_parameters(system: str, template: str | None, sent: str, backslash_e
     return blanked if verb_counts(blanked, system) == verbs else sent
 
 
-# Unlike `with operation`, these hide no lower layer. The caller's code runs in the middle of a statement (a generator
-# of parameters, the body of a copy), and its own statements must be judged.
+# `with operation` turns the hooks off for the work inside it, and these two do not. The caller's code can run in the
+# middle of a statement (a generator of parameters, the body of a copy), and its own statements must be judged.
 @contextmanager
-def judged(operation: Operation, cursor: Any) -> Iterator[None]:
+def judged(operation: Operation, cursor: _Counting | None) -> Iterator[None]:
     block_on(operation.open())
     with _recorded(operation, cursor):
         yield
 
 
 @asynccontextmanager
-async def judged_async(operation: Operation, cursor: Any = None) -> AsyncIterator[None]:
+async def judged_async(operation: Operation, cursor: _Counting | None = None) -> AsyncIterator[None]:
     await operation.open()
     with _recorded(operation, cursor):
         yield
 
 
 @contextmanager
-def _recorded(operation: Operation, cursor: Any) -> Iterator[None]:
+def _recorded(operation: Operation, cursor: _Counting | None) -> Iterator[None]:
     try:
         yield
         if cursor is not None and cursor.rowcount >= 0:

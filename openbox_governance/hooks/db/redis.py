@@ -6,7 +6,7 @@ once in each tool call, whether the connection is new or comes from a pool.
 """
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
@@ -20,8 +20,11 @@ from ...run.activity import Activity
 from ...run.context import Binding, current_frame
 from ...run.operation import Operation, activities_for
 from ..http.sockets import accounted_for, connection_to
-from ..patches import Patches
+from ..patches import Function, Patches
 from .query import Query, operation_of
+
+# Commands in Redis's protocol, whole or in pieces.
+_Packed = str | bytes | Iterable[bytes]
 
 # Like a rollback, these must work after a refusal too.
 _CLEAN_UP = {b"DISCARD", b"UNWATCH", b"UNSUBSCRIBE", b"PUNSUBSCRIBE", b"SUNSUBSCRIBE"}
@@ -29,11 +32,12 @@ _SUBSCRIBERS_HEALTH_CHECK = [b"PING", b"redis-py-health-check"]
 # The driver sends these itself, while a connection signs in or checks its health.
 _SET_UP = {b"AUTH", b"HELLO", b"CLIENT", b"SELECT", b"PING"}
 
-# The connection that is doing so now.
-_setting_up: ContextVar[Any] = ContextVar("openbox_redis_setting_up", default=None)
+# The connection that is signing in or checking its health now.
+_setting_up: ContextVar[object] = ContextVar("openbox_redis_setting_up", default=None)
 # The operations that a client's call has sent. They end with the call, so that the record has the server's error.
 _awaiting_reply: ContextVar[list[Operation] | None] = ContextVar("openbox_redis_awaiting_reply", default=None)
-_servers_passed: WeakKeyDictionary[Activity, set[tuple[Any, Any]]] = WeakKeyDictionary()
+# The servers that host rules have allowed, for each tool call.
+_servers_passed: WeakKeyDictionary[Activity, set[tuple[str, int]]] = WeakKeyDictionary()
 
 
 def install_on_connections(patches: Patches, module: ModuleType) -> None:
@@ -54,15 +58,15 @@ def install_on_clients(patches: Patches, module: ModuleType) -> None:
         patches.wrap(owner, name, partial(_within, lambda _: _until_replied()))
 
 
-def _within(scope_for: Any, original: Any) -> Any:
-    def scope(owner: Any) -> AbstractContextManager[Any]:
+def _within(scope_for: Callable[[object], AbstractContextManager[object]], original: Function) -> Function:
+    def scope(owner: object) -> AbstractContextManager[object]:
         return nullcontext() if current_frame.get() is None else scope_for(owner)
 
-    def blocking(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def blocking(self: object, /, *args: Any, **kwargs: Any) -> Any:
         with scope(self):
             return original(self, *args, **kwargs)
 
-    async def awaited(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    async def awaited(self: object, /, *args: Any, **kwargs: Any) -> Any:
         with scope(self):
             return await original(self, *args, **kwargs)
 
@@ -88,14 +92,14 @@ def _closing_on_error(operations: list[Operation]) -> Iterator[None]:
         raise
 
 
-def _gate_connect(original: Any) -> Any:
-    def blocking(self: Any) -> Any:
+def _gate_connect(original: Function) -> Function:
+    def blocking(self: object) -> object:
         if current_frame.get() is not None:
             block_on(_pass_server(self, activities_for("http")))
         with accounted_for():
             return original(self)
 
-    async def awaited(self: Any) -> Any:
+    async def awaited(self: object) -> object:
         await _pass_server(self, activities_for("http"))
         with accounted_for():
             return await original(self)
@@ -103,8 +107,8 @@ def _gate_connect(original: Any) -> Any:
     return awaited if inspect.iscoroutinefunction(original) else blocking
 
 
-def _gate(original: Any) -> Any:
-    def blocking(self: Any, command: Any, *args: Any, **kwargs: Any) -> Any:
+def _gate(original: Function) -> Function:
+    def blocking(self: object, command: _Packed, *args: Any, **kwargs: Any) -> Any:
         command, operations = _operations(self, command)
         if not operations:
             return original(self, command, *args, **kwargs)
@@ -112,7 +116,7 @@ def _gate(original: Any) -> Any:
             block_on(_pass(self, activities_for("http"), operations))
             return original(self, command, *args, **kwargs)
 
-    async def awaited(self: Any, command: Any, *args: Any, **kwargs: Any) -> Any:
+    async def awaited(self: object, command: _Packed, *args: Any, **kwargs: Any) -> Any:
         command, operations = _operations(self, command)
         if not operations:
             return await original(self, command, *args, **kwargs)
@@ -134,7 +138,7 @@ def _sending(operations: list[Operation]) -> Iterator[None]:
             operation.close()
 
 
-async def _pass(connection: Any, host_watchers: list[Activity], operations: list[Operation]) -> None:
+async def _pass(connection: object, host_watchers: list[Activity], operations: list[Operation]) -> None:
     await _pass_server(connection, host_watchers)
     for operation in operations:
         await operation.open()
@@ -150,8 +154,8 @@ async def _pass_server(connection: Any, activities: list[Activity]) -> None:
             _servers_passed.setdefault(activity, set()).add(server)
 
 
-def _operations(connection: Any, packed: Any) -> tuple[Any, list[Operation]]:
-    """What to send, which may have been an iterator, and one operation for each verb in it."""
+def _operations(connection: Any, packed: _Packed) -> tuple[_Packed, list[Operation]]:
+    """The bytes to send, since reading `packed` may use it up, and one operation for each verb in them."""
     if current_frame.get() is None:
         return packed, []
     packed = [packed.encode()] if isinstance(packed, str) else [packed] if isinstance(packed, bytes) else list(packed)
@@ -159,7 +163,8 @@ def _operations(connection: Any, packed: Any) -> tuple[Any, list[Operation]]:
     if commands == [] or not (activities := activities_for("db")):
         return packed, []
     if commands is None:
-        return packed, [Operation(activities, "db", "redis", db_system="redis")]  # a rule that reads more refuses it
+        # The commands cannot be read, so a rule that reads the statement refuses them.
+        return packed, [Operation(activities, "db", "redis", db_system="redis")]
     by_verb: dict[str, list[str]] = {}
     for line in map(command_text, commands):
         by_verb.setdefault(line.partition(" ")[0], []).append(line)

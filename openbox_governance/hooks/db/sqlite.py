@@ -3,24 +3,23 @@
 import functools
 import os
 import sqlite3
-from collections.abc import Callable
 from typing import Any
 
-from ..patches import Patches
+from ..patches import Function, Patches
 from .query import Query, judged, operation_for
 
 _METHODS = ("execute", "executemany", "executescript")
 _FACTORY_POSITION = 5
 
 
-def _describe(owner: Any, statement: str) -> Query:
+def _describe(owner: object, statement: str) -> Query:
     connection = owner.connection if isinstance(owner, sqlite3.Cursor) else owner
     return Query("sqlite", statement, getattr(connection, "_openbox_database", None))
 
 
-def _gate(original: Callable[..., Any]) -> Any:
+def _gate(original: Function) -> Any:
     @functools.wraps(original)
-    def run(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def run(self: object, /, *args: Any, **kwargs: Any) -> Any:
         statement = args[0] if args else kwargs.get("sql")
         if not isinstance(statement, str) or not (operation := operation_for(_describe, self, statement)):
             return original(self, *args, **kwargs)
@@ -68,8 +67,11 @@ def _governed(factory: Any, ours: type) -> Any:
 
 @functools.lru_cache(maxsize=256)
 def _combined(theirs: type, ours: type) -> type:
-    """Ours goes beneath, to judge what an override finally sends. One that skips `super()` is judged from above."""
-    members: dict[str, Any] = {"__module__": theirs.__module__}
+    """A subclass of the application's class and ours.
+
+    Ours comes second, so it judges what an override passes to `super()`. An override without `super()` is wrapped.
+    """
+    members: dict[str, object] = {"__module__": theirs.__module__}
     for name in _METHODS:
         method = getattr(theirs, name)
         if hasattr(method, "__code__") and "super" not in method.__code__.co_names:
@@ -77,7 +79,7 @@ def _combined(theirs: type, ours: type) -> type:
     return type(theirs.__name__, (theirs, ours), members)
 
 
-def _connecting(original: Callable[..., Any]) -> Callable[..., Any]:
+def _connecting(original: Function) -> Function:
     def connect(*args: Any, **kwargs: Any) -> Any:
         given = list(args)
         if len(given) > _FACTORY_POSITION:

@@ -1,11 +1,14 @@
-"""aiohttp, through a middleware: it runs for each redirect, before a connection is taken."""
+"""Hooks on aiohttp, through a middleware. It runs for each redirect, before a connection is taken."""
 
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...run.operation import activities_for
-from ..patches import Patches
-from .request import Peer, answered, request
+from ..patches import Function, Patches
+from .request import Destination, answered, request
+
+if TYPE_CHECKING:
+    from aiohttp import ClientHandlerType, ClientRequest, ClientResponse, ClientSession
 
 
 def install(patches: Patches, module: ModuleType) -> None:
@@ -13,8 +16,8 @@ def install(patches: Patches, module: ModuleType) -> None:
         patches.wrap(module.ClientSession, "_request", _with_middleware)
 
 
-def _with_middleware(original: Any) -> Any:
-    async def send(self: Any, *args: Any, **kwargs: Any) -> Any:
+def _with_middleware(original: Function) -> Function:
+    async def send(self: "ClientSession", *args: Any, **kwargs: Any) -> Any:
         if activities_for("http"):
             theirs = kwargs.get("middlewares")
             # Ours is the last, so it sees the request as the others leave it.
@@ -24,10 +27,12 @@ def _with_middleware(original: Any) -> Any:
     return send
 
 
-async def _judge(sent: Any, handler: Any) -> Any:
+async def _judge(sent: "ClientRequest", handler: "ClientHandlerType") -> "ClientResponse":
     url = sent.url
-    peer = Peer(url.scheme, url.raw_host or "", url.port)
-    async with request(activities_for("http"), sent.method, peer, url.raw_path_qs, sent.headers.items()) as operation:
+    destination = Destination(url.scheme, url.raw_host or "", url.port)
+    async with request(
+        activities_for("http"), sent.method, destination, url.raw_path_qs, sent.headers.items()
+    ) as operation:
         response = await handler(sent)
         answered(operation, response.status, response.headers.items())
         return response

@@ -1,12 +1,12 @@
-"""http.client, which carries urllib. One request takes several calls, so its operation is kept on the connection."""
+"""Hooks on http.client, which urllib uses. A request takes several calls, so its connection keeps its operation."""
 
 from types import ModuleType
 from typing import Any
 
 from ...blocking import block_on
 from ...run.operation import activities_for
-from ..patches import Patches
-from .request import Peer, answered, request
+from ..patches import Function, Patches
+from .request import Destination, answered, request
 from .sockets import accounted_for
 
 _OPERATION = "_openbox_operation"
@@ -17,16 +17,16 @@ def install(patches: Patches, module: ModuleType) -> None:
         patches.wrap(module.HTTPConnection, name, wrapper)
 
 
-def _begin(original: Any) -> Any:
+def _begin(original: Function) -> Function:
     def putrequest(self: Any, method: str, url: str, *args: Any, **kwargs: Any) -> Any:
         if not (activities := activities_for("http")):
             return original(self, method, url, *args, **kwargs)
         scheme = "https" if self.default_port == 443 else "http"
         if self._tunnel_host:
-            peer = Peer(scheme, self._tunnel_host, self._tunnel_port)
+            destination = Destination(scheme, self._tunnel_host, self._tunnel_port)
         else:
-            peer = Peer(scheme, self.host, self.port, forwards=True)
-        operation = block_on(request(activities, method, peer, url).open())
+            destination = Destination(scheme, self.host, self.port, forwards=True)
+        operation = block_on(request(activities, method, destination, url).open())
         try:
             original(self, method, url, *args, **kwargs)
         except BaseException as error:
@@ -38,8 +38,8 @@ def _begin(original: Any) -> Any:
     return putrequest
 
 
-def _send(original: Any) -> Any:
-    def send(self: Any, data: Any) -> Any:
+def _send(original: Function) -> Function:
+    def send(self: object, data: object) -> object:
         if (operation := vars(self).pop(_OPERATION, None)) is None:
             return original(self, data)
         try:
@@ -54,8 +54,8 @@ def _send(original: Any) -> Any:
     return send
 
 
-def _finish(original: Any) -> Any:
-    def getresponse(self: Any) -> Any:
+def _finish(original: Function) -> Function:
+    def getresponse(self: object) -> object:
         if (operation := vars(self).pop(_OPERATION, None)) is None:
             return original(self)
         try:
@@ -70,8 +70,8 @@ def _finish(original: Any) -> Any:
     return getresponse
 
 
-def _abandon(original: Any) -> Any:
-    def close(self: Any) -> Any:
+def _abandon(original: Function) -> Function:
+    def close(self: object) -> object:
         if (operation := vars(self).pop(_OPERATION, None)) is not None:
             operation.close(ConnectionAbortedError())
         return original(self)

@@ -1,12 +1,15 @@
-"""httpcore and httpcore2, which carry httpx and httpx2."""
+"""Hooks on httpcore and httpcore2, through which httpx and httpx2 send."""
 
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ...run.activity import Activity
 from ...run.operation import Operation, activities_for
-from ..patches import Patches
-from .request import Peer, answered, request, text
+from ..patches import Function, Patches
+from .request import Destination, answered, request, text
+
+if TYPE_CHECKING:
+    from httpcore import Request
 
 
 def install(patches: Patches, module: ModuleType) -> None:
@@ -20,8 +23,8 @@ def install(patches: Patches, module: ModuleType) -> None:
                 patches.wrap(owner, method, wrapper)
 
 
-def _blocking(original: Any) -> Any:
-    def handle(self: Any, request: Any) -> Any:
+def _blocking(original: Function) -> Function:
+    def handle(self: object, request: "Request") -> object:
         if not (activities := activities_for("http")):
             return original(self, request)
         with _operation(activities, request) as operation:
@@ -32,8 +35,8 @@ def _blocking(original: Any) -> Any:
     return handle
 
 
-def _awaited(original: Any) -> Any:
-    async def handle(self: Any, request: Any) -> Any:
+def _awaited(original: Function) -> Function:
+    async def handle(self: object, request: "Request") -> object:
         if not (activities := activities_for("http")):
             return await original(self, request)
         async with _operation(activities, request) as operation:
@@ -44,6 +47,8 @@ def _awaited(original: Any) -> Any:
     return handle
 
 
-def _operation(activities: list[Activity], sent: Any) -> Operation:
+def _operation(activities: list[Activity], sent: "Request") -> Operation:
     url = sent.url
-    return request(activities, sent.method, Peer(text(url.scheme), text(url.host), url.port), url.target, sent.headers)
+    return request(
+        activities, sent.method, Destination(text(url.scheme), text(url.host), url.port), url.target, sent.headers
+    )

@@ -1,16 +1,15 @@
-"""A request, in the parts that a library will really use, as an operation."""
+"""Describes an HTTP request as an operation, from the host and target that the library will really use."""
 
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 from urllib.parse import urlsplit
 
 from ...protocol.urls import plain_host, url_of
 from ...run.activity import Activity
 from ...run.operation import Operation
 
-Headers = Iterable[tuple[Any, Any]]
+Headers = Iterable[tuple[str | bytes, str | bytes]]
 
 # Any other header may hold a credential.
 _HARMLESS = frozenset({"accept", "content-encoding", "content-length", "content-type", "retry-after", "user-agent"})
@@ -18,8 +17,8 @@ _ABSOLUTE = re.compile(r"([a-z][a-z\d+.-]*://[^/?#]*)(.*)", re.IGNORECASE | re.D
 
 
 @dataclass(frozen=True, slots=True)
-class Peer:
-    """Where a connection leads. One that `forwards` is a proxy if the request names another place."""
+class Destination:
+    """Where a connection leads. With `forwards` it may be a proxy, and an absolute URL names the real host."""
 
     scheme: str
     host: str
@@ -27,22 +26,29 @@ class Peer:
     forwards: bool = False
 
 
-def request(activities: list[Activity], method: Any, peer: Peer, target: Any, headers: Headers = ()) -> Operation:
+def request(
+    activities: list[Activity],
+    method: str | bytes,
+    destination: Destination,
+    target: str | bytes,
+    headers: Headers = (),
+) -> Operation:
     method, target = text(method).upper(), text(target)
     if absolute := _ABSOLUTE.match(target):
         target = absolute[2]
-        if peer.forwards:
-            peer = _named(absolute[1])
+        if destination.forwards:
+            destination = _named(absolute[1])
     elif method == "CONNECT" and target[:1] not in ("", "/"):
-        peer, target = _named(f"tcp://{target}"), ""
-    host = plain_host(peer.host)
-    url = url_of(peer.scheme, host, peer.port, target)
+        destination, target = _named(f"tcp://{target}"), ""
+    host = plain_host(destination.host)
+    url = url_of(destination.scheme, host, destination.port, target)
     return Operation(
         activities, "http", f"{method} {host}", http_method=method, http_url=url, request_headers=_harmless(headers)
     )
 
 
 def answered(operation: Operation, status: int, headers: Headers) -> None:
+    """Note the response, for the operation's completion."""
     operation.result.update(http_status_code=status, response_headers=_harmless(headers))
 
 
@@ -50,9 +56,9 @@ def text(value: object) -> str:
     return value.decode("latin-1") if isinstance(value, bytes | bytearray) else str(value)
 
 
-def _named(origin: str) -> Peer:
+def _named(origin: str) -> Destination:
     parts = urlsplit(origin)
-    return Peer(parts.scheme, parts.hostname or "", parts.port)
+    return Destination(parts.scheme, parts.hostname or "", parts.port)
 
 
 def _harmless(headers: Headers) -> dict[str, str]:

@@ -17,6 +17,8 @@ class Unreadable(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Word:
+    """A word of a command, with as much as is known of its value."""
+
     text: str | None
     """The word without its quotes, or None if the shell works it out."""
     lead: str = ""

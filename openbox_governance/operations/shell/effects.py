@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from . import reasons
 from .commands import ANY_WORDS, Command, Pipeline, Script, Unreadable, Word
 from .files import ANYWHERE, Directories, after_cd, joined
-from .findings import Effects, Findings, Outcome
-from .grammar import Budget
+from .findings import Effects, Exits, Findings
+from .grammar import WorkLimit
 from .launchers import REPEATING, launches
 from .shells import SHELLS, STANDARD_INPUT, script_origins, takes_input
 from .simple import ASSIGNMENT, RESERVED
@@ -24,7 +24,7 @@ def effects_of(program: str, args: list[str] | None, directories: list[str], *, 
     found = Findings(has_cdpath)
     words = [Word.of(program), *([ANY_WORDS] if args is None else map(Word.of, args))]
     try:
-        _Walk(found).run(words, frozenset(directories) or ANYWHERE, _Setting(), None)
+        _Tracer(found).run(words, frozenset(directories) or ANYWHERE, _Setting(), None)
     except Unreadable as fault:
         found.unknown(fault.why)
     except RecursionError:
@@ -40,11 +40,13 @@ class _Setting:
     depth: int = 0
 
 
-class _Walk:
-    def __init__(self, found: Findings) -> None:
-        self._found, self._budget = found, Budget()
+class _Tracer:
+    """Walks through commands without running them. `here` is every directory that the shell may be in."""
 
-    def run(self, words: list[Word], here: Directories, setting: _Setting, stdin: str | None) -> Outcome:
+    def __init__(self, found: Findings) -> None:
+        self._found, self._budget = found, WorkLimit()
+
+    def run(self, words: list[Word], here: Directories, setting: _Setting, stdin: str | None) -> Exits:
         self._budget.spend(characters=len(words))
         first, args = words[0], words[1:]
         if setting.depth > _DEEPEST:
@@ -82,7 +84,7 @@ class _Walk:
             known = len(self._found.files.openings)
             self.run(launch.words, there, replace(setting, in_shell=False), stdin if launch.has_input else None)
             if launch.has_new_root:
-                self._found.files.doubt(self._found.files.openings[known:], absolute_too=reasons.UNDER_A_NEW_ROOT)
+                self._found.files.mark_uncertain(self._found.files.openings[known:], reasons.UNDER_A_NEW_ROOT)
             if program in REPEATING:
                 self._found.files.repeat(known)
 
@@ -99,14 +101,14 @@ class _Walk:
         self._found.moves = moves
 
     def _script_file(self, name: Word) -> None:
-        """Its commands are unknown. The files that it opens are out of sight, like those of any other program."""
+        """A script file's commands are unknown. The files that it opens are not judged, as for any other program."""
         if name.source.startswith("<(") or name.lead.startswith(("/dev/", "/proc/")):
             raise Unreadable(reasons.COMPUTED)
         self._found.unknown_command(reasons.IN_A_FILE)
 
     def _builtin(
         self, program: str, args: list[Word], here: Directories, setting: _Setting, stdin: str | None
-    ) -> Outcome | None:
+    ) -> Exits | None:
         self._found.variables.see_builtin(program, args)
         if program in _PREFIXES:
             return self._prefixed(program, args, here, setting, stdin)
@@ -132,7 +134,7 @@ class _Walk:
 
     def _prefixed(
         self, program: str, args: list[Word], here: Directories, setting: _Setting, stdin: str | None
-    ) -> Outcome:
+    ) -> Exits:
         for launch in launches(program, args):
             words = launch.words
             while program == "time" and words and ASSIGNMENT.match(words[0].source):
@@ -152,10 +154,10 @@ class _Walk:
 
     def _text(
         self, text: str | None, here: Directories, setting: _Setting, if_unknown: str = reasons.COMPUTED
-    ) -> Outcome:
+    ) -> Exits:
         return self._script(self._parsed(text, setting, if_unknown), here, setting)
 
-    def _script(self, script: Script, here: Directories, setting: _Setting) -> Outcome:
+    def _script(self, script: Script, here: Directories, setting: _Setting) -> Exits:
         done, failed, start = here, here, here
         for pipeline in script:
             if pipeline.after == "&":  # what came before it ran in a shell of its own
@@ -171,7 +173,7 @@ class _Walk:
                 done, failed = self._pipeline(pipeline, start, setting)
         return done, failed
 
-    def _pipeline(self, pipeline: Pipeline, here: Directories, setting: _Setting) -> Outcome:
+    def _pipeline(self, pipeline: Pipeline, here: Directories, setting: _Setting) -> Exits:
         stdin, done, failed = None, here, here
         for index, command in enumerate(pipeline.commands):
             if setting.script_is_input and index == 0 and takes_input(command):
@@ -183,7 +185,7 @@ class _Walk:
             done = failed = done | failed | here
         return (failed, done) if pipeline.negated else (done, failed)
 
-    def _command(self, command: Command, here: Directories, setting: _Setting, stdin: str | None) -> Outcome:
+    def _command(self, command: Command, here: Directories, setting: _Setting, stdin: str | None) -> Exits:
         for script in command.substitutions:
             self._subshell(script, here, setting)
         for word in command.assignments:
@@ -195,13 +197,13 @@ class _Walk:
             self._found.files.redirect(redirect, here)
             # Dash reads `a &>f` as `a & >f`, which undoes any `cd` that came with `a`.
             if redirect.operator.startswith("&") and not setting.is_bash:
-                self._found.is_adrift |= self._found.has_moved or any(word.text == "cd" for word in command.words)
+                self._found.may_move_later |= self._found.has_moved or "cd" in (word.text for word in command.words)
         if command.kind == "function":
             self._found.deferred += self._found.files.repeat(known)
         done, failed = self._body(command, here, setting, stdin)
         return done, failed | here if command.redirects else failed
 
-    def _body(self, command: Command, here: Directories, setting: _Setting, stdin: str | None) -> Outcome:
+    def _body(self, command: Command, here: Directories, setting: _Setting, stdin: str | None) -> Exits:
         if command.kind == "simple":
             return self.run(command.words, here, setting, stdin) if command.words else (here, here)
         if command.kind == "unreadable":
@@ -221,7 +223,7 @@ class _Walk:
         if command.kind == "loop":
             repeated = self._found.files.repeat(known)
             if self._found.moves > moves:
-                self._found.files.doubt(repeated)
+                self._found.files.mark_uncertain(repeated)
                 here |= ANYWHERE
         return here, here
 
@@ -234,4 +236,4 @@ class _Walk:
         moves, known = self._found.moves, len(self._found.files.openings)
         self._script(script, here, setting)
         self._found.deferred += self._found.files.repeat(known)
-        self._found.is_adrift |= self._found.moves > moves
+        self._found.may_move_later |= self._found.moves > moves

@@ -14,7 +14,7 @@ ANYWHERE: Directories = frozenset({None})
 _MOST_DIRECTORIES = 16
 _LONGEST_PATH = 4096
 _OUTPUTS = ("/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2")
-# These lead elsewhere for the shell than for the process that resolves them.
+# What these name depends on the process, so we cannot resolve them on the shell's behalf.
 _OWN_TO_A_PROCESS = re.compile(r"/(?:proc/(?:self|thread-self)|dev/(?:fd|stdin|stdout|stderr))(?:/|$)")
 
 
@@ -24,7 +24,7 @@ class Opening:
 
     operation: str
     paths: Directories
-    """Absolute, but with `..` and links left for whoever has the disk."""
+    """Absolute. `..` and links are resolved later, by the process that can see the disk."""
     is_relative: bool = False
     why_unknown: str = RELATIVE_PATH
     repeats: bool = False
@@ -32,6 +32,8 @@ class Opening:
 
 
 class Files:
+    """Collects the openings of a script's redirections."""
+
     def __init__(self) -> None:
         self.openings: list[Opening] = []
         self._reopens_output = self._output_is_input = False
@@ -54,8 +56,8 @@ class Files:
         why = COMPUTED_PATH if name.text is None else OWN_PATH if paths != named else RELATIVE_PATH
         self.openings.append(Opening(operation, paths, not name.lead.startswith("/"), why))
 
-    def doubt(self, openings: list[Opening], *, absolute_too: str = "") -> None:
-        """The relative ones may also lead to a path that we cannot know. `absolute_too` says why the others may."""
+    def mark_uncertain(self, openings: list[Opening], absolute_too: str = "") -> None:
+        """Add an unknown path to each relative opening, and to the absolute ones if `absolute_too` gives a reason."""
         for opening in openings:
             if absolute_too and opening.paths not in ({"/dev/null"}, ANYWHERE):
                 opening.paths, opening.why_unknown = opening.paths | ANYWHERE, absolute_too
@@ -63,7 +65,7 @@ class Files:
                 opening.paths |= ANYWHERE
 
     def repeat(self, first: int) -> list[Opening]:
-        """The openings from this one on, now marked as ones that may run again."""
+        """Mark the openings from index `first` on as ones that may run again, and return them."""
         for opening in self.openings[first:]:
             opening.repeats = True
         return self.openings[first:]
@@ -95,7 +97,7 @@ def after_cd(directories: Directories, args: list[Word], *, searches: bool) -> D
     if len(args) != 1 or args[0].lead.startswith(("-", "+")):
         return ANYWHERE
     found = joined(directories, args[0])
-    # A shell takes `..` off the path that it came by, or else follows it on the disk.
+    # A shell may resolve `..` in the path's text or on the disk, and through a link the two differ.
     found |= {path and posixpath.normpath(path) for path in found if ".." in (path or "")}
     if searches and not re.match(r"/|\.\.?(/|$)", args[0].lead):
         found |= ANYWHERE

@@ -39,7 +39,7 @@ _HOLDS_LINES = re.compile(
 )
 
 
-class Budget:
+class WorkLimit:
     """Bounds the work for one process, whatever its scripts hold and however they nest."""
 
     def __init__(self) -> None:
@@ -60,7 +60,7 @@ class Budget:
 
 
 @dataclass(frozen=True, slots=True)
-class Document:
+class HereDocument:
     """A here-document. Its lines follow the line break at `line_end`, and take up `start` to `end`."""
 
     body: str
@@ -71,12 +71,12 @@ class Document:
     end: int
 
 
-class Source:
-    """A script with its tree. `documents` are by the place of their `<<`."""
+class ParsedText:
+    """A script with its tree. `documents` holds its here-documents, by the offset of their `<<`."""
 
-    def __init__(self, text: str, budget: Budget) -> None:
+    def __init__(self, text: str, budget: WorkLimit) -> None:
         budget.spend(characters=len(text))
-        # Bash uses two of these as marks of its own, and drops the third.
+        # Bash drops NUL, and uses the other two as internal markers.
         if re.search("[\0\x01\x7f]", text):
             raise Unreadable
         self.text = text
@@ -94,14 +94,14 @@ class Source:
             wrong.add(mistake)
         raise Unreadable
 
-    def document(self, place: int) -> Document:
-        """Take the here-document of this `<<`. The script is read only once all of them are taken."""
+    def document(self, place: int) -> HereDocument:
+        """Take the here-document of this `<<`. The script counts as read only when all of them are taken."""
         if (document := self.documents.pop(place, None)) is None:
             raise Unreadable
         line_end, inside = self._at(document.line_end), _substitution_around(self._at(place))
         if not _HOLDS_LINES.fullmatch(line_end.type) or _substitution_around(line_end) != inside:
             raise Unreadable
-        # There bash, unlike dash, also ends it at a line such as `EOF)`.
+        # Inside a substitution bash, unlike dash, also ends the document at a line such as `EOF)`.
         if inside is not None and re.search(rf"^{re.escape(document.delimiter)}.*\)", document.body, re.MULTILINE):
             raise Unreadable
         return document
@@ -118,7 +118,7 @@ class Source:
         return self.root.descendant_for_byte_range(place, place + 1) or self.root
 
 
-def _parsed(outline: str, budget: Budget) -> "Node":
+def _parsed(outline: str, budget: WorkLimit) -> "Node":
     from tree_sitter import Parser
 
     budget.spend(5, len(outline), len(_OPENING.findall(outline)) + _OPENINGS_PER_PIPE * outline.count("|"))
@@ -143,8 +143,8 @@ def _substitution_around(node: "Node | None") -> "Node | None":
     return node
 
 
-def _guess_documents(text: str, wrong: set[int], budget: Budget) -> dict[int, Document]:
-    documents: dict[int, Document] = {}
+def _guess_documents(text: str, wrong: set[int], budget: WorkLimit) -> dict[int, HereDocument]:
+    documents: dict[int, HereDocument] = {}
     position = 0
     while (first := _DOCUMENT.search(text, position)) and (line := _LINE_END.search(text, first.end())):
         position = line.end()
@@ -158,7 +158,7 @@ def _guess_documents(text: str, wrong: set[int], budget: Budget) -> dict[int, Do
     return documents
 
 
-def _document(operator: re.Match[str], line_end: int, start: int, budget: Budget) -> Document | None:
+def _document(operator: re.Match[str], line_end: int, start: int, budget: WorkLimit) -> HereDocument | None:
     text, indent = operator.string, "\t*" if operator[1] else ""
     delimiter = _QUOTING.sub(lambda found: found[1] or found[2] or "", operator[2])
     closing = re.compile(rf"^{indent}{re.escape(delimiter)}$\n?", re.MULTILINE)
@@ -174,10 +174,10 @@ def _document(operator: re.Match[str], line_end: int, start: int, budget: Budget
             return None
     if indent:
         body = re.sub(r"(?m)^\t+", "", body)
-    return Document(body, delimiter, quoted, line_end, start, last.end())
+    return HereDocument(body, delimiter, quoted, line_end, start, last.end())
 
 
-def _blanked(outline: str, documents: dict[int, Document]) -> str:
+def _blanked(outline: str, documents: dict[int, HereDocument]) -> str:
     parts, position = [], 0
     for document in documents.values():
         parts += [outline[position : document.start], " " * (document.end - document.start)]

@@ -10,7 +10,9 @@ from .reasons import MAY_BE_AN_ACTION, MAY_BECOME_ACTIONS
 
 
 @dataclass(frozen=True, slots=True)
-class Launch:
+class Child:
+    """A command that a launcher starts."""
+
     words: list[Word]
     directory: Word | None = None
     """Where it starts, if not where its launcher did."""
@@ -63,7 +65,7 @@ REPEATING = frozenset({"find", "watch", "xargs"})
 _SHELL = [Word.of("sh"), Word.of("-c")]
 
 
-def launches(program: str, args: list[Word]) -> list[Launch]:
+def launches(program: str, args: list[Word]) -> list[Child]:
     """What this program starts. Raises `Unreadable` if it starts something, and we cannot tell what."""
     if (read := _READERS.get(program)) is None and program not in _PLAIN:
         return []
@@ -76,8 +78,8 @@ def launches(program: str, args: list[Word]) -> list[Launch]:
         raise Unreadable(f"What {program} starts cannot be told from its arguments. Start that directly.") from None
 
 
-def _plain(args: list[Word], options: str, operands: int) -> Iterator[Launch]:
-    yield Launch(_after(read_options(args, options)[1], operands))
+def _plain(args: list[Word], options: str, operands: int) -> Iterator[Child]:
+    yield Child(_after(read_options(args, options)[1], operands))
 
 
 def _after(words: list[Word], operands: int) -> list[Word]:
@@ -90,9 +92,9 @@ def _given(options: Options, *names: str) -> Word | None:
     return next((value for name, value in reversed(options) if name in names), None)
 
 
-def _with_assignments(words: list[Word], directory: Word | None) -> Launch:
+def _with_assignments(words: list[Word], directory: Word | None) -> Child:
     count = next((index for index, word in enumerate(words) if not word.is_assignment), len(words))
-    return Launch(words[count:], directory, words[:count])
+    return Child(words[count:], directory, words[:count])
 
 
 def _joined(words: list[Word]) -> Word:
@@ -100,7 +102,7 @@ def _joined(words: list[Word]) -> Word:
     return Word.of(" ".join(texts)) if len(texts) == len(words) else ANY_WORD
 
 
-def _env(args: list[Word]) -> Iterator[Launch]:
+def _env(args: list[Word]) -> Iterator[Child]:
     options, rest = read_options(args, _ENV, stop_at=("S", "split-string"))
     if (split := _given(options[-1:], "S", "split-string")) is not None:
         # Its rules for escapes, variables and comments are its own.
@@ -115,7 +117,7 @@ def _env(args: list[Word]) -> Iterator[Launch]:
     yield _with_assignments(rest[1:] if rest and rest[0].text == "-" else rest, _given(options, "C", "chdir"))
 
 
-def _sudo(args: list[Word]) -> Iterator[Launch]:
+def _sudo(args: list[Word]) -> Iterator[Child]:
     options, rest = read_options(args, _SUDO)
     launch = _with_assignments(rest, ANY_WORD if _given(options, "i", "login") else _given(options, "D", "chdir"))
     if _given(options, "i", "login", "s", "shell"):
@@ -125,15 +127,15 @@ def _sudo(args: list[Word]) -> Iterator[Launch]:
     yield replace(launch, has_input=not _given(options, "S", "stdin"))
 
 
-def _doas(args: list[Word]) -> Iterator[Launch]:
+def _doas(args: list[Word]) -> Iterator[Child]:
     options, rest = read_options(args, "n s L u=")
-    yield Launch(_SHELL[:1] if _given(options, "s") else rest)
+    yield Child(_SHELL[:1] if _given(options, "s") else rest)
 
 
-def _su(args: list[Word]) -> Iterator[Launch]:
+def _su(args: list[Word]) -> Iterator[Child]:
     options, rest = read_options(args, _SU)
     if _given(options, "u", "user"):  # `runuser -u USER COMMAND`
-        yield Launch(rest)
+        yield Child(rest)
         return
     operands: list[str | None] = []
     while rest and len(operands) < 3:
@@ -144,10 +146,10 @@ def _su(args: list[Word]) -> Iterator[Launch]:
         raise Unreadable
     shell, script = _given(options, "s", "shell") or _SHELL[0], _given(options, "c", "command", "session-command")
     is_login = "-" in operands or _given(options, "l", "login")
-    yield Launch([shell, _SHELL[1], script] if script else [shell], ANY_WORD if is_login else None)
+    yield Child([shell, _SHELL[1], script] if script else [shell], ANY_WORD if is_login else None)
 
 
-def _xargs(args: list[Word]) -> Iterator[Launch]:
+def _xargs(args: list[Word]) -> Iterator[Child]:
     options, rest = read_options(args, _XARGS)
     words = rest or [Word.of("echo")]
     if (mark := _given(options, "I", "i", "replace")) is not None:
@@ -156,17 +158,17 @@ def _xargs(args: list[Word]) -> Iterator[Launch]:
         words = [_filled_in(word, mark.text or "{}") for word in words]
     # A later `-L` or `-n` undoes `-I`.
     appends = mark is None or _given(options, "L", "l", "n", "max-lines", "max-args")
-    yield Launch([*words, ANY_WORDS] if appends else words, has_input=False)
+    yield Child([*words, ANY_WORDS] if appends else words, has_input=False)
 
 
 def _filled_in(word: Word, mark: str) -> Word:
     return word if word.text is not None and mark not in word.text else Word(None, single=word.single)
 
 
-def _find(args: list[Word]) -> Iterator[Launch]:
+def _find(args: list[Word]) -> Iterator[Child]:
     """A word that is not a constant may be an action, or the `;` that ends one."""
     if any(not word.single and word.may_be(*_FIND_ACTIONS, ";", "+") for word in args):
-        yield Launch([ANY_WORDS], why_unknown=MAY_BECOME_ACTIONS)
+        yield Child([ANY_WORDS], why_unknown=MAY_BECOME_ACTIONS)
     actions = [(start, word) for start, word in enumerate(args, 1) if word.single and word.may_be(*_FIND_ACTIONS)]
     if len(actions) > _MOST_ACTIONS:
         raise Unreadable
@@ -184,29 +186,29 @@ def _find(args: list[Word]) -> Iterator[Launch]:
         if end is not None and rest[end].text == "+":
             words[-1:] = [ANY_WORDS]
         why = MAY_BE_AN_ACTION if is_open and words and words[0].text is None else ""
-        yield Launch(words, None if word.text in ("-exec", "-ok") else ANY_WORD, has_input=False, why_unknown=why)
+        yield Child(words, None if word.text in ("-exec", "-ok") else ANY_WORD, has_input=False, why_unknown=why)
 
 
-def _flock(args: list[Word]) -> Iterator[Launch]:
+def _flock(args: list[Word]) -> Iterator[Child]:
     words = _after(read_options(args, _FLOCK)[1], 1)
-    yield Launch([*_SHELL, *words[1:]] if words and words[0].text in ("-c", "--command") else words)
+    yield Child([*_SHELL, *words[1:]] if words and words[0].text in ("-c", "--command") else words)
 
 
-def _watch(args: list[Word]) -> Iterator[Launch]:
+def _watch(args: list[Word]) -> Iterator[Child]:
     options, rest = read_options(args, _WATCH)
-    yield Launch(rest if _given(options, "x", "exec") else [*_SHELL, _joined(rest)], has_input=False)
+    yield Child(rest if _given(options, "x", "exec") else [*_SHELL, _joined(rest)], has_input=False)
 
 
-def _chroot(args: list[Word]) -> Iterator[Launch]:
+def _chroot(args: list[Word]) -> Iterator[Child]:
     words = _after(read_options(args, "userspec= groups= skip-chdir")[1], 1)
-    yield Launch(words or _SHELL[:1], has_new_root=True)
+    yield Child(words or _SHELL[:1], has_new_root=True)
 
 
-def _unread(args: list[Word]) -> Iterator[Launch]:
+def _unread(args: list[Word]) -> Iterator[Child]:
     raise Unreadable
 
 
-_READERS: dict[str, Callable[[list[Word]], Iterator[Launch]]] = {
+_READERS: dict[str, Callable[[list[Word]], Iterator[Child]]] = {
     "chroot": _chroot,
     "doas": _doas,
     "env": _env,

@@ -18,12 +18,14 @@ _OPTIONS_UNKNOWN = "The shell is given an option that may change how it reads it
 
 
 @dataclass(frozen=True, slots=True)
-class Origin:
+class ScriptOrigin:
+    """Where a shell reads a script. `word` is the script for an "argument", and its name for a "file"."""
+
     kind: Literal["argument", "file", "input"]
     word: Word | None = None
 
 
-def script_origins(args: list[Word]) -> list[Origin]:
+def script_origins(args: list[Word]) -> list[ScriptOrigin]:
     if [word.text for word in args] in (["--version"], ["--help"]):
         return []
     letters, position = "", 0
@@ -42,14 +44,14 @@ def script_origins(args: list[Word]) -> list[Origin]:
     operand = args[position] if position < len(args) else None
     if operand is not None and operand.text is None and not operand.lead and "/" not in operand.tail:
         raise Unreadable(COMPUTED)  # it may be another option
-    reading = [Origin("input")] if "s" in letters else []
+    reading = [ScriptOrigin("input")] if "s" in letters else []
     if "i" in letters and (reading or "c" not in letters):
         raise Unreadable(_OPTIONS_UNKNOWN)  # `!` would bring back earlier lines
     if "c" in letters:
-        return [Origin("argument", operand), *reading] if operand else []
+        return [ScriptOrigin("argument", operand), *reading] if operand else []
     if reading or operand is None or operand.text in STANDARD_INPUT:
-        return [Origin("input")]
-    return [Origin("file", operand)]
+        return [ScriptOrigin("input")]
+    return [ScriptOrigin("file", operand)]
 
 
 def takes_input(command: Command) -> bool:

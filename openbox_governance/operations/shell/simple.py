@@ -3,8 +3,8 @@
 import re
 
 from .commands import ANY_WORD, Command, Redirect, Unreadable, Word
-from .grammar import Source
-from .words import Context, Words
+from .grammar import ParsedText
+from .words import ParseContext, Words
 
 RESERVED = frozenset(
     {"!", "{", "}", "[[", "]]", "if", "then", "elif", "else", "fi", "case", "in", "esac", "for", "select"}
@@ -28,7 +28,7 @@ _OPEN, _CLOSE, _BAR = re.compile(r"\("), re.compile(r"\)"), re.compile(r"\|")
 class SimpleCommands:
     """Each method fills in `command` from the text at `start`, and returns where it stopped."""
 
-    def __init__(self, source: Source, context: Context) -> None:
+    def __init__(self, source: ParsedText, context: ParseContext) -> None:
         self._source, self._context = source, context
 
     def read(self, command: Command, start: int, *, only_redirects: bool = False) -> int:
@@ -111,7 +111,7 @@ class SimpleCommands:
         return Words(self._source.text, start, command, self._context)
 
     def _need_bash(self) -> None:
-        """To dash, which `sh` may be, the same text is other commands."""
+        """Refuse bash's own syntax in another shell: `sh` may be dash, which reads it as different commands."""
         if not self._context.is_bash:
             raise Unreadable
 

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from .commands import Command, Pipeline, Script, Unreadable, Word
-from .grammar import Budget, Source
+from .grammar import ParsedText, WorkLimit
 from .reasons import TOO_DEEP
 from .simple import RESERVED, SimpleCommands
-from .words import Context
+from .words import ParseContext
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -33,7 +33,7 @@ _SIMPLE = frozenset(
 _SEPARATORS = frozenset({*RESERVED, "(", ")", ";;", ";&", ";;&"}) - {"!"}
 
 
-def parse(text: str, *, is_bash: bool, budget: Budget, depth: int = 0) -> Script:
+def parse(text: str, *, is_bash: bool, budget: WorkLimit, depth: int = 0) -> Script:
     """The script as far as it can be read. If that is not to its end, its last command is an "unreadable" one."""
     script: Script = []
     try:
@@ -46,9 +46,9 @@ def parse(text: str, *, is_bash: bool, budget: Budget, depth: int = 0) -> Script
 
 
 class _Tree:
-    def __init__(self, text: str, is_bash: bool, budget: Budget, depth: int) -> None:
-        self.source, self._depth = Source(text, budget), depth
-        self._context = Context(is_bash, budget, self._inner_script, self._substitution)
+    def __init__(self, text: str, is_bash: bool, budget: WorkLimit, depth: int) -> None:
+        self.source, self._depth = ParsedText(text, budget), depth
+        self._context = ParseContext(is_bash, budget, self._inner_script, self._substitution)
         self._simple = SimpleCommands(self.source, self._context)
 
     def check_whole(self) -> None:

@@ -25,7 +25,7 @@ _REDEFINING |= {"set": r"-\w*[kH]|keyword|histexpand", "shopt": "cdable_vars|aut
 
 
 class Variables:
-    """What the scripts of one process do with variables, in any order. The environment is trusted."""
+    """What the scripts of one process do with variables, ignoring order. Inherited variables are trusted."""
 
     def __init__(self) -> None:
         self.holding_text: set[str] = set()

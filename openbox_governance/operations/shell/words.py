@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from .commands import Command, Script, Unreadable, Word
-from .grammar import Budget
+from .grammar import WorkLimit
 
 _BARE = re.compile(r"""[^ \t\n;&|()<>'"\\$`]+""")
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
@@ -28,11 +28,11 @@ _TILDE = re.compile(r"(?:^|(?<=[=:]))~[^/:]*")
 
 
 @dataclass(frozen=True, slots=True)
-class Context:
+class ParseContext:
     """How the scripts inside a word are read."""
 
     is_bash: bool
-    budget: Budget
+    budget: WorkLimit
     script: Callable[[str], Script]
     substitution: Callable[[str, int], tuple[Script, int]]
     """Takes a text and the place of a `(` in it. Gives the script, and the place after its `)`."""
@@ -41,7 +41,7 @@ class Context:
 class Words:
     """A cursor in a text. The substitutions and arithmetic that it passes are added to `command`."""
 
-    def __init__(self, text: str, position: int, command: Command, context: Context) -> None:
+    def __init__(self, text: str, position: int, command: Command, context: ParseContext) -> None:
         self.text, self.position, self._command, self._context = text, position, command, context
         self._parts: list[str | None] = []
         self._single = True

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from .tokens import Token, has_too_many_readings, readings
+from .tokens import SqlToken, has_too_many_readings, readings
 
 # What drivers write for a value, beside strings, numbers and casts.
 _VALUE_WORDS = {"NULL", "TRUE", "FALSE", "ARRAY", "HSTORE", "_BINARY", "X"}
@@ -32,7 +32,7 @@ def names_in(statement: str, system: str, backslash_escapes: bool | None = None)
     )
 
 
-def _hides(token: Token, statement: str) -> bool:
+def _hides(token: SqlToken, statement: str) -> bool:
     if token.kind == "plain":
         return statement[token.start : token.end].upper() in ("TRUE", "FALSE")
     return token.kind != "name"

@@ -16,7 +16,7 @@ _NESTING = re.compile(r"/\*|\*/")
 _COMMENT = r"/\*(?:[^*]|\*(?!/))*+(?:\*/)?"
 
 
-class Token(NamedTuple):
+class SqlToken(NamedTuple):
     """`kind` is comment, string, number, name (a quoted name or a parameter) or plain (a word or a sign)."""
 
     kind: str
@@ -66,7 +66,7 @@ _SQLITE = _grammar(
     name="|".join((_SQLITE_NAME, _plain("`"), r"\[[^\]]*+\]?", _SQLITE_PARAMETER)),
     string="|".join(map(_plain, "'\"")),
 )
-# What a backslash means hangs on standard_conforming_strings, which the text does not show.
+# What a backslash means depends on standard_conforming_strings, which the text does not show.
 _POSTGRESQL = (_postgresql(_plain("'")), _postgresql(_escaped("'")))
 
 # MySQL runs the text in `/*! … */`. With a version number or an M, some servers run it and others skip it.
@@ -78,7 +78,7 @@ _MOST_VERSIONS = 4
 _MYSQL = (_mysql(_escaped("'"), _escaped('"')), _mysql(_escaped("'"), _plain('"')), _mysql(_plain("'"), _plain('"')))
 
 
-def readings(statement: str, system: str | None, backslash_escapes: bool | None = None) -> list[Iterator[Token]]:
+def readings(statement: str, system: str | None, backslash_escapes: bool | None = None) -> list[Iterator[SqlToken]]:
     """The tokens under each way in which this database might read the text.
 
     Pass `backslash_escapes` when the connection says whether a backslash escapes a quote.
@@ -107,7 +107,7 @@ def _versions(statement: str) -> list[str]:
     return [mark for mark in dict.fromkeys(_EXECUTABLE.findall(statement)) if mark != _ALWAYS_RUN]
 
 
-def _tokens(text: str, grammar: re.Pattern[str], skipped: tuple[str, ...] = ()) -> Iterator[Token]:
+def _tokens(text: str, grammar: re.Pattern[str], skipped: tuple[str, ...] = ()) -> Iterator[SqlToken]:
     at, in_executable = 0, False
     while match := grammar.match(text, at):
         kind, start, at = str(match.lastgroup), at, match.end()
@@ -125,7 +125,7 @@ def _tokens(text: str, grammar: re.Pattern[str], skipped: tuple[str, ...] = ()) 
         elif kind == "variable":
             kind = "plain"
         if kind != "space":
-            yield Token(kind, start, at)
+            yield SqlToken(kind, start, at)
 
 
 def _end_of_comment(text: str, at: int) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from .pragmas import is_reading_pragma
-from .tokens import Token, has_too_many_readings, readings
+from .tokens import SqlToken, has_too_many_readings, readings
 
 UNKNOWN = "?"
 """Stands among the verbs of text that may have more than those that were found."""
@@ -48,7 +48,7 @@ def verb_counts(statement: str, system: str | None = None, backslash_escapes: bo
     return counts
 
 
-def _statements(text: str, tokens: Iterator[Token]) -> Iterator[list[str]]:
+def _statements(text: str, tokens: Iterator[SqlToken]) -> Iterator[list[str]]:
     words = (
         text[start:end].upper() if kind == "plain" else _QUOTED for kind, start, end in tokens if kind != "comment"
     )

@@ -43,7 +43,7 @@ class Bindings:
         raise UnreadableVariable(f"{name} {self._unreadable[name]}")
 
 
-def _converted(value: Any, depth: int) -> Any:
+def _converted(value: object, depth: int) -> object:
     """JSON data in the exact types that the operators expect, so without subclasses such as enums."""
     if isinstance(value, str):
         if not value.isascii():

@@ -38,8 +38,8 @@ _TOLERATED = {
 }
 
 
-class Check:
-    """Raises `InvalidCondition` for a mistake. Otherwise it holds what was learnt on the way."""
+class Analysis:
+    """What a condition reads, and what `lint` should say of it. Making one raises `InvalidCondition` for a mistake."""
 
     def __init__(self, tree: Expression, variables: frozenset[str]) -> None:
         self._variables = variables

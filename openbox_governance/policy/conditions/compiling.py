@@ -29,7 +29,7 @@ def compile_tree(tree: Expression) -> Program:
     )
     program = _Compiler(metered).compile(tree, ())
 
-    def run_metered(bindings: Bindings) -> Any:
+    def run_metered(bindings: Bindings) -> object:
         bindings.meter = Meter()
         return program(bindings)
 
@@ -40,9 +40,9 @@ def compile_tree(tree: Expression) -> Program:
 class _Constant:
     """A program whose value is known at load."""
 
-    value: Any
+    value: object
 
-    def __call__(self, bindings: Bindings) -> Any:
+    def __call__(self, bindings: Bindings) -> object:
         return self.value
 
 
@@ -134,7 +134,7 @@ class _Compiler:
         if not self._metered:
             return _apply(function, parts)
 
-        def run(bindings: Bindings) -> Any:
+        def run(bindings: Bindings) -> object:
             operands = [part(bindings) for part in parts]
             bindings.meter.spend_on_call(name, operands)
             result = function(*operands)
@@ -151,7 +151,7 @@ def _path(path: tuple[str, ...], loops: tuple[str, ...]) -> Program:
     # The innermost loop with this variable hides the others.
     slot = {variable: depth for depth, variable in enumerate(loops)}.get(name, name)
 
-    def run(bindings: Bindings) -> Any:
+    def run(bindings: Bindings) -> object:
         known = bindings.known
         value = known[slot] if slot in known else bindings.read(name)
         for field in fields:

@@ -1,10 +1,9 @@
 """A compiled condition, and why it sometimes has no answer."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from .bindings import Bindings
-from .checking import Check
+from .checking import Analysis
 from .compiling import compile_tree
 from .costs import TooCostly
 from .syntax import parse
@@ -22,15 +21,15 @@ class Condition:
 
     def __init__(self, source: str, variables: frozenset[str]) -> None:
         tree = parse(source)
-        check = Check(tree, variables)
+        analysis = Analysis(tree, variables)
         self.source = source.strip()
-        self.paths = tuple(check.paths)
+        self.paths = tuple(analysis.paths)
         self.variables = frozenset(path[0] for path in self.paths)
-        self.vouches = check.vouches
-        self.remarks = check.remarks
+        self.vouches = analysis.vouches
+        self.remarks = analysis.remarks
         self._program = compile_tree(tree)
 
-    def value(self, bindings: Bindings) -> Any:
+    def value(self, bindings: Bindings) -> object:
         try:
             return self._program(bindings)
         except (EvaluationError, TooCostly) as error:
@@ -52,7 +51,8 @@ class Condition:
         return f"{error} ({', '.join(facts)})" if facts else str(error)
 
 
-def _describe(path: tuple[str, ...], value: Any) -> str:
+def _describe(path: tuple[str, ...], value: object) -> str:
+    """What is at this path, by its type alone: "args.amount is a string"."""
     for length, step in enumerate(path):
         if not isinstance(value, Mapping):
             return f"{'.'.join(path[:length])} is {kind_of(value)}"

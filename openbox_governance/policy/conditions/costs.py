@@ -15,7 +15,7 @@ _FLAT = frozenset({"size", "type", "dyn"})
 
 
 class TooCostly(Exception):
-    """The condition is given up as a whole. No `||` or `exists` goes on after it."""
+    """A condition ran out of steps. Unlike other errors, this one cannot be absorbed by `||` or `exists`."""
 
 
 class Meter:
@@ -46,11 +46,11 @@ class Meter:
         for operand in operands:
             self._spend_on_reading(operand)
 
-    def spend_on_result(self, value: Any) -> None:
+    def spend_on_result(self, value: object) -> None:
         """Pay for the memory of a new value."""
         if type(value) is list:
             self.spend(len(value))
-        elif type(value) in (str, bytes):
+        elif type(value) is str or type(value) is bytes:
             self.spend(len(value) // _CHARACTERS_A_STEP)
 
     def _spend_on_reading(self, value: Any) -> None:

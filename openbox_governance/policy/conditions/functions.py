@@ -30,7 +30,7 @@ _BOOLEANS = dict.fromkeys(("1", "t", "true", "TRUE", "True"), True)
 _BOOLEANS |= dict.fromkeys(("0", "f", "false", "FALSE", "False"), False)
 
 
-def _same(value: Any) -> Any:
+def _same(value: object) -> object:
     return value
 
 

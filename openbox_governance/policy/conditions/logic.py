@@ -1,12 +1,11 @@
 """The parts of a condition that decide what else is evaluated: `&&`, `||`, `? :` and the loops."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
 
 from .bindings import Bindings
 from .values import WRONG_TYPE, EvaluationError, members
 
-Program = Callable[[Bindings], Any]
+Program = Callable[[Bindings], object]
 """An expression that is ready to run. It gives a value, or raises `EvaluationError`."""
 
 
@@ -42,7 +41,7 @@ def loop(macro: str, collection: Program, slot: int, steps: int, body: Sequence[
     """A macro such as `all`. Its body finds the current item in `slot`, and takes `steps` for each item."""
     first, last = body[0], body[-1]
 
-    def rounds(bindings: Bindings) -> Iterator[Any]:
+    def rounds(bindings: Bindings) -> Iterator[object]:
         whole = collection(bindings)
         if type(whole) is dict:
             bindings.meter.spend(len(whole))
@@ -61,7 +60,7 @@ def loop(macro: str, collection: Program, slot: int, steps: int, body: Sequence[
     return lambda bindings: [last(bindings) for _ in rounds(bindings) if len(body) == 1 or _truth(first(bindings))]
 
 
-def _truth(value: Any) -> bool:
+def _truth(value: object) -> bool:
     if type(value) is not bool:
         raise EvaluationError(WRONG_TYPE)
     return value

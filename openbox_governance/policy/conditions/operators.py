@@ -90,12 +90,12 @@ def _within(value: Any, collection: Any) -> bool:
     return False
 
 
-def within_or_null(value: Any, items: list[Any]) -> bool:
+def within_or_null(value: object, items: list[object]) -> bool:
     """`value in [null, ...]`, where the author has said that null is expected."""
     return value is None or _within(value, [item for item in items if item is not None])
 
 
-def has_null(_: None, items: Any) -> bool:
+def has_null(_: None, items: object) -> bool:
     """`null in items`."""
     if type(items) is not list:
         raise EvaluationError(WRONG_TYPE)
@@ -139,7 +139,7 @@ def _remainder(left: Any, right: Any) -> Any:
     return left - right * _divide(left, right)
 
 
-def negate(value: Any) -> Any:
+def negate(value: object) -> object:
     if type(value) is float:
         return -value
     if type(value) is int:
@@ -147,7 +147,7 @@ def negate(value: Any) -> Any:
     raise EvaluationError(WRONG_TYPE)
 
 
-def invert(value: Any) -> bool:
+def invert(value: object) -> bool:
     if type(value) is not bool:
         raise EvaluationError(WRONG_TYPE)
     return not value
@@ -176,7 +176,7 @@ def select(value: Any, field: str) -> Any:
     return value[field]
 
 
-def has(value: Any, field: str) -> bool:
+def has(value: object, field: str) -> bool:
     if type(value) is not dict:
         raise EvaluationError(WRONG_TYPE)
     return field in value

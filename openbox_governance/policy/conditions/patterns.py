@@ -55,7 +55,7 @@ class Pattern:
         """The instructions of its programs. At worst, each of them runs for each byte of the text."""
         return sum(reading.programsize for reading in self._readings) if self.runs else _STEPS_TO_FAIL
 
-    def matches(self, text: Any) -> bool:
+    def matches(self, text: object) -> bool:
         if type(text) is not str:
             raise EvaluationError(WRONG_TYPE)
         if not self._readings:
@@ -75,7 +75,7 @@ def written_pattern(text: str) -> Pattern:
     return replace(pattern, problem=MISSED_WORDS) if pattern.runs and _misses_words(text) else pattern
 
 
-def matches_computed(text: Any, source: Any, meter: Meter) -> bool:
+def matches_computed(text: object, source: object, meter: Meter) -> bool:
     """`matches`, with a pattern that is known only now."""
     if type(text) is not str or type(source) is not str:
         raise EvaluationError(WRONG_TYPE)
@@ -100,7 +100,11 @@ def _computed_pattern(text: str) -> Pattern:
 
 
 def _read(text: str, written: bool) -> Pattern:
-    """RE2's own reading comes first. The crate's only keeps an older policy from changing its meaning in silence."""
+    """Compile a pattern with RE2.
+
+    Version 0.1 used Rust's regex crate. That reading is kept too where it differs, so that an older policy does not
+    change its meaning unnoticed.
+    """
     memory = _WRITTEN_MEMORY if written else _COMPUTED_MEMORY
     notes = tuple(dict.fromkeys(_NOTES[escape] for escape in _ESCAPE.findall(text) if escape in _NOTES))
     try:

@@ -98,7 +98,7 @@ _KINDS = (
 )
 
 
-def kind_of(value: Any) -> str:
+def kind_of(value: object) -> str:
     """The words for a value's type in a message."""
     if isinstance(value, float) and value != value:
         return "NaN"
@@ -122,7 +122,7 @@ def quotient(left: int, right: int) -> int:
     return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
 
 
-def as_key(value: Any) -> Any:
+def as_key(value: object) -> object:
     """A value in the form that it has as the key of a map."""
     kind = type(value)
     if kind is str or kind is int or kind is Uint:
@@ -132,7 +132,7 @@ def as_key(value: Any) -> Any:
     raise EvaluationError(WRONG_TYPE)
 
 
-def members(collection: Any) -> list[Any]:
+def members(collection: object) -> list[Any]:
     """The items of a list, or the keys of a map."""
     if type(collection) is list:
         return collection

@@ -1,4 +1,4 @@
-"""Card, bank account and social security numbers. A pattern proposes, and the check digits decide."""
+"""Card, bank account and social security numbers. A pattern finds candidates, and check digits confirm them."""
 
 import functools
 import re

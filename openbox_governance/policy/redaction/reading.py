@@ -5,16 +5,15 @@ from collections.abc import Iterator, Mapping
 
 from ..document import Node
 from ..errors import quote
-from .kinds import BUILT_IN, Kind
-from .redactor import Redactor
+from .redactor import BUILT_IN, Detector, Redactor
 
 PLACES = ("record", "prompt", "tool_args", "tool_result", "reply")
 _NAME = re.compile("[A-Za-z][A-Za-z0-9_ -]{0,63}")
 
 
 def read_redaction(node: Node) -> Mapping[str, Redactor]:
-    """A redactor for each place that has one. The record's masks whatever is masked anywhere."""
-    chosen: dict[str, list[Kind]] = {}
+    """A redactor for each place that has one. The one for "record" masks every kind that any place masks."""
+    chosen: dict[str, list[Detector]] = {}
     for entry in node.items('"redact"'):
         fields = _both(entry, 'an entry of "redact"', "find", "in", "{find: [email, card], in: [record]}")
         kinds = [_kind(item) for item in fields["find"].one_or_more('"find"')]
@@ -32,7 +31,7 @@ def _both(node: Node, what: str, first: str, second: str, example: str) -> dict[
     return fields
 
 
-def _kind(node: Node) -> Kind:
+def _kind(node: Node) -> Detector:
     if not isinstance(node.value, dict):
         return BUILT_IN[node.choice('"find"', BUILT_IN)]
     fields = _both(node, "a pattern of your own", "name", "pattern", "{name: badge, pattern: 'EMP-[0-9]{6}'}")
@@ -47,7 +46,7 @@ def _kind(node: Node) -> Kind:
     return _own_kind(name, fields["pattern"])
 
 
-def _own_kind(name: str, node: Node) -> Kind:
+def _own_kind(name: str, node: Node) -> Detector:
     import re2
 
     node.text('"pattern"')
@@ -67,4 +66,4 @@ def _own_kind(name: str, node: Node) -> Kind:
     def spans(text: str) -> Iterator[tuple[int, int]]:
         return (match.span() for match in pattern.finditer(text) if match.end() > match.start())
 
-    return Kind(name, re.sub("[ -]", "_", name.upper()), spans)
+    return Detector(name, re.sub("[ -]", "_", name.upper()), spans)

@@ -1,13 +1,46 @@
-"""Masking the chosen kinds of data in text and in JSON values."""
+"""The kinds of data that a policy can mask, and the masking of them in text and in JSON values."""
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .accounts import is_card
-from .kinds import BUILT_IN, Kind
+from . import accounts, addresses, credentials
 from .spellings import spellings
+
+PLACEHOLDER = re.compile(r"<[A-Z][A-Z0-9_]{0,79}>")
+
+
+@dataclass(frozen=True, slots=True)
+class Detector:
+    """Finds one kind of data. `name` is its word in a policy, and `label` the word in its placeholder."""
+
+    name: str
+    label: str
+    spans: Callable[[str], Iterable[tuple[int, int]]]
+    # A cheap pattern that every hit contains. Most text has none, and is not scanned further.
+    hint: str = ""
+    # Patterns for a mapping's key that announces this kind, such as "phone", and for the value under such a key.
+    key: str | None = None
+    value: str = "(?s:.+)"
+
+
+BUILT_IN = {
+    kind.name: kind
+    for kind in (
+        Detector("email", "EMAIL_ADDRESS", addresses.emails, "@"),
+        Detector("card", "CREDIT_CARD", accounts.cards, "[0-9][0-9]"),
+        Detector("iban", "IBAN_CODE", accounts.ibans, "[0-9][0-9]"),
+        Detector("ssn", "US_SSN", accounts.ssns, "[0-9][0-9]", accounts.SSN_NAME, accounts.SSN_VALUE),
+        Detector(
+            "phone", "PHONE_NUMBER", addresses.phones, r"[0-9][0-9]|\+", addresses.PHONE_NAME, addresses.PHONE_VALUE
+        ),
+        Detector("ip", "IP_ADDRESS", addresses.ips, r"\.[0-9]|:"),
+        Detector("secret", "SECRET", credentials.secrets, credentials.HINT, credentials.NAME),
+    )
+}
+
 
 MAX_SIZE = 10 * 1024 * 1024
 MAX_DEPTH = 100
@@ -21,14 +54,18 @@ class Unscannable(ValueError):
 
 
 class Hit(NamedTuple):
+    """A part of a text that is to be masked."""
+
     start: int
     end: int
     kind: str
 
 
 class Redactor:
-    def __init__(self, kinds: Iterable[Kind], also_masked: Iterable[Kind] = ()) -> None:
-        """`also_masked` are the kinds of the policy's other places, whose placeholders may pass by here."""
+    """Replaces what its detectors find with placeholders."""
+
+    def __init__(self, kinds: Iterable[Detector], also_masked: Iterable[Detector] = ()) -> None:
+        """`also_masked` are the kinds of the policy's other places, whose placeholders may occur in this text."""
         chosen = list(dict.fromkeys(kinds))
         self._finders = [(kind, re.compile(kind.hint).search) for kind in chosen]
         self._hint = re.compile("|".join(dict.fromkeys(["%", *(kind.hint for kind in chosen)]))).search
@@ -57,8 +94,8 @@ class Redactor:
         """A masked copy of JSON data. Whatever holds nothing to mask is the same object, not a copy."""
         return self._walk(value, None, 0, [MAX_SIZE])
 
-    def _walk(self, value: Any, named: Kind | None, depth: int, room: list[int]) -> Any:
-        """`named` is the kind that the key above this value says it is."""
+    def _walk(self, value: Any, named: Detector | None, depth: int, room: list[int]) -> Any:
+        """`named` is the kind that the key above this value announces. `room` counts down the size left to scan."""
         room[0] -= len(value) or 1 if isinstance(value, str) else 1
         if room[0] < 0:
             raise Unscannable("it is larger than 10 MB")
@@ -75,17 +112,17 @@ class Redactor:
         items = [self._walk(item, named, depth + 1, room) for item in value]
         return value if all(new is old for new, old in zip(items, value, strict=True)) else items
 
-    def _scalar(self, value: str | int, named: Kind | None) -> str | int:
+    def _scalar(self, value: str | int, named: Detector | None) -> str | int:
         if named is not None:
             text = value if isinstance(value, str) else str(value % 10**20)
             if re.fullmatch(named.value, text) and not self._own.fullmatch(text):
                 return self._placeholders[named.name]
         if isinstance(value, str):
             return self._text(value)
-        is_one = 10**12 <= value < 10**19 and "card" in self._placeholders and is_card(str(value))
+        is_one = 10**12 <= value < 10**19 and "card" in self._placeholders and accounts.is_card(str(value))
         return self._placeholders["card"] if is_one else value
 
-    def _mapping(self, value: dict[Any, Any], named: Kind | None, depth: int, room: list[int]) -> dict[Any, Any]:
+    def _mapping(self, value: dict[Any, Any], named: Detector | None, depth: int, room: list[int]) -> dict[Any, Any]:
         masked, changed, repeats = {}, False, 1
         for key, item in value.items():
             telling = self._telling_key(key, len(key) - _KEY_END) if isinstance(key, str) else None
@@ -100,7 +137,7 @@ class Redactor:
         return masked if changed else value
 
     def _text(self, text: str) -> str:
-        # A placeholder ends a word, which can bring to light a hit that stood right against another.
+        # A placeholder makes a word boundary, which can reveal a hit that directly adjoined the masked one.
         for _ in range(_MAX_PASSES):
             if not (hits := self.find(text)):
                 return text

@@ -1,4 +1,4 @@
-"""The ways in which one text can be read, each with the way back to the text's own offsets."""
+"""The forms in which a text is scanned: as written, with look-alike characters as ASCII, and percent-decoded."""
 
 import re
 import unicodedata
@@ -17,6 +17,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def spellings(text: str) -> Iterator[tuple[str, Callable[[int], int]]]:
+    """Each form of the text, with a function that maps its offsets back to those of the original."""
     if text.isascii():
         yield text, int
         if "%" not in text:
