@@ -16,7 +16,8 @@ with atheris.instrument_imports(include=["openbox_governance"]):
     from openbox_governance.policy import PolicyError, Unscannable, load_policy_text
     from openbox_governance.policy.conditions import Bindings, Condition, InvalidCondition, Undecidable
     from openbox_governance.policy.redaction.redactor import BUILT_IN, Redactor
-    from openbox_governance.protocol.verdicts import Unanswered, read_status, read_verdict
+    from openbox_governance.protocol.polls import read_status
+    from openbox_governance.protocol.verdicts import Unanswered, read_verdict
 
 POLICIES = [
     "version: 1\ndefault: block\nmode: shadow\ntools: {a: {labels: [private]}}\nrequire_context: [session_id]",

@@ -23,7 +23,7 @@ from .version import __version__
 if TYPE_CHECKING:
     from .governance import Governance
     from .options import GovernanceOptions, OpenBoxAgentRTOptions
-    from .run.context import current_call
+    from .run.frames import current_call
     from .run.state import RunState
     from .runtimes.agent_rt import (
         GovernedAgentLoop,
@@ -69,7 +69,7 @@ _HOMES = {
     "GovernanceOptions": ".options",
     "OpenBoxAgentRTOptions": ".options",
     "RunState": ".run.state",
-    "current_call": ".run.context",
+    "current_call": ".run.frames",
 }
 
 if not TYPE_CHECKING:

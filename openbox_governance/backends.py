@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from openbox_core.errors import OpenBoxConfigError
 
@@ -10,7 +10,7 @@ from .approvals.checkpoints import StoredCheckpoints
 from .defaults import DEFAULT_POLICY
 from .options import GovernanceOptions
 from .run.kernel import Kernel
-from .transport.http import DirectCarrier, ThreadCarrier
+from .transport.embedded import EmbeddedTransport
 from .transport.outbox import Outbox
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class Backend:
 
         return RemoteApprovals(self.checkpoints, kernel) if self.engine is None else Approvals(self.engine.store)
 
-    def refused_tools(self, names: list[str], session_id: Any, can_ask: bool) -> set[str]:
+    def refused_tools(self, names: list[str], session_id: object, can_ask: bool) -> set[str]:
         return self.engine.refused_tools(names, session_id, can_ask) if self.engine else set()
 
     def unknown_tools(self, names: list[str]) -> list[str]:
@@ -41,16 +41,17 @@ def open_backend(options: GovernanceOptions, engine_name: str) -> Backend:
     # Each side is imported only when it is used.
     if options.api_url is not None:
         from .transport.client import RemoteClient
+        from .transport.http import HttpTransport
 
-        carrier = ThreadCarrier(
+        transport = HttpTransport(
             lambda: RemoteClient(options, engine_name),
             options.timeout_seconds,
             fail_open=options.on_api_error == "fail_open",
         )
-        return Backend(Outbox(carrier), StoredCheckpoints(options.store))
+        return Backend(Outbox(transport), StoredCheckpoints(options.store))
 
     from .engine import Engine, LivePolicy
-    from .engine.endings import close_abandoned
+    from .engine.runs import close_abandoned
     from .store import open_store
 
     if options.policy is None and not os.path.exists(DEFAULT_POLICY):
@@ -61,4 +62,4 @@ def open_backend(options: GovernanceOptions, engine_name: str) -> Backend:
     policy = LivePolicy(DEFAULT_POLICY if options.policy is None else options.policy)
     engine = Engine(policy, open_store(options.store))
     close_abandoned(engine.store)
-    return Backend(Outbox(DirectCarrier(engine)), StoredCheckpoints(options.store, engine.store), engine)
+    return Backend(Outbox(EmbeddedTransport(engine)), StoredCheckpoints(options.store, engine.store), engine)

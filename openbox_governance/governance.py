@@ -15,14 +15,16 @@ from .observe import EventStream
 from .observe.inbox import MAX_QUEUED
 from .observe.listeners import Types
 from .options import GovernanceOptions, read_options
+from .protocol.factories import CustomEvent
 from .protocol.verdicts import BadKey, Outage, Unanswered, Verdict
 from .run import custom_events
 from .run.context import Binding, bind_context
 from .run.decorator import govern_function
-from .run.hiding import offered_tools
+from .run.frames import offered_tools
 from .run.kernel import Kernel
 from .run.model_call import ModelCall
 from .run.pause import PausableScope, ResumedScope
+from .run.run_scope import RunScope
 from .run.tool_call import ToolCall, Validate
 
 if TYPE_CHECKING:
@@ -93,7 +95,9 @@ class Governance:
         `key` is the runtime's own id for the call. With it, in a run that can pause, entering may raise `Paused`.
         `validate` is given an approver's edit, and raises if the tool cannot take it.
         """
-        return ToolCall(self._kernel, name, {} if args is None else args, tool_type, subagent_name, key, validate)
+        return ToolCall(
+            self._kernel, RunScope, name, {} if args is None else args, tool_type, subagent_name, key, validate
+        )
 
     def offered_tools(self, names: Iterable[str]) -> list[str]:
         """The names to show the model now: all of them, less those that `hide_refused_tools` hides."""
@@ -101,7 +105,7 @@ class Governance:
 
     def model_call(self, prompt: str, *, model: str | None = None, history: Iterable[Any] = ()) -> ModelCall:
         """One model call. Inside the scope send `call.masked(text)` and set `call.reply`."""
-        return ModelCall(self._kernel, prompt, model, history)
+        return ModelCall(self._kernel, RunScope, prompt, model, history)
 
     @overload
     def tool(self, function: F, /, *, name: str | None = None, tool_type: str | None = None) -> F: ...
@@ -119,14 +123,14 @@ class Governance:
         """Bind values that conditions see as `context`, and that the record keeps."""
         return bind_context(values)
 
-    async def gate(self, event: custom_events.OwnEvent) -> Verdict:
+    async def gate(self, event: CustomEvent) -> Verdict:
         """Send a protocol event of your own under the current run, and raise unless it may go ahead.
 
         Only you know what the event stands for, so you must apply the verdict's `redacted`, if it has one.
         """
         return await custom_events.gate(self._kernel, event)
 
-    def telemetry(self, event: custom_events.OwnEvent) -> None:
+    def telemetry(self, event: CustomEvent) -> None:
         """Send a protocol event of your own under the current run, in the background. It never raises."""
         custom_events.telemetry(self._kernel, event)
 
@@ -134,11 +138,11 @@ class Governance:
         self, listener: Callable[[Any], object], types: Types = None, *, max_queued: int = MAX_QUEUED
     ) -> Callable[[], None]:
         """Call `listener`, sync or async, with each event of these types. Returns the way to unsubscribe."""
-        return self._kernel.watcher.listeners.subscribe(listener, types, max_queued)
+        return self._kernel.publisher.listeners.subscribe(listener, types, max_queued)
 
     def events(self, types: Types = None, *, max_queued: int = MAX_QUEUED) -> EventStream:
         """The events from now on, as an async iterator."""
-        return self._kernel.watcher.listeners.stream(types, max_queued)
+        return self._kernel.publisher.listeners.stream(types, max_queued)
 
     @property
     def approvals(self) -> "Approvals":

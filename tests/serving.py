@@ -14,8 +14,23 @@ import uvicorn
 import yaml
 
 from openbox_governance.engine import Engine, LivePolicy
+from openbox_governance.protocol.polls import write_status
+from openbox_governance.protocol.reading import read_event
+from openbox_governance.protocol.verdicts import write_verdict
 from openbox_governance.server import create_app
 from openbox_governance.store import keys, open_store
+
+
+class WireEngine(Engine):
+    """An engine that takes and gives the dicts that are on the wire."""
+
+    def evaluate(self, event, owner=""):
+        typed = read_event(event)
+        return write_verdict(super().evaluate(typed, owner), typed)
+
+    def poll(self, run_id, activity_id, owner=""):
+        status = super().poll(run_id, activity_id, owner)
+        return status and write_status(status)
 
 
 class Served:

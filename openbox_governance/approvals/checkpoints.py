@@ -4,10 +4,10 @@ import contextlib
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from ..blocking import yielding_lock
-from ..protocol.events import RunIdentity
+from ..protocol.factories import RunIdentity
+from ..protocol.values import JsonObject
 from ..run.checkpoint import CannotResume, OutcomeUnknown, taken_over
 from ..store import Store, StoreError, leases, open_store, paused, runs
 
@@ -31,12 +31,12 @@ class StoredCheckpoints:
         if self._opened is not None:
             self._opened.close()
 
-    def put(self, identity: RunIdentity, state: dict[str, Any], marks: Mapping[str, Sequence[str]]) -> None:
+    def put(self, identity: RunIdentity, state: JsonObject, marks: Mapping[str, Sequence[str]]) -> None:
         tagged = {approval_id: self._tags(names) for approval_id, names in marks.items()}
         with self.store.write(durable=True) as tx:
             paused.put(tx, identity.run_id, identity.workflow_id, identity.agent, state, tagged)
 
-    def claim(self, run_id: str) -> tuple[dict[str, Any], bool]:
+    def claim(self, run_id: str) -> tuple[JsonObject, bool]:
         with self.store.write() as tx:
             saved = paused.find_locked(tx, run_id)
             if saved is None:

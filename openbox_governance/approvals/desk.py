@@ -5,17 +5,17 @@ from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import Any, Literal
 
-from ..engine import endings, granting, subjects
-from ..engine.asking import conclude
+from ..engine import subjects
+from ..engine.approvals import Requests, details_of, state_now
 from ..engine.facts import RunFacts
-from ..engine.incoming import read_event
-from ..engine.words import masked_words
-from ..protocol.events import arguments_as_sent
-from ..protocol.values import Unseen
+from ..engine.grants import any_owners_session, cannot_be_granted, from_request, give, revoke
+from ..engine.redaction import masked_words
+from ..engine.runs import stop
+from ..protocol.factories import arguments_as_sent
+from ..protocol.values import JsonObject, Unseen
 from ..run import wakeup
 from ..store import Store, Transaction, approvals, grants, paused, runs
 from ..store.approvals import Request
-from ..store.clock import now
 from .views import Approval, Grant, NotWaiting, PausedRun, approval_of, grant_of, paused_run_of
 
 Duration = float | timedelta
@@ -49,23 +49,20 @@ class Approvals:
         if grant not in ("call", "rule", None) or (grant is None and duration is not None):
             raise ValueError('grant must be "call" or "rule", and duration goes with it')
         with self._store.write(durable=True) as tx:
-            family, request = self._waiting(tx, approval_id)
-            edited = None if args is None else arguments_as_sent(args)
-            if edited is not None:
-                _edit(family, request, edited)
-            note = masked_words(tx, request.run_id, reason)
-            conclude(family, request, "approved", _person(by), note, edited="edit" in request.private)
+            requests, request = self._waiting(tx, approval_id)
+            edit = None if args is None else _edit(self._store, request, arguments_as_sent(args))
+            requests.approve(request, _person(by), masked_words(tx, request.run_id, reason), edit)
             if grant is not None:
-                granting.from_request(self._store, tx, request, grant, by, _seconds(duration))
+                from_request(self._store, tx, request, grant, by, _seconds(duration))
         wakeup.wake(request.run_id)
         if grant == "call":
-            asked = read_event(request.private["event"])
+            asked = details_of(request).event
             _warn_if_useless(subjects.opaque_types(asked), subjects.unknown_fields(asked))
 
     def reject(self, approval_id: str, *, by: str, reason: str | None = None) -> None:
         with self._store.write(durable=True) as tx:
-            family, request = self._waiting(tx, approval_id)
-            conclude(family, request, "rejected", _person(by), masked_words(tx, request.run_id, reason))
+            requests, request = self._waiting(tx, approval_id)
+            requests.reject(request, _person(by), masked_words(tx, request.run_id, reason))
         wakeup.wake(request.run_id)
 
     def resumable(self) -> list[PausedRun]:
@@ -81,7 +78,7 @@ class Approvals:
             run = runs.find_locked(tx, named.run_id if named else run_id)
             if run is None or run.ended_at is not None:
                 raise NotWaiting(f"No run {run_id!r} is open in the store at {self._store.where}.")
-            stopped = endings.stop(RunFacts(self._store, tx, run, {}), _person(by), reason)
+            stopped = stop(RunFacts(self._store, tx, run, {}), _person(by), reason)
         self._store.forget()
         for each in stopped:
             wakeup.wake(each)
@@ -105,9 +102,9 @@ class Approvals:
         call = None if tool is None else subjects.fingerprint(store, "tool", tool, sent)
         call = call and subjects.for_grant(store, call, unseen.digest())
         _warn_if_useless(unseen.opaque)
-        session = None if session_id is None else granting.any_owners_session(store, session_id)
+        session = None if session_id is None else any_owners_session(store, session_id)
         with store.write(durable=True) as tx:
-            return grant_of(granting.give(tx, rule, tool, call, session, _person(by), _seconds(duration)))
+            return grant_of(give(tx, rule, tool, call, session, _person(by), _seconds(duration)))
 
     def grants(self) -> list[Grant]:
         with self._store.read() as tx:
@@ -115,10 +112,10 @@ class Approvals:
 
     def revoke(self, grant_id: str, *, by: str) -> None:
         with self._store.write(durable=True) as tx:
-            if not granting.revoke(tx, grant_id, _person(by)):
+            if not revoke(tx, grant_id, _person(by)):
                 raise NotWaiting(f"There is no grant {grant_id!r}. List the grants to see their ids.")
 
-    def _waiting(self, tx: Transaction, approval_id: str) -> tuple[RunFacts, Request]:
+    def _waiting(self, tx: Transaction, approval_id: str) -> tuple[Requests, Request]:
         """The request, locked, so that the first decision wins."""
         seen = approvals.find(tx, approval_id)
         run = None if seen is None else runs.find_locked(tx, seen.run_id)
@@ -128,24 +125,25 @@ class Approvals:
                 f"There is no request {approval_id!r} in the store at {self._store.where}. "
                 "Give its whole id, as `openbox-governance approvals list` shows it."
             )
-        if request.state != "pending" or request.expires_at <= now():
-            state = {"pending": "expired", "used": "approved"}.get(request.state, request.state)
+        if (state := state_now(request)) != "pending":
+            state = "approved" if state == "used" else state
             by = f" by {request.decided_by}" if request.decided_by and state in ("approved", "rejected") else ""
             raise NotWaiting(f"Request {approval_id} is no longer waiting: it was {state}{by}.")
-        return RunFacts(self._store, tx, run, {}), request
+        return Requests(tx, run), request
 
 
-def _edit(family: RunFacts, request: Request, edited: dict[str, Any]) -> None:
-    call = subjects.fingerprint(family.store, "tool", request.tool, edited)
+def _edit(store: Store, request: Request, edited: JsonObject) -> tuple[JsonObject, str] | None:
+    """The changed arguments with their fingerprint, or None if they are the same as before."""
+    call = subjects.fingerprint(store, "tool", request.tool, edited)
     if call == request.fingerprint:
-        return
-    if not approval_of(request).can_edit:
+        return None
+    if not details_of(request).can_edit:
         raise ValueError("only a tool call made through this SDK can be edited; approve it as it is, or reject it")
-    approvals.change(family.tx, request, fingerprint=call, private=request.private | {"edit": edited})
+    return edited, call
 
 
 def _warn_if_useless(opaque: Iterable[str], unknown: tuple[str, ...] = ()) -> None:
-    if why := granting.cannot_be_granted(sorted(opaque), unknown):
+    if why := cannot_be_granted(sorted(opaque), unknown):
         warnings.warn(f"This grant will not cover the call: {why}", stacklevel=3)
 
 

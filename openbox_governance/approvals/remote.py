@@ -1,11 +1,12 @@
 """`governance.approvals` when a policy server keeps the requests. Paused runs are still ours."""
 
 import contextvars
-from typing import Any
+from concurrent.futures import Future
 
 from openbox_core.errors import OpenBoxConfigError
 
 from ..blocking import block_on
+from ..protocol.polls import ApprovalStatus
 from ..run.kernel import Kernel
 from ..run.pause import cancel_paused
 from ..store import Store, paused
@@ -38,5 +39,5 @@ class RemoteApprovals(Approvals):
         contextvars.Context().run(block_on, cancel_paused(self._kernel, run_id, why))
 
 
-def _decided(asked: Any) -> bool:
+def _decided(asked: Future[ApprovalStatus]) -> bool:
     return asked.exception() is None and asked.result().state != "pending"

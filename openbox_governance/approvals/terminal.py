@@ -4,22 +4,27 @@ import sys
 import threading
 from collections import deque
 from contextlib import suppress
-from typing import TYPE_CHECKING, Literal, TextIO
+from typing import Literal, Protocol, TextIO
 
 from ..blocking import yielding_lock
 from ..observe import ApprovalRequested
 from ..observe.guard import contained
 from ..plain_text import visible
 from . import keyboard
+from .desk import Approvals
 from .showing import render
 from .views import Approval, NotWaiting
-
-if TYPE_CHECKING:
-    from ..governance import Governance
 
 _NO_TERMINAL = "There is no terminal to ask at"
 # A process has one terminal, however many prompts it has.
 _turn = yielding_lock()
+
+
+class HasApprovals(Protocol):
+    """A `Governance`."""
+
+    @property
+    def approvals(self) -> Approvals: ...
 
 
 class TerminalPrompt:
@@ -30,7 +35,7 @@ class TerminalPrompt:
 
     def __init__(
         self,
-        governance: "Governance",
+        governance: HasApprovals,
         *,
         by: str | None = None,
         no_terminal: Literal["wait", "reject"] = "wait",

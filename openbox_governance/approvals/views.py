@@ -6,7 +6,7 @@ from typing import Any
 
 from openbox_core.errors import OpenBoxError
 
-from ..engine.incoming import read_event
+from ..engine.approvals import details_of
 from ..store.approvals import Request
 from ..store.clock import as_datetime
 from ..store.grants import StoredGrant
@@ -60,22 +60,22 @@ class Grant:
 
 
 def approval_of(request: Request) -> Approval:
-    incoming, prompt = read_event(request.private["event"]), request.private.get("prompt")
+    details = details_of(request)
     return Approval(
         id=request.id,
         run_id=request.run_id,
         event=request.event,
         tool=request.tool,
-        args=request.private["args"],
+        args=details.args,
         rule_id=request.rule_id,
         reason=request.reason,
-        prompt=str(prompt) if prompt else None,
-        agent_name=str(incoming.event.get("workflow_type") or "agent"),
-        context=incoming.context,
+        prompt=str(details.prompt) if details.prompt else None,
+        agent_name=details.event.agent,
+        context=details.event.context,
         requested_at=as_datetime(request.requested_at),
         expires_at=as_datetime(request.expires_at),
-        can_edit=incoming.kind == "tool" and "gates_again" in incoming.metadata,
-        origins=tuple(request.private.get("origins", ())),
+        can_edit=details.can_edit,
+        origins=tuple(details.origins),
     )
 
 

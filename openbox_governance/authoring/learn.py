@@ -12,9 +12,9 @@ from openbox_core.errors import OpenBoxError
 from ..audit import Filter, search
 from ..audit.search import Progress
 from ..engine.actions import actions_of
-from ..engine.incoming import read_event
 from ..policy.errors import did_you_mean
 from ..policy.rules import DEFAULT_ID
+from ..protocol.reading import read_event
 from ..store import Store, records
 from ..store.records import Record
 from .evidence import OPERATIONS, Evidence
@@ -72,18 +72,18 @@ def _went_ahead(store: Store, record: Record) -> bool:
 
 
 def _see(record: Record, tools: dict[str, Evidence]) -> None:
-    incoming = read_event(record.body["event"])
-    actions = actions_of(incoming, {})
+    event = read_event(record.body["event"])
+    actions = actions_of(event, {})
     if masks_script(actions):
-        for event in SCRIPT_EVENTS:
-            tools[str(actions[0].tool)].see_operation(event, {})
+        for kind in SCRIPT_EVENTS:
+            tools[str(actions[0].tool)].see_operation(kind, {})
         return
     for action in actions:
         seen = tools[str(action.tool)]
         if action.event == "tool":
             seen.see_call(action.values["args"])
             seen.always_asks |= record.rule_id == DEFAULT_ID
-        elif action.event == "http" and any(masks_host(span.get("http_url")) for span in incoming.spans):
+        elif action.event == "http" and any(masks_host(span.get("http_url")) for span in event.spans):
             seen.see_operation("http", {})
         elif action.event in OPERATIONS:
             seen.see_operation(action.event, action.values[action.event])

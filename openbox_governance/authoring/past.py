@@ -6,8 +6,8 @@ from decimal import Decimal
 from typing import Any
 
 from ..engine.facts import RunFacts
-from ..engine.incoming import Incoming
 from ..policy import Decision
+from ..protocol.events import GovernanceEvent
 from ..store import Store, Transaction, runs
 
 
@@ -21,7 +21,7 @@ class Timeline:
     waiting: dict[str, set[str]] = field(default_factory=dict)
 
 
-class PastFamily(RunFacts):
+class PastFacts(RunFacts):
     """The engine's own counting, in a scratch store, with the record's time for its clock."""
 
     def __init__(self, store: Store, tx: Transaction, run: runs.Run, context: dict[str, Any], time: Timeline) -> None:
@@ -47,8 +47,8 @@ class PastFamily(RunFacts):
         before = bisect_right(totals, start, key=lambda total: total[0])
         return totals[-1][1] - (totals[before - 1][1] if before else 0)
 
-    def admit(self, incoming: Incoming, decision: Decision) -> None:
+    def admit(self, event: GovernanceEvent, decision: Decision) -> None:
         for charge in decision.charges:
             total = self.spent(charge.rule_id, charge.per, None) + charge.amount
             self._time.totals.setdefault((charge.rule_id, charge.per), []).append((self._time.at, total))
-        super().admit(incoming, replace(decision, charges=()))
+        super().admit(event, replace(decision, charges=()))

@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from ..audit import Filter, search
 from ..audit.reading import STARTS
 from ..audit.search import Progress
 from ..engine.evaluation import Evaluation
-from ..engine.granting import rules_that_ask
-from ..engine.incoming import Incoming, read_event
-from ..engine.openings import find_or_add_run
+from ..engine.grants import rules_that_ask
+from ..engine.runs import find_or_add_run
 from ..policy import Action, Decision, Policy
+from ..protocol.events import GovernanceEvent
+from ..protocol.reading import read_event
 from ..store import Store, Transaction, open_store, runs
 from ..store.records import Record
 from .hidden import UNKNOWN, first_mask, masks_host
-from .past import PastFamily, Timeline
-from .uncertainty import UNDECIDABLE, Doubts, Witness
+from .past import PastFacts, Timeline
+from .uncertainty import UNDECIDABLE, Uncertainty, Witness
 
 _OUTPUTS = ("tool_result", "reply")
 _JUDGED = ("run_started", "prompt", *STARTS, *_OUTPUTS)
@@ -42,12 +42,12 @@ class _OpenRun:
     """`prompt` and `args` are lent to conditions with each event, but recorded only once."""
 
     owner: str
-    prompt: Any = None
-    args: dict[str, Any] = field(default_factory=dict)
+    prompt: object = None
+    args: dict[str, object] = field(default_factory=dict)
     refused: set[str] = field(default_factory=set)
     # By activity, the rules that would have asked about it.
     waited: dict[str, list[str]] = field(default_factory=dict)
-    waiting: dict[str, tuple[Record, Incoming]] = field(default_factory=dict)
+    waiting: dict[str, tuple[Record, GovernanceEvent]] = field(default_factory=dict)
 
 
 def replay(policy: Policy, store: Store, wanted: Filter, progress: Progress | None = None) -> Iterator[Outcome]:
@@ -70,7 +70,7 @@ class _Replay:
 
     def __init__(self, policy: Policy, store: Store, scratch: Store) -> None:
         self._policy, self._store, self._scratch = policy, store, scratch
-        self._doubts = Doubts(policy, store)
+        self._uncertainty = Uncertainty(policy, store)
         self._scans = policy.redactor("record") is not None
         self._time = Timeline()
         self._open: dict[str, _OpenRun] = {}
@@ -91,29 +91,29 @@ class _Replay:
 
     def _judge(self, tx: Transaction, record: Record) -> Outcome | None:
         if not record.body:
-            self._doubts.erased |= record.kind in STARTS
+            self._uncertainty.erased |= record.kind in STARTS
             return Outcome(record, UNDECIDABLE, None, "Its content was erased.") if record.kind in _JUDGED else None
         if record.kind == "approval":
             return self._answered(tx, record)
         if "policy" not in record.body or "event" not in record.body:
             return None
-        if record.rule_id == "redact" and "clipped" in record.body["event"].get("metadata", {}):
+        if record.rule_id == "redact" and read_event(record.body["event"]).additions.clipped is not None:
             if self._scans:
                 return Outcome(record, "block", record.rule_id, record.body["reason"])
             return Outcome(record, UNDECIDABLE, None, "It could not be scanned, so its content was not recorded.")
-        incoming = self._restored(record)
-        run, (evaluation, family) = self._open[record.run_id], self._judging(tx, incoming)
-        echo = any(member.run_id in self._halted_then for member in family.line)
+        event = self._restored(record)
+        run, (evaluation, facts) = self._open[record.run_id], self._evaluation(tx, event)
+        echo = any(member.run_id in self._halted_then for member in facts.line)
         if record.verdict == "halt":
             self._halted_then.add(record.run_id)
-        resumes = incoming.metadata.get("resumes") if record.kind == "tool" else None
-        if isinstance(resumes, str) and resumes in run.refused:
-            run.refused.add(incoming.activity_id)
+        resumes = event.additions.resumes if record.kind == "tool" else None
+        if resumes in run.refused:
+            run.refused.add(event.activity_id)
         # A call that would not have waited has no second gate, and is counted already.
-        if incoming.activity_id in run.refused or (isinstance(resumes, str) and resumes not in run.waited):
+        if event.activity_id in run.refused or (resumes is not None and resumes not in run.waited):
             return None
         evaluation.take_facts()
-        if record.kind not in _JUDGED or (record.kind in _OUTPUTS and (echo or family.halted())):
+        if record.kind not in _JUDGED or (record.kind in _OUTPUTS and (echo or facts.halted())):
             return None
         decision = self._decide(evaluation, None if echo else Witness(record, self._in_step))
         answered = set(record.body.get("answered", ()))
@@ -123,76 +123,75 @@ class _Replay:
             decision = replace(decision, verdict="allow", reason=record.body.get("reason", decision.reason))
         verdict = record.verdict if decision.verdict == UNDECIDABLE else decision.verdict
         if verdict == record.verdict == "require_approval":
-            run.waiting[record.body["approval_id"]] = (record, incoming)
-            run.waited[incoming.activity_id] = rules_that_ask(decision)
-            family.set_waiting(record.body["approval_id"], True)
+            run.waiting[record.body["approval_id"]] = (record, event)
+            run.waited[event.activity_id] = rules_that_ask(decision)
+            facts.set_waiting(record.body["approval_id"], True)
         elif verdict not in _REFUSALS:
             evaluation.admit(decision)
         elif verdict == "halt":
-            family.halt(decision.rule_id, decision.reason)
+            facts.halt(decision.rule_id, decision.reason)
         if verdict in _REFUSALS and record.kind in ("tool", "model"):
-            run.refused.add(incoming.activity_id)
+            run.refused.add(event.activity_id)
         return Outcome(record, decision.verdict, decision.rule_id, decision.reason)
 
     def _decide(self, evaluation: Evaluation, witness: Witness | None) -> Decision:
         decision = evaluation.decide()
-        if evaluation.family.halted() is not None:
+        if evaluation.facts.halted() is not None:
             return decision
-        actions = [_with_unknown_fields(action, evaluation.incoming) for action in evaluation.actions()]
-        settled = self._doubts.settle(decision, actions, evaluation.family, witness)
+        actions = [_with_unknown_fields(action, evaluation.event) for action in evaluation.actions()]
+        settled = self._uncertainty.settle(decision, actions, evaluation.facts, witness)
         # As in the engine: the signal of a prompt never waits.
-        return decision if evaluation.incoming.kind == "prompt" and settled.verdict == "require_approval" else settled
+        return decision if evaluation.event.kind == "prompt" and settled.verdict == "require_approval" else settled
 
     def _answered(self, tx: Transaction, record: Record) -> Outcome | None:
         """A call that waited counts from when it was let go, if the policy still allows it then."""
         run = self._open.get(record.run_id)
         if run is None or record.verdict == "approved" or record.body.get("approval_id") not in run.waiting:
             return None
-        asked, incoming = run.waiting.pop(record.body["approval_id"])
-        evaluation, family = self._judging(tx, incoming)
-        family.set_waiting(record.body["approval_id"], False)
+        asked, event = run.waiting.pop(record.body["approval_id"])
+        evaluation, facts = self._evaluation(tx, event)
+        facts.set_waiting(record.body["approval_id"], False)
         if record.verdict != "used" or record.body.get("gated_again"):
             return None
         decision = self._decide(evaluation, Witness(asked, self._in_step))
         if decision.verdict in _REFUSALS:
-            run.refused.add(incoming.activity_id)
+            run.refused.add(event.activity_id)
             return Outcome(asked, decision.verdict, decision.rule_id, decision.reason)
         evaluation.admit(decision)
         return None
 
-    def _judging(self, tx: Transaction, incoming: Incoming) -> tuple[Evaluation, PastFamily]:
-        run = find_or_add_run(tx, self._policy, incoming, self._open[incoming.run_id].owner, None)
+    def _evaluation(self, tx: Transaction, event: GovernanceEvent) -> tuple[Evaluation, PastFacts]:
+        run = find_or_add_run(tx, self._policy, event, self._open[event.run_id].owner, None)
         if run.started_at > self._time.at:
             runs.change(tx, run, started_at=self._time.at)
-        family = PastFamily(self._scratch, tx, run, incoming.context, self._time)
-        return Evaluation(self._policy, family, incoming), family
+        facts = PastFacts(self._scratch, tx, run, event.context, self._time)
+        return Evaluation(self._policy, facts, event), facts
 
-    def _restored(self, record: Record) -> Incoming:
+    def _restored(self, record: Record) -> GovernanceEvent:
         """The event as the engine first read it, as far as the record tells."""
         if (run := self._open.get(record.run_id)) is None:
             with self._store.read() as tx:
                 kept = runs.find(tx, record.run_id)
             run = self._open[record.run_id] = _OpenRun(kept.owner if kept else "")
-        incoming = read_event(record.body["event"])
-        if "clipped" in incoming.metadata:
-            lost = "activity_output" if record.kind in _OUTPUTS else "activity_input"
-            incoming.event = incoming.event | {lost: UNKNOWN}
+        event = read_event(record.body["event"])
+        if event.additions.clipped is not None:
+            event = event.with_content(UNKNOWN)
         if record.kind == "prompt" or (record.kind == "model" and run.prompt is None):
-            run.prompt = incoming.prompt
+            run.prompt = event.prompt
         if record.kind == "tool":
-            run.args[incoming.activity_id] = incoming.input
-        incoming.metadata = incoming.metadata | {"prompt": run.prompt or ""}
+            run.args[event.activity_id] = event.input
+        event.additions.prompt = run.prompt or ""
         if record.kind == "tool_result":
-            incoming.metadata["args"] = run.args.pop(incoming.activity_id, UNKNOWN)
+            event.additions.args = run.args.pop(event.activity_id, UNKNOWN)
         # Two customers may have one placeholder, but never one tag.
-        for name, tag in zip(list(incoming.context), record.body.get("tags", ()), strict=False):
-            if isinstance(value := incoming.context[name], str) and first_mask(value) is not None:
-                incoming.context = incoming.context | {name: f"{value} {tag}"}
-        return incoming
+        for name, tag in zip(list(event.context), record.body.get("tags", ()), strict=False):
+            if isinstance(value := event.context[name], str) and first_mask(value) is not None:
+                event.additions.context = event.context | {name: f"{value} {tag}"}
+        return event
 
 
-def _with_unknown_fields(action: Action, incoming: Incoming) -> Action:
+def _with_unknown_fields(action: Action, event: GovernanceEvent) -> Action:
     """A placeholder loses its shape when it is read as a host."""
-    if action.event != "http" or not any(masks_host(span.get("http_url")) for span in incoming.spans):
+    if action.event != "http" or not any(masks_host(span.get("http_url")) for span in event.spans):
         return action
     return replace(action, values={**action.values, "http": action.values["http"] | {"url": UNKNOWN, "host": UNKNOWN}})

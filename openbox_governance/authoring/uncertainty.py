@@ -28,7 +28,7 @@ class Witness:
     in_step: bool
 
 
-class Doubts:
+class Uncertainty:
     def __init__(self, policy: Policy, store: Store) -> None:
         self._written = Written(policy.text)
         self._kept = lru_cache(maxsize=64)(partial(kept_policy, store))

@@ -12,7 +12,7 @@ from pathlib import Path
 from openbox_core.errors import OpenBoxError
 
 from ..defaults import DEFAULT_POLICY
-from ..engine import endings
+from ..engine.runs import lapsed_runs
 from ..governance import Governance
 from ..installing import install_command
 from ..options import GovernanceOptions, read_options
@@ -86,7 +86,7 @@ def _store(address: str) -> Iterator[Check]:
     try:
         # Opening it takes the write lock, which shows that it can be written.
         with open_store(address, create=False) as store:
-            lapsed = endings.lapsed(store)
+            lapsed = lapsed_runs(store)
     except OpenBoxError as error:
         yield Check("store", False, str(error))
         return

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 @contextmanager
 def current_store(address: str) -> Iterator["Store"]:
     """An existing store, in which no run whose process has died still looks open or asks for approval."""
-    from ..engine.endings import close_abandoned
+    from ..engine.runs import close_abandoned
     from ..store import open_store
 
     with open_store(address, create=False) as store:

@@ -10,46 +10,35 @@ from ..policy import Action, Decision, Facts, Policy
 from ..policy.decisions import Charge
 from ..policy.limits import WithCharges
 from ..policy.rules import VERDICTS
-from ..protocol.events import MODEL_CALL
-from .incoming import Incoming
+from ..protocol.events import MODEL_CALL, GovernanceEvent
 
 ALLOW = Decision("allow", None, "")
 
 
-def actions_of(incoming: Incoming, known: Mapping[str, Any]) -> list[Action]:
+def actions_of(event: GovernanceEvent, known: Mapping[str, object]) -> list[Action]:
     """`known` holds what the event does not: `agent`, `run`, and where needed `prompt` and a result's `args`."""
-    kind, name = incoming.kind, incoming.name
-    values = {**known, "context": incoming.context}
-    if (prompt := incoming.prompt) is not None:
+    kind, name = event.kind, event.name
+    values = {**known, "context": event.context}
+    if (prompt := event.prompt) is not None:
         values["prompt"] = prompt
     if kind == "tool":
-        return [Action("tool", name, values | {"tool": name, "args": incoming.input})]
-    if kind == "tool_result" and _has_output(incoming):
-        return [Action("tool_result", name, values | {"tool": name, "result": incoming.output})]
+        return [Action("tool", name, values | {"tool": name, "args": event.input})]
+    if kind == "tool_result" and event.has_output:
+        return [Action("tool_result", name, values | {"tool": name, "result": event.output})]
     if kind in ("model", "reply"):
-        values["model"] = incoming.event.get("llm_model") or ""
+        values["model"] = None if event.lacks("model") else event.model
     if kind == "model":
         return [Action("prompt", None, values), Action("model", None, values)]
-    if kind == "reply" and _has_output(incoming):
-        output = incoming.output
-        return [
-            Action(
-                "reply", None, values | {"reply": output.get("reply_text", "") if isinstance(output, dict) else output}
-            )
-        ]
-    if kind == "operation" and not is_model_traffic(incoming):
-        seen = [view for span in incoming.spans if span.get("stage") != "completed" for view in views_of(span)]
+    if kind == "reply" and ((text := event.reply_text) is not None or event.has_output):
+        return [Action("reply", None, values | {"reply": text})]
+    if kind == "operation" and not _is_model_traffic(event):
+        seen = [view for span in event.spans if span.get("stage") != "completed" for view in views_of(span)]
         scripts = {(view["statement"], view.get("system")) for _, view in seen if ";" in view.get("statement", "")}
         counts = {script: verb_counts(script[0], script[1]) for script in scripts}
-        return [_operation(event, name, values, view, _times(view, counts)) for event, view in seen]
+        return [_operation(work, name, values, view, _times(view, counts)) for work, view in seen]
     if kind == "prompt":
         return [Action("run", None, values), Action("prompt", None, values)]
     return [Action("run", None, values)] if kind == "run_started" else []
-
-
-def is_model_traffic(incoming: Incoming) -> bool:
-    """Our kernel says so itself, because a tool may have the name of a model call."""
-    return bool(incoming.metadata.get("recorded_only", incoming.name == MODEL_CALL))
 
 
 def decide_all(policy: Policy, actions: Sequence[Action], facts: Facts) -> Decision:
@@ -100,13 +89,13 @@ def _largest(charges: list[Charge]) -> list[Charge]:
     return list(largest.values())
 
 
-def _operation(event: str, tool: str | None, values: dict[str, Any], view: dict[str, Any], times: int) -> Action:
+def _operation(event: str, tool: str | None, values: dict[str, object], view: dict[str, Any], times: int) -> Action:
     values = values | {"tool": tool, event: {name: value for name, value in view.items() if name not in NOTES}}
     counted = None if IS_UNCOUNTED in view else times
     return Action(event, tool, values, counted, view.get(WHY_UNKNOWN, ""), IS_ALTERNATIVE in view)
 
 
-def _times(view: Mapping[str, Any], counts: Mapping[tuple[Any, Any], Mapping[str, int]]) -> int:
+def _times(view: Mapping[str, Any], counts: Mapping[tuple[object, object], Mapping[str, int]]) -> int:
     return counts.get((view.get("statement"), view.get("system")), {}).get(view.get("operation", ""), 1)
 
 
@@ -121,5 +110,7 @@ def _strictness(decision: Decision) -> tuple[int, bool]:
     return VERDICTS.index(decision.verdict), decision.rule_id is not None
 
 
-def _has_output(incoming: Incoming) -> bool:
-    return "activity_output" in incoming.event or "result" in incoming.event
+def _is_model_traffic(operation: GovernanceEvent) -> bool:
+    """Our kernel says so itself, because a tool may have the name of a model call."""
+    said = operation.additions.recorded_only
+    return operation.name == MODEL_CALL if said is None else said

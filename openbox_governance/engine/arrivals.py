@@ -1,59 +1,51 @@
-"""How the engine reads an event that has just arrived, where the event alone does not say.
+"""What only the store can say about an event that has just arrived: what it stands for, and whether it is a retry."""
 
-The reading is kept in the event's `metadata.read_as`, and so in its record. A replay then reads each record as the
-engine did on the day.
-"""
+from dataclasses import replace
 
-from typing import Any
-
-from ..protocol.events import MODEL_CALL, has_marker
-from ..store import Store, records
-from .incoming import READ_AS, Incoming, read_event, start_key
+from ..policy import Decision
+from ..protocol.additions import Reading
+from ..protocol.events import GovernanceEvent, start_key
+from ..protocol.reading import as_model_call, require_ids, with_reading
+from ..store import Store, Transaction, records
+from ..store.records import Record
 from .usage import is_unknown
 
-# What other OpenBox clients call the start and the end of a model call.
-_SUBMISSION = "PromptSubmission"
-_MODEL_NAMES = (MODEL_CALL, _SUBMISSION, "LLMCompleted")
 
-
-def read_arrival(store: Store, event: dict[str, Any]) -> Incoming:
-    incoming = read_event(event)
-    if READ_AS in incoming.metadata:  # only the engine may say this
-        incoming = _read_as(incoming, {})
-    reading: dict[str, Any] = {}
-    if incoming.name in _MODEL_NAMES and (kind := _kind(store, incoming)) != incoming.kind:
-        reading = {"kind": kind}
-        incoming = _read_as(incoming, reading)
-    if incoming.kind not in ("model", "reply"):
-        return incoming
-    unknown = ["model"] if not incoming.model and incoming.metadata.get("outcome") != "not run" else []
-    if incoming.kind == "reply" and is_unknown(incoming):
+def read_arrival(store: Store, event: GovernanceEvent) -> GovernanceEvent:
+    """The event with the engine's `Reading` of it, where it needs one. Raises `BadEvent`."""
+    require_ids(event)
+    if event.additions.read_as is not None or event.additions.other:
+        event = with_reading(event, None)
+    event = as_model_call(event, lambda: _started_as(store, event))
+    if event.kind not in ("model", "reply"):
+        return event
+    unknown = ["model"] if not event.model and event.additions.outcome != "not run" else []
+    if event.kind == "reply" and is_unknown(event):
         unknown.append("usage")
-    return _read_as(incoming, reading | {"unknown": unknown}) if unknown else incoming
+    return with_reading(event, replace(event.additions.read_as or Reading(), unknown=unknown)) if unknown else event
 
 
-def _kind(store: Store, incoming: Incoming) -> str:
-    """A tool may have the name of a model call. Its start has our marker, and its completion follows its start."""
-    event = incoming.event
-    if incoming.kind in ("tool", "operation"):
-        if incoming.name != _SUBMISSION or has_marker(event.get("activity_input")):
-            return incoming.kind
-        # One client asks about a prompt with a lone hook event.
-        return "model" if incoming.kind == "tool" or _started_as(store, incoming) is None else incoming.kind
-    if incoming.kind not in ("tool_result", "reply") or (incoming.kind == "reply" and "llm_model" in event):
-        return incoming.kind
-    started = _started_as(store, incoming)
-    if started is None:
-        return "reply" if incoming.other_client else incoming.kind
-    return "tool_result" if started == "tool" else "reply"
+def earlier_attempt(tx: Transaction, event: GovernanceEvent, sent: str | None) -> Record | None:
+    """The record whose verdict answers this event. An id reused for other input is judged afresh, unless refused.
+
+    `sent` is a hash of the event's `attempt_key`, or None when its sender never retries.
+    """
+    # A resumer that died after closing a refused call's row is followed by one that closes it again.
+    closes_again = event.additions.outcome == "not run"
+    if sent is None and not closes_again:
+        return None
+    for record in records.with_key(tx, event.run_id, event.key):
+        refused = record.verdict in ("block", "halt") and bool(event.activity_id)
+        if record.verdict is not None and (closes_again or refused or record.body.get("sent") == sent):
+            return record
+    return None
 
 
-def _started_as(store: Store, incoming: Incoming) -> str | None:
+def decision_in(record: Record) -> Decision:
+    return Decision(str(record.verdict), record.rule_id, record.body.get("reason", ""))
+
+
+def _started_as(store: Store, event: GovernanceEvent) -> str | None:
     with store.read() as tx:
-        start = records.find(tx, incoming.run_id, start_key(incoming.activity_id))
+        start = records.find(tx, event.run_id, start_key(event.activity_id))
     return start.kind if start else None
-
-
-def _read_as(incoming: Incoming, reading: dict[str, Any]) -> Incoming:
-    metadata = {name: value for name, value in incoming.metadata.items() if name != READ_AS}
-    return read_event(incoming.event | {"metadata": metadata | ({READ_AS: reading} if reading else {})})

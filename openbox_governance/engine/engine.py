@@ -1,34 +1,47 @@
-"""The policy server: the interface of `openbox_core`'s `EvaluationClient`, without HTTP."""
+"""The policy engine. It takes typed events and gives typed verdicts, in an agent's process or behind the server."""
 
 import logging
+import uuid
 from collections.abc import Sequence
-from typing import Any
-
-from openbox_core.contracts.results import ApprovalResult, EvaluationResult, Verdict
+from dataclasses import dataclass, replace
 
 from ..policy import Decision, Policy, Unscannable
 from ..policy.budgets import NO_USAGE
+from ..protocol.events import GovernanceEvent
+from ..protocol.polls import ApprovalStatus
+from ..protocol.reading import attempt_key
+from ..protocol.recording import without_content
+from ..protocol.verdicts import Verdict
 from ..store import Store, Transaction, approvals, leases, records, runs
 from ..store.database import again_after_deadlock
-from . import asking, redaction, repeats, tool_filter
-from .arrivals import read_arrival
+from . import approval_gate, redaction, tool_filter
+from .arrivals import decision_in, earlier_attempt, read_arrival
 from .evaluation import Evaluation
 from .facts import RunFacts
-from .incoming import Incoming
-from .openings import NotYours, find_or_add_run
 from .policies import LivePolicy
-from .replies import protocol_fields, verdict_reply
+from .runs import NotYours, find_or_add_run
+from .verdicts import verdict_of
 
 log = logging.getLogger("openbox_governance")
 
-_VERDICTS = {verdict.value: verdict for verdict in Verdict}
-_ENDED = {"verdict": "halt", "reason": "This run has already ended.", "metadata": {}}
 
-# The event for the record, the redaction for its receiver, and a refusal if it could not be scanned.
-_Scanned = tuple[dict[str, Any], Any, Decision | None]
+@dataclass(slots=True)
+class _Arrival:
+    """An event with what was worked out before the transaction, so that a long scan keeps no other writer waiting."""
+
+    event: GovernanceEvent
+    owner: str
+    # A hash by which a retry is known. Only a client across a network retries.
+    sent: str | None
+    recorded: GovernanceEvent
+    redacted: object = None
+    # The refusal of an event that could not be scanned.
+    refusal: Decision | None = None
 
 
 class Engine:
+    """An `owner` is the key that an event came in with, or "" when the engine is embedded."""
+
     def __init__(self, policy: LivePolicy, store: Store) -> None:
         self.store = store
         self._policy = policy
@@ -45,116 +58,94 @@ class Engine:
             self._kept = policy
         return policy
 
-    async def aevaluate(self, payload: dict[str, Any]) -> EvaluationResult:
-        reply = self.evaluate(payload)
-        return EvaluationResult(_VERDICTS[reply["verdict"]], reply["reason"], raw=reply)
-
-    async def apoll_approval(self, workflow_id: str, run_id: str, activity_id: str) -> ApprovalResult | None:
-        reply = self.poll(run_id, activity_id)
-        return None if reply is None else ApprovalResult.from_dict(reply)
-
-    async def avalidate_api_key(self) -> bool:
-        return True
-
-    async def aclose(self) -> None:
-        self.store.close()
-
-    def evaluate(self, event: dict[str, Any], owner: str = "") -> dict[str, Any]:
+    def evaluate(self, event: GovernanceEvent, owner: str = "") -> Verdict:
         """The verdict. It is returned only after the event's record has been committed."""
         return self.evaluate_all([(event, owner)])[0]
 
     @again_after_deadlock
-    def evaluate_all(self, events: Sequence[tuple[dict[str, Any], str]]) -> list[dict[str, Any]]:
+    def evaluate_all(self, events: Sequence[tuple[GovernanceEvent, str]]) -> list[Verdict]:
         """Each event with its owner, judged in order and committed together. If one raises, none is kept."""
-        policy, ready, replies = self.policy, [], []
-        durable = had_secrets = False
-        for event, owner in events:
-            incoming = read_arrival(self.store, event)
-            ready.append((incoming, _scan(policy, incoming), owner))
-            # Using an approval up must survive a power cut, or the call could run twice.
-            durable |= "resumes" in incoming.metadata
-        with self.store.write(durable=durable) as tx:
-            for incoming, scanned, owner in ready:
-                had_secrets |= incoming.kind == "run_ended" and bool(approvals.of_run(tx, incoming.run_id))
-                # Only a client across a network retries.
-                sent = repeats.fingerprint(self.store, incoming) if owner else None
-                reply = self._answer(tx, policy, incoming, scanned, owner, sent)
-                replies.append(reply | protocol_fields(reply, f"{owner} {incoming.key} {sent}") if owner else reply)
+        policy, verdicts, had_secrets = self.policy, [], False
+        arrivals = [self._prepare(policy, event, owner) for event, owner in events]
+        # Using an approval up must survive a power cut, or the call could run twice.
+        with self.store.write(durable=any(event.additions.resumes is not None for event, _ in events)) as tx:
+            for arrival in arrivals:
+                event = arrival.event
+                had_secrets |= event.kind == "run_ended" and bool(approvals.of_run(tx, event.run_id))
+                verdict = self._answer(tx, policy, arrival)
+                verdicts.append(replace(verdict, event_id=_event_id(arrival)) if arrival.owner else verdict)
         if had_secrets:
             self.store.forget()
-        return replies
+        return verdicts
 
     @again_after_deadlock
-    def poll(self, run_id: str, activity_id: str, owner: str = "") -> dict[str, Any] | None:
+    def poll(self, run_id: str, activity_id: str, owner: str = "") -> ApprovalStatus | None:
+        """None if there is no such request."""
         policy = self.policy
         with self.store.write(durable=True) as tx:
             run = runs.find_locked(tx, run_id)
             if run is not None and run.owner != owner:
                 raise NotYours("this run belongs to another key")
-            return None if run is None else asking.answer_poll(self.store, tx, policy, run, activity_id)
+            return None if run is None else approval_gate.answer_poll(self.store, tx, policy, run, activity_id)
 
-    def refused_tools(self, names: list[str], session_id: Any, can_ask: bool) -> set[str]:
+    def refused_tools(self, names: list[str], session_id: object, can_ask: bool) -> set[str]:
         return tool_filter.refused_tools(self.policy, self.store, names, session_id, can_ask)
 
-    def _answer(
-        self, tx: Transaction, policy: Policy, incoming: Incoming, scanned: _Scanned, owner: str, sent: str | None
-    ) -> dict[str, Any]:
-        holder = None if owner else leases.this_process()
-        run = find_or_add_run(tx, policy, incoming, owner, holder)
-        before = repeats.earlier(tx, incoming, sent)
-        if run.ended_at is not None and not (before and incoming.kind == "run_ended"):
-            return dict(_ENDED)
-        if incoming.kind == "note" and incoming.name == "resumed":
+    def close(self) -> None:
+        self.store.close()
+
+    def _prepare(self, policy: Policy, event: GovernanceEvent, owner: str) -> _Arrival:
+        event = read_arrival(self.store, event)
+        sent = self.store.tag("event", attempt_key(event)) if owner else None
+        try:
+            return _Arrival(
+                event, owner, sent, redaction.for_record(policy, event), redaction.for_receiver(policy, event)
+            )
+        except Unscannable as fault:
+            refusal = Decision("block", "redact", f"It cannot be scanned for redaction: {fault}.")
+            return _Arrival(event, owner, sent, without_content(event, str(fault)), refusal=refusal)
+
+    def _answer(self, tx: Transaction, policy: Policy, arrival: _Arrival) -> Verdict:
+        event, holder = arrival.event, None if arrival.owner else leases.this_process()
+        run = find_or_add_run(tx, policy, event, arrival.owner, holder)
+        earlier = earlier_attempt(tx, event, arrival.sent)
+        if run.ended_at is not None and not (earlier and event.kind == "run_ended"):
+            return Verdict("halt", "This run has already ended.")
+        if event.kind == "note" and event.name == "resumed":
             runs.change(tx, run, holder=holder)
-        family = RunFacts(self.store, tx, run, incoming.context)
-        recorded, redacted, unscanned = scanned
-        evaluation = Evaluation(policy, family, incoming)
-        if before is not None:
-            reply = verdict_reply(evaluation, family.halted() or repeats.decision_in(before), recorded, redacted)
-            if reply["verdict"] == "require_approval":
-                reply["metadata"]["approval_id"] = before.body["approval_id"]
-            return reply
-        extra = evaluation.take_facts() | ({"sent": sent} if sent else {})
-        if incoming.kind in ("tool_result", "reply") and _ended_unused(incoming):
-            asking.withdraw(family, incoming.activity_id)
-        elif incoming.kind == "note" and incoming.name == "withdrawn":
-            asking.withdraw(family, incoming.note.get("approval_id"))
-        decision: Decision = family.halted() or unscanned or evaluation.decide()
-        decision = asking.with_approvals(evaluation, decision, extra)
-        reply = verdict_reply(evaluation, decision, recorded, redacted)
+        facts = RunFacts(self.store, tx, run, event.context)
+        evaluation = Evaluation(policy, facts, event)
+        if earlier is not None:
+            evaluation.approval_id = earlier.body.get("approval_id")
+            return verdict_of(evaluation, facts.halted() or decision_in(earlier), arrival.recorded, arrival.redacted)
+        evaluation.take_facts()
+        approval_gate.withdraw_unawaited(evaluation)
+        decision = approval_gate.with_approvals(evaluation, facts.halted() or arrival.refusal or evaluation.decide())
+        verdict = verdict_of(evaluation, decision, arrival.recorded, arrival.redacted)
         if decision.verdict == "allow":
             evaluation.admit(decision)
         elif decision.verdict == "halt":
-            family.halt(decision.rule_id, decision.reason)
-        elif decision.verdict == "require_approval":
-            reply["metadata"]["approval_id"] = extra["approval_id"]
-        if "clipped" in incoming.metadata:
-            why = redaction.mask(policy, redaction.storable(str(incoming.metadata["clipped"])))
-            extra["reason"] = f"Its content was clipped from the record: {why}."
-        if incoming.other_client:
-            extra |= self._doubts_about_client(evaluation, reply, owner)
-        evaluation.record(recorded, decision, extra)
-        return reply
+            facts.halt(decision.rule_id, decision.reason)
+        self._note_caveats(evaluation, verdict, arrival)
+        evaluation.record(arrival.recorded, decision)
+        return verdict
 
-    def _doubts_about_client(self, evaluation: Evaluation, reply: dict[str, Any], owner: str) -> dict[str, Any]:
-        """Another SDK shows none of our warnings, and may ignore a mask. Returns what to add to the record."""
-        if evaluation.policy.needs_usage and evaluation.incoming.lacks("usage") and owner not in self._warned:
-            self._warned.add(owner)
-            log.warning("From %s: %s", owner, NO_USAGE)
-        return {"mask_unconfirmed": True} if "guardrails_result" in reply else {}
-
-
-def _scan(policy: Policy, incoming: Incoming) -> _Scanned:
-    """Outside the transaction, so that a long scan keeps no other writer waiting."""
-    try:
-        return redaction.for_record(policy, incoming), redaction.for_receiver(policy, incoming), None
-    except Unscannable as fault:
-        refusal = Decision("block", "redact", f"It cannot be scanned for redaction: {fault}.")
-        return redaction.without_content(incoming, str(fault)), None, refusal
+    def _note_caveats(self, evaluation: Evaluation, verdict: Verdict, arrival: _Arrival) -> None:
+        event, noted = evaluation.event, evaluation.noted
+        if arrival.sent:
+            noted["sent"] = arrival.sent
+        if event.additions.clipped is not None:
+            why = redaction.mask(evaluation.policy, redaction.storable(event.additions.clipped))
+            noted["reason"] = f"Its content was clipped from the record: {why}."
+        # Another SDK may ignore a mask, and shows none of our warnings.
+        if event.is_from_other_client:
+            if verdict.redacted is not None:
+                noted["mask_unconfirmed"] = True
+            if evaluation.policy.needs_usage and event.lacks("usage") and arrival.owner not in self._warned:
+                self._warned.add(arrival.owner)
+                log.warning("From %s: %s", arrival.owner, NO_USAGE)
 
 
-def _ended_unused(completion: Incoming) -> bool:
-    """A superseded row's approval is still needed, by the gate that follows."""
-    error = completion.event.get("error")
-    superseded = isinstance(error, dict) and error.get("type") == "Superseded"
-    return completion.event.get("status") not in (None, "completed") and not superseded
+def _event_id(arrival: _Arrival) -> str:
+    """A retry gets the same one."""
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, ascii(f"{arrival.owner} {arrival.event.key} {arrival.sent}")))

@@ -5,15 +5,15 @@ from decimal import Decimal
 from typing import Any
 
 from ..policy import Decision
+from ..protocol.events import GovernanceEvent
 from ..store import Store, Transaction, approvals, facts, records, runs
 from ..store.clock import now
 from ..store.runs import Run
-from . import vouching
-from .incoming import Incoming
+from .provenance import Provenance
 
 
 class RunFacts:
-    """Implements the policy's `Facts`."""
+    """Implements the policy's `Facts`. `line` is the run and then each of its parents, up to `root`."""
 
     def __init__(self, store: Store, tx: Transaction, run: Run, context: dict[str, Any]) -> None:
         self.store, self.tx, self.run = store, tx, run
@@ -21,11 +21,10 @@ class RunFacts:
         while (parent_id := self.line[-1].parent_id) and (parent := runs.find(tx, parent_id)):
             self.line.append(parent)
         self.root = self.line[-1]
-        # The values that a rule asked about, and that nothing vouches for.
-        self.unvouched: list[vouching.UnvouchedValue] = []
         session_id = context.get("session_id")
         self.session = None if session_id is None else session_tag(store, run.owner, session_id)
         self.scopes = [f"run {run.root_id}", self.session] if self.session else [f"run {run.root_id}"]
+        self.provenance = Provenance(store, tx, run, self.root, self.session)
 
     def now(self) -> int:
         return now()
@@ -58,7 +57,7 @@ class RunFacts:
             runs.change(self.tx, run, **{name: getattr(run, name) + amount for name, amount in amounts.items()})
 
     def set_idle(self, idle: bool) -> None:
-        """Stop the clock of `budgets.seconds`, or start it again once no request of the family waits."""
+        """Stop the clock of `budgets.seconds`, or start it again once no request of the run or its sub-agents waits."""
         root = self.root
         if idle and root.idle_since is None:
             runs.change(self.tx, root, idle_since=self.now())
@@ -78,24 +77,21 @@ class RunFacts:
         return facts.spent(self.tx, self._account(rule_id, per), window_seconds)
 
     def stands(self, text: str) -> bool:
-        origin = vouching.look_up(self, text)
-        if origin is not None and origin not in self.unvouched:
-            self.unvouched.append(origin)
-        return origin is None
+        return self.provenance.vouches_for(text)
 
-    def admit(self, incoming: Incoming, decision: Decision) -> None:
+    def admit(self, event: GovernanceEvent, decision: Decision) -> None:
         """The action is going ahead, so from now on it counts."""
         for charge in decision.charges:
             facts.charge(self.tx, self._account(charge.rule_id, charge.per), charge.amount)
-        if incoming.kind == "tool":
-            facts.note_use(self.tx, self.scopes, str(incoming.name))
+        if event.kind == "tool":
+            facts.note_use(self.tx, self.scopes, str(event.name))
             self.count(tool_calls=1)
-        elif incoming.kind == "model":
+        elif event.kind == "model":
             self.count(model_calls=1)
-            if not self.has_passed(incoming.prompt):
-                runs.change(self.tx, self.run, prompt_tag=self.store.tag("prompt", str(incoming.prompt)))
+            if not self.has_passed(event.prompt):
+                runs.change(self.tx, self.run, prompt_tag=self.store.tag("prompt", str(event.prompt)))
 
-    def has_passed(self, prompt: Any) -> bool:
+    def has_passed(self, prompt: object) -> bool:
         return self.run.prompt_tag == self.store.tag("prompt", str(prompt))
 
     def append(self, entry: records.Entry) -> None:
@@ -110,5 +106,5 @@ class RunFacts:
         return self.store.tag("limit", rule_id, *(() if per is None else (per,)))
 
 
-def session_tag(store: Store, owner: str, session_id: Any) -> str:
+def session_tag(store: Store, owner: str, session_id: object) -> str:
     return store.tag("session", owner, str(session_id))

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..policy import Action
+from ..protocol.events import GovernanceEvent
 from ..store import Store
 from .actions import actions_of
 from .evaluation import Evaluation
-from .incoming import Incoming
 
 _VARIABLES = {"tool": "args", "tool_result": "result"}
 # The fields that tell one piece of work from another. The other fields are read from these.
@@ -38,38 +38,37 @@ class Subject:
     unknown: tuple[str, ...]
 
 
-def fingerprint(store: Store, event: str, tool: str, args: Any) -> str:
+def fingerprint(store: Store, event: str, tool: str, args: object) -> str:
     """What binds an approval to one call and its exact arguments."""
     return store.tag("call", event, tool, json.dumps(args, sort_keys=True))
 
 
-def for_grant(store: Store, call: str, classes: object) -> str:
+def for_grant(store: Store, call: str, classes: str | None) -> str:
     """A call's fingerprint, bound also to the classes of its arguments if it has any dataclasses or models."""
-    return store.tag("call of classes", call, classes) if isinstance(classes, str) else call
+    return store.tag("call of classes", call, classes) if classes else call
 
 
 def subject_of(evaluation: Evaluation) -> Subject:
-    incoming, actions = evaluation.incoming, evaluation.actions()
-    event = actions[0].event if actions else incoming.kind
-    args = _shown(event, actions) if actions else {}
-    if event == "process":
-        args = args | _directories(incoming)
+    event, actions = evaluation.event, evaluation.actions()
+    about = actions[0].event if actions else event.kind
+    args = _shown(about, actions) if actions else {}
+    if about == "process":
+        args = args | _directories(event)
     if reasons := list(dict.fromkeys(action.why_unknown for action in actions if action.why_unknown)):
         args = args | {"unknown": reasons}
-    call = fingerprint(evaluation.family.store, event, str(incoming.name), args)
-    return Subject(event, args, call, opaque_types(incoming), _unknown(incoming, actions))
+    call = fingerprint(evaluation.facts.store, about, str(event.name), args)
+    return Subject(about, args, call, opaque_types(event), _unknown(event, actions))
 
 
-def opaque_types(incoming: Incoming) -> tuple[str, ...]:
-    names = incoming.metadata.get("opaque")
-    return tuple(name for name in map(str, names) if name.isprintable()) if isinstance(names, list) else ()
+def opaque_types(event: GovernanceEvent) -> tuple[str, ...]:
+    return tuple(name for name in event.additions.opaque or () if name.isprintable())
 
 
-def unknown_fields(incoming: Incoming) -> tuple[str, ...]:
-    return _unknown(incoming, actions_of(incoming, {}))
+def unknown_fields(event: GovernanceEvent) -> tuple[str, ...]:
+    return _unknown(event, actions_of(event, {}))
 
 
-def _unknown(incoming: Incoming, actions: list[Action]) -> tuple[str, ...]:
+def _unknown(event: GovernanceEvent, actions: list[Action]) -> tuple[str, ...]:
     missing = {
         f"{action.event}.{name}"
         for action in actions
@@ -79,7 +78,7 @@ def _unknown(incoming: Incoming, actions: list[Action]) -> tuple[str, ...]:
     if commands := [action.values["process"] for action in actions if action.event == "process"]:
         if missing == {"process.args"} and _follow_from_the_text(commands):
             missing.clear()
-        if "cwd" not in _directories(incoming):
+        if "cwd" not in _directories(event):
             missing.add("cwd")
     return tuple(sorted(missing))
 
@@ -91,8 +90,8 @@ def _follow_from_the_text(commands: list[dict[str, Any]]) -> bool:
     return is_plain and all(command["program"] != "xargs" for command in commands)
 
 
-def _directories(incoming: Incoming) -> dict[str, str]:
-    return {name: span[name] for span in incoming.spans for name in _DIRECTORIES if isinstance(span.get(name), str)}
+def _directories(event: GovernanceEvent) -> dict[str, str]:
+    return {name: span[name] for span in event.spans for name in _DIRECTORIES if isinstance(span.get(name), str)}
 
 
 def _shown(event: str, actions: list[Action]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from ..run.context import current_frame
+from ..run.frames import current_frame
 from ..run.operation import Operation, activities_for
 from .patches import Function, Wrapper
 

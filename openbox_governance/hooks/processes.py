@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from ..operations.local import process_effects
 from ..operations.shell import Effects
-from ..run.activity import Activity
-from ..run.context import current_frame
+from ..run.frames import current_frame
 from ..run.operation import Operation, activities_for
+from ..run.row import Row
 from .credentials import without_credentials
 from .files import Name, as_text, resolve
 from .patches import Function, Patches, Wrapper
@@ -59,7 +59,7 @@ def install(patches: Patches) -> None:
     patches.when_imported("multiprocessing.process", lambda module: patches.wrap(module.BaseProcess, "start", starting))
 
 
-def _operation(activities: list[Activity], invocation: Invocation) -> Operation:
+def _operation(activities: list[Row], invocation: Invocation) -> Operation:
     program, *args = map(os.fsdecode, invocation.words)
     real = {"function": program, "args": args, **_surroundings(invocation)}
     effects = process_effects(real)

@@ -8,7 +8,8 @@ from types import ModuleType
 from typing import Any
 
 from ..blocking import is_driving
-from ..run.context import Binding, bound_context, current_frame, frames
+from ..run.context import Binding, bound_context
+from ..run.frames import current_frame, frames
 from ..run.operation import under_way
 from .patches import Function, Patches
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 Status = Literal["completed", "failed", "cancelled", "terminated", "paused"]
 Stage = Literal["prompt", "model", "tool", "output", "http", "db", "file", "process", "event"]
+Effect = Literal["allow", "constrain", "require_approval", "block", "halt", "unanswered"]
 ApprovalOutcome = Literal["approved", "rejected", "expired", "timed_out"]
 # Masked, and read-only at every depth. None when no verdict says what may be shown.
 Content = Mapping[str, Any] | None
@@ -73,7 +74,7 @@ class VerdictGiven(Event):
     activity_id: str | None
     stage: Stage
     tool: str | None
-    verdict: Literal["allow", "constrain", "require_approval", "block", "halt", "unanswered"]
+    verdict: Effect
     rule_id: str | None
     reason: str
     unchecked: bool

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+from ..protocol.values import texts_in
 from .budgets import BUDGETS, CONTEXT_ID
 from .decisions import Action, Decision
 from .document import Node
@@ -13,7 +14,7 @@ from .events import FIELDS, VARIABLES
 from .rules import DEFAULT_ID, VERDICTS, Rule
 from .scalars import data, number
 from .tools import read_patterns
-from .wording import stands_in, texts_in
+from .wording import stands_in
 
 _VALUES = sorted(frozenset().union(*VARIABLES.values()))
 TEST_KEYS = ("name", "event", *_VALUES, "after", "trusted", "spent", "expect", "rule", "shadow")

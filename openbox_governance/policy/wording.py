@@ -1,9 +1,10 @@
 """What it means for a value to stand in a text as whole words."""
 
 import re
-from collections.abc import Callable, Iterator
-from decimal import Decimal
+from collections.abc import Callable
 from typing import Any
+
+from ..protocol.values import as_text
 
 # A letter is anything but space and common punctuation, so that a combining mark or an invisible character
 # cannot end a word early. Scripts that are written without spaces form words of their own.
@@ -37,19 +38,6 @@ def stands_in(value: str, text: str) -> bool:
     return bool(wanted) and any(found[at : at + len(wanted)] == wanted for at in range(len(found)))
 
 
-def texts_in(data: Any) -> Iterator[str]:
-    """Every key, text and number in JSON data."""
-    if isinstance(data, dict):
-        for key, item in data.items():
-            yield key
-            yield from texts_in(item)
-    elif isinstance(data, list):
-        for item in data:
-            yield from texts_in(item)
-    elif isinstance(data, str | int | float) and not isinstance(data, bool):
-        yield _as_text(data)
-
-
 def vouching(stands: Callable[[str], bool]) -> Callable[[Any], bool]:
     """The condition function `vouched`, given a way to look one text up."""
 
@@ -60,13 +48,9 @@ def vouching(stands: Callable[[str], bool]) -> Callable[[Any], bool]:
             return all(answers)
         if isinstance(value, bool) or not isinstance(value, str | int | float | None):
             raise Unvouchable("vouched takes text, a number, null or a list of them")
-        return value is None or stands(_as_text(value))
+        return value is None or stands(as_text(value))
 
     return vouched
-
-
-def _as_text(value: str | float) -> str:
-    return format(Decimal(repr(value)), "f") if isinstance(value, float) else str(value)
 
 
 def _folded(text: str) -> str:

@@ -4,14 +4,15 @@ import copy
 from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
-from .values import fields_of, stands_for_bytes
+from .factories import model_input
+from .values import JsonObject, fields_of, stands_for_bytes
 
 
 class UnusableRedaction(ValueError):
     """The redaction does not mirror what was sent, so we cannot know what it hides."""
 
 
-def masked_arguments(args: Mapping[str, Any], sent: dict[str, Any], redacted: Any) -> dict[str, Any]:
+def masked_arguments(args: Mapping[str, Any], sent: JsonObject, redacted: Any) -> JsonObject:
     """Tool arguments, or a model call's `{"prompt": …}`, with the redaction applied."""
     if _is_wrapper(redacted, "input") and ("input" not in sent or _mirrors(redacted["input"], sent)):
         redacted = redacted["input"]
@@ -39,23 +40,46 @@ def masked_output(output: Any, sent: Any, redacted: Any) -> Any:
     return output if redacted is None else _merge(output, sent, redacted)
 
 
-def _is_wrapper(redacted: Any, key: str) -> bool:
+def masked_prompt(prompt: str, history: list[Any], sent: JsonObject, redacted: object) -> tuple[str, list[Any]]:
+    """A model call's prompt and earlier turns, with the redaction applied."""
+    masked = masked_arguments(model_input(prompt, history), sent, redacted)
+    text, turns = masked["prompt"], masked.get("history", [])
+    if not isinstance(text, str) or not isinstance(turns, list) or len(turns) != len(history):
+        raise UnusableRedaction("it is not shaped like the prompt")
+    return text, turns
+
+
+def masked_reply(text: str, data: Sequence[Any], sent: JsonObject, redacted: object) -> tuple[str, Sequence[Any]]:
+    """A model's text and structured parts, with the redaction applied."""
+    output = sent | {"reply_text": text} | ({"reply_data": data} if data else {})
+    masked = masked_output(output, sent, redacted)
+    if isinstance(masked, str):
+        masked = output | {"reply_text": masked}
+    if not isinstance(masked, dict) or not isinstance(masked["reply_text"], str):
+        raise UnusableRedaction("it is not shaped like the reply")
+    parts = masked.get("reply_data", ())
+    if not isinstance(parts, list | tuple) or len(parts) != len(data):
+        raise UnusableRedaction("it is not shaped like the reply")
+    return masked["reply_text"], parts
+
+
+def _is_wrapper(redacted: object, key: str) -> bool:
     return isinstance(redacted, dict) and redacted.keys() == {key}
 
 
-def _mirrors(candidate: Any, sent: dict[str, Any]) -> bool:
+def _mirrors(candidate: object, sent: JsonObject) -> bool:
     if isinstance(candidate, list) and candidate:
         candidate = candidate[0]
     return isinstance(candidate, dict) and bool(candidate) and _has_keys_of(candidate, sent)
 
 
-def _has_keys_of(redacted: dict[str, Any], sent: dict[str, Any]) -> bool:
+def _has_keys_of(redacted: JsonObject, sent: JsonObject) -> bool:
     """A key can be masked too. Then the object comes back whole, though a server may have sorted it."""
     strangers = redacted.keys() - sent.keys()
     return not strangers or (len(redacted) == len(sent) and all("<" in key for key in strangers))
 
 
-def _merge(original: Any, sent: Any, redacted: Any) -> Any:
+def _merge(original: Any, sent: Any, redacted: object) -> Any:
     """Walk the three together, so that whatever is not masked keeps its Python type."""
     if redacted == sent:
         return original
@@ -92,7 +116,7 @@ def _merge(original: Any, sent: Any, redacted: Any) -> Any:
     return redacted
 
 
-def _merge_mapping(original: Mapping[Any, Any], sent: dict[str, Any], redacted: dict[str, Any]) -> dict[Any, Any]:
+def _merge_mapping(original: Mapping[Any, Any], sent: JsonObject, redacted: JsonObject) -> dict[Any, Any]:
     strangers = [key for key in redacted if key not in sent]
     if not _has_keys_of(redacted, sent):
         raise UnusableRedaction("it has a field that was not sent")

@@ -8,8 +8,11 @@ import functools
 import hashlib
 import math
 import re
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
+
+# A JSON object whose keys someone else chose: a tool's arguments, a context, or a message on the wire.
+JsonObject = dict[str, Any]
 
 MAX_SIZE = 10 * 1024 * 1024
 # A server accepts 64 levels, and the event around a value uses a few.
@@ -72,6 +75,24 @@ def clipped(text: str) -> str:
     while words and (words[-1].isupper() or re.search(r"\d|^\W+$", words[-1])):
         words.pop()
     return "".join(words) + _CLIPPED
+
+
+def texts_in(data: Any) -> Iterator[str]:
+    """Every key, text and number in JSON data."""
+    if isinstance(data, dict):
+        for key, item in data.items():
+            yield key
+            yield from texts_in(item)
+    elif isinstance(data, list):
+        for item in data:
+            yield from texts_in(item)
+    elif isinstance(data, str | int | float) and not isinstance(data, bool):
+        yield as_text(data)
+
+
+def as_text(value: str | float) -> str:
+    """A number is written out in full, never with an exponent."""
+    return format(decimal.Decimal(repr(value)), "f") if isinstance(value, float) else str(value)
 
 
 def stands_for_bytes(text: str) -> bool:

@@ -1,4 +1,7 @@
-"""Replies, read strictly. The base SDK reads doubt as allow, so these start again from the raw reply."""
+"""Verdicts, and the faults that leave an action without one.
+
+A reply is read strictly, from its raw JSON, because the base SDK reads a doubtful one as allow.
+"""
 
 import json
 import re
@@ -6,8 +9,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from openbox_core.client import check_expiration
 from openbox_core.contracts.results import Verdict as CoreVerdict
+
+from .additions import VerdictAdditions
+from .events import GovernanceEvent
+from .values import JsonObject
 
 VerdictKind = Literal["allow", "constrain", "require_approval", "block", "halt"]
 _SPELLINGS = [verdict.value for verdict in CoreVerdict] + ["continue", "stop", "request_approval"]
@@ -41,6 +47,8 @@ class BadKey(Unanswered):
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
+    """The answer to one event. `redacted` mirrors the event's input or output, with masks in it."""
+
     kind: VerdictKind
     reason: str = ""
     rule_id: str | None = None
@@ -49,21 +57,28 @@ class Verdict:
     constraints: tuple[str, ...] = ()
     # Some check did not happen: the server was down, or says that a part of it was.
     unchecked: bool = False
-    metadata: Mapping[str, Any] = field(default_factory=dict)
+    additions: VerdictAdditions = field(default_factory=VerdictAdditions)
+    # The protocol's id for the event. Our engine gives one only to a client across a network.
+    event_id: str | None = None
 
+    @property
+    def is_from_our_engine(self) -> bool:
+        return self.additions.wants is not None
 
-@dataclass(frozen=True, slots=True)
-class ApprovalStatus:
-    """The state of a request for approval."""
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        """The additions as they are on the wire, for an application that sends events of its own."""
+        return ({"rule_id": self.rule_id} if self.is_from_our_engine else {}) | self.additions.to_wire()
 
-    state: Literal["pending", "approved", "rejected", "expired", "halted"]
-    reason: str = ""
-    # The arguments as the approver changed them. They have not been judged yet.
-    edited: dict[str, Any] | None = None
-    # Our engine uses the approval up at a second gate, and not at this poll.
-    gate_again: bool = False
-    # The request was approved, but another rule has begun to ask. This is the verdict that names the new request.
-    asked_again: Verdict | None = None
+    def saved(self) -> JsonObject:
+        """As a paused run keeps it."""
+        names = ("kind", "reason", "rule_id", "failed_guardrail", "redacted", "constraints", "unchecked", "metadata")
+        return {name: getattr(self, name) for name in names}
+
+    @classmethod
+    def restored(cls, saved: JsonObject) -> "Verdict":
+        fields = {name: value for name, value in saved.items() if name != "metadata"}
+        return cls(**fields, additions=VerdictAdditions.from_wire(saved["metadata"]))
 
 
 def unreadable(reply: object, why: str) -> Unanswered:
@@ -71,14 +86,14 @@ def unreadable(reply: object, why: str) -> Unanswered:
     return Unanswered(f"the policy server's reply {why}: {text[:200]!r}. Check api_url and the server's log")
 
 
-def read_verdict(raw: Any) -> Verdict:
+def read_verdict(raw: object) -> Verdict:
     if not isinstance(raw, dict):
         raise unreadable(raw, "is not a JSON object")
-    kind = _kind(raw.get("action") if raw.get("verdict") is None else raw["verdict"])
+    kind = read_kind(raw.get("action") if raw.get("verdict") is None else raw["verdict"])
     if kind is None:
         raise unreadable(raw, "has no verdict that we know")
     # `action` is the older, coarser spelling. It must not forbid what `verdict` would let happen.
-    if kind not in ("block", "halt") and raw.get("action") and _kind(raw["action"]) not in (kind, *_PERMISSIVE):
+    if kind not in ("block", "halt") and raw.get("action") and read_kind(raw["action"]) not in (kind, *_PERMISSIVE):
         raise unreadable(raw, "has a verdict and an action that disagree")
     metadata = raw["metadata"] if isinstance(raw.get("metadata"), dict) else {}
     guardrails = _guardrails(raw)
@@ -91,52 +106,34 @@ def read_verdict(raw: Any) -> Verdict:
         redacted=guardrails.get("redacted_input"),
         constraints=tuple(map(str, constraints if isinstance(constraints, list | tuple) else [constraints])),
         unchecked=bool(raw.get("fallback_used")),
-        metadata=metadata,
+        additions=VerdictAdditions.from_wire(metadata),
     )
 
 
-def read_status(raw: dict[str, Any]) -> ApprovalStatus:
-    kind = _kind(raw.get("action") or raw.get("verdict"))
-    reason = str(raw.get("reason") or "")
-    if isinstance(again := raw.get("asked_again"), dict) and isinstance(raw.get("id"), str) and kind != "halt":
-        rule_id, why = str(again.get("rule_id") or "") or None, str(again.get("reason") or "")
-        asking = Verdict("require_approval", why, rule_id, metadata={"approval_id": raw["id"]})
-        return ApprovalStatus("pending", asked_again=asking)
-    if kind == "allow":
-        if doubt := _doubt_about_yes(raw):
-            return ApprovalStatus("rejected", doubt)
-        return ApprovalStatus("approved", reason, _edit_in(raw), raw.get("gate_again") is True)
-    if kind == "halt" and raw.get("halted") is True:
-        return ApprovalStatus("halted", reason)
-    if kind == "block":
-        return ApprovalStatus("rejected", reason)
-    if check_expiration(dict(raw)).get("expired") is True:
-        return ApprovalStatus("expired", reason)
-    return ApprovalStatus("rejected" if kind == "halt" else "pending", reason)
+def write_verdict(verdict: Verdict, event: GovernanceEvent) -> JsonObject:
+    """Our engine's verdict on this event, as our server sends it."""
+    raw: JsonObject = {"verdict": verdict.kind, "reason": verdict.reason, "metadata": verdict.metadata}
+    if verdict.is_from_our_engine:
+        raw["policy_id"] = verdict.rule_id
+    # The protocol requires these, though our SDK needs none of them.
+    raw |= {"action": verdict.kind, "governance_event_id": verdict.event_id, "risk_score": 0.0, "fallback_used": False}
+    if verdict.redacted is not None:
+        side = "activity_input" if event.kind in ("tool", "model") else "activity_output"
+        result = {"validation_passed": True, "input_type": side, "redacted_input": verdict.redacted}
+        raw["guardrails_result"] = result | {"reasons": [], "results": []}
+    if approval_id := verdict.additions.approval_id:
+        # The protocol has none of these, but the base SDK's adapter polls only by ids that it finds in the reply.
+        ids = {"workflow_id": event.workflow_id, "run_id": event.run_id, "activity_id": event.activity_id}
+        raw |= {"approval_id": approval_id, **ids}
+    return raw
 
 
-def _doubt_about_yes(raw: dict[str, Any]) -> str | None:
-    proof = raw.get("approval_expiration_time")
-    if not (isinstance(proof, str) and proof.strip()):
-        return "the server allowed it with no proof that a person had approved"
-    if raw.get("verdict") and _kind(raw["verdict"]) != "allow":
-        return "the server's answer has a verdict and an action that disagree"
-    if raw.get("approved_input") is not None and _edit_in(raw) is None:
-        return "the approver's edit is not shaped like the tool's arguments"
-    return None
-
-
-def _edit_in(raw: dict[str, Any]) -> dict[str, Any] | None:
-    edit = raw.get("approved_input")
-    edit = edit[0] if isinstance(edit, list) and edit else edit
-    return edit if isinstance(edit, dict) else None
-
-
-def _kind(word: object) -> VerdictKind | None:
+def read_kind(word: object) -> VerdictKind | None:
+    """None for a word that is no verdict, in any of the protocol's spellings."""
     return _KINDS.get(word.strip().lower().replace("-", "_")) if isinstance(word, str) else None
 
 
-def _guardrails(raw: dict[str, Any]) -> dict[str, Any]:
+def _guardrails(raw: JsonObject) -> JsonObject:
     found = raw.get("guardrails_result")
     if found is None or found == {}:
         found = raw.get("guardrails")
@@ -147,7 +144,7 @@ def _guardrails(raw: dict[str, Any]) -> dict[str, Any]:
     return found
 
 
-def _failure(guardrails: dict[str, Any]) -> str:
+def _failure(guardrails: JsonObject) -> str:
     listed = guardrails.get("reasons") or []
     items = listed if isinstance(listed, list) else [listed]
     reasons = [item.get("reason") if isinstance(item, dict) else item for item in items]

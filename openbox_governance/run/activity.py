@@ -1,87 +1,81 @@
-"""An activity: gated at its start, and closed exactly once."""
+"""An activity: gated at its start, and perhaps at its output."""
 
+import asyncio
 import time
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Self
 
 from ..errors import Blocked, Refusal
-from ..observe.events import Stage
-from ..protocol import events
-from ..protocol.events import Event
+from ..observe.events import Event, Stage
+from ..protocol import factories
+from ..protocol.additions import EventAdditions
+from ..protocol.events import GovernanceEvent
+from ..protocol.factories import Completion
 from ..protocol.redaction import UnusableRedaction
 from ..protocol.values import Unjudgeable
 from ..protocol.verdicts import Verdict
-from .completion import report
-from .context import Frame, current_frame, frame_in
-from .gate import enforce
+from .endings import ending_for, overrides
+from .frames import Frame, current_frame, frame_in
+from .gate import Gate, enforce
 from .kernel import Kernel
-from .scope import Abandoned, Scope, ending_for, overrides
-from .state import RunState, new_id
-from .watch import Gate, Watch
+from .row import Row
+from .scope import Scope
+from .state import RunState
 
 if TYPE_CHECKING:
-    from .run_scope import RunScope
+    from ..observe.spans import Span, Spans
+
+# Makes the run of a call that comes outside any. It takes the kernel, and for a model call what there is to screen.
+NewRun = Callable[..., Scope[RunState]]
 
 
-class Activity(Scope[Any]):
-    is_tool = False
+class Activity(Row, Scope[Any]):
     # A pre-screen is no call, so observers hear only its verdict.
-    is_ahead = False
-    run: RunState
+    is_prescreen = False
 
-    def __init__(self, kernel: Kernel, name: str, *, gated: bool, reports_end: bool) -> None:
-        self.kernel = kernel
-        self.name = name
-        self.activity_id = self.call_id = new_id()
-        self.gated = gated
+    def __init__(self, kernel: Kernel, new_run: NewRun, name: str, *, gated: bool, reports_end: bool) -> None:
+        super().__init__(kernel, name, gated=gated, reports_end=reports_end)
         # Whether the output is judged before the caller gets it.
         self.screened = False
-        self.started = False
-        self.closed = False
         self.asked: Future[Verdict] | None = None
-        self.verdict: Verdict | None = None
         # An error that the runtime turned into the result. The row fails, and the result is still screened.
         self.failure: BaseException | None = None
         # The activity that this one was opened in.
-        self.inside: Activity | None = None
-        self._refusal_inside: Refusal | None = None
-        self.reports_end = reports_end
-        self._own_run: RunScope | None = None
-        self.start: tuple[Future[Verdict], ...] = ()
-        self.spans: set[Future[Verdict]] = set()
-        self.began = time.monotonic()
-        self.outcome: str | None = None
-        self.watch = Watch()
+        self.inside: Row | None = None
+        self._new_run = new_run
+        self._own_run: Scope[RunState] | None = None
 
     @abstractmethod
-    def shown(self, verdict: Verdict) -> Mapping[str, Any] | None:
+    def redacted_view(self, verdict: Verdict) -> Mapping[str, Any] | None:
         """The input, as far as observers may see it."""
 
     @abstractmethod
-    def _start_event(self) -> Event: ...
+    def _start_span(self, spans: "Spans", above: "Span", directly: bool) -> "Span": ...
+
+    @abstractmethod
+    def _started_event(self, content: Mapping[str, Any] | None) -> Event:
+        """What listeners are told of its start."""
+
+    @abstractmethod
+    def _start_event(self) -> GovernanceEvent: ...
 
     @abstractmethod
     def _admit(self, verdict: Verdict) -> None:
         """Apply the start's verdict to the input."""
 
     @abstractmethod
-    def _output_fields(self) -> Event: ...
+    def _completion(self) -> Completion: ...
 
     @abstractmethod
     def _mask_output(self, sent: Any, redacted: Any) -> None: ...
 
-    def _run_of_its_own(self) -> "RunScope":
-        from .run_scope import RunScope  # it opens model calls, so it imports this module
-
-        return RunScope(self.kernel)
-
     async def open(self) -> Self:
         await self._find_run()
-        watched = self.watch.is_open = self.gated and not self.is_ahead
-        if watched:
-            self.kernel.watcher.activity_opened(self, in_own_run=self._own_run is not None)
+        is_observed = self.gated and not self.is_prescreen
+        if is_observed:
+            self._publish_opening()
         try:
             await self._pass_gate()
             self.run.commit()
@@ -90,8 +84,9 @@ class Activity(Scope[Any]):
             raise
         self.started = True
         self.began = time.monotonic()
-        if watched:
-            self.kernel.watcher.activity_started(self)
+        if is_observed:
+            self.kernel.blind_spots.check(self.run.wants.operations)
+            self._publish_start()
         return self
 
     if TYPE_CHECKING:
@@ -107,33 +102,28 @@ class Activity(Scope[Any]):
             error = replaced
             raise
         finally:
-            self._tell_end(error or self.failure)
+            ending = ending_for(error or self.failure)
+            self.publish_end(ending.status, ending.error_type)
             own_run, self._own_run = self._own_run, None
             if own_run is not None:
                 await own_run.close(error)
 
-    def cut_off(self) -> None:
-        """Close a row that is still open when its run ends."""
-        why = Abandoned("its run ended first" if self.started else "it was not needed")
-        report(self, why)
-        self._tell_end(why)
+    def _publish_opening(self) -> None:
+        """Its span begins before its gate, so that it covers a wait, and a refused call has one too."""
+        above = (self.inside and self.inside.observation.span) or self.run.observation.span
+        directly = self._own_run is not None
+        self.kernel.publisher.open(self.observation, lambda spans: above and self._start_span(spans, above, directly))
 
-    def refused_inside(self, refusal: Refusal) -> None:
-        """Something that this activity began was refused. That ends the run, even if it is caught."""
-        self._refusal_inside = refusal
-        self.run.refuse(refusal)
-
-    def wait_for(self, span: Future[Verdict]) -> None:
-        """Keep this activity's completion behind an event about work inside it."""
-        self.spans.add(span)
-        span.add_done_callback(self.spans.discard)
-
-    def _tell_end(self, cause: BaseException | None) -> None:
-        ending = ending_for(cause)
-        self.kernel.watcher.activity_ended(self, ending.status, ending.error_type)
+    def _publish_start(self) -> None:
+        given = self.observation.verdict
+        self.kernel.publisher.publish(lambda: self._started_event(given.input if given else None), self.observation)
 
     def _gate(self, stage: Stage) -> Gate:
-        return Gate(stage, self.activity_id, self.name if self.is_tool else None, self)
+        view = None if stage == "output" else self.redacted_view
+        return Gate(stage, self.activity_id, self.name if self.is_tool else None, self.observation, view)
+
+    def _run_of_its_own(self) -> Scope[RunState]:
+        return self._new_run(self.kernel)
 
     async def _find_run(self) -> None:
         if self.frame is not None:
@@ -156,19 +146,19 @@ class Activity(Scope[Any]):
             event = self._start_event()
         except Unjudgeable as fault:
             # The attempt is recorded, though its input cannot be.
-            event = events.activity_started(run.identity, self.activity_id, self.name, [{}])
-            self._begin(event | {"metadata": {"clipped": str(fault), "refused": str(fault)}})
+            additions = EventAdditions(clipped=str(fault), refused=str(fault))
+            self._begin(factories.activity_started(run.identity, self.activity_id, self.name, [{}], additions))
             raise Blocked(self.name, f"its input cannot be judged: {fault}") from None
         gate = self._gate("tool" if self.is_tool else "model")
         self.asked = self._begin(event)
         verdict = self.verdict = await enforce(run, self.asked, self.name, gate)
-        self.screened = self.kernel.options.screen_output or bool(verdict.metadata.get("await_completion"))
+        self.screened = self.kernel.options.screen_output or bool(verdict.additions.await_completion)
         try:
             self._admit(verdict)
         except (UnusableRedaction, Unjudgeable) as fault:
             raise Blocked(self.name, f"the verdict cannot be applied: {fault}", verdict.rule_id) from None
 
-    def _begin(self, event: Event) -> Future[Verdict]:
+    def _begin(self, event: GovernanceEvent) -> Future[Verdict]:
         self.run.commit()
         with self.run.lock:
             self.run.check(self.name)
@@ -183,7 +173,7 @@ class Activity(Scope[Any]):
         if isinstance(cause, Refusal):
             self._uphold(cause, from_inside=self.started)
         if cause is not None:
-            report(self, cause)
+            self.report(cause)
         elif self.screened:
             try:
                 await self._screen()
@@ -191,7 +181,7 @@ class Activity(Scope[Any]):
                 self._uphold(refusal, from_inside=False)
                 raise
         elif self.activity_id in self.run.rows:
-            report(self, self.failure, self._recordable_output())
+            self.report(self.failure, self._recordable_completion())
         self.closed = True
         if overriding is not None:
             raise overriding
@@ -210,23 +200,29 @@ class Activity(Scope[Any]):
         action = f"The output of {self.name}"
         self.screened = False
         try:
-            fields = self._output_fields()
+            completion = self._completion()
         except Unjudgeable as fault:
-            report(self, self.failure, {"metadata": {"clipped": str(fault)}})
+            self.report(self.failure, Completion(EventAdditions(clipped=str(fault))))
             raise Blocked(action, f"it cannot be judged: {fault}") from None
-        asked = report(self, self.failure, fields, gate=True)
+        asked = self.report(self.failure, completion, gate=True)
         if asked is None:
             self.run.check(action)
             return
-        verdict = await enforce(self.run, asked, action, self._gate("output"))
+        try:
+            verdict = await enforce(self.run, asked, action, self._gate("output"))
+        except (asyncio.CancelledError, KeyboardInterrupt):
+            # The completion has been sent, so no later event would say that a request about it is no longer awaited.
+            if not asked.done() or (asked.exception() is None and asked.result().kind == "require_approval"):
+                self.run.note("withdrawn", is_barrier=True, activity_id=self.activity_id)
+            raise
         if verdict.redacted is not None:
             try:
-                self._mask_output(fields["activity_output"], verdict.redacted)
+                self._mask_output(completion.output, verdict.redacted)
             except UnusableRedaction as fault:
                 raise Blocked(action, f"the verdict cannot be applied: {fault}", verdict.rule_id) from None
 
-    def _recordable_output(self) -> Event:
+    def _recordable_completion(self) -> Completion:
         try:
-            return self._output_fields()
+            return self._completion()
         except Unjudgeable as fault:
-            return {"metadata": {"clipped": str(fault)}}
+            return Completion(EventAdditions(clipped=str(fault)))

@@ -32,16 +32,16 @@ class BlindSpots:
         self._instrument = instrument
         self._said: set[str] = set()
 
-    def check(self, wanted: Collection[str]) -> None:
-        """`wanted` comes with our engine's verdicts. It has `db_events` if the policy has a `db` rule, and so on."""
+    def check(self, judged: Collection[str]) -> None:
+        """`judged` has the kinds of work that the policy has rules for. Only our engine says which those are."""
         if not self._instrument:
-            if kinds := [kind for kind in get_args(OperationKind) if f"{kind}_events" in wanted]:
+            if kinds := [kind for kind in get_args(OperationKind) if kind in judged]:
                 self._warn(
                     f"The policy's {', '.join(kinds)} rules judge nothing here, because work inside tools is not seen "
                     "with instrument=False or behind the MCP proxy. Govern the process that runs the tools with "
                     "instrument=True, or remove those rules."
                 )
-        elif "db_events" in wanted:
+        elif "db" in judged:
             for driver in sorted(_UNHOOKED.keys() & sys.modules.keys()):
                 # `pymysql.install_as_MySQLdb()` gives another name to a driver that has a hook.
                 if sys.modules.get(driver) not in (None, sys.modules.get("pymysql")):

@@ -1,11 +1,18 @@
-"""Where a paused run waits. The kernel does not know that this is the store."""
+"""What a pause saves, and the place where it is kept."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from dataclasses import asdict, dataclass
+from typing import Protocol
 
 from openbox_core.errors import OpenBoxError
 
-from ..protocol.events import RunIdentity
+from ..protocol.additions import Wants
+from ..protocol.factories import RunIdentity
+from ..protocol.values import JsonObject
+from .pending_call import PendingCall
+
+# Of the saved form. Version 1 did not state its version, and is otherwise the same.
+VERSION = 2
 
 
 class CannotResume(OpenBoxError):
@@ -20,11 +27,61 @@ def taken_over(run_id: str) -> CannotResume:
     return CannotResume(f"Run {run_id} was cancelled or taken over while it was being resumed.")
 
 
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    """A paused run. It holds real values. `runtime` is what the runtime saved of itself."""
+
+    identity: RunIdentity
+    context: JsonObject
+    prompt: str | None
+    masks: list[object]
+    wants: Wants
+    unchecked: bool
+    continuations: int
+    calls: dict[str, PendingCall]
+    runtime: JsonObject
+
+    def saved(self) -> JsonObject:
+        return {
+            "version": VERSION,
+            "origin": asdict(self.identity),
+            "context": self.context,
+            "prompt": self.prompt,
+            "masks": self.masks,
+            "wanted": self.wants.to_wire(),
+            "unchecked": self.unchecked,
+            "continuations": self.continuations,
+            "held": {key: call.saved() for key, call in self.calls.items()},
+            "runtime": self.runtime,
+        }
+
+    @classmethod
+    def restored(cls, run_id: str, saved: JsonObject) -> "Checkpoint":
+        if (version := saved.get("version", 1)) not in range(1, VERSION + 1):
+            raise CannotResume(
+                f"Run {run_id} was saved in version {version}, and this release reads up to {VERSION}. "
+                "Upgrade openbox-governance, or resume it with the release that paused it."
+            )
+        return cls(
+            RunIdentity(**saved["origin"]),
+            saved["context"],
+            saved["prompt"],
+            saved["masks"],
+            Wants.from_wire(saved["wanted"]),
+            saved["unchecked"],
+            saved["continuations"],
+            {key: PendingCall.restored(call) for key, call in saved["held"].items()},
+            saved["runtime"],
+        )
+
+
 class CheckpointStore(Protocol):
-    def put(self, identity: RunIdentity, state: dict[str, Any], marks: Mapping[str, Sequence[str]]) -> None:
+    """A resumer claims a run, and then either releases it untouched or commits to acting on it."""
+
+    def put(self, identity: RunIdentity, state: JsonObject, marks: Mapping[str, Sequence[str]]) -> None:
         """`marks` has, for each approval that the run waits for, the names under which `holding` finds it."""
 
-    def claim(self, run_id: str) -> tuple[dict[str, Any], bool]:
+    def claim(self, run_id: str) -> tuple[JsonObject, bool]:
         """The run's state, and whether an earlier holder died after `commit`. Only one caller gets it."""
 
     def release(self, run_id: str) -> None:

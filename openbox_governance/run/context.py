@@ -1,74 +1,20 @@
-"""Where the current code stands: its run, its activity and the values that `context` bound."""
+"""Holding a context variable for a while, and the values that `governance.context` binds."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar, Token
-from dataclasses import dataclass
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from ..observe.guard import contained
 from ..protocol.values import Unjudgeable, to_json
 
 if TYPE_CHECKING:
-    from .activity import Activity
-    from .kernel import Kernel
-    from .state import RunState
+    from ..observe.spans import Span
 
 T = TypeVar("T")
 
-
-@dataclass(frozen=True, slots=True)
-class Frame:
-    run: "RunState"
-    activity: "Activity | None"
-    outer: "Frame | None"
-
-
-@dataclass(frozen=True, slots=True)
-class CurrentCall:
-    """The tool call that is running. `call_id` serves as an idempotency key."""
-
-    run_id: str
-    call_id: str
-    tool: str
-
-
-current_frame: ContextVar[Frame | None] = ContextVar("openbox_place", default=None)
 bound_context: ContextVar[Mapping[str, Any]] = ContextVar("openbox_context", default=MappingProxyType({}))
-
-
-def frames() -> Iterator[Frame]:
-    """From the innermost place outwards."""
-    frame = current_frame.get()
-    while frame is not None:
-        yield frame
-        frame = frame.outer
-
-
-def open_frame() -> Frame | None:
-    """The innermost place in a run that is still open, whichever kernel's it is."""
-    return next((frame for frame in frames() if not frame.run.ended), None)
-
-
-def frame_in(kernel: "Kernel") -> Frame | None:
-    """The innermost place in a run of this kernel that is still open."""
-    for frame in frames():
-        if frame.run.ended:
-            # A task that outlives a refused run must not carry on in a fresh one.
-            frame.run.raise_if_refused()
-        elif frame.run.kernel is kernel:
-            return frame
-    return None
-
-
-def current_call() -> CurrentCall | None:
-    """The governed tool call that this code runs in, or None outside one."""
-    for frame in frames():
-        if frame.activity is not None and frame.activity.is_tool:
-            if frame.activity.closed:
-                return None  # a task that outlives its tool must not reuse the key
-            return CurrentCall(frame.run.run_id, frame.activity.call_id, frame.activity.name)
-    return None
 
 
 class Binding(Generic[T]):
@@ -92,6 +38,31 @@ class Binding(Generic[T]):
 
     async def __aexit__(self, *_: object) -> None:
         self.__exit__()
+
+
+class _SpanBinding(Binding[T]):
+    """Also makes a span the current one, so that the application's own spans fall under ours."""
+
+    def __init__(self, variable: ContextVar[T], value: T, span: "Span") -> None:
+        super().__init__(variable, value)
+        self._span = span
+        self._undo: Callable[[], None] = lambda: None
+
+    def __enter__(self) -> None:
+        super().__enter__()
+        with contained("OpenTelemetry"):
+            self._undo = self._span.make_current()
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self._variable.reset(self._token)
+        except ValueError:  # an abandoned generator is finalised in another context
+            return
+        self._undo()
+
+
+def bind(variable: ContextVar[T], value: T, span: "Span | None") -> Binding[T]:
+    return Binding(variable, value) if span is None else _SpanBinding(variable, value, span)
 
 
 def bind_context(values: Mapping[str, Any]) -> Binding[Mapping[str, Any]]:

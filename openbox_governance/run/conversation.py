@@ -81,7 +81,7 @@ class Masks:
                     self._rewritten_to = Bookmark()
                 self._masked[key] = masked
 
-    def saved(self) -> list[Any]:
+    def saved(self) -> list[object]:
         return [[key if isinstance(key, str) else list(key), to_json(masked)] for key, masked in self._masked.items()]
 
     def restore(self, saved: list[Any]) -> None:

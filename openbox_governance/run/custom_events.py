@@ -1,24 +1,16 @@
 """Events that an adapter builds itself, for what is neither a tool call nor a model call."""
 
-from collections.abc import Mapping
-from typing import Any
-
-from openbox_core.contracts.events import EventEnvelope
-
 from ..errors import Blocked, Refusal
-from ..protocol import events
+from ..protocol.factories import CustomEvent, custom_event
 from ..protocol.values import Unjudgeable
 from ..protocol.verdicts import Verdict
-from .context import frame_in, frames
-from .gate import enforce
+from .frames import frame_in, frames
+from .gate import Gate, enforce
 from .kernel import Kernel
 from .run_scope import RunScope
-from .watch import Gate
-
-OwnEvent = EventEnvelope | Mapping[str, Any]
 
 
-async def gate(kernel: Kernel, own: OwnEvent) -> Verdict:
+async def gate(kernel: Kernel, own: CustomEvent) -> Verdict:
     frame = frame_in(kernel)
     if frame is None:
         async with RunScope(kernel):
@@ -26,23 +18,23 @@ async def gate(kernel: Kernel, own: OwnEvent) -> Verdict:
     run = frame.run
     try:
         try:
-            event = events.under(run.identity, own)
+            event = custom_event(run.identity, own)
         except Unjudgeable as fault:
             raise Blocked("The event", f"it cannot be judged: {fault}") from None
-        action = str(event.get("activity_type") or event.get("event_type"))
+        action = event.label
         run.check(action)
-        return await enforce(run, run.send(event, gate=True), action, Gate("event", event.get("activity_id")))
+        return await enforce(run, run.send(event, gate=True), action, Gate("event", event.polled_as))
     except Refusal as refusal:
         (frame.activity.refused_inside if frame.activity else run.refuse)(refusal)
         raise
 
 
-def telemetry(kernel: Kernel, own: OwnEvent) -> None:
+def telemetry(kernel: Kernel, own: CustomEvent) -> None:
     run = next((frame.run for frame in frames() if frame.run.kernel is kernel and not frame.run.ended), None)
     if run is None:
         kernel.outbox.drop("", "telemetry() was called outside a run")
         return
     try:
-        run.send(events.under(run.identity, own))
+        run.send(custom_event(run.identity, own))
     except Unjudgeable as fault:
         kernel.outbox.drop(run.run_id, str(fault))

@@ -7,8 +7,9 @@ from types import FunctionType
 from typing import Any
 
 from ..errors import Blocked
-from .context import frame_in
+from .frames import frame_in
 from .kernel import Kernel
+from .run_scope import RunScope
 from .tool_call import ToolCall
 
 
@@ -28,7 +29,7 @@ def govern_function(
         named = _named(bound, _receiver(function, bound))
         if _is_already_gated(kernel, tool, named):
             return bound, None
-        call = ToolCall(kernel, tool, named, tool_type, validate=lambda edited: _require_names(named, edited))
+        call = ToolCall(kernel, RunScope, tool, named, tool_type, validate=lambda edited: _require_names(named, edited))
         call.claimed = True
         return bound, call
 

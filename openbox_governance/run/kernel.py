@@ -3,21 +3,25 @@
 import atexit
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Protocol
 
-from ..observe.publisher import Watcher
+from ..observe.publisher import Publisher
 from ..options import GovernanceOptions
 from ..protocol.events import Ending
 from ..transport.outbox import Outbox
+from .blind_spots import BlindSpots
 from .checkpoint import CheckpointStore
 
-if TYPE_CHECKING:
-    from .state import RunState
-
 # From tool names, a session id and whether a person can be asked, to the tools that are certain to be refused.
-RefusedTools = Callable[[list[str], Any, bool], set[str]]
+RefusedTools = Callable[[list[str], object, bool], set[str]]
 
 _open: set["Kernel"] = set()
+
+
+class OpenRun(Protocol):
+    def end(self, ending: Ending) -> object: ...
+
+    def disown(self) -> None: ...
 
 
 class Kernel:
@@ -34,12 +38,13 @@ class Kernel:
         self.checkpoints = checkpoints
         self.refused_tools = refused_tools
         self.engine_name = engine_name
-        self.watcher = Watcher(options)
-        outbox.on_unanswered = self.watcher.unanswered
+        self.publisher = Publisher(options)
+        outbox.on_unanswered = self.publisher.unanswered
+        self.blind_spots = BlindSpots(instrument=options.instrument)
         self.closed = False
         self.has_explained_waiting = False
         # Only so that closing can end them. A run is found through the context, never through this.
-        self.open_runs: set[RunState] = set()
+        self.open_runs: set[OpenRun] = set()
         _open.add(self)
 
     def close(self) -> None:
@@ -50,7 +55,7 @@ class Kernel:
         try:
             self.outbox.close()
         finally:
-            self.watcher.listeners.close()
+            self.publisher.listeners.close()
 
 
 def _close_all() -> None:

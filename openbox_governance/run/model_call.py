@@ -1,25 +1,28 @@
 """A call to a model, and the pre-screen that stands in for a run's first one."""
 
 import contextlib
-import math
 import re
 import warnings
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from ..protocol import events
-from ..protocol.events import MODEL_CALL, Event
-from ..protocol.redaction import UnusableRedaction, masked_arguments, masked_output
-from ..protocol.values import to_json
+from ..observe.events import ModelEnded, ModelStarted, Status
+from ..protocol import factories
+from ..protocol.additions import Billing, EventAdditions, VerdictAdditions
+from ..protocol.events import MODEL_CALL, GovernanceEvent, Usage
+from ..protocol.factories import Completion
+from ..protocol.redaction import UnusableRedaction, masked_prompt, masked_reply
+from ..protocol.values import JsonObject, to_json
 from ..protocol.verdicts import Verdict
-from .activity import Activity
-from .completion import report
+from .activity import Activity, NewRun
 from .kernel import Kernel
-from .redacted_view import shown_prompt
+from .redacted_view import redacted_prompt
+from .scope import Scope
+from .state import RunState
 
 if TYPE_CHECKING:
-    from .run_scope import RunScope
+    from ..observe.spans import Span, Spans
 
 S = TypeVar("S")
 
@@ -53,30 +56,30 @@ class ModelCall(Activity):
     `history` holds the text and data of the conversation's turns.
     """
 
-    def __init__(self, kernel: Kernel, prompt: str, model: str | None, history: Iterable[Any] = ()) -> None:
-        options = kernel.options
-        super().__init__(kernel, MODEL_CALL, gated=options.send_llm_start_event, reports_end=options.send_llm_end_event)
-        self.prompt = prompt
-        self.model = model
-        self.reply = Reply()
+    def __init__(
+        self, kernel: Kernel, new_run: NewRun, prompt: str, model: str | None, history: Iterable[Any] = ()
+    ) -> None:
+        gated, reports_end = kernel.options.send_llm_start_event, kernel.options.send_llm_end_event
+        super().__init__(kernel, new_run, MODEL_CALL, gated=gated, reports_end=reports_end)
+        self.prompt, self.model, self.reply = prompt, model, Reply()
         # Whether the model has begun to answer. From then on the call is billed, even if it fails.
         self.is_answering = False
-        # "partial": `reply` has only some of the usage. "free": the provider does not bill such a request.
-        self.billing: Literal["partial", "free"] | None = None
+        self.billing: Billing | None = None
         self._replaces: str | None = None
         self._history = history
-        self._input: dict[str, Any] = {}
-        self._judged: dict[str, Any] = {}
+        # The turns that no verdict has screened yet, and the input as it was sent.
+        self._new_turns: list[Any] = []
+        self._judged: JsonObject = {}
 
     @property
     def holds_text(self) -> bool:
         """Whether a stream must be held back until its text has been judged."""
-        return self.kernel.options.screen_output or (self.screened and not self._was_told("usage_only"))
+        return self.kernel.options.screen_output or (self.screened and not self._told.usage_only)
 
     @property
     def needs_usage(self) -> bool:
         """Whether the policy counts this call's tokens, so that a stream must be asked for them."""
-        return self._was_told("needs_usage") or self._was_told("usage_only")
+        return bool(self._told.needs_usage or self._told.usage_only)
 
     async def steps(self, begin: Callable[[], AsyncIterable[S]]) -> AsyncGenerator[S, None]:
         async with contextlib.aclosing(super().steps(begin)) as items:
@@ -87,77 +90,69 @@ class ModelCall(Activity):
     def masked(self, value: Any) -> Any:
         return self.run.masks.apply(value)
 
-    def shown(self, verdict: Verdict) -> Mapping[str, Any] | None:
-        return shown_prompt(self._judged, self.masked(self.prompt), verdict)
+    def redacted_view(self, verdict: Verdict) -> Mapping[str, Any] | None:
+        return redacted_prompt(self._judged, self.masked(self.prompt), verdict)
 
-    async def open_ahead(self) -> None:
+    async def open_as_prescreen(self) -> None:
         """Screen the run's prompt now, and keep the row for the first model call."""
         if self.gated:
-            self.is_ahead = True
+            self.is_prescreen = True
             await self.open()
             self.started = False
             self.run.prescreen = self
 
-    def _was_told(self, notice: str) -> bool:
-        return self.verdict is not None and self.verdict.metadata.get(notice) is True
+    @property
+    def _told(self) -> VerdictAdditions:
+        return self.verdict.additions if self.verdict else VerdictAdditions()
 
-    def _run_of_its_own(self) -> "RunScope":
-        from .run_scope import RunScope
-
+    def _run_of_its_own(self) -> Scope[RunState]:
         self._history = list(self._history)
-        return RunScope(self.kernel, self.prompt, self.model, history=self._history)
+        return self._new_run(self.kernel, self.prompt, self.model, history=self._history)
 
     async def _pass_gate(self) -> None:
         run = self.run
         with run.lock:
-            ahead, run.prescreen = run.prescreen, None
+            prescreen, run.prescreen = run.prescreen, None
         if run.prompt is not None and self.prompt == run.masks.apply(run.prompt):
             self.prompt = run.prompt  # conditions see the real prompt
-        self._input = {"prompt": self.prompt}
-        if "history" in run.wanted:
-            unscreened = [value for value in run.masks.unscreened(self._history) if value != self.prompt]
-            self._input |= {"history": unscreened} if unscreened else {}
-        if ahead is not None:
-            is_same = self._input == {"prompt": ahead.prompt} and (ahead.model or None) == (self.model or None)
-            if is_same and not ahead._was_told("model_unjudged"):
-                self._take_over(ahead)
+        if run.wants.history:
+            self._new_turns = [value for value in run.masks.unscreened(self._history) if value != self.prompt]
+        if isinstance(prescreen, ModelCall):
+            is_same = (prescreen.prompt, prescreen.model or None) == (self.prompt, self.model or None)
+            if is_same and not self._new_turns and not prescreen._told.model_unjudged:
+                self._take_over(prescreen)
                 return
-            ahead.cut_off()
-            if ahead.verdict is not None and not ahead.verdict.unchecked:
-                self._replaces = ahead.activity_id
+            prescreen.cut_off()
+            if prescreen.verdict is not None and not prescreen.verdict.unchecked:
+                self._replaces = prescreen.activity_id
         await super()._pass_gate()
 
-    def _take_over(self, ahead: "ModelCall") -> None:
+    def _take_over(self, prescreen: "ModelCall") -> None:
         with self.run.lock:
             self.run.check(self.name)
-            self.activity_id, self.start = ahead.activity_id, ahead.start
-            self.verdict, self.screened = ahead.verdict, ahead.screened
-            self.watch.verdict = ahead.watch.verdict
+            self.activity_id, self.start = prescreen.activity_id, prescreen.start
+            self.verdict, self.screened = prescreen.verdict, prescreen.screened
             self.run.rows[self.activity_id] = self
+        if (given := prescreen.observation.verdict) is not None:
+            self.observation.verdict = given
+            self.kernel.publisher.with_span(self.observation, lambda span: span.note(given))
 
-    def _start_event(self) -> Event:
-        self._judged = to_json(self._input)
-        event = events.activity_started(self.run.identity, self.activity_id, MODEL_CALL, [self._judged])
-        if self._replaces:
-            event["metadata"] = {"replaces": self._replaces}
-        elif self.is_ahead and not self.model:
-            event["metadata"] = {"prescreen": True}
-        return event | ({"llm_model": to_json(self.model)} if self.model else {})
+    def _start_event(self) -> GovernanceEvent:
+        self._judged = to_json(factories.model_input(self.prompt, self._new_turns))
+        is_early = self.is_prescreen and not self.model and not self._replaces
+        additions = EventAdditions(replaces=self._replaces, prescreen=is_early or None)
+        return factories.model_started(self.run.identity, self.activity_id, self._judged, self.model, additions)
 
     def _admit(self, verdict: Verdict) -> None:
-        if warning := verdict.metadata.get("warning"):
-            warnings.warn(str(warning), stacklevel=1)
-        masked = self._input
+        if verdict.additions.warning:
+            warnings.warn(verdict.additions.warning, stacklevel=1)
+        prompt, turns = self.prompt, self._new_turns
         if verdict.redacted is not None:
-            masked = masked_arguments(self._input, self._judged, verdict.redacted)
-        before, after = self._input.get("history", []), masked.get("history", [])
-        if not isinstance(masked["prompt"], str) or not isinstance(after, list) or len(before) != len(after):
-            raise UnusableRedaction("it is not shaped like the prompt")
+            prompt, turns = masked_prompt(prompt, turns, self._judged, verdict.redacted)
         # Each verdict masks the real prompt, so a later one must not bring back what an earlier one hid.
-        hidden = set(re.findall(r"\w+", self.prompt)) - set(re.findall(r"\w+", str(self.masked(self.prompt))))
-        if masked["prompt"] is not self.prompt and hidden & set(re.findall(r"\w+", masked["prompt"])):
+        if prompt is not self.prompt and (_words(self.prompt) - _words(self.masked(self.prompt))) & _words(prompt):
             raise UnusableRedaction("it would reveal what an earlier verdict masked")
-        for value, screened in zip([self.prompt, *before], [masked["prompt"], *after], strict=True):
+        for value, screened in zip([self.prompt, *self._new_turns], [prompt, *turns], strict=True):
             self.run.masks.remember(value, screened)
 
     async def _finish(self, error: BaseException | None) -> None:
@@ -175,43 +170,43 @@ class ModelCall(Activity):
 
     def _report_usage(self, cause: BaseException) -> None:
         """A call that was cut short is billed all the same. Nothing may wait here, so later events queue behind it."""
-        sent = report(self, cause, self._usage_fields(), gate=self.needs_usage and not self.reports_end)
+        sent = self.report(cause, self._completion(with_reply=False), gate=self.needs_usage and not self.reports_end)
         if sent is not None and self.needs_usage:
-            self.run._started.append(sent)
+            self.run.delivery.barriers.append(sent)
 
-    def _usage_fields(self) -> Event:
+    def _completion(self, *, with_reply: bool = True) -> Completion:
         reply = self.reply
         total = reply.total_tokens
         if total is None and (reply.input_tokens or reply.output_tokens):
             total = (reply.input_tokens or 0) + (reply.output_tokens or 0)
-        figures = {
-            "input_tokens": reply.input_tokens,
-            "output_tokens": reply.output_tokens,
-            "total_tokens": total,
-            "cost_usd": reply.cost_usd,
-            "cached_input_tokens": reply.cached_input_tokens or None,
-        }
-        usage = {name: value for name, value in figures.items() if value is not None and math.isfinite(value)}
-        fields: Event = to_json({"llm_model": reply.model or self.model, **usage})
-        return fields | ({"metadata": {"billing": self.billing}} if self.billing else {})
-
-    def _output_fields(self) -> Event:
-        reply, fields = self.reply, self._usage_fields()
-        usage = {name: value for name, value in fields.items() if name not in ("llm_model", "metadata")}
-        fields["activity_output"] = to_json({"reply_text": reply.text, "model": fields["llm_model"], "usage": usage})
-        if reply.data:
-            fields["activity_output"]["reply_data"] = to_json(reply.data)
-        return fields
+        usage = Usage(reply.input_tokens, reply.output_tokens, total, reply.cost_usd, reply.cached_input_tokens or None)
+        completion = factories.model_completion(reply.model or self.model, usage, EventAdditions(billing=self.billing))
+        return factories.with_reply(completion, reply.text, reply.data) if with_reply else completion
 
     def _mask_output(self, sent: Any, redacted: Any) -> None:
-        output = sent | {"reply_text": self.reply.text} | ({"reply_data": self.reply.data} if self.reply.data else {})
-        masked = masked_output(output, sent, redacted)
-        if isinstance(masked, str):
-            masked = output | {"reply_text": masked}
-        if not isinstance(masked, dict) or not isinstance(masked["reply_text"], str):
-            raise UnusableRedaction("it is not shaped like the reply")
-        data = masked.get("reply_data", ())
-        if not isinstance(data, list | tuple) or len(data) != len(self.reply.data):
-            raise UnusableRedaction("it is not shaped like the reply")
-        if masked["reply_text"] is not self.reply.text or (data and data is not self.reply.data):
-            self.reply = replace(self.reply, text=masked["reply_text"], data=data)
+        text, data = masked_reply(self.reply.text, self.reply.data, sent, redacted)
+        if text is not self.reply.text or (data and data is not self.reply.data):
+            self.reply = replace(self.reply, text=text, data=data)
+
+    def _start_span(self, spans: "Spans", above: "Span", directly: bool) -> "Span":
+        return spans.model(self.model, above, directly)
+
+    def _started_event(self, content: Mapping[str, Any] | None) -> ModelStarted:
+        prompt = (content or {}).get("prompt")
+        return ModelStarted(run_id=self.run.run_id, activity_id=self.activity_id, model=self.model, prompt=prompt)
+
+    def _ended_event(self, status: Status, error_type: str | None) -> ModelEnded:
+        return ModelEnded(
+            run_id=self.run.run_id,
+            activity_id=self.activity_id,
+            model=self.reply.model or self.model,
+            status=status,
+            error_type=error_type,
+            seconds=self.observation.seconds,
+            input_tokens=self.reply.input_tokens,
+            output_tokens=self.reply.output_tokens,
+        )
+
+
+def _words(text: object) -> set[str]:
+    return set(re.findall(r"\w+", str(text)))

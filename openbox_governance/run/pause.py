@@ -1,16 +1,15 @@
 """A run that can leave the process and come back."""
 
-import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 from ..blocking import settled
 from ..errors import Blocked
-from ..protocol.events import RunIdentity
-from .checkpoint import CannotResume, OutcomeUnknown, taken_over
-from .context import Frame, open_frame
+from ..protocol.values import JsonObject
+from ..protocol.verdicts import Verdict
+from .checkpoint import CannotResume, Checkpoint, OutcomeUnknown, taken_over
+from .frames import Frame, open_frame
 from .kernel import Kernel
-from .pending_call import PendingCall, chat_marks
+from .pending_call import Pausing, chat_marks
 from .run_scope import RunScope
 from .state import RunState
 from .tool_call import ToolCall
@@ -19,24 +18,24 @@ from .tool_call import ToolCall
 class PausableScope(RunScope):
     """For a runtime that can save its own state as JSON, and go on from it."""
 
-    _runtime_state: dict[str, Any] | None = None
-    _shelved = False
+    _runtime_state: JsonObject | None = None
+    _has_checkpoint = False
 
     @property
     def approval_ids(self) -> tuple[str, ...]:
         """The requests that its calls wait for. If there are any when the runtime stops, call `pause`."""
-        return tuple(held.approval_id for held in self.run.held.values())
+        return tuple(call.approval_id for call in self.run.pausing.calls.values())
 
     async def open(self) -> RunState:
         run = await super().open()
         # Not in `RunScope`: a lone call's own run must go on to that call's gate, which records the attempt.
-        if (verdict := run.blocked_start()) is not None:
+        if (verdict := _blocked_start(run)) is not None:
             refusal = Blocked("The run", verdict.reason, verdict.rule_id)
             await self.close(refusal)
             raise refusal
         return run
 
-    def pause(self, runtime_state: dict[str, Any]) -> None:
+    def pause(self, runtime_state: JsonObject) -> None:
         """Make `close` save the run. Its record stays open."""
         if self.run.parent is not None:
             raise RuntimeError("a sub-agent cannot pause, because resuming it would repeat its parent's tool")
@@ -44,7 +43,7 @@ class PausableScope(RunScope):
 
     async def close(self, error: BaseException | None = None) -> None:
         run = self.run
-        if run.is_uncommitted and not run.ended and self._kernel.checkpoints.is_lost(run.run_id):
+        if run.pausing.is_uncommitted and not run.ended and self._kernel.checkpoints.is_lost(run.run_id):
             # Saving or ending the run now would undo the work of whoever holds it.
             run.suspend("failed")
             if error is None:
@@ -60,45 +59,49 @@ class PausableScope(RunScope):
 
     async def _end(self, error: BaseException | None) -> None:
         try:
-            if self._shelved and not self.run.suspended:
-                self._shelved = False
+            if self._has_checkpoint and not self.run.pausing.is_suspended:
+                self._has_checkpoint = False
                 self._kernel.checkpoints.drop(self.run.run_id)
         finally:
             await super().close(error)
 
-    async def _suspend(self, runtime_state: dict[str, Any]) -> None:
+    async def _suspend(self, runtime_state: JsonObject) -> None:
         run = self.run
-        waiting = {held.activity_id for held in run.held.values()}
+        waiting = {call.activity_id for call in run.pausing.calls.values()}
         for row in list(run.rows.values()):
             if row.activity_id not in waiting:
                 row.cut_off()
         run.note("paused")
         # Whoever resumes the run must not overtake these events.
-        if (flushed := run.flushed()) is not None:
+        if (flushed := run.delivery.flushed()) is not None:
             await settled(flushed)
         run.check("The pause")
-        state = {
-            "origin": dataclasses.asdict(run.identity),
-            "context": run.current_context(),
-            "prompt": run.prompt,
-            "masks": run.masks.saved(),
-            "wanted": list(run.wanted),
-            "unchecked": run.unchecked,
-            "continuations": run.continuations,
-            "held": {key: held.saved() for key, held in run.held.items()},
-            "runtime": runtime_state,
+        context = run.current_context()
+        checkpoint = Checkpoint(
+            run.identity,
+            context,
+            run.prompt,
+            run.masks.saved(),
+            run.wants,
+            run.unchecked,
+            run.continuations,
+            run.pausing.calls,
+            runtime_state,
+        )
+        marks = {
+            call.approval_id: chat_marks(context.get("session_id"), [key], call.tool, call.given)
+            for key, call in run.pausing.calls.items()
         }
-        marks = {held.approval_id: chat_marks(run, [key], held.tool, held.given) for key, held in run.held.items()}
-        self._kernel.checkpoints.put(run.identity, state, marks)
+        self._kernel.checkpoints.put(run.identity, checkpoint.saved(), marks)
         run.suspend()
 
 
 class ResumedScope(PausableScope):
     """A paused run, going on. `runtime_state` is what its runtime saved."""
 
-    runtime_state: dict[str, Any]
+    runtime_state: JsonObject
 
-    def __init__(self, kernel: Kernel, run_id: str, accept: Callable[[dict[str, Any]], None]) -> None:
+    def __init__(self, kernel: Kernel, run_id: str, accept: Callable[[JsonObject], None]) -> None:
         """`accept` sees the runtime's state first. If it raises, the run stays paused."""
         super().__init__(kernel)
         self._run_id = run_id
@@ -109,30 +112,33 @@ class ResumedScope(PausableScope):
             raise CannotResume(f"Run {self._run_id} cannot be resumed inside another run. Resume it from outside.")
         state, died = self._kernel.checkpoints.claim(self._run_id)
         try:
+            checkpoint = Checkpoint.restored(self._run_id, state)
             if not died:
-                self._accept(state["runtime"])
-            run = self.run = _restored(self._kernel, state)
+                self._accept(checkpoint.runtime)
+            run = self.run = _restored(self._kernel, checkpoint)
             run.check("The run")
         except BaseException:
             self._kernel.checkpoints.release(self._run_id)
             raise
-        self.runtime_state, self._shelved = state["runtime"], True
-        self.frame, self.watch = Frame(run, None, None), run.watch
-        run.resume()
+        self.runtime_state, self._has_checkpoint = checkpoint.runtime, True
+        self.frame = Frame(run, None, None)
+        run.start(resumed=True)
         if died:
             await self._report_death()
         return run
 
     async def _report_death(self) -> None:
         run = self.run
-        calls = ", ".join(f"{held.tool} (call id {held.call_id})" for held in run.held.values()) or "its next step"
+        calls = (
+            ", ".join(f"{call.tool} (call id {call.call_id})" for call in run.pausing.calls.values()) or "its next step"
+        )
         error = OutcomeUnknown(
             f"The process that resumed run {run.run_id} died, so the outcome of {calls} is unknown. "
             "Nothing is retried: check whether it took effect, then start a new run."
         )
         for row in run.rows.values():
             row.started = True
-        if "notes" in run.wanted:
+        if run.wants.notes:
             run.rows.clear()  # our engine knows which rows are still open, and closes them itself
         await self.close(error)
         raise error
@@ -145,19 +151,22 @@ async def cancel_paused(kernel: Kernel, run_id: str, why: str) -> None:
     await scope.close()
 
 
-def _restored(kernel: Kernel, state: dict[str, Any]) -> RunState:
-    run = RunState(kernel, None, None)
-    run.identity = RunIdentity(**state["origin"])
-    run.run_id, run.workflow_id, run.agent_name = run.identity.run_id, run.identity.workflow_id, run.identity.agent
+def _blocked_start(run: RunState) -> Verdict | None:
+    """Our engine's block of the run's start, if it has come. Nothing waits for it: the first gate repeats it."""
+    answered = (start.result() for start in run.delivery.barriers if start.done() and start.exception() is None)
+    return next((verdict for verdict in answered if verdict.kind == "block" and verdict.is_from_our_engine), None)
+
+
+def _restored(kernel: Kernel, checkpoint: Checkpoint) -> RunState:
+    run = RunState(kernel, checkpoint.identity, checkpoint.context)
     # Whoever resumes the run does not change on whose behalf it acts.
-    run.context = run.pinned_context = state["context"]
-    run.set_prompt(state["prompt"])
-    run.masks.restore(state["masks"])
-    run.wanted, run.unchecked, run.continuations = state["wanted"], state["unchecked"], state["continuations"]
-    run.can_pause = run.is_uncommitted = True
-    run.held = {key: PendingCall.restored(saved) for key, saved in state["held"].items()}
-    for held in run.held.values():
+    run.pinned_context = checkpoint.context
+    run.set_prompt(checkpoint.prompt)
+    run.masks.restore(checkpoint.masks)
+    run.wants, run.unchecked, run.continuations = checkpoint.wants, checkpoint.unchecked, checkpoint.continuations
+    run.pausing = Pausing(is_possible=True, calls=checkpoint.calls, is_uncommitted=True)
+    for call in checkpoint.calls.values():
         # It stands in for the open row until the runtime makes the call again, or the run ends without it.
-        row = run.rows[held.activity_id] = ToolCall(kernel, held.tool, {})
-        row.run, row.activity_id = run, held.activity_id
+        row = run.rows[call.activity_id] = ToolCall(kernel, RunScope, call.tool, {})
+        row.run, row.activity_id = run, call.activity_id
     return run

@@ -1,16 +1,12 @@
-"""A tool call that waits for its approval while the run is paused."""
+"""A tool call that waits for its approval while its run is paused."""
 
-import dataclasses
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import Any
 
-from ..blocking import settled
+from ..protocol.values import JsonObject
 from ..protocol.verdicts import Verdict
-
-if TYPE_CHECKING:
-    from .state import RunState
 
 
 class Paused(Exception):
@@ -25,7 +21,7 @@ class Paused(Exception):
 class GateAgain(Exception):
     """The call is approved, and the server wants to judge it once more under a new id before it runs."""
 
-    def __init__(self, edited: dict[str, Any] | None) -> None:
+    def __init__(self, edited: JsonObject | None) -> None:
         self.edited = edited
 
 
@@ -37,24 +33,41 @@ class PendingCall:
     call_id: str
     approval_id: str
     tool: str
-    given: dict[str, Any]
-    judged: dict[str, Any]
+    given: JsonObject
+    judged: JsonObject
     verdict: Verdict
 
-    def saved(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+    def saved(self) -> JsonObject:
+        return {name: getattr(self, name) for name in self.__slots__} | {"verdict": self.verdict.saved()}
 
     @classmethod
-    def restored(cls, saved: dict[str, Any]) -> "PendingCall":
-        return dataclasses.replace(cls(**saved), verdict=Verdict(**saved["verdict"]))
+    def restored(cls, saved: JsonObject) -> "PendingCall":
+        fields: JsonObject = saved | {"verdict": Verdict.restored(saved["verdict"])}
+        return cls(**fields)
 
 
-def same_arguments(one: dict[str, Any], other: dict[str, Any]) -> bool:
+@dataclass(slots=True)
+class Pausing:
+    """What a run knows about pausing."""
+
+    # Whether its runtime can save it.
+    is_possible: bool = False
+    # The calls that wait, by the runtime's own id for each.
+    calls: dict[str, PendingCall] = field(default_factory=dict)
+    # The runtime's ids of the calls in the history that an earlier, paused turn left unanswered.
+    unanswered: list[str] = field(default_factory=list)
+    # The run was resumed and nothing has run since, so another process could still take it over.
+    is_uncommitted: bool = False
+    # The run has left this process with no terminal event.
+    is_suspended: bool = False
+
+
+def same_arguments(one: JsonObject, other: JsonObject) -> bool:
     """As text, because Python holds 1, 1.0 and True to be equal."""
     return _as_text(one) == _as_text(other)
 
 
-def edited_arguments(args: Mapping[str, Any], before: dict[str, Any], after: dict[str, Any]) -> Mapping[str, Any]:
+def edited_arguments(args: Mapping[str, Any], before: JsonObject, after: JsonObject) -> Mapping[str, Any]:
     """An argument that the approver left alone keeps its Python type."""
     if same_arguments(before, after):
         return args
@@ -62,27 +75,11 @@ def edited_arguments(args: Mapping[str, Any], before: dict[str, Any], after: dic
     return {name: args[name] if name in untouched and name in args else value for name, value in after.items()}
 
 
-def chat_marks(run: "RunState", keys: list[str], tool: str, args: dict[str, Any]) -> list[str]:
+def chat_marks(session_id: object, keys: list[str], tool: str, args: JsonObject) -> list[str]:
     """Names for this call within its chat: by session, or else by the runtime's id for a call in the history."""
-    session = run.current_context().get("session_id")
-    chats = [f"call {key}" for key in keys] if session is None else [f"session {session}"]
+    chats = [f"call {key}" for key in keys] if session_id is None else [f"session {session_id}"]
     return [json.dumps([chat, tool, _as_text(args)]) for chat in chats]
 
 
-async def waiting_duplicate(run: "RunState", tool: str, args: dict[str, Any]) -> str | None:
-    """Why this call is refused, if a paused turn of the same chat still means to make the very same one."""
-    marks = chat_marks(run, run.unanswered, tool, args)
-    for workflow_id, run_id, approval_id in run.kernel.checkpoints.holding(marks) if marks else ():
-        if run_id == run.run_id:
-            continue
-        asked = run.kernel.outbox.poll(workflow_id, run_id, approval_id)
-        await settled(asked)
-        if asked.exception() is not None or asked.result().state in ("pending", "approved"):
-            return (
-                f"the identical call already waits as request {approval_id} of run {run_id}; resume or cancel that run"
-            )
-    return None
-
-
-def _as_text(args: dict[str, Any]) -> str:
+def _as_text(args: JsonObject) -> str:
     return json.dumps(args, sort_keys=True)

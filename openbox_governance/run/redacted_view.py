@@ -7,10 +7,10 @@ from ..protocol.redaction import UnusableRedaction, masked_arguments
 from ..protocol.verdicts import Verdict
 
 
-def shown(sent: dict[str, Any], verdict: Verdict) -> Mapping[str, Any] | None:
+def redacted_input(sent: dict[str, Any], verdict: Verdict) -> Mapping[str, Any] | None:
     """The input as the record keeps it, or None when we cannot know what was to be masked."""
-    if "recorded" in verdict.metadata:
-        recorded = verdict.metadata["recorded"]
+    if verdict.additions.has_recorded:
+        recorded = verdict.additions.recorded
         return recorded if isinstance(recorded, Mapping) else None
     if verdict.unchecked:
         return None
@@ -20,20 +20,20 @@ def shown(sent: dict[str, Any], verdict: Verdict) -> Mapping[str, Any] | None:
         return None
 
 
-def shown_prompt(sent: dict[str, Any], masked_earlier: Any, verdict: Verdict) -> Mapping[str, Any] | None:
-    """Each verdict masks the real prompt, so a later one must not bring back what an earlier one hid."""
-    prompt, text = sent["prompt"], (shown(sent, verdict) or {}).get("prompt")
+def redacted_prompt(sent: dict[str, Any], masked_earlier: object, verdict: Verdict) -> Mapping[str, Any] | None:
+    """A model call's input. Each verdict masks the real prompt, so a later one could show what an earlier one hid."""
+    prompt, text = sent["prompt"], (redacted_input(sent, verdict) or {}).get("prompt")
     if not isinstance(text, str):
         return None
-    if "recorded" in verdict.metadata or masked_earlier in (prompt, text):
+    if verdict.additions.has_recorded or masked_earlier in (prompt, text):
         return {"prompt": text}
     return {"prompt": masked_earlier} if text == prompt else None
 
 
-def shown_reason(verdict: Verdict) -> str:
-    """An outage's text quotes the reply, and a server that masks a value may name it in its reason."""
+def redacted_reason(verdict: Verdict) -> str:
+    """The reason, unless it may quote content, as an outage's does and as that of a server which masks a value may."""
     may_quote = verdict.unchecked or verdict.redacted is not None or verdict.failed_guardrail is not None
-    return "" if may_quote and "recorded" not in verdict.metadata else verdict.reason
+    return "" if may_quote and not verdict.additions.has_recorded else verdict.reason
 
 
 def agreed(copies: list[Mapping[str, Any] | None]) -> Mapping[str, Any]:

@@ -5,17 +5,18 @@ from typing import Any
 
 from ..blocking import settled
 from ..errors import Blocked, Halted, Refusal
-from ..protocol import events
+from ..protocol import factories
 from ..protocol.events import Ending, Status
-from ..protocol.redaction import UnusableRedaction, masked_arguments
+from ..protocol.redaction import UnusableRedaction, masked_prompt
 from ..protocol.values import Unjudgeable
-from .context import Frame, current_frame, frames, open_frame
-from .gate import enforce
+from .context import bound_context
+from .endings import ending_for, overrides
+from .frames import Frame, current_frame, frames, open_frame
+from .gate import Gate, enforce
 from .kernel import Kernel
 from .model_call import ModelCall
-from .scope import Scope, ending_for, overrides
-from .state import RunState
-from .watch import Gate
+from .scope import Scope
+from .state import RunState, new_id
 
 
 class RunScope(Scope[RunState]):
@@ -53,9 +54,8 @@ class RunScope(Scope[RunState]):
         for frame in frames():
             frame.run.raise_if_refused()
         outer = open_frame()
-        run = self.run = RunState(self._kernel, self._agent_name, outer.run if outer else None)
-        self.watch = run.watch
-        run.can_pause = self._can_pause and outer is None
+        run = self.run = self._new_state(outer.run if outer else None)
+        run.pausing.is_possible = self._can_pause and outer is None
         run.opened_by = outer.activity if outer else None
         self.frame = Frame(run, None, current_frame.get() if outer else None)
         run.check("The run")
@@ -86,20 +86,36 @@ class RunScope(Scope[RunState]):
         if overriding is not None:
             raise overriding
 
+    def _new_state(self, parent: RunState | None) -> RunState:
+        kernel, options = self._kernel, self._kernel.options
+        context = {"session_id": options.session_id} if options.session_id else {}
+        context |= {**bound_context.get(), **(parent.pinned_context if parent else {})}
+        # A sub-agent keeps its own name, or the record could not tell it from its parent.
+        names = (self._agent_name, options.agent_name) if parent else (options.agent_name, self._agent_name)
+        workflow_id = new_id()
+        identity = factories.RunIdentity(
+            workflow_id,
+            run_id=new_id(),
+            agent=str(context.get("agent_name") or names[0] or names[1] or "agent"),
+            task_queue=str(context.get("task_queue") or options.task_queue or kernel.engine_name),
+            family_id=parent.identity.family_id if parent else workflow_id,
+            parent_workflow_id=parent.workflow_id if parent else None,
+        )
+        return RunState(kernel, identity, context, parent)
+
     async def _screen(self, prompt: str) -> None:
         run = self.run
         try:
             run.set_prompt(prompt)
-            sent = {"prompt": run.prompt_as_sent}
-            event = events.prompt_received(run.identity, sent["prompt"])
             # Inside a tool, even one whose run has ended, the prompt may be a model's words.
-            event["metadata"] = {"in_tool": any(frame.activity is not None for frame in frames())}
-            asked = run.send(event, gate=True)
+            in_tool = any(frame.activity is not None for frame in frames())
+            asked = run.send(factories.prompt_received(run.identity, run.prompt_as_sent, in_tool=in_tool), gate=True)
             verdict = await enforce(run, asked, "The prompt", Gate("prompt", None))
             if verdict.redacted is not None:
-                run.masks.remember(prompt, masked_arguments({"prompt": prompt}, sent, verdict.redacted)["prompt"])
+                sent = factories.model_input(run.prompt_as_sent, [])
+                run.masks.remember(prompt, masked_prompt(prompt, [], sent, verdict.redacted)[0])
         except (Unjudgeable, UnusableRedaction) as fault:
             raise Blocked("The prompt", str(fault)) from None
-        prescreen = ModelCall(self._kernel, prompt, self._model, self._history)
+        prescreen = ModelCall(self._kernel, RunScope, prompt, self._model, self._history)
         with self.bound():
-            await prescreen.open_ahead()
+            await prescreen.open_as_prescreen()

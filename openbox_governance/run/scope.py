@@ -1,27 +1,16 @@
-"""What runs and activities have in common: they open, hold the current place, and close."""
+"""What runs and activities have in common: they open, hold the current frame, and close."""
 
-import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterable, Callable
 from types import TracebackType
 from typing import Generic, TypeVar
 
 from ..blocking import block_on
-from ..errors import Halted, Refusal
-from ..protocol.events import Ending
-from .context import Binding, Frame, current_frame
-from .watch import Watch
+from .context import Binding, bind
+from .frames import Frame, current_frame
 
 S = TypeVar("S")
 T = TypeVar("T")
-
-
-class Abandoned(asyncio.CancelledError):
-    """Why a row was closed for its owner. It is recorded, never raised."""
-
-
-class Superseded(Abandoned):
-    """The row of a request was closed because its call goes on under a new id."""
 
 
 class Scope(ABC, Generic[T]):
@@ -32,7 +21,6 @@ class Scope(ABC, Generic[T]):
     """
 
     frame: Frame | None = None
-    watch: Watch
     _binding: Binding[Frame | None]
 
     @abstractmethod
@@ -44,7 +32,9 @@ class Scope(ABC, Generic[T]):
         """Record the end. Raises a refusal that must replace the outcome. Safe to call twice."""
 
     def bound(self) -> Binding[Frame | None]:
-        return self.watch.bind(current_frame, self.frame)
+        """Puts the code under it inside this scope."""
+        frame = self.frame
+        return bind(current_frame, frame, (frame.activity or frame.run).observation.span if frame else None)
 
     async def steps(self, begin: Callable[[], AsyncIterable[S]]) -> AsyncGenerator[S, None]:
         """A stream's items. The scope is bound around each step and never across a `yield`."""
@@ -82,22 +72,3 @@ class Scope(ABC, Generic[T]):
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         block_on(self.__aexit__(kind, error, traceback))
-
-
-def ending_for(error: BaseException | None) -> Ending:
-    if error is None:
-        return Ending("completed")
-    name = type(error).__name__
-    if isinstance(error, asyncio.CancelledError | KeyboardInterrupt | GeneratorExit):
-        return Ending("cancelled", name, str(error) or "cancelled")
-    try:
-        message = str(error)
-    except Exception:  # a broken __str__ must not leave the row open
-        message = ""
-    stopped = isinstance(error, Halted) or not isinstance(error, Exception)
-    return Ending("terminated" if stopped else "failed", name, message)
-
-
-def overrides(refusal: Refusal | None, error: BaseException | None) -> bool:
-    """Whether a refusal that was caught, or wrapped in another error, must be raised in the outcome's place."""
-    return refusal is not None and refusal is not error and (error is None or isinstance(error, Exception))

@@ -1,28 +1,42 @@
-"""One run: its ids, its open rows, the events on their way, and whether it may go on."""
+"""One run: who it is, its open rows, and whether it may go on."""
 
 import os
 import threading
-import time
+from collections.abc import Sequence
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any
+from typing import Protocol
 
 from ..errors import Halted, NoVerdict, Refusal
-from ..observe.events import Status
-from ..protocol import events
-from ..protocol.events import Ending, Event, RunIdentity
-from ..protocol.values import to_json
+from ..observe.events import RunEnded, RunStarted, Status
+from ..observe.publisher import Observation
+from ..protocol import factories
+from ..protocol.additions import EventAdditions, Wants
+from ..protocol.events import Ending, GovernanceEvent
+from ..protocol.values import JsonObject, to_json
 from ..protocol.verdicts import Verdict
 from . import wakeup
 from .checkpoint import CannotResume
 from .context import bound_context
 from .conversation import Masks
+from .delivery import Delivery
 from .kernel import Kernel
-from .pending_call import PendingCall
-from .watch import Watch
+from .pending_call import Pausing
 
-if TYPE_CHECKING:
-    from .activity import Activity
-    from .model_call import ModelCall
+
+class OpenRow(Protocol):
+    """What a run needs of an activity."""
+
+    activity_id: str
+    started: bool
+    observation: Observation
+
+    def report(self, cause: BaseException) -> object: ...
+
+    def cut_off(self) -> None: ...
+
+    def refused_inside(self, refusal: Refusal) -> None: ...
+
+    def publish_end(self, status: Status, error_type: str | None) -> None: ...
 
 
 def new_id() -> str:
@@ -34,135 +48,93 @@ def new_id() -> str:
 class RunState:
     """A run in progress. Applications read `run_id`, `workflow_id`, `agent_name`, `context` and `parent`."""
 
-    def __init__(self, kernel: Kernel, agent_name: str | None, parent: "RunState | None") -> None:
-        options = kernel.options
-        self.kernel = kernel
-        self.parent = parent
-        self.run_id = new_id()
-        self.workflow_id = new_id()
-        self.context = {"session_id": options.session_id} if options.session_id else {}
-        self.context |= bound_context.get()
+    def __init__(
+        self, kernel: Kernel, identity: factories.RunIdentity, context: JsonObject, parent: "RunState | None" = None
+    ) -> None:
+        self.kernel, self.identity, self.context, self.parent = kernel, identity, context, parent
+        self.run_id, self.workflow_id, self.agent_name = identity.run_id, identity.workflow_id, identity.agent
         # What no later `context` may change: the values that a resumed run was saved with.
-        self.pinned_context: dict[str, Any] = parent.pinned_context if parent else {}
-        self.context |= self.pinned_context
-        # A sub-agent keeps its own name, or the record could not tell it from its parent.
-        names = (agent_name, options.agent_name) if parent else (options.agent_name, agent_name)
-        self.agent_name = str(self.context.get("agent_name") or names[0] or names[1] or "agent")
-        self.identity: RunIdentity = RunIdentity(
-            self.workflow_id,
-            self.run_id,
-            self.agent_name,
-            str(self.context.get("task_queue") or options.task_queue or kernel.engine_name),
-            family_id=parent.identity.family_id if parent else self.workflow_id,
-            parent_workflow_id=parent.workflow_id if parent else None,
-        )
+        self.pinned_context: JsonObject = parent.pinned_context if parent else {}
+        # The tool call that this run was opened in.
+        self.opened_by: OpenRow | None = None
+
         self.prompt: str | None = None
         self.prompt_as_sent = ""
         self.masks = Masks()
-        self.prescreen: ModelCall | None = None
-        # The tool call that this run was opened in.
-        self.opened_by: Activity | None = None
-        # What the policy reads beyond the protocol's fields. Our engine says so in its verdicts.
-        self.wanted: Any = ()
-        self.rows: dict[str, Activity] = {}
+        self.wants = Wants()
+
+        # The activities whose start is recorded and whose end is not, and the one that screened the prompt.
+        self.rows: dict[str, OpenRow] = {}
+        self.prescreen: OpenRow | None = None
+        # The requests for approval that are being polled.
         self.awaited: set[str] = set()
+        self.delivery = Delivery(kernel.outbox)
+        self.pausing = Pausing()
+        self.observation = Observation()
+
         self.refusal: Refusal | None = None
         # False while the only refusal is a halt that no gate has met yet.
         self.refused_something = False
-        self.ended = False
-        self.suspended = False
-        # Whether its runtime can save it. Then `held` has the calls that wait, by the runtime's own id for each.
-        self.can_pause = False
-        self.held: dict[str, PendingCall] = {}
-        # The runtime's ids of the calls in the history that an earlier, paused turn left unanswered.
-        self.unanswered: list[str] = []
-        # Resumed, and nothing has run since, so another process could still take it over.
-        self.is_uncommitted = False
         self.unchecked = False
-        self.watch = Watch()
-        self.asked_at: dict[Future[Verdict], float] = {}
         self.continuations = 0
+        self.ended = False
         # Held while an event is handed over, so that none can slip in behind the terminal event.
         self.lock = threading.RLock()
-        self._in_flight: set[Future[Verdict]] = set()
-        self._started: list[Future[Verdict]] = []
-        self._began = time.monotonic()
 
     def __repr__(self) -> str:
         return f"RunState(run_id={self.run_id!r}, agent_name={self.agent_name!r})"
 
-    def start(self) -> None:
+    def start(self, *, resumed: bool = False) -> None:
         self.kernel.open_runs.add(self)
-        self.kernel.watcher.run_started(self)
-        if self.kernel.options.send_chain_start_event:
-            event = events.run_started(self.identity)
-            if self.parent is not None:
-                opened_by = self.opened_by.activity_id if self.opened_by else None
-                event["metadata"] = {"parent_run_id": self.parent.run_id, "parent_activity_id": opened_by}
-            self._started.append(self.send(event))
-
-    def blocked_start(self) -> Verdict | None:
-        """Our engine's block of the run's start, if it has come. Nothing waits for it: the first gate repeats it."""
-        answered = (start.result() for start in self._started if start.done() and start.exception() is None)
-        return next((said for said in answered if said.kind == "block" and "wants" in said.metadata), None)
-
-    def resume(self) -> None:
-        self.kernel.open_runs.add(self)
-        self.kernel.watcher.run_started(self, resumed=True)
-        self._started.extend(self.note("resumed"))
+        self._publish_start(resumed)
+        if resumed:
+            self.note("resumed", is_barrier=True)
+        elif self.kernel.options.send_chain_start_event:
+            opened_by = self.opened_by.activity_id if self.opened_by else None
+            event = factories.run_started(self.identity, self.parent.run_id if self.parent else None, opened_by)
+            self.delivery.barriers.append(self.send(event))
 
     def commit(self) -> None:
         """Something is about to run. From here a crash must not lead to a second resume."""
-        if self.is_uncommitted:
+        if self.pausing.is_uncommitted:
             try:
                 self.kernel.checkpoints.commit(self.run_id)
             except CannotResume:
                 self.suspend("failed")
                 raise
-            self.is_uncommitted = False
+            self.pausing.is_uncommitted = False
 
     def set_prompt(self, prompt: str | None) -> None:
         self.prompt, self.prompt_as_sent = prompt, to_json(prompt or "")
 
-    def current_context(self) -> dict[str, Any]:
+    def current_context(self) -> JsonObject:
         return {**self.context, **bound_context.get(), **self.pinned_context}
 
-    def note(self, name: str, **fields: Any) -> list[Future[Verdict]]:
+    def note(self, name: str, *, is_barrier: bool = False, **fields: object) -> None:
         """Record what the protocol has no event for. Only our engine asks for such notes."""
-        if "notes" not in self.wanted:
-            return []
-        return [self.send(events.note(self.identity, name, fields), tuple(self._in_flight.copy()))]
+        if self.wants.notes:
+            sent = self.send(factories.note(self.identity, name, fields), self.delivery.in_flight())
+            self.delivery.barriers += [sent] if is_barrier else []
 
-    def withdraw(self, approval_id: str) -> None:
-        self._started.extend(self.note("withdrawn", approval_id=approval_id))
-
-    def flushed(self) -> Future[Any] | None:
-        return wakeup.all_of(list(self._in_flight.copy()))
-
-    def send(self, event: Event, after: tuple[Future[Verdict], ...] = (), *, gate: bool = False) -> Future[Verdict]:
+    def send(
+        self, event: GovernanceEvent, after: Sequence[Future[Verdict]] = (), *, gate: bool = False
+    ) -> Future[Verdict]:
         """Hand an event over, behind the run's start and `after`."""
-        outbox, began = self.kernel.outbox, time.monotonic()
         with self.lock:
             if self.ended:
                 future: Future[Verdict] = Future()
                 future.set_result(Verdict("halt", "its run has already ended"))
                 return future
-            future = (outbox.ask if gate else outbox.tell)(self._stamped(event, gate), (*self._started, *after))
-            self._in_flight.add(future)
-            if gate:
-                self.asked_at[future] = began
-        future.add_done_callback(self._in_flight.discard if gate else self._hear)
+            lends_prompt = gate and self.wants.prompt and self.prompt is not None
+            event.stamp(self.current_context(), self.prompt_as_sent if lends_prompt else None)
+            future = self.delivery.send(event, after, gate=gate)
+        future.add_done_callback(self.delivery.arrived if gate else self._hear)
         return future
 
     def refuse(self, refusal: Refusal) -> None:
         """From now on every gate of this run and of its sub-agents raises, whoever catches it."""
         self.refused_something = True
         self._stop(refusal)
-
-    def _stop(self, refusal: Refusal) -> None:
-        if self.refusal is None or (isinstance(refusal, Halted) and not isinstance(self.refusal, Halted)):
-            self.refusal = refusal
-            wakeup.wake_refused()
 
     def standing_refusal(self) -> Refusal | None:
         return self.refusal or (self.parent.standing_refusal() if self.parent else None)
@@ -180,7 +152,7 @@ class RunState:
         if self.ended:
             raise Halted(action, "its run has already ended")
 
-    def end(self, ending: Ending, reason: str | None = None) -> Future[Verdict] | None:
+    def end(self, ending: Ending, reason: str | None = None) -> Future[Verdict] | Future[None] | None:
         """Close every row and queue the terminal event. Nothing here waits, so nothing can cut it short."""
         options = self.kernel.options
         with self.lock:
@@ -188,52 +160,58 @@ class RunState:
                 return None
             for row in list(self.rows.values()):
                 row.cut_off()
-            self.ended = True
-            self.kernel.open_runs.discard(self)
-            self.kernel.watcher.run_ended(self, ending.status, ending.error_type)
-            earlier = list(self._in_flight.copy())
+            self._leave(ending.status, ending.error_type)
             if not (options.send_chain_start_event and options.send_chain_end_event):
-                return self.flushed()
-            fields: Event = {"duration_ms": round((time.monotonic() - self._began) * 1000, 3)}
-            fields["metadata"] = {"termination_reason": reason} if reason else {}
-            if self.continuations:
-                fields["metadata"]["continuations"] = self.continuations
-            if self.unchecked:
-                fields["metadata"]["unchecked"] = True
-            event = self._stamped(events.run_ended(self.identity, ending, fields))
-            return self.kernel.outbox.tell(event, earlier, last=True)
+                return self.delivery.flushed()
+            additions = EventAdditions(termination_reason=reason or None, continuations=self.continuations or None)
+            additions.unchecked = self.unchecked or None
+            event = factories.run_ended(self.identity, ending, self.observation.seconds, additions)
+            event.stamp(self.current_context(), None)
+            return self.delivery.send_last(event)
 
     def suspend(self, status: Status = "paused") -> None:
         """Leave this process with no terminal event. The run has been saved, or another process has taken it over."""
         with self.lock:
-            self.kernel.watcher.run_ended(self, status)
+            for row in list(self.rows.values()):
+                row.publish_end(status, None)
             self.rows.clear()
-            self.ended = self.suspended = True
-            self.kernel.open_runs.discard(self)
+            self.pausing.is_suspended = True
+            self._leave(status, None)
 
     def disown(self) -> None:
         """In a forked child: the run is the parent process's to finish."""
         self.lock = threading.RLock()
         self.ended = True
-        for watch in (self.watch, *(row.watch for row in self.rows.values())):
-            watch.is_open = False
+        for observation in (self.observation, *(row.observation for row in self.rows.values())):
+            observation.is_open = False
         self.kernel.open_runs.discard(self)
 
-    def _stamped(self, event: Event, gate: bool = False) -> Event:
-        if gate and "prompt" in self.wanted and self.prompt is not None and "activity_id" in event:
-            event["metadata"] = {**event.get("metadata", {}), "prompt": self.prompt_as_sent}
-        context = self.current_context()
-        if context:
-            event["metadata"] = {**event.get("metadata", {}), "context": context}
-            if context.get("session_id") is not None:
-                event["session_id"] = str(context["session_id"])
-        return event
+    def _stop(self, refusal: Refusal) -> None:
+        if self.refusal is None or (isinstance(refusal, Halted) and not isinstance(self.refusal, Halted)):
+            self.refusal = refusal
+            wakeup.wake_refused()
 
     def _hear(self, future: Future[Verdict]) -> None:
         """A reply to telemetry costs no result, but a halt in it stops the run at its next gate."""
         if future.exception() is None:
             verdict = future.result()
-            self.wanted = verdict.metadata.get("wants") or ()
+            self.wants = verdict.additions.wants or Wants()
             if verdict.kind == "halt" and not self.ended:
                 self._stop(Halted("The next action", verdict.reason or "no reason given", verdict.rule_id))
-        self._in_flight.discard(future)
+        self.delivery.arrived(future)
+
+    def _publish_start(self, resumed: bool) -> None:
+        outer = self.opened_by or self.parent
+        started = RunStarted(
+            run_id=self.run_id,
+            agent_name=self.agent_name,
+            parent_run_id=self.parent.run_id if self.parent else None,
+            resumed=resumed,
+        )
+        self.kernel.publisher.run_started(self.observation, started, outer.observation if outer else None)
+
+    def _leave(self, status: Status, error_type: str | None) -> None:
+        self.ended = True
+        self.kernel.open_runs.discard(self)
+        ended = RunEnded(run_id=self.run_id, status=status, error_type=error_type, seconds=self.observation.seconds)
+        self.kernel.publisher.run_ended(self.observation, ended, unchecked=self.unchecked)

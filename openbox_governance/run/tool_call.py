@@ -2,23 +2,28 @@
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import Blocked
-from ..observe.events import Stage
-from ..protocol import events
-from ..protocol.events import Event
+from ..observe.events import Stage, Status, ToolEnded, ToolStarted
+from ..protocol import factories
+from ..protocol.additions import EventAdditions
+from ..protocol.events import GovernanceEvent
+from ..protocol.factories import Completion, arguments_as_sent
 from ..protocol.redaction import masked_arguments, masked_output
-from ..protocol.values import Unjudgeable, Unseen, to_json
+from ..protocol.values import JsonObject, Unjudgeable, Unseen, to_json
 from ..protocol.verdicts import Verdict
-from .activity import Activity
-from .completion import report
+from .activity import Activity, NewRun
+from .approval import waiting_duplicate
+from .endings import Abandoned, Superseded
+from .gate import Gate
 from .kernel import Kernel
-from .pending_call import GateAgain, Paused, PendingCall, edited_arguments, same_arguments, waiting_duplicate
-from .redacted_view import shown
-from .scope import Abandoned, Superseded
+from .pending_call import GateAgain, Paused, PendingCall, edited_arguments, same_arguments
+from .redacted_view import redacted_input
 from .state import new_id
-from .watch import Gate
+
+if TYPE_CHECKING:
+    from ..observe.spans import Span, Spans
 
 Validate = Callable[[Mapping[str, Any]], object]
 
@@ -31,6 +36,7 @@ class ToolCall(Activity):
     def __init__(
         self,
         kernel: Kernel,
+        new_run: NewRun,
         name: str,
         args: Mapping[str, Any],
         tool_type: str | None = None,
@@ -45,15 +51,15 @@ class ToolCall(Activity):
         options = kernel.options
         self.tool_type = options.tool_type_map.get(name, tool_type)
         gated = options.gates_tool(name, tool_type)
-        super().__init__(kernel, to_json(name), gated=gated, reports_end=options.send_tool_end_event)
+        super().__init__(kernel, new_run, to_json(name), gated=gated, reports_end=options.send_tool_end_event)
         self.args = args
         self.result: Any = None
         # Set once a decorated function has been taken for this same call.
         self.claimed = False
         self._subagent_name, self._key, self._validate = subagent_name, key, validate
-        self._given: dict[str, Any] | None = None
-        self._judged: dict[str, Any] = {}
-        self._held: PendingCall | None = None
+        self._given: JsonObject | None = None
+        self._judged: JsonObject = {}
+        self._pending: PendingCall | None = None
         self._resumes: str | None = None
 
     def is_for(self, args: Mapping[str, Any]) -> bool:
@@ -62,85 +68,85 @@ class ToolCall(Activity):
         except Unjudgeable:
             return False
 
-    def shown(self, verdict: Verdict) -> Mapping[str, Any] | None:
-        return shown(self._judged, verdict)
+    def redacted_view(self, verdict: Verdict) -> Mapping[str, Any] | None:
+        return redacted_input(self._judged, verdict)
 
     @property
     def _can_pause(self) -> bool:
         """Resuming anywhere but at the start of a top-level tool would repeat work."""
-        top_level = self.inside is None and self.run.can_pause
+        top_level = self.inside is None and self.run.pausing.is_possible
         return top_level and self._key is not None and self.kernel.options.on_approval == "pause"
 
     async def _pass_gate(self) -> None:
-        if self.gated and self.run.held:
-            self._take_up_held()
-        if self.gated and self._held is None and self._can_pause:
-            await self._refuse_twin()
+        if self.gated and self.run.pausing.calls:
+            self._take_up_pending()
+        if self.gated and self._pending is None and self._can_pause:
+            await self._refuse_duplicate()
         while True:
             try:
                 return await super()._pass_gate()
             except GateAgain as again:
                 self._supersede(again.edited)
             except Paused as paused:
-                self._hold(paused)
+                self._keep_pending(paused)
                 raise
 
     async def _finish(self, error: BaseException | None) -> None:
         if isinstance(error, Paused) and not self.started:
-            self.kernel.watcher.activity_ended(self, "paused")
+            self.publish_end("paused", None)
         else:
             await super()._finish(error)
 
     def _gate(self, stage: Stage) -> Gate:
         gate = super()._gate(stage)
         if stage == "tool":
-            gate.can_pause, gate.is_resumed = self._can_pause, self._held is not None
+            gate.can_pause, gate.is_resumed = self._can_pause, self._pending is not None
         return gate
 
-    def _begin(self, event: Event) -> Future[Verdict]:
-        if self._held is None:
+    def _begin(self, event: GovernanceEvent) -> Future[Verdict]:
+        if self._pending is None:
             return super()._begin(event)
         # It was asked before the pause. The same verdict goes through the same gate, which polls.
         self.run.rows[self.activity_id] = self
         saved: Future[Verdict] = Future()
-        saved.set_result(self._held.verdict)
+        saved.set_result(self._pending.verdict)
         return saved
 
-    def _take_up_held(self) -> None:
+    def _take_up_pending(self) -> None:
         run = self.run
-        held = run.held.pop(self._key, None) if self._key is not None and self.inside is None else None
-        if held is None:
+        pending = run.pausing.calls.pop(self._key, None) if self._key is not None and self.inside is None else None
+        if pending is None:
             return
-        self.call_id = held.call_id
+        self.call_id = pending.call_id
         try:
-            unchanged = held.tool == self.name and same_arguments(held.given, events.arguments_as_sent(self.args))
+            unchanged = pending.tool == self.name and same_arguments(pending.given, arguments_as_sent(self.args))
         except Unjudgeable:
             unchanged = False
         if not unchanged:
-            report(run.rows[held.activity_id], Abandoned("its arguments changed, so the request does not cover it"))
+            run.rows[pending.activity_id].report(Abandoned("its arguments changed, so the request does not cover it"))
             return
-        self._held, self._given, self.activity_id = held, held.given, held.activity_id
-        self.args = edited_arguments(self.args, held.given, held.judged)
+        self._pending, self._given, self.activity_id = pending, pending.given, pending.activity_id
+        self.args = edited_arguments(self.args, pending.given, pending.judged)
 
-    async def _refuse_twin(self) -> None:
+    async def _refuse_duplicate(self) -> None:
         try:
-            twin = await waiting_duplicate(self.run, self.name, events.arguments_as_sent(self.args))
+            duplicate = await waiting_duplicate(self.run, self.name, arguments_as_sent(self.args))
         except Unjudgeable:
             return  # the gate refuses it, and says why
-        if twin is not None:
+        if duplicate is not None:
             # Another server would open a second request for it.
-            if "notes" in self.run.wanted:
+            if self.run.wants.notes:
                 event = self._start_event()
-                event["metadata"]["refused"] = twin
+                event.additions.refused = duplicate
                 self._begin(event)
-            raise Blocked(self.name, twin)
+            raise Blocked(self.name, duplicate)
 
-    def _hold(self, paused: Paused) -> None:
+    def _keep_pending(self, paused: Paused) -> None:
         assert self._key is not None and self._given is not None and self.asked is not None
         about = (paused.approval_id, self.name, self._given, self._judged, self.asked.result())
-        self.run.held[self._key] = PendingCall(self.activity_id, self.call_id, *about)
+        self.run.pausing.calls[self._key] = PendingCall(self.activity_id, self.call_id, *about)
 
-    def _supersede(self, edited: dict[str, Any] | None) -> None:
+    def _supersede(self, edited: JsonObject | None) -> None:
         self._require_unchanged()
         if edited is not None:
             args = edited_arguments(self.args, self._judged, edited)
@@ -151,24 +157,20 @@ class ToolCall(Activity):
                 raise Blocked(self.name, f"the approver's edit does not suit the tool: {fault}") from None
             self.args = args
         self.run.commit()
-        closed = report(self, Superseded("it was approved, and goes on under a new id"))
-        self._resumes, self._held, self.activity_id = self.activity_id, None, new_id()
+        closed = self.report(Superseded("it was approved, and goes on under a new id"))
+        self._resumes, self._pending, self.activity_id = self.activity_id, None, new_id()
         self.closed, self.outcome, self.start = False, None, (closed,) if closed else ()
 
-    def _start_event(self) -> Event:
+    def _start_event(self) -> GovernanceEvent:
         unseen = Unseen()
-        self._judged = events.arguments_as_sent(self.args, unseen)
+        self._judged = arguments_as_sent(self.args, unseen)
         self._given = self._judged if self._given is None else self._given
-        activity_input = events.tool_input(self._judged, self.tool_type, self._subagent_name)
-        event = events.activity_started(self.run.identity, self.activity_id, self.name, activity_input)
-        event["metadata"] = {"gates_again": "always" if self._can_pause else "after_edit"}
-        if unseen.opaque:
-            event["metadata"]["opaque"] = sorted(unseen.opaque)
-        if unseen.classes:
-            event["metadata"]["classes"] = unseen.digest()
+        additions = EventAdditions(gates_again="always" if self._can_pause else "after_edit")
+        additions.opaque, additions.classes = sorted(unseen.opaque) or None, unseen.digest()
         if self._resumes is not None:
-            event["metadata"] |= {"resumes": self._resumes, "call_id": self.call_id}
-        return event
+            additions.resumes, additions.call_id = self._resumes, self.call_id
+        given = factories.tool_input(self._judged, self.tool_type, self._subagent_name)
+        return factories.activity_started(self.run.identity, self.activity_id, self.name, given, additions)
 
     def _admit(self, verdict: Verdict) -> None:
         self._require_unchanged()
@@ -177,18 +179,33 @@ class ToolCall(Activity):
 
     def _require_unchanged(self) -> None:
         try:
-            unchanged = events.arguments_as_sent(self.args) == self._judged
+            unchanged = arguments_as_sent(self.args) == self._judged
         except Unjudgeable:
             unchanged = False
         if not unchanged:
             raise Blocked(self.name, "its arguments changed while it waited for its verdict; call it again")
 
-    def _output_fields(self) -> Event:
-        fields = {"activity_output": to_json(self.result)}
+    def _completion(self) -> Completion:
         # A rule about the result may read the arguments, and the server has kept only masked ones.
-        if self.verdict is not None and self.verdict.metadata.get("repeat_args"):
-            fields["metadata"] = {"args": self._judged}
-        return fields
+        repeats_args = self.verdict is not None and self.verdict.additions.repeat_args
+        return factories.tool_completion(self.result, EventAdditions(args=self._judged if repeats_args else None))
 
     def _mask_output(self, sent: Any, redacted: Any) -> None:
         self.result = masked_output(self.result, sent, redacted)
+
+    def _start_span(self, spans: "Spans", above: "Span", directly: bool) -> "Span":
+        return spans.tool(self.name, self.call_id, above, directly)
+
+    def _started_event(self, content: Mapping[str, Any] | None) -> ToolStarted:
+        return ToolStarted(run_id=self.run.run_id, activity_id=self.activity_id, tool=self.name, args=content)
+
+    def _ended_event(self, status: Status, error_type: str | None) -> ToolEnded:
+        return ToolEnded(
+            run_id=self.run.run_id,
+            activity_id=self.activity_id,
+            tool=self.name,
+            status=status,
+            error_type=error_type,
+            seconds=self.observation.seconds,
+            outcome=self.outcome if self.started else "not run",
+        )

@@ -11,8 +11,8 @@ from starlette.routing import Route
 
 from ..approvals import NotWaiting
 from ..engine import Engine
-from ..engine.incoming import BadEvent
-from ..engine.openings import NotYours
+from ..engine.runs import NotYours
+from ..protocol.reading import BadEvent
 from ..store import StoreError
 from . import api, console, protocol, reference
 from .protocol import as_json

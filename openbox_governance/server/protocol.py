@@ -1,7 +1,6 @@
 """The v1 routes that every OpenBox SDK uses."""
 
 import json
-import re
 from datetime import datetime
 from typing import Any
 
@@ -10,7 +9,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from ..engine.incoming import text_in
+from ..protocol.polls import write_status
+from ..protocol.reading import read_poll, sent_by
 from ..store.keys import Key
 from .bodies import parse_object, read_body
 from .service import Refused, service_of
@@ -19,8 +19,6 @@ from .service import Refused, service_of
 _QUICK_BYTES = 32 * 1024
 # In ASCII, which a lone surrogate in an agent's text cannot break.
 _encode = json.JSONEncoder(default=datetime.isoformat).encode
-# How this package names itself to a server, with and without its Agent-RT factory.
-_OUR_SDK = re.compile(r"openbox-(governance|agentrt)-python-v")
 
 
 def as_json(content: Any, status: int = 200) -> Response:
@@ -39,26 +37,20 @@ async def evaluate(request: Request) -> Response:
     body = await read_body(request)
     is_quick = len(body) < _QUICK_BYTES
     event = parse_object(body) if is_quick else await service.slow(parse_object, body)
-    if not _OUR_SDK.match(sdk := request.headers.get("x-openbox-sdk-version", "unknown")):
-        event["sdk_version"] = sdk[:100]
-    if is_quick:
-        reply = await service.verdict(event, owner, len(body))
-    else:
-        reply = await service.slow(service.engine.evaluate, event, owner)
-    if approval_id := reply["metadata"].get("approval_id"):
-        # The protocol has none of these, but the base SDK's adapter polls only by ids that it finds in the reply.
-        reply |= {"approval_id": approval_id} | {name: event[name] for name in ("workflow_id", "run_id", "activity_id")}
-    return as_json(reply)
+    event = sent_by(event, request.headers.get("x-openbox-sdk-version", "unknown"))
+    return as_json(
+        await (service.verdict(event, owner, len(body)) if is_quick else service.verdict_alone(event, owner))
+    )
 
 
 async def poll(request: Request) -> Response:
     service = service_of(request)
     owner = _owner(await service.caller(request, "agent"))
     ids = parse_object(await read_body(request, _QUICK_BYTES))
-    reply = await service.poll(text_in(ids, "run_id"), text_in(ids, "activity_id"), owner)
-    if reply is None:
+    status = await service.poll(*read_poll(ids), owner)
+    if status is None:
         raise Refused(404, "not_found", "There is no request for approval under these ids.")
-    return as_json(reply)
+    return as_json(write_status(status))
 
 
 def _owner(key: Key) -> str:

@@ -8,6 +8,10 @@ from starlette.requests import Request
 
 from ..approvals import Approvals
 from ..engine import Engine
+from ..protocol.polls import ApprovalStatus
+from ..protocol.reading import read_event
+from ..protocol.values import JsonObject
+from ..protocol.verdicts import write_verdict
 from ..store import keys, sessions
 from ..store.keys import Key
 from .chain_check import ChainCheck
@@ -15,7 +19,7 @@ from .group_commit import CircuitBreaker, GroupCommit
 
 T = TypeVar("T")
 # An event and its owner.
-_Sent = tuple[dict[str, Any], str]
+_Sent = tuple[JsonObject, str]
 
 
 class Refused(Exception):
@@ -33,7 +37,7 @@ class Service:
         self.approvals = Approvals(engine.store)
         self._breaker = CircuitBreaker()
         self._keys: GroupCommit[str, Key | None] = GroupCommit(lambda secrets: self.quick(self._find_keys, secrets))
-        self._verdicts: GroupCommit[_Sent, dict[str, Any]] = GroupCommit(self._judge_together)
+        self._verdicts: GroupCommit[_Sent, JsonObject] = GroupCommit(self._judge_together)
 
     async def quick(self, work: Callable[..., T], *args: Any) -> T:
         """One short transaction. On a local file that costs less than the hop to a thread would."""
@@ -59,13 +63,17 @@ class Service:
         """The key that a console session stands for."""
         return await self.quick(self._find_session, secret) if secret else None
 
-    def verdict(self, event: dict[str, Any], owner: str, size: int = 0) -> Awaitable[dict[str, Any]]:
+    def verdict(self, event: JsonObject, owner: str, size: int = 0) -> Awaitable[JsonObject]:
         """A shared store takes each event alone, since a group would hold many chains and keep other replicas out."""
         if self.store.is_local:
             return self._verdicts.ask((event, owner), size)
-        return self.slow(self.engine.evaluate, event, owner)
+        return self.verdict_alone(event, owner)
 
-    async def poll(self, run_id: str, activity_id: str, owner: str) -> dict[str, Any] | None:
+    async def verdict_alone(self, event: JsonObject, owner: str) -> JsonObject:
+        """In a transaction of its own, off the event loop."""
+        return (await self.slow(self._evaluate, [(event, owner)]))[0]
+
+    async def poll(self, run_id: str, activity_id: str, owner: str) -> ApprovalStatus | None:
         return await self.quick(self._breaker.write, self.engine.poll, run_id, activity_id, owner)
 
     def _find_keys(self, secrets: list[str]) -> list[Key | None]:
@@ -77,9 +85,14 @@ class Service:
         with self.store.read() as tx:
             return sessions.key_of(tx, secret)
 
-    async def _judge_together(self, sent: list[_Sent]) -> Sequence[dict[str, Any] | Exception]:
+    def _evaluate(self, sent: list[_Sent]) -> list[JsonObject]:
+        events = [(read_event(raw), owner) for raw, owner in sent]
+        verdicts = self.engine.evaluate_all(events)
+        return [write_verdict(verdict, event) for verdict, (event, _) in zip(verdicts, events, strict=True)]
+
+    async def _judge_together(self, sent: list[_Sent]) -> Sequence[JsonObject | Exception]:
         try:
-            return self._breaker.write(self.engine.evaluate_all, sent)
+            return self._breaker.write(self._evaluate, sent)
         except Exception as fault:
             if len(sent) == 1:
                 return [fault]

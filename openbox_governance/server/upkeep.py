@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 
 from starlette.concurrency import run_in_threadpool
 
-from ..engine.endings import close_abandoned
+from ..engine.runs import close_abandoned
 from ..store import Store
 
 SWEEP_SECONDS = 60.0

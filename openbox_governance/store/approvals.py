@@ -3,10 +3,12 @@
 import dataclasses
 import json
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from .clock import now
 from .database import Transaction
+
+State = Literal["pending", "approved", "rejected", "expired", "cancelled", "used", "overruled"]
 
 
 @dataclass(slots=True)
@@ -18,7 +20,7 @@ class Request:
     tool: str
     rule_id: str | None
     reason: str
-    state: str  # pending, then approved and used, or rejected, expired or cancelled
+    state: State
     fingerprint: str
     session: str | None
     requested_at: int
@@ -38,11 +40,19 @@ def add(tx: Transaction, request: Request) -> None:
     tx.execute(f"INSERT INTO approvals ({_COLUMNS}) VALUES ({', '.join('?' * len(values))})", values)
 
 
-def change(tx: Transaction, request: Request, **values: Any) -> None:
-    for name, value in values.items():
-        setattr(request, name, value)
-        kept = json.dumps(value) if name == "private" else value
-        tx.execute(f"UPDATE approvals SET {name} = ? WHERE id = ?", (kept, request.id))
+def change(tx: Transaction, request: Request, *, private: dict[str, Any], fingerprint: str | None = None) -> None:
+    request.private, request.fingerprint = private, fingerprint or request.fingerprint
+    values = (json.dumps(private), request.fingerprint, request.id)
+    tx.execute("UPDATE approvals SET private = ?, fingerprint = ? WHERE id = ?", values)
+
+
+def set_state(tx: Transaction, request: Request, state: State, note: str | None, by: str | None) -> None:
+    """For the state machine in `engine/approvals.py` alone. `by` is the person who decided, if one did."""
+    request.state, request.note = state, note
+    if by is not None:
+        request.decided_by, request.decided_at = by, now()
+    values = (state, note, request.decided_by, request.decided_at, request.id)
+    tx.execute("UPDATE approvals SET state = ?, note = ?, decided_by = ?, decided_at = ? WHERE id = ?", values)
 
 
 def find(tx: Transaction, approval_id: str) -> Request | None:

@@ -1,17 +1,27 @@
 """The seam between the kernel and whatever gives verdicts."""
 
-from typing import Any, Protocol
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Protocol
 
-from openbox_core.contracts.results import ApprovalResult, EvaluationResult
+from ..protocol.events import GovernanceEvent
+from ..protocol.polls import ApprovalStatus
+from ..protocol.verdicts import Verdict
 
 
-class PolicyClient(Protocol):
-    """The part of `openbox_core`'s `EvaluationClient` that we use. The embedded engine offers it too."""
+class Transport(Protocol):
+    """Each future ends within the time limit, with its answer or with `Unanswered`."""
 
-    async def aevaluate(self, payload: dict[str, Any]) -> EvaluationResult: ...
+    def evaluate(
+        self, event: GovernanceEvent, after: Sequence[Future[Verdict]], *, gate: bool = True, last: bool = False
+    ) -> Future[Verdict]:
+        """Send the event once `after` are done. Someone waits for a `gate`, and `last` marks a run's end."""
 
-    async def apoll_approval(self, workflow_id: str, run_id: str, activity_id: str) -> ApprovalResult | None: ...
+    def poll(self, workflow_id: str, run_id: str, activity_id: str) -> Future[ApprovalStatus]:
+        """A request that the other side does not know is `Unanswered`."""
 
-    async def avalidate_api_key(self) -> bool: ...
+    def validate_key(self) -> Future[bool]: ...
 
-    async def aclose(self) -> None: ...
+    def close(self) -> None: ...
+
+    def after_fork(self) -> None: ...

@@ -8,11 +8,12 @@ from typing import Any, TypeVar
 import httpx
 import tenacity
 from openbox_core.client import EvaluationClient
-from openbox_core.contracts.results import ApprovalResult, EvaluationResult
 from openbox_core.errors import OpenBoxAuthError
 
 from ..options import GovernanceOptions
-from ..protocol.verdicts import BadKey, Outage, Unanswered, unreadable
+from ..protocol.events import GovernanceEvent
+from ..protocol.polls import ApprovalStatus, read_status
+from ..protocol.verdicts import BadKey, Outage, Unanswered, Verdict, read_verdict, unreadable
 from ..version import __version__
 from .connections import Connections, outcomes
 from .identity import client_settings
@@ -48,13 +49,17 @@ class RemoteClient:
         """When the server last showed that it is up, on the monotonic clock."""
         return self._connections.heard_at
 
-    async def aevaluate(self, payload: dict[str, Any]) -> EvaluationResult:
-        return await self._retried(lambda: self._client.aevaluate(payload))
+    async def evaluate(self, event: GovernanceEvent) -> Verdict:
+        payload = event.to_wire()
+        return read_verdict((await self._retried(lambda: self._client.aevaluate(payload))).raw)
 
-    async def apoll_approval(self, workflow_id: str, run_id: str, activity_id: str) -> ApprovalResult | None:
-        return await self._retried(lambda: self._client.apoll_approval(workflow_id, run_id, activity_id))
+    async def poll(self, workflow_id: str, run_id: str, activity_id: str) -> ApprovalStatus:
+        result = await self._retried(lambda: self._client.apoll_approval(workflow_id, run_id, activity_id))
+        if result is None:
+            raise Unanswered("the policy server does not know this request for approval")
+        return read_status(result.raw)
 
-    async def avalidate_api_key(self) -> bool:
+    async def validate_key(self) -> bool:
         async def validate() -> bool:
             await self._client.avalidate_api_key()
             # The base client takes any 200 for a yes.

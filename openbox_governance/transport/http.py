@@ -1,62 +1,27 @@
-"""Where a request to the policy client runs: on the caller's thread, or on a loop thread of our own."""
+"""The transport to a policy server. Its requests run on an event loop in a thread of our own."""
 
 import asyncio
 import contextvars
 import socket
 import threading
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
-from ..blocking import Finished, block_on, private_event_loop, settled, yielding_lock
-from ..protocol.verdicts import Outage, StoreFault, Unanswered
-from .base import PolicyClient
-
-if TYPE_CHECKING:
-    from .client import RemoteClient
+from ..blocking import private_event_loop, settled, yielding_lock
+from ..protocol.events import GovernanceEvent
+from ..protocol.polls import ApprovalStatus
+from ..protocol.verdicts import Outage, Unanswered, Verdict
+from .client import RemoteClient
 
 T = TypeVar("T")
-Request = Callable[[PolicyClient], Coroutine[Any, Any, T]]
+Request = Callable[[RemoteClient], Awaitable[T]]
 
 # Gates and telemetry each get this many connections, so that a backlog of one cannot starve the other.
 _IN_FLIGHT = 64
 # What a run's last event still gets when the events before it used up the time limit.
 _LAST_CHANCE_SECONDS = 2.0
-
-
-class Carrier(Protocol):
-    def carry(
-        self, request: Request[T], after: Sequence[Future[Any]] = (), *, gate: bool = True, last: bool = False
-    ) -> Future[T]:
-        """Start the request once `after` are done. The future always ends, within the time limit."""
-
-    def close(self) -> None: ...
-
-    def after_fork(self) -> None: ...
-
-
-class DirectCarrier:
-    """Calls the embedded engine at once. That costs less than a hop to another thread."""
-
-    def __init__(self, client: PolicyClient) -> None:
-        self._client = client
-
-    def carry(
-        self, request: Request[T], after: Sequence[Future[Any]] = (), *, gate: bool = True, last: bool = False
-    ) -> Future[T]:
-        try:
-            return Finished(block_on(request(self._client)))
-        except Exception as fault:
-            failed: Future[T] = Future()
-            failed.set_exception(fault if isinstance(fault, Unanswered) else StoreFault(fault))
-            return failed
-
-    def close(self) -> None:
-        block_on(self._client.aclose())
-
-    def after_fork(self) -> None:
-        """The store looks after its own connection."""
 
 
 class _WireLoop(asyncio.SelectorEventLoop):
@@ -79,10 +44,10 @@ class _Delivery(Future[T]):
         self.crowded = False
 
 
-class ThreadCarrier:
+class HttpTransport:
     """Keeps a remote client on one event loop, since its connections belong to the loop that opened them."""
 
-    def __init__(self, connect: Callable[[], "RemoteClient"], timeout: float, *, fail_open: bool = False) -> None:
+    def __init__(self, connect: Callable[[], RemoteClient], timeout: float, *, fail_open: bool = False) -> None:
         self._connect = connect
         self._timeout = timeout
         self._fail_open = fail_open
@@ -97,8 +62,19 @@ class ThreadCarrier:
         self._tasks: set[asyncio.Task[None]] = set()
         self._slots = {True: asyncio.Semaphore(_IN_FLIGHT), False: asyncio.Semaphore(_IN_FLIGHT)}
 
-    def carry(
-        self, request: Request[T], after: Sequence[Future[Any]] = (), *, gate: bool = True, last: bool = False
+    def evaluate(
+        self, event: GovernanceEvent, after: Sequence[Future[Verdict]], *, gate: bool = True, last: bool = False
+    ) -> Future[Verdict]:
+        return self._start(lambda client: client.evaluate(event), after, gate=gate, last=last)
+
+    def poll(self, workflow_id: str, run_id: str, activity_id: str) -> Future[ApprovalStatus]:
+        return self._start(lambda client: client.poll(workflow_id, run_id, activity_id))
+
+    def validate_key(self) -> Future[bool]:
+        return self._start(RemoteClient.validate_key)
+
+    def _start(
+        self, request: Request[T], after: Sequence[Future[Verdict]] = (), *, gate: bool = True, last: bool = False
     ) -> Future[T]:
         future: _Delivery[T] = _Delivery()
 
@@ -139,7 +115,7 @@ class ThreadCarrier:
         await self._client.aclose()
 
     async def _deliver(
-        self, future: _Delivery[T], request: Request[T], after: Sequence[Future[Any]], gate: bool, last: bool
+        self, future: _Delivery[T], request: Request[T], after: Sequence[Future[Verdict]], gate: bool, last: bool
     ) -> None:
         deadline = future.began + self._timeout
         try:
@@ -157,7 +133,7 @@ class ThreadCarrier:
         else:
             future.set_result(result)
 
-    async def _follow(self, future: _Delivery[Any], earlier: Future[Any], gate: bool) -> None:
+    async def _follow(self, future: _Delivery[Any], earlier: Future[Verdict], gate: bool) -> None:
         """Wait for an earlier event, whose own time limit ends first."""
         if earlier.done() or not isinstance(earlier, _Delivery):
             await settled(earlier)

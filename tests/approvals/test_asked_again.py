@@ -15,10 +15,10 @@ from openbox_governance import ApprovalRejectedError, Governance, GovernanceHalt
 from openbox_governance.approvals import Approvals
 from openbox_governance.audit import Filter, verify
 from openbox_governance.authoring.replay import replay
-from openbox_governance.engine import Engine, LivePolicy
+from openbox_governance.engine import LivePolicy
 from openbox_governance.observe import ApprovalRequested
 from openbox_governance.policy import load_policy
-from tests.serving import event, tool_start
+from tests.serving import WireEngine, event, tool_start
 
 BIG = {"id": "big", "tool": "pay", "when": "args.amount > 100", "verdict": "require_approval"}
 DAILY = {"id": "daily", "tool": "pay", "limit": {"sum": "args.amount", "max": 200}, "verdict": "require_approval"}
@@ -108,7 +108,7 @@ async def test_work_inside_a_tool_asks_again_too(governed):
 
 @pytest.mark.parametrize("polls_by", ["activity", "request"])
 def test_an_older_client_keeps_polling_until_the_second_yes(store, polls_by):
-    engine, desk = Engine(LivePolicy({"rules": [BIG, DAILY]}), store), Approvals(store)
+    engine, desk = WireEngine(LivePolicy({"rules": [BIG, DAILY]}), store), Approvals(store)
     asked = [engine.evaluate(tool_start("pay", {"amount": 150}, activity_id=name)) for name in "ab"]
     names = "ab" if polls_by == "activity" else [reply["metadata"]["approval_id"] for reply in asked]
     for request in desk.pending():
@@ -120,7 +120,7 @@ def test_an_older_client_keeps_polling_until_the_second_yes(store, polls_by):
 
 
 def test_after_a_pause_the_new_request_names_the_rule_that_began_to_ask(store):
-    engine, desk = Engine(LivePolicy({"rules": [BIG, DAILY]}), store), Approvals(store)
+    engine, desk = WireEngine(LivePolicy({"rules": [BIG, DAILY]}), store), Approvals(store)
     for name in "ab":
         engine.evaluate(tool_start("pay", {"amount": 150}, activity_id=name, metadata={"gates_again": "always"}))
     for request in desk.pending():
@@ -207,7 +207,7 @@ def test_a_grant_covers_values_that_are_shown_in_full(store_address):
 @pytest.mark.parametrize("other_waits_in", ["run", "sub"])
 def test_the_clock_of_a_budget_stands_while_any_request_waits(store, jump, other_waits_in):
     policy = {"rules": [BIG], "budgets": {"seconds": 60}}
-    engine, desk = Engine(LivePolicy(policy), store), Approvals(store)
+    engine, desk = WireEngine(LivePolicy(policy), store), Approvals(store)
     engine.evaluate(tool_start("pay", {"amount": 150}, activity_id="a"))
     engine.evaluate(event("WorkflowStarted", "sub", metadata={"parent_run_id": "run"}))
     engine.evaluate(tool_start("pay", {"amount": 151}, other_waits_in, "b"))
@@ -237,7 +237,7 @@ async def test_a_grant_does_not_cover_another_class_with_the_same_fields(governe
 
 
 def test_a_request_names_every_rule_that_its_yes_answers(store):
-    Engine(LivePolicy({"rules": [BIG, DAILY]}), store).evaluate(tool_start("pay", {"amount": 250}))
+    WireEngine(LivePolicy({"rules": [BIG, DAILY]}), store).evaluate(tool_start("pay", {"amount": 250}))
     [request] = Approvals(store).pending()
     assert request.rule_id == "big" and 'A yes also answers rule "daily": ' in request.reason
 
@@ -266,7 +266,7 @@ async def test_a_wait_that_is_given_up_lets_the_clock_run_again(judged_by, store
 
 
 def test_the_end_of_a_sub_agent_that_waited_lets_the_clock_run_again(store, jump):
-    engine = Engine(LivePolicy({"rules": [BIG], "budgets": {"seconds": 60}}), store)
+    engine = WireEngine(LivePolicy({"rules": [BIG], "budgets": {"seconds": 60}}), store)
     engine.evaluate(event("WorkflowStarted"))
     engine.evaluate(event("WorkflowStarted", "sub", metadata={"parent_run_id": "run"}))
     engine.evaluate(tool_start("pay", {"amount": 150}, "sub"))

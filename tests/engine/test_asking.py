@@ -3,8 +3,8 @@
 import pytest
 
 from openbox_governance.approvals import Approvals
-from openbox_governance.engine import Engine, LivePolicy
-from tests.serving import tool_start
+from openbox_governance.engine import LivePolicy
+from tests.serving import WireEngine, tool_start
 
 POLICY = {"rules": [{"id": "ask", "tool": ["pay", "refund"], "verdict": "require_approval"}]}
 
@@ -12,7 +12,7 @@ POLICY = {"rules": [{"id": "ask", "tool": ["pay", "refund"], "verdict": "require
 @pytest.fixture
 def resume(store):
     """`pay(amount=50)` is approved. This gives the verdict on a new start that claims its approval."""
-    engine, desk = Engine(LivePolicy(POLICY), store), Approvals(store)
+    engine, desk = WireEngine(LivePolicy(POLICY), store), Approvals(store)
     engine.evaluate(tool_start("pay", {"amount": 50}, activity_id="asked", metadata={"gates_again": "always"}))
     desk.approve(desk.pending()[0].id, by="finance")
 

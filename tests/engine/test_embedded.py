@@ -12,9 +12,10 @@ from openbox_governance import (
     GovernanceHaltError,
     OpenBoxError,
 )
-from openbox_governance.engine import Engine, LivePolicy
+from openbox_governance.engine import LivePolicy
 from openbox_governance.observe import ApprovalRequested, RunEnded
 from openbox_governance.store import open_store, records
+from tests.serving import WireEngine
 from tests.waiting import pending
 
 POLICY = {
@@ -102,7 +103,7 @@ async def test_a_failing_store_is_no_outage_and_refuses_the_action(governed):
 
 def test_a_refused_calls_row_that_two_resumers_close_is_closed_once():
     with open_store(":memory:") as store:
-        engine = Engine(LivePolicy(POLICY), store)
+        engine = WireEngine(LivePolicy(POLICY), store)
         ids = {"workflow_id": "w", "run_id": "r", "activity_id": "a", "activity_type": "pay"}
         engine.evaluate(ids | {"event_type": "ActivityStarted", "activity_input": [{"amount": 50}]})
         for _ in range(2):

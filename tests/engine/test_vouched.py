@@ -7,12 +7,12 @@ import yaml
 
 from openbox_governance import ApprovalRejectedError, GovernanceBlockedError, OpenBoxAgentRTGovernance
 from openbox_governance.audit import erase, read_filter, run_tree
-from openbox_governance.engine import Engine, LivePolicy
+from openbox_governance.engine import LivePolicy
 from openbox_governance.store import open_store
 from openbox_governance.testing import call
 from tests.agents import AGENT, Tools, loop_of, user
 from tests.authoring.recording import command
-from tests.serving import event, tool_start
+from tests.serving import WireEngine, event, tool_start
 
 OURS, THEIRS = "GB29NWBK60161331926819", "DE89370400440532013000"
 POLICY = {
@@ -123,7 +123,7 @@ async def test_the_prompt_of_a_run_that_a_tool_left_behind_vouches_for_nothing(g
 
 @pytest.mark.parametrize(("run_id", "verdict"), [("parent", "allow"), ("child", "require_approval")])
 def test_from_another_sdk_only_the_top_runs_prompt_vouches(store, run_id, verdict):
-    engine = Engine(LivePolicy(POLICY), store)
+    engine = WireEngine(LivePolicy(POLICY), store)
     engine.evaluate(event("WorkflowStarted", "parent"))
     engine.evaluate(event("WorkflowStarted", "child", parent_workflow_id="parent"))
     engine.evaluate(event("SignalReceived", run_id, signal_name="user_prompt", signal_args=[f"Pay {THEIRS}."]))

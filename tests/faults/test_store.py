@@ -9,7 +9,7 @@ import pytest
 
 from openbox_governance import Governance
 from openbox_governance.audit import verify
-from openbox_governance.engine.endings import close_abandoned
+from openbox_governance.engine.runs import close_abandoned
 from openbox_governance.errors import Blocked, Expired, NoVerdict, WaitTimedOut
 from openbox_governance.store import open_store, sqlite
 from openbox_governance.store.database import StoreError

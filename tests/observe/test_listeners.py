@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from openbox_governance import observe
-from openbox_governance.run.context import current_frame
+from openbox_governance.run.frames import current_frame
 
 LOCAL = {"policy": {"version": 1}, "store": ":memory:"}
 
@@ -168,7 +168,9 @@ def test_no_event_is_built_when_nobody_watches(monkeypatch):
     from openbox_governance import Governance
 
     built = []
-    monkeypatch.setattr("openbox_governance.observe.publisher.Watcher._tell", lambda _, event, *__: built.append(event))
+    monkeypatch.setattr(
+        "openbox_governance.observe.publisher.Publisher._tell", lambda _, event, *__: built.append(event)
+    )
     with Governance(**LOCAL) as governance:
         act(governance)
         assert built == []

@@ -158,7 +158,7 @@ def test_a_broken_span_processor_costs_no_result(build, otel, caplog, hook):
 def test_a_pause_ends_the_open_spans_once_and_not_as_errors(build, otel):
     governance = build()
     with governance.run_scope() as run, governance.activity("pay"):
-        run.kernel.watcher.run_ended(run, "paused")
+        run.suspend()
     ended = [(span.attributes["openbox.status"], span.status.status_code) for span in otel.spans]
     assert ended == [("paused", trace.StatusCode.UNSET)] * 2
 

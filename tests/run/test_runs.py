@@ -17,7 +17,7 @@ from openbox_governance import (
     OpenBoxError,
     current_call,
 )
-from openbox_governance.run.context import current_frame
+from openbox_governance.run.frames import current_frame
 from openbox_governance.testing import call
 from tests.agents import AGENT, Tools, loop_of, user
 from tests.gated import completion

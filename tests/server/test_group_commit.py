@@ -9,8 +9,8 @@ import pytest
 
 from openbox_governance import audit
 from openbox_governance.engine import Engine, LivePolicy
-from openbox_governance.engine.incoming import BadEvent
-from openbox_governance.engine.openings import NotYours
+from openbox_governance.engine.runs import NotYours
+from openbox_governance.protocol.reading import BadEvent
 from openbox_governance.server.group_commit import MOST, MOST_BYTES, GroupCommit
 from openbox_governance.server.service import Service
 from openbox_governance.store import StoreError, keys, open_store, records

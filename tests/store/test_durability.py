@@ -10,7 +10,7 @@ import pytest
 
 from openbox_governance import OpenBoxError
 from openbox_governance.audit import Filter, export_rows, list_runs, verify
-from openbox_governance.engine.endings import close_abandoned
+from openbox_governance.engine.runs import close_abandoned
 from openbox_governance.store import StoreError, open_store, sqlite
 from tests.audit.trail import append, change, governed
 

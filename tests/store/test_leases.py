@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from openbox_governance.audit import Filter, run_tree, search, verify
-from openbox_governance.engine.endings import close_abandoned
+from openbox_governance.engine.runs import close_abandoned
 from openbox_governance.store import leases, paused, records, runs
 from openbox_governance.store.clock import now
 

@@ -14,12 +14,12 @@ import pytest
 from openbox_governance import Governance
 from openbox_governance.approvals import Approvals
 from openbox_governance.audit import Filter, search, verify
-from openbox_governance.engine import Engine, LivePolicy
+from openbox_governance.engine import LivePolicy
 from openbox_governance.engine.facts import RunFacts
 from openbox_governance.store import StoreError, open_store, records
 from openbox_governance.store import postgres as driver
 from tests.audit.trail import append
-from tests.serving import tool_start
+from tests.serving import WireEngine, tool_start
 
 pytestmark = pytest.mark.only_on("postgresql", "lanes, locks and connections")
 
@@ -54,7 +54,7 @@ def verdicts_when_they_meet(monkeypatch, engine, events, after):
 def test_a_writer_waits_only_for_its_own_lane(store_address, monkeypatch):
     monkeypatch.setattr(driver, "BUSY_SECONDS", 1)
     with open_store(store_address) as store, store.write() as held:
-        engine = Engine(LivePolicy(policy_of()), store)
+        engine = WireEngine(LivePolicy(policy_of()), store)
         records.lock_lane(held, 0)
         records.append(held, 0, records.Entry("run", "key", "note", None, None, None, {}))
         for lane in range(1, driver.LANES):
@@ -64,7 +64,7 @@ def test_a_writer_waits_only_for_its_own_lane(store_address, monkeypatch):
 
 
 def test_two_lanes_cannot_both_take_the_last_of_a_limit(store, monkeypatch):
-    engine = Engine(LivePolicy(policy_of("{id: cap, tool: pay, limit: {max: 1}, verdict: block}")), store)
+    engine = WireEngine(LivePolicy(policy_of("{id: cap, tool: pay, limit: {max: 1}, verdict: block}")), store)
     events = [tool_start("pay", run_id=run_in(lane)) for lane in (1, 2)]
     assert verdicts_when_they_meet(monkeypatch, engine, events, "spent") == ["allow", "block"]
 
@@ -72,7 +72,7 @@ def test_two_lanes_cannot_both_take_the_last_of_a_limit(store, monkeypatch):
 def test_two_runs_of_a_session_cannot_each_miss_the_others_tool(store, monkeypatch):
     rules = ("{id: x, tool: a, after: b, verdict: block}", "{id: y, tool: b, after: a, verdict: block}")
     events = [tool_start(tool, run_id=run_in(lane), session_id="s") for lane, tool in enumerate("ab")]
-    engine = Engine(LivePolicy(policy_of(*rules)), store)
+    engine = WireEngine(LivePolicy(policy_of(*rules)), store)
     assert verdicts_when_they_meet(monkeypatch, engine, events, "used") == ["allow", "block"]
 
 
@@ -85,7 +85,7 @@ def test_scripts_that_meet_two_accounts_in_opposite_orders_both_get_a_verdict(st
             for statement in script.split(";")
         ]
         events.append(tool_start("sql", run_id=run_in(lane), hook_trigger=True, spans=spans))
-    engine = Engine(LivePolicy(policy_of(rule)), store)
+    engine = WireEngine(LivePolicy(policy_of(rule)), store)
     assert verdicts_when_they_meet(monkeypatch, engine, events, "spent") == ["allow", "block"]
     assert verify(store).records == 2
 
@@ -101,7 +101,7 @@ def test_a_search_gives_the_records_of_all_lanes_oldest_first(store):
 @pytest.mark.parametrize("when", ["true", "args[args.text] == 1", "int(args.text) > 1", "args.text.matches(args.text)"])
 def test_a_nul_in_an_agents_or_an_approvers_text_is_recorded(store, when):
     rule = f"{{id: ask, tool: pay, when: '{when}', verdict: require_approval}}"
-    engine, text = Engine(LivePolicy(policy_of(rule)), store), "(a\0b%s"
+    engine, text = WireEngine(LivePolicy(policy_of(rule)), store), "(a\0b%s"
     engine.evaluate(tool_start("pay", {"text": text}, workflow_type=text, session_id=text, timestamp=text))
     for request in Approvals(store).pending():
         Approvals(store).reject(request.id, by="ops", reason=text)

@@ -5,7 +5,8 @@ from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
-from ...run.context import Binding, current_frame
+from ...run.context import Binding
+from ...run.frames import current_frame
 from ..patches import Function, Patches
 from .query import Query, judged, operation_for, without_parameters
 

@@ -8,8 +8,8 @@ from typing import NamedTuple, Protocol
 from ...blocking import block_on
 from ...errors import Refusal
 from ...operations.sql import names_in, verb_counts, verbs_of, without_literals
-from ...run.activity import Activity
 from ...run.operation import Operation, activities_for
+from ...run.row import Row
 from .sqlalchemy import is_housekeeping
 
 _PLACEHOLDER = re.compile(r"%(?:\([^)]*\))?s")
@@ -55,7 +55,7 @@ def operation_for(describe: Callable[..., Query], *subject: object) -> Operation
     return operation_of(activities, verb, query)
 
 
-def operation_of(activities: list[Activity], verb: str, query: Query) -> Operation:
+def operation_of(activities: list[Row], verb: str, query: Query) -> Operation:
     return Operation(
         activities,
         "db",

@@ -16,9 +16,10 @@ from weakref import WeakKeyDictionary
 
 from ...blocking import block_on
 from ...operations.redis import command_text
-from ...run.activity import Activity
-from ...run.context import Binding, current_frame
+from ...run.context import Binding
+from ...run.frames import current_frame
 from ...run.operation import Operation, activities_for
+from ...run.row import Row
 from ..http.sockets import accounted_for, connection_to
 from ..patches import Function, Patches
 from .query import Query, operation_of
@@ -37,7 +38,7 @@ _setting_up: ContextVar[object] = ContextVar("openbox_redis_setting_up", default
 # The operations that a client's call has sent. They end with the call, so that the record has the server's error.
 _awaiting_reply: ContextVar[list[Operation] | None] = ContextVar("openbox_redis_awaiting_reply", default=None)
 # The servers that host rules have allowed, for each tool call.
-_servers_passed: WeakKeyDictionary[Activity, set[tuple[str, int]]] = WeakKeyDictionary()
+_servers_passed: WeakKeyDictionary[Row, set[tuple[str, int]]] = WeakKeyDictionary()
 
 
 def install_on_connections(patches: Patches, module: ModuleType) -> None:
@@ -138,13 +139,13 @@ def _sending(operations: list[Operation]) -> Iterator[None]:
             operation.close()
 
 
-async def _pass(connection: object, host_watchers: list[Activity], operations: list[Operation]) -> None:
+async def _pass(connection: object, host_watchers: list[Row], operations: list[Operation]) -> None:
     await _pass_server(connection, host_watchers)
     for operation in operations:
         await operation.open()
 
 
-async def _pass_server(connection: Any, activities: list[Activity]) -> None:
+async def _pass_server(connection: Any, activities: list[Row]) -> None:
     if not hasattr(connection, "host"):
         return  # a Unix socket
     server = connection.host, connection.port

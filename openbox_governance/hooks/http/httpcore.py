@@ -3,8 +3,8 @@
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from ...run.activity import Activity
 from ...run.operation import Operation, activities_for
+from ...run.row import Row
 from ..patches import Function, Patches
 from .request import Destination, answered, request, text
 
@@ -47,7 +47,7 @@ def _awaited(original: Function) -> Function:
     return handle
 
 
-def _operation(activities: list[Activity], sent: "Request") -> Operation:
+def _operation(activities: list[Row], sent: "Request") -> Operation:
     url = sent.url
     return request(
         activities, sent.method, Destination(text(url.scheme), text(url.host), url.port), url.target, sent.headers

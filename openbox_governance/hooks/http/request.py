@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from ...protocol.urls import plain_host, url_of
-from ...run.activity import Activity
 from ...run.operation import Operation
+from ...run.row import Row
 
 Headers = Iterable[tuple[str | bytes, str | bytes]]
 
@@ -27,7 +27,7 @@ class Destination:
 
 
 def request(
-    activities: list[Activity],
+    activities: list[Row],
     method: str | bytes,
     destination: Destination,
     target: str | bytes,

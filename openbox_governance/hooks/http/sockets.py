@@ -11,9 +11,9 @@ from functools import partial
 from types import FrameType, ModuleType
 from typing import Any
 
-from ...run.activity import Activity
 from ...run.context import Binding
 from ...run.operation import Operation, activities_for
+from ...run.row import Row
 from ..patches import Function, Patches
 from .request import Destination, request, text
 
@@ -86,7 +86,7 @@ async def _within(scope: AbstractAsyncContextManager[object], connect: Callable[
         return await connect()
 
 
-def _scope(activities: list[Activity], address: Address | None) -> Operation | Binding[bool] | None:
+def _scope(activities: list[Row], address: Address | None) -> Operation | Binding[bool] | None:
     if address is None or _accounted.get():
         return None
     if _for_a_driver_or_loop():
@@ -94,7 +94,7 @@ def _scope(activities: list[Activity], address: Address | None) -> Operation | B
     return connection_to(activities, *address[:2])
 
 
-def connection_to(activities: list[Activity], host: object, port: object) -> Operation:
+def connection_to(activities: list[Row], host: object, port: object) -> Operation:
     """A TCP connection as a CONNECT request."""
     number = int(text(port)) if text(port).isdecimal() else None  # it may be the name of a service
     return request(activities, "CONNECT", Destination("tcp", text(host or "localhost"), number), "")

@@ -89,7 +89,7 @@ class GovernedAgentLoop:
                     history, None, stopped, 0, 0, 0, run_id=scope.run.run_id if scope.frame else ""
                 )
             # The loop gets masked messages, so that its result can start the next turn of the chat.
-            masks, scope.run.unanswered = scope.run.masks, unanswered_calls(history)
+            masks, scope.run.pausing.unanswered = scope.run.masks, unanswered_calls(history)
             return await turns.closing(lambda: turns.first(masked_messages(messages, masks) if masks else messages))
         finally:
             await run_finalizers(self._finalizers)

@@ -12,7 +12,7 @@ from openbox_core.errors import OpenBoxConfigError
 from ...blocking import settled
 from ...governance import Governance
 from ...run.checkpoint import CannotResume
-from ...run.context import open_frame
+from ...run.frames import open_frame
 from ...run.pause import PausableScope
 from ...run.pending_call import Paused
 from .graph import Graph
@@ -82,7 +82,7 @@ class Invocation:
         self.scope = governance.run_scope(
             prompt_of(messages), model=model, agent_name=graph.agent_name, history=history_of(messages), can_pause=True
         )
-        (await self.scope.open()).unanswered = unanswered_calls(messages)
+        (await self.scope.open()).pausing.unanswered = unanswered_calls(messages)
 
     def _accept(self, state: dict[str, Any]) -> None:
         if (state.get("runtime"), state.get("agent")) != ("langchain", self._graph.agent_name):

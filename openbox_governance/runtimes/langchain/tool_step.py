@@ -10,8 +10,8 @@ from langgraph.errors import GraphBubbleUp, ParentCommand
 
 from ...errors import Blocked, Refusal
 from ...governance import Governance
+from ...run.endings import Abandoned
 from ...run.pending_call import Paused
-from ...run.scope import Abandoned
 from ..support import ToolFailed
 from .arguments import Arguments
 from .invocation import Invocation

@@ -6,7 +6,7 @@ from typing import Any
 
 from mcp.types import ErrorData, JSONRPCError, RequestId
 
-from ...run.scope import Abandoned
+from ...run.endings import Abandoned
 from ...run.tool_call import ToolCall
 from ..support import ToolFailed
 from .messages import Answer, Json, error_result, object_at, response

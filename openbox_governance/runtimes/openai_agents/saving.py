@@ -66,7 +66,11 @@ async def release_decided(state: RunState[Any], scope: ResumedScope) -> None:
     for item in state.get_interruptions():
         key = item.call_id or ""
         gate = gates.get(key)
-        if key in scope.run.held and isinstance(gate, ToolGate) and not await gate.waits(key, item.arguments or ""):
+        if (
+            key in scope.run.pausing.calls
+            and isinstance(gate, ToolGate)
+            and not await gate.waits(key, item.arguments or "")
+        ):
             state.approve(item)
 
 

@@ -14,7 +14,7 @@ from agents.util._approvals import evaluate_function_tool_approval
 
 from ...errors import Refusal
 from ...governance import Governance
-from ...run.context import frame_in
+from ...run.frames import frame_in
 from ...run.pending_call import Paused
 from ...run.tool_call import ToolCall
 from .arguments import Arguments
@@ -66,7 +66,7 @@ class ToolGate:
     async def waits(self, call_id: str, text: str) -> bool:
         """Whether the call must pause. Any other outcome is kept for when the runtime invokes it."""
         frame, key = frame_in(self.governance._kernel), self._key(call_id)
-        if frame and frame.run.can_pause and key not in self._ahead:
+        if frame and frame.run.pausing.is_possible and key not in self._ahead:
             arguments = Arguments(text, self.tool.on_invoke_tool)
             try:
                 self._ahead[key] = arguments, await self._open(arguments, call_id)

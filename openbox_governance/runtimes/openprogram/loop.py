@@ -19,7 +19,7 @@ from openprogram.providers.utils import failover
 
 from ...errors import Refusal
 from ...governance import Governance
-from ...run.context import frames
+from ...run.frames import frames
 from ...run.pause import PausableScope
 from ...run.state import RunState
 from .messages import history_of, prompt_of

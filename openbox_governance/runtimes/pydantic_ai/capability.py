@@ -13,9 +13,9 @@ from pydantic_ai.models import Model
 from pydantic_ai.toolsets import AbstractToolset
 
 from ...governance import Governance
-from ...run.context import frame_in
+from ...run.endings import overrides
+from ...run.frames import frame_in
 from ...run.pause import PausableScope
-from ...run.scope import overrides
 from . import pausing, reach
 from .messages import history_of, prompt_of, text_in
 from .model import first_model_name, governed_model
@@ -84,7 +84,7 @@ class _GovernedRun(OutputGate):
         reach.check_run(ctx, [each for each in inner if not isinstance(each, _GovernedRun)])
         scope = self._scope = pausing.resumed_scope(self.governance, ctx) or self._new_scope(ctx)
         async with scope as run:
-            run.unanswered = pausing.unanswered_calls(ctx.messages)
+            run.pausing.unanswered = pausing.unanswered_calls(ctx.messages)
             result = await handler()
             pausing.pause_if_waiting(scope, ctx, result.output)
         return result

@@ -24,7 +24,9 @@ def interrupt(ctx: RunContext[Any], run_id: str, paused: Paused) -> ApprovalRequ
 
 
 def pause_if_waiting(scope: PausableScope, ctx: RunContext[Any], output: object) -> None:
-    if isinstance(output, DeferredToolRequests) and any(c.tool_call_id in scope.run.held for c in output.approvals):
+    if isinstance(output, DeferredToolRequests) and any(
+        c.tool_call_id in scope.run.pausing.calls for c in output.approvals
+    ):
         scope.pause({"runtime": "pydantic_ai", "calls": [call.tool_call_id for call in output.approvals]})
 
 

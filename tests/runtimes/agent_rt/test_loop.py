@@ -6,7 +6,7 @@ import pytest
 from agent_rt import AgentLoop, AgentRunLimits, CancellationToken, Deadline, ModelRequest, TerminationReason
 
 from openbox_governance import GovernanceBlockedError, OpenBoxAgentRTGovernance, create_openbox_agentrt
-from openbox_governance.run.context import current_frame
+from openbox_governance.run.frames import current_frame
 from openbox_governance.testing import FakeCore, ScriptedModel, call
 from tests.agents import AGENT, Tools, loop_of, message, text_of, user
 

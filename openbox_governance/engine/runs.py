@@ -1,16 +1,66 @@
-"""Ending a run in the store: when it says so itself, and when its lease has lapsed."""
+"""A run's life in the store: opened by its first event, and ended by its last, by a person or by a lapsed lease."""
 
+import zlib
+
+from ..policy import Policy
+from ..protocol.events import GovernanceEvent, end_key, start_key
+from ..protocol.reading import BadEvent
+from ..protocol.recording import ending_in_place_of
 from ..store import Store, Transaction, approvals, leases, paused, provenance, records, runs
 from ..store.clock import now
 from ..store.leases import LEASE_SECONDS
 from ..store.records import Entry
 from ..store.runs import Run
+from . import redaction
+from .approvals import Requests
 from .facts import RunFacts
-from .incoming import end_key, start_key
-from .words import masked_words
+
+MAX_DEPTH = 100
 
 
-def close_rows(tx: Transaction, run: Run) -> None:
+class NotYours(BadEvent):
+    """The run belongs to another key."""
+
+
+def find_or_add_run(tx: Transaction, policy: Policy, event: GovernanceEvent, owner: str, holder: str | None) -> Run:
+    """A run's first event makes it, whichever that is: an SDK may have its start event turned off."""
+    run = runs.find_locked(tx, event.run_id)
+    if run is None:
+        parent = _parent(tx, event, owner)
+        lane = parent.lane if parent else zlib.crc32(event.run_id.encode()) % tx.lanes
+        records.lock_lane(tx, lane)
+        run = runs.find(tx, event.run_id) if tx.lanes > 1 else None
+        if run is None:
+            line = (parent.run_id, parent.root_id) if parent else (None, event.run_id)
+            # A sub-agent whose parent we cannot see is a sub-agent all the same.
+            depth = parent.depth + 1 if parent else int(bool(event.parent_workflow_id))
+            if depth > MAX_DEPTH:
+                raise BadEvent(f"sub-agents are nested more than {MAX_DEPTH} deep")
+            ids = (event.run_id, event.workflow_id, owner, _agent_name(policy, event))
+            run = Run(*ids, line[0], line[1], depth, lane, "running", None, holder, "", None, now())
+            runs.add(tx, run)
+    if run.owner != owner:
+        raise NotYours("this run belongs to another key")
+    return run
+
+
+def _parent(tx: Transaction, event: GovernanceEvent, owner: str) -> Run | None:
+    run_id, workflow_id = event.additions.parent_run_id, event.parent_workflow_id
+    parent = None
+    if run_id is not None and run_id.isprintable():
+        parent = runs.find(tx, run_id)
+    elif isinstance(workflow_id, str) and workflow_id.isprintable():
+        parent = runs.open_in_workflow(tx, workflow_id, owner)
+    # Another key's run is no parent: joining it would spend its budget and read its facts.
+    return parent if parent is not None and parent.owner == owner else None
+
+
+def _agent_name(policy: Policy, event: GovernanceEvent) -> str:
+    name = redaction.mask(policy, event.agent[:4000])[:200]
+    return name if name.isprintable() else ascii(name)
+
+
+def _close_rows(tx: Transaction, run: Run) -> None:
     """Give every start that has no completion one that says so."""
     keys, prefix = records.keys_of_run(tx, run.run_id), start_key("")
     for key in sorted(keys):
@@ -21,11 +71,8 @@ def close_rows(tx: Transaction, run: Run) -> None:
             or not (start := records.find(tx, run.run_id, key))
         ):
             continue
-        event = {
-            "activity_id": activity_id,
-            "status": "terminated",
-            "metadata": {"outcome": "outcome unknown" if _began(tx, run, activity_id) else "not run"},
-        }
+        began = _began(tx, run, activity_id)
+        event = ending_in_place_of("terminated", activity_id, "outcome unknown" if began else "not run")
         kind = "reply" if start.kind == "model" else "tool_result"
         body = {"event": event, "tags": start.body.get("tags", []), "reason": "No completion arrived."}
         records.append(tx, run.lane, Entry(run.run_id, end_key(activity_id), kind, start.name, None, None, body))
@@ -40,37 +87,34 @@ def _began(tx: Transaction, run: Run, activity_id: str) -> bool:
 
 
 def settle(tx: Transaction, run: Run, status: str) -> None:
-    """Mark the run as ended, and delete the real values that were kept for it."""
+    """Close what the run has left open, mark it as ended, and delete the real values that were kept for it."""
+    _close_rows(tx, run)
+    requests = Requests(tx, run)
+    requests.cancel_open("Its run ended without it.")
+    requests.forget_details()
     runs.change(tx, run, status=status, ended_at=now(), holder=None)
-    for request in approvals.of_run(tx, run.run_id):
-        unused = request.state in ("pending", "approved")
-        approvals.change(tx, request, state="cancelled" if unused else request.state, private={})
     paused.drop(tx, run.run_id)
     provenance.drop_unshared(tx, run.run_id)
 
 
 def end_for(tx: Transaction, run: Run, status: str, reason: str) -> None:
     """End a run that will send no terminal event of its own."""
-    close_rows(tx, run)
-    body = {"event": {"status": status}, "tags": run.tags.split(), "reason": reason}
-    records.append(tx, run.lane, Entry(run.run_id, "run_ended", "run_ended", None, None, None, body))
     settle(tx, run, status)
+    body = {"event": ending_in_place_of(status), "tags": run.tags.split(), "reason": reason}
+    records.append(tx, run.lane, Entry(run.run_id, "run_ended", "run_ended", None, None, None, body))
 
 
-def stop(family: RunFacts, by: str, reason: str | None) -> list[str]:
+def stop(facts: RunFacts, by: str, reason: str | None) -> list[str]:
     """A person stops the run. Returns its id and those of its sub-agents."""
-    tx, run = family.tx, family.run
-    why = f"Stopped by {by}." + (f" {masked_words(tx, run.run_id, reason)}" if reason else "")
-    family.halt(None, why)
+    tx, run = facts.tx, facts.run
+    why = f"Stopped by {by}." + (f" {redaction.masked_words(tx, run.run_id, reason)}" if reason else "")
+    facts.halt(None, why)
     body = {"by": by, "reason": why, "tags": run.tags.split()}
-    family.append(Entry(run.run_id, f"note stopped {now()}", "note", "stopped", "halt", None, body))
+    facts.append(Entry(run.run_id, f"note stopped {now()}", "note", "stopped", "halt", None, body))
+    Requests(tx, run).cancel_open(why)
     saved = paused.find_locked(tx, run.run_id)
     if saved is not None and not saved.is_held():
         end_for(tx, run, "cancelled", why)
-    else:
-        for request in approvals.of_run(tx, run.run_id):
-            if request.state in ("pending", "approved"):
-                approvals.change(tx, request, state="cancelled", note=why)
     return _with_descendants(tx, run.run_id)
 
 
@@ -78,7 +122,7 @@ def _with_descendants(tx: Transaction, run_id: str) -> list[str]:
     return [run_id, *(each for child in runs.children(tx, run_id) for each in _with_descendants(tx, child.run_id))]
 
 
-def lapsed(store: Store, lease_seconds: float = LEASE_SECONDS) -> list[str]:
+def lapsed_runs(store: Store, lease_seconds: float = LEASE_SECONDS) -> list[str]:
     """The ids of the open runs whose process has gone. A run that can be resumed is never among them."""
     with store.read() as tx:
         return [run.run_id for run in runs.unended(tx) if _has_lapsed(tx, run, lease_seconds)]
@@ -86,7 +130,7 @@ def lapsed(store: Store, lease_seconds: float = LEASE_SECONDS) -> list[str]:
 
 def close_abandoned(store: Store, lease_seconds: float = LEASE_SECONDS) -> int:
     closed = 0
-    for run_id in lapsed(store, lease_seconds):
+    for run_id in lapsed_runs(store, lease_seconds):
         with store.write() as tx:
             run = runs.find_locked(tx, run_id)
             if run is not None and run.ended_at is None and _has_lapsed(tx, run, lease_seconds):

@@ -1,8 +1,8 @@
-"""Grants: a yes that was given before the question."""
+"""A grant approves matching calls ahead of time, so that nobody is asked."""
 
 import secrets
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..policy import Decision
 from ..store import Store, Transaction, grants, records
@@ -10,8 +10,8 @@ from ..store.approvals import Request
 from ..store.clock import as_text, now
 from ..store.grants import StoredGrant
 from ..store.records import Entry
+from .approvals import details_of
 from .evaluation import Evaluation
-from .incoming import read_event
 from .subjects import Subject, for_grant
 
 
@@ -34,9 +34,8 @@ def covering(evaluation: Evaluation, subject: Subject, asking: list[str]) -> Cov
 
 def why_not_covered(evaluation: Evaluation, subject: Subject) -> str | None:
     """A sentence for the approver, if a grant looks as if it should have covered this call."""
-    if not (why := cannot_be_granted(subject.opaque, subject.unknown)) or not _for_the_call(
-        evaluation, subject, _usable_for(evaluation)
-    ):
+    why = cannot_be_granted(subject.opaque, subject.unknown)
+    if not why or not _for_the_call(evaluation, subject, _usable_for(evaluation)):
         return None
     return f"The grant for this call does not apply: {why}"
 
@@ -54,22 +53,22 @@ def cannot_be_granted(opaque: Collection[str], unknown: Collection[str] = ()) ->
     )
 
 
-def as_recorded(given: list[StoredGrant]) -> dict[str, Any]:
+def as_recorded(given: list[StoredGrant]) -> dict[str, object]:
     return {"grants": [{"id": grant.id, "by": grant.granted_by} for grant in given]} if given else {}
 
 
 def _for_the_call(evaluation: Evaluation, subject: Subject, given: list[StoredGrant]) -> list[StoredGrant]:
     """A grant that was given for plain data covers that data in any class."""
-    bound = for_grant(evaluation.family.store, subject.fingerprint, evaluation.incoming.metadata.get("classes"))
+    bound = for_grant(evaluation.facts.store, subject.fingerprint, evaluation.event.additions.classes)
     return [grant for grant in given if grant.fingerprint in (subject.fingerprint, bound)]
 
 
 def _usable_for(evaluation: Evaluation) -> list[StoredGrant]:
-    family = evaluation.family
-    return usable(family.store, family.tx, family.session, evaluation.incoming.context.get("session_id"))
+    facts = evaluation.facts
+    return usable(facts.store, facts.tx, facts.session, evaluation.event.context.get("session_id"))
 
 
-def usable(store: Store, tx: Transaction, session: str | None, session_id: Any) -> list[StoredGrant]:
+def usable(store: Store, tx: Transaction, session: str | None, session_id: object) -> list[StoredGrant]:
     sessions = {None, session, None if session_id is None else any_owners_session(store, session_id)}
     return [grant for grant in grants.in_force(tx) if grant.session in sessions]
 
@@ -78,14 +77,14 @@ def rules_that_ask(decision: Decision) -> list[str]:
     return list(decision.asking or (str(decision.rule_id),))
 
 
-def any_owners_session(store: Store, session_id: Any) -> str:
+def any_owners_session(store: Store, session_id: object) -> str:
     return store.tag("granted session", str(session_id))
 
 
 def from_request(store: Store, tx: Transaction, request: Request, kind: str, by: str, seconds: float | None) -> None:
     session = request.session if seconds is None else None
     if kind == "call":
-        classes = read_event(request.private["event"]).metadata.get("classes")
+        classes = details_of(request).event.additions.classes
         give(tx, None, request.tool, for_grant(store, request.fingerprint, classes), session, by, seconds)
     else:
         # Only the rule that the approver was shown.
@@ -106,7 +105,11 @@ def give(
     expires_at = None if seconds is None else now() + round(seconds * 1e6)
     grant = StoredGrant(secrets.token_hex(8), rule_id, tool, call, session, by, now(), expires_at)
     grants.add(tx, grant)
-    body = {"by": by, "for_one_session": session is not None, "expires_at": expires_at and as_text(expires_at)}
+    body: dict[str, object] = {
+        "by": by,
+        "for_one_session": session is not None,
+        "expires_at": expires_at and as_text(expires_at),
+    }
     _record(tx, grant.id, "granted", tool, rule_id, body)
     return grant
 
@@ -117,7 +120,9 @@ def revoke(tx: Transaction, grant_id: str, by: str) -> bool:
     return removed
 
 
-def _record(tx: Transaction, grant_id: str, did: str, tool: str | None, rule_id: str | None, body: Any) -> None:
+def _record(
+    tx: Transaction, grant_id: str, did: str, tool: str | None, rule_id: str | None, body: dict[str, object]
+) -> None:
     records.lock_lane(tx, 0)
     records.append(
         tx, 0, Entry("", f"grant {grant_id} {did}", "grant", tool, did, rule_id, body | {"grant_id": grant_id})

@@ -1,0 +1,201 @@
+"""Where approvals meet the gate: opening a request, and using its yes at a poll or at the call's second gate."""
+
+import secrets
+from dataclasses import replace
+
+from ..policy import Decision, Policy
+from ..protocol.events import GovernanceEvent
+from ..protocol.polls import ApprovalStatus, PollState, new_request
+from ..store import Store, Transaction
+from ..store.approvals import Request, State
+from ..store.clock import as_text, now
+from ..store.runs import Run
+from . import grants, redaction
+from .approvals import Details, Requests, details_of, is_open
+from .evaluation import Evaluation
+from .facts import RunFacts
+from .subjects import Subject, subject_of
+
+DEFAULT_EXPIRY_SECONDS = 7 * 24 * 3600
+_NOT_COVERED = "It does not cover the call as it now stands."
+_POLLED: dict[State, PollState] = {
+    "pending": "pending",
+    "approved": "approved",
+    "used": "approved",
+    "expired": "expired",
+}
+
+
+def with_approvals(evaluation: Evaluation, decision: Decision) -> Decision:
+    """The decision once approvals and grants have had their say."""
+    resumes = evaluation.event.additions.resumes
+    if decision.verdict != "require_approval" and resumes is None:
+        return decision
+    subject, approved = subject_of(evaluation), list[str]()
+    if resumes is not None and resumes.isprintable():
+        request = evaluation.requests.find(resumes)
+        decision = _at_second_gate(evaluation, decision, request, subject)
+        approved = details_of(request).asking if request and request.fingerprint == subject.fingerprint else []
+    if decision.verdict != "require_approval":
+        return decision
+    given, unanswered = grants.covering(evaluation, subject, grants.rules_that_ask(decision))
+    if unanswered:
+        return _open_request(evaluation, decision, subject, [rule for rule in unanswered if rule not in approved])
+    evaluation.noted |= grants.as_recorded(given) | {"answered": grants.rules_that_ask(decision)}
+    return replace(decision, verdict="allow", reason=f"Granted by {given[0].granted_by}.")
+
+
+def answer_poll(store: Store, tx: Transaction, policy: Policy, run: Run, name: str) -> ApprovalStatus | None:
+    """Where the request with this id, or this activity's, stands. A call with no second gate starts at its poll."""
+    requests = Requests(tx, run)
+    if (request := requests.latest(name)) is None:
+        return None
+    details = details_of(request) if run.ended_at is None else None
+    facts = RunFacts(store, tx, run, details.event.context if details else {})
+    requests.expire_if_due(request)
+    if (halted := facts.halted()) is not None and is_open(request):
+        requests.cancel(request, halted.reason)
+    edit = details.edit if details else None
+    gates_again = details is not None and (edit is not None or details.event.additions.gates_again == "always")
+    if details is not None and request.state == "approved" and not gates_again:
+        request = _at_poll(Evaluation(policy, facts, details.event), request)
+    if request.state != "pending" and run.status == "running":
+        facts.set_idle(False)
+    # A yes that was given in time stays a yes, also to a client that checks this against its own clock.
+    expiry = as_text(request.expires_at if request.state == "expired" else max(request.expires_at, now() + 60 * 10**6))
+    if halted is not None:
+        return ApprovalStatus("halted", halted.reason, request_id=request.id, expires_at=expiry)
+    state = _POLLED.get(request.state, "rejected") if run.ended_at is None or request.state == "expired" else "rejected"
+    is_successor = name not in (request.id, request.activity_id)
+    return ApprovalStatus(
+        state,
+        request.note or "",
+        edited=edit if state == "approved" else None,
+        gate_again=gates_again and state == "approved",
+        asked_again=new_request(request.id, request.rule_id, request.reason) if is_successor else None,
+        request_id=request.id,
+        expires_at=expiry,
+        has_run_ended=run.ended_at is not None,
+    )
+
+
+def withdraw_unawaited(evaluation: Evaluation) -> None:
+    """If the event shows that a call no longer waits, cancel its request, so that nobody is asked in vain."""
+    event = evaluation.event
+    if event.kind == "note" and event.name == "withdrawn":
+        activity_id = (event.additions.note or {}).get("activity_id")
+    elif _is_unsuccessful_end(event):
+        activity_id = event.activity_id
+    else:
+        return
+
+    def is_its_own(request: Request) -> bool:
+        # The end of one piece of work inside a tool says nothing about the others.
+        return request.activity_id == activity_id and event.span_id in (None, details_of(request).event.span_id)
+
+    if evaluation.requests.cancel_open("Its call ended without it.", is_its_own):
+        evaluation.facts.set_idle(False)
+
+
+def _is_unsuccessful_end(event: GovernanceEvent) -> bool:
+    if event.kind == "operation_result":
+        return bool(event.error_type)
+    # A superseded row's approval is still needed, by the second gate that follows.
+    return event.kind in ("tool_result", "reply") and event.status != "completed" and event.error_type != "Superseded"
+
+
+def _open_request(evaluation: Evaluation, decision: Decision, subject: Subject, unanswered: list[str]) -> Decision:
+    """The request names each rule that has had no yes, since those are what the approver must weigh."""
+    event, facts, policy = evaluation.event, evaluation.facts, evaluation.policy
+    others = [rule for rule in policy.rules if rule.id in unanswered and rule.id != decision.rule_id]
+    if others and decision.rule_id not in unanswered:
+        first = others.pop(0)
+        decision = replace(decision, rule_id=first.id, reason=first.decision.reason)
+    also = [f'A yes also answers rule "{rule.id}": {rule.decision.reason}' for rule in others]
+    decision = redaction.in_reasons(policy, replace(decision, reason=" ".join([decision.reason, *also])))
+    if passed_over := grants.why_not_covered(evaluation, subject):
+        decision = replace(decision, reason=f"{decision.reason} {passed_over}")
+    details = Details(
+        event,
+        subject.args,
+        prompt=event.prompt or evaluation.recorded_prompt(),
+        origins=facts.provenance.sentences(),
+        asking=grants.rules_that_ask(decision),
+        tags=evaluation.tags,
+    )
+    request = Request(
+        id=secrets.token_hex(8),
+        run_id=event.run_id,
+        activity_id=event.activity_id,
+        event=subject.event,
+        tool=redaction.mask(policy, str(event.name)),
+        rule_id=decision.rule_id,
+        reason=decision.reason,
+        state="pending",
+        fingerprint=subject.fingerprint,
+        session=facts.session,
+        requested_at=now(),
+        expires_at=now() + round((decision.expires or DEFAULT_EXPIRY_SECONDS) * 1e6),
+        decided_by=None,
+        decided_at=None,
+        note=None,
+        private=details.stored(),
+    )
+    evaluation.requests.open(request)
+    facts.set_idle(True)
+    evaluation.approval_id = request.id
+    return decision
+
+
+def _at_poll(evaluation: Evaluation, request: Request) -> Request:
+    """Use the approval of a call that has no second gate. Returns the request that the call now stands under."""
+    decision, subject = evaluation.decide(), subject_of(evaluation)
+    given, unanswered = _rules_beyond(request, evaluation, decision, subject)
+    if _redeem(evaluation, request, decision, is_covered=not unanswered, **grants.as_recorded(given)):
+        evaluation.admit(decision)
+    if not unanswered:
+        return request
+    decision = _open_request(evaluation, decision, subject, unanswered)
+    evaluation.record(redaction.for_record(evaluation.policy, evaluation.event), decision)
+    evaluation.requests.replace(request, str(evaluation.approval_id))
+    return evaluation.requests.latest(request.id) or request
+
+
+def _at_second_gate(evaluation: Evaluation, decision: Decision, request: Request | None, subject: Subject) -> Decision:
+    """Use the approval of a call that was paused or edited, and so comes through the gate again under a new id."""
+    if request is None or request.state != "approved":
+        state = "unknown" if request is None else request.state
+        refusal = Decision("block", decision.rule_id, f"The approval that this call resumes is {state}.")
+        return decision if decision.verdict in ("block", "halt") else refusal
+    given, unanswered = _rules_beyond(request, evaluation, decision, subject)
+    is_covered = subject.fingerprint == request.fingerprint and not unanswered
+    if not _redeem(evaluation, request, decision, is_covered=is_covered, gated_again=True):
+        return decision
+    answered = list(dict.fromkeys([*details_of(request).asking, *decision.asking]))
+    evaluation.approval_id = request.id
+    evaluation.noted |= {"approved_by": request.decided_by, "answered": answered, **grants.as_recorded(given)}
+    return replace(decision, verdict="allow", reason=f"Approved by {request.decided_by}.")
+
+
+def _rules_beyond(request: Request, evaluation: Evaluation, decision: Decision, subject: Subject) -> grants.Cover:
+    """Rules may have begun to ask since the request was made. Only a grant answers for those."""
+    asking = grants.rules_that_ask(decision) if decision.verdict == "require_approval" else []
+    answered = details_of(request).asking
+    return grants.covering(evaluation, subject, [rule for rule in asking if rule not in answered])
+
+
+def _redeem(
+    evaluation: Evaluation, request: Request, decision: Decision, *, is_covered: bool, **recorded: object
+) -> bool:
+    """Whether an approved call may start. It starts now, so the policy of now has the last word."""
+    requests, digest = evaluation.requests, evaluation.policy.digest
+    if not is_covered:
+        requests.cancel(request, _NOT_COVERED)
+    elif decision.verdict in ("block", "halt"):
+        if decision.verdict == "halt":
+            evaluation.facts.halt(decision.rule_id, decision.reason)
+        why = f'It was approved, but rule "{decision.rule_id}" now refuses it: {decision.reason}'
+        requests.overrule(request, why, digest)
+    else:
+        requests.use(request, policy=digest, **recorded)
+    return request.state == "used"

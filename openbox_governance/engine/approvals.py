@@ -1,0 +1,150 @@
+"""The state machine of a request for approval. Nothing else changes a request's state.
+
+    pending  -> approved, rejected, expired or cancelled
+    approved -> used, overruled or cancelled
+
+Waiting, pausing, edits, grants and expiry all go through these moves, and each move is a record. The caller holds the
+lock on the run's lane, so the first decision wins. Whatever it passes for the record must be masked already.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from ..protocol.events import GovernanceEvent
+from ..protocol.reading import read_event
+from ..protocol.values import JsonObject
+from ..store import Transaction, approvals, records
+from ..store.approvals import Request, State
+from ..store.clock import now
+from ..store.records import Entry
+from ..store.runs import Run
+
+MOVES: dict[State, tuple[State, ...]] = {
+    "pending": ("approved", "rejected", "expired", "cancelled"),
+    "approved": ("used", "overruled", "cancelled"),
+}
+
+
+class IllegalMove(RuntimeError):
+    """A request was to go to a state that its own does not lead to."""
+
+
+@dataclass(slots=True)
+class Details:
+    """A request's real values. They are kept apart from the record, until its run ends."""
+
+    event: GovernanceEvent
+    # What the approver is shown.
+    args: JsonObject
+    prompt: object
+    origins: list[str]
+    # The rules that a yes answers.
+    asking: list[str]
+    tags: list[str] = field(default_factory=list)
+    # The arguments as the approver changed them.
+    edit: JsonObject | None = None
+    # The request that was opened in its place, when another rule began to ask.
+    replaced_by: str | None = None
+
+    @property
+    def can_edit(self) -> bool:
+        """An edit must be judged, so only a call that can go through the gate again can take one."""
+        return self.event.kind == "tool" and self.event.additions.gates_again is not None
+
+    def stored(self) -> JsonObject:
+        fields = {name: getattr(self, name) for name in self.__slots__} | {"event": self.event.to_wire()}
+        return {name: value for name, value in fields.items() if value is not None or name == "prompt"}
+
+
+def details_of(request: Request) -> Details:
+    """Only for a request whose run has not ended."""
+    fields: JsonObject = request.private | {"event": read_event(request.private["event"])}
+    return Details(**fields)
+
+
+def is_open(request: Request) -> bool:
+    """Whether it may still let its call run."""
+    return request.state in MOVES
+
+
+def state_now(request: Request) -> State:
+    """A request is expired from its deadline on, though the move is made only when its call next asks."""
+    return "expired" if request.state == "pending" and request.expires_at <= now() else request.state
+
+
+class Requests:
+    """The requests of one run, inside one transaction."""
+
+    def __init__(self, tx: Transaction, run: Run) -> None:
+        self._tx, self._run = tx, run
+
+    def find(self, name: str) -> Request | None:
+        """By its own id, or else the newest of the activity with that id."""
+        return approvals.polled(self._tx, self._run.run_id, name)
+
+    def latest(self, name: str) -> Request | None:
+        """As `find`, or the request that has taken its place."""
+        request = self.find(name)
+        while request is not None and request.private and (successor := details_of(request).replaced_by):
+            request = approvals.find(self._tx, successor)
+        return request
+
+    def open(self, request: Request) -> None:
+        if request.state != "pending":
+            raise IllegalMove(f"request {request.id} must begin as pending, not {request.state}")
+        approvals.add(self._tx, request)
+
+    def approve(self, request: Request, by: str, note: str | None, edit: tuple[JsonObject, str] | None = None) -> None:
+        """`edit` has the changed arguments and their fingerprint. The yes is then for those, and for no others."""
+        if edit is not None:
+            details = details_of(request)
+            details.edit = edit[0]
+            approvals.change(self._tx, request, fingerprint=edit[1], private=details.stored())
+        self._move(request, "approved", note, by, edited=edit is not None)
+
+    def reject(self, request: Request, by: str, note: str | None) -> None:
+        self._move(request, "rejected", note, by)
+
+    def expire_if_due(self, request: Request) -> None:
+        if state_now(request) != request.state:
+            self._move(request, "expired", "Nobody answered.")
+
+    def use(self, request: Request, **recorded: object) -> None:
+        """The call starts now. An approval is used once."""
+        self._move(request, "used", request.note, None, **recorded)
+
+    def overrule(self, request: Request, why: str, policy_digest: str) -> None:
+        self._move(request, "overruled", why, policy=policy_digest)
+
+    def cancel(self, request: Request, why: str) -> None:
+        self._move(request, "cancelled", why)
+
+    def cancel_open(self, why: str, wanted: Callable[[Request], bool] = lambda _: True) -> bool:
+        """Cancel the wanted requests that are still open. Returns whether there were any."""
+        found = [each for each in approvals.of_run(self._tx, self._run.run_id) if is_open(each) and wanted(each)]
+        for request in found:
+            self.cancel(request, why)
+        return bool(found)
+
+    def replace(self, request: Request, successor_id: str) -> None:
+        """From now on a poll for this request is answered for its successor."""
+        details = details_of(request)
+        details.replaced_by = successor_id
+        approvals.change(self._tx, request, private=details.stored())
+
+    def forget_details(self) -> None:
+        for request in approvals.of_run(self._tx, self._run.run_id):
+            approvals.change(self._tx, request, private={})
+
+    def _move(
+        self, request: Request, state: State, note: str | None, by: str | None = None, **recorded: object
+    ) -> None:
+        if state not in MOVES.get(request.state, ()):
+            raise IllegalMove(f"request {request.id} is {request.state}, and cannot become {state}")
+        approvals.set_state(self._tx, request, state, note, by)
+        body = {"approval_id": request.id, "activity_id": request.activity_id, "by": by, "reason": note, **recorded}
+        body["tags"] = details_of(request).tags
+        entry = Entry(
+            request.run_id, f"approval {request.id} {state}", "approval", request.tool, state, request.rule_id, body
+        )
+        records.append(self._tx, self._run.lane, entry)

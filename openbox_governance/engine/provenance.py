@@ -1,0 +1,95 @@
+"""Where a value came from: noting what the user and the tools said, and looking a value up in it for `vouched`."""
+
+import functools
+from dataclasses import dataclass, field
+
+from ..policy import Policy
+from ..policy.wording import SPACE, words
+from ..protocol.events import GovernanceEvent
+from ..protocol.values import texts_in
+from ..store import Store, Transaction, provenance
+from ..store.provenance import SeenText
+from ..store.runs import Run
+from . import redaction
+
+TRUSTED = "trusted"
+# Other results are noted only to tell an approver where a value came from, so the start of a long one will do.
+_MAX_UNTRUSTED_CHARACTERS = 200_000
+_MAX_ORIGINS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class UnvouchedValue:
+    """A value that nothing vouches for. `source` is the tool whose result first held it, if any did."""
+
+    value: str
+    source: str | None
+
+
+@dataclass(slots=True)
+class Provenance:
+    """What a run, the run at its top and its session have seen, inside one transaction."""
+
+    store: Store
+    tx: Transaction
+    run: Run
+    root: Run
+    session: str | None
+    # The values that a rule has asked about, and that nothing vouches for.
+    unvouched: list[UnvouchedValue] = field(default_factory=list)
+
+    def note(self, policy: Policy, event: GovernanceEvent, args: object) -> None:
+        """Called for an event that has been allowed. `args` are those of the call that a result answers."""
+        store = self.store
+        if event.kind == "prompt" and self._is_the_users(event):
+            seen = SeenText(None, True, _hashed(store, event.prompt), "")
+        elif event.kind == "tool_result" and event.output is not None:
+            trusted = event.status == "completed" and TRUSTED in policy.labels(str(event.name))
+            said = _hashed(store, event.output, None if trusted else _MAX_UNTRUSTED_CHARACTERS)
+            seen = SeenText(redaction.mask(policy, str(event.name)), trusted, said, _hashed(store, args))
+        else:
+            return
+        provenance.add(self.tx, self.run.run_id, self.run.root_id, self.session, seen)
+
+    def vouches_for(self, text: str) -> bool:
+        wanted = _hashed(self.store, text)
+        found = provenance.holding(self.tx, self.run.root_id, self.session, wanted) if wanted else ()
+        # A tool that repeats its arguments repeats the model, and the model vouches for nothing.
+        own = [seen for seen in found if wanted not in seen.asked]
+        if any(seen.trusted for seen in own):
+            return True
+        if (value := UnvouchedValue(text, own[0].source if own else None)) not in self.unvouched:
+            self.unvouched.append(value)
+        return False
+
+    def sentences(self, masked_by: Policy | None = None) -> list[str]:
+        """Where each unvouched value came from. The record's sentences are masked, and an approver's are not."""
+        told = []
+        for each in self.unvouched[:_MAX_ORIGINS]:
+            value = repr((redaction.mask(masked_by, each.value) if masked_by else each.value)[:200])
+            if each.source is None:
+                told.append(f"{value} came from the model: it is in no prompt and no result.")
+            else:
+                told.append(f"{value} came from {each.source}, not from the user.")
+        return told
+
+    def _is_the_users(self, prompt: GovernanceEvent) -> bool:
+        """A sub-agent's prompt may be a model's words, unless no model has spoken yet."""
+        in_tool, root = prompt.additions.in_tool, self.root
+        unheard = not (root.tool_calls or root.tokens or root.cost_usd or root.unpriced_calls)
+        return not in_tool and (self.run.depth == 0 or (unheard and in_tool is False))
+
+
+def _hashed(store: Store, data: object, limit: int | None = None) -> str:
+    """One text holds another's words exactly when its hashed form holds the other's."""
+
+    @functools.cache
+    def of(word: str) -> str:
+        return word if word == SPACE else f"<{store.tag('word', word)[:12]}>"
+
+    parts = []
+    for text in texts_in(data):
+        if limit is not None:
+            text, limit = text[:limit], max(limit - len(text), 0)
+        parts.append("".join(map(of, words(text))))
+    return "|".join(filter(None, parts))

@@ -1,0 +1,74 @@
+"""From the policy's decision to the verdict, with what our kernel must know to carry it out."""
+
+from typing import cast
+
+from ..policy import Decision, Policy
+from ..policy.events import OPERATIONS
+from ..protocol.additions import VerdictAdditions, Wants
+from ..protocol.events import GovernanceEvent
+from ..protocol.verdicts import Verdict, VerdictKind
+from .evaluation import Evaluation
+from .provenance import TRUSTED
+
+
+def verdict_of(evaluation: Evaluation, decision: Decision, recorded: GovernanceEvent, redacted: object) -> Verdict:
+    """`recorded` is the event as the record keeps it, and `redacted` is what its receiver may have."""
+    policy, event = evaluation.policy, evaluation.event
+    additions = VerdictAdditions(wants=_wants(policy))
+    may_go_ahead = decision.verdict in ("allow", "require_approval")
+    if decision.verdict == "require_approval":
+        additions.approval_id = evaluation.approval_id
+    if may_go_ahead and event.kind == "tool":
+        _for_tool(additions, policy, str(event.name))
+    elif may_go_ahead and event.kind == "model":
+        _for_model(additions, evaluation)
+    if policy.redactor("record") is not None:
+        _for_observers(additions, event, recorded)
+    else:
+        additions.recorded_context = event.context or None
+    kind = cast(VerdictKind, decision.verdict)
+    return Verdict(
+        kind, decision.reason, decision.rule_id, None, redacted if may_go_ahead else None, additions=additions
+    )
+
+
+def _wants(policy: Policy) -> Wants:
+    return Wants(
+        notes=True,
+        prompt=True,
+        history=policy.redactor("prompt") is not None,
+        masked_errors=policy.redactor("record") is not None,
+        operations=tuple(kind for kind in OPERATIONS if kind in policy.events),
+    )
+
+
+def _for_tool(additions: VerdictAdditions, policy: Policy, tool: str) -> None:
+    judges_result = policy.judges("tool_result", tool)
+    if judges_result or (policy.vouches and TRUSTED in policy.labels(tool)) or policy.redactor("tool_result"):
+        additions.await_completion = True
+    if judges_result or policy.vouches:
+        additions.repeat_args = True
+
+
+def _for_model(additions: VerdictAdditions, evaluation: Evaluation) -> None:
+    policy = evaluation.policy
+    if policy.judges("reply", None) or policy.redactor("reply") is not None:
+        additions.await_completion = True
+    elif policy.needs_usage:
+        # The next gate needs this call's tokens. Its text is not judged, so a stream can flow.
+        additions.await_completion = additions.usage_only = True
+    additions.needs_usage = policy.needs_usage or None
+    additions.model_unjudged = evaluation.leaves_model_unjudged or None
+    additions.warning = policy.bounds.warning(evaluation.facts.usage()) or None
+
+
+def _for_observers(additions: VerdictAdditions, event: GovernanceEvent, recorded: GovernanceEvent) -> None:
+    """The masked copies that listeners and spans may show."""
+    if recorded.additions.clipped is not None:
+        additions.recorded = {}
+        return
+    additions.recorded_context = recorded.additions.context or {}
+    if event.kind in ("tool", "model"):
+        additions.recorded = recorded.input
+    elif recorded.spans:
+        additions.recorded = recorded.spans[0]

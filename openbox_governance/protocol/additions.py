@@ -1,0 +1,176 @@
+"""What our kernel and our engine tell each other beyond the OpenBox protocol.
+
+On the wire it travels under `metadata`. A hosted server sends none of it, and the SDK works without it.
+"""
+
+import dataclasses
+import types
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal, Self
+
+from .values import JsonObject
+
+Outcome = Literal["not run", "may have partly run", "outcome unknown"]
+# "partial": the call reports only some of its usage. "free": the provider does not bill such a request.
+Billing = Literal["partial", "free"]
+
+
+@dataclass(slots=True, kw_only=True)
+class _Declared:
+    """Fields that are left off the wire while they are None."""
+
+    # Keys that are not declared, and values of the wrong type. They mean nothing here, but the record keeps them.
+    other: JsonObject = field(default_factory=dict)
+
+    @classmethod
+    def from_wire(cls, raw: JsonObject) -> Self:
+        found, readers = cls(), _READERS[cls]
+        for name, value in raw.items():
+            if name in readers and (typed := readers[name](value)) is not None:
+                setattr(found, name, typed)
+            else:
+                found.other[name] = value
+        return found
+
+    def to_wire(self) -> JsonObject:
+        raw = dict(self.other)
+        for name in _READERS[type(self)]:
+            if (value := getattr(self, name)) is not None:
+                raw[name] = value.to_wire() if isinstance(value, _Declared | Wants) else value
+        return raw
+
+
+@dataclass(slots=True, kw_only=True)
+class Reading(_Declared):
+    """How the engine read an event that does not speak for itself. The record keeps it, so that a replay agrees."""
+
+    kind: Literal["model", "reply", "tool_result"] | None = None
+    # Which of "model" and "usage" a model call did not report.
+    unknown: list[str] | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class EventAdditions(_Declared):
+    """What the kernel adds to an event."""
+
+    # On any event: the values that `governance.context` bound.
+    context: JsonObject | None = None
+    # The SDK has refused the action itself, for this reason, and sends the event only to have it recorded.
+    refused: str | None = None
+    # Why the event lacks its input or output.
+    clipped: str | None = None
+    # The action, or one in the run, went ahead during an outage.
+    unchecked: bool | None = None
+    # Set by the engine alone.
+    read_as: Reading | None = None
+
+    # Sent along for conditions to read, and not recorded again: the run's prompt, and a result's arguments.
+    prompt: object = None
+    args: object = None
+
+    # On a run's events.
+    parent_run_id: str | None = None
+    parent_activity_id: str | None = None
+    # The prompt came from inside a tool, so a model may have written it.
+    in_tool: bool | None = None
+    termination_reason: str | None = None
+    continuations: int | None = None
+    note: JsonObject | None = None
+
+    # On a tool call: when the kernel will send it through the gate a second time, once it is approved.
+    gates_again: Literal["always", "after_edit"] | None = None
+    # At that second gate: the activity that was approved, and the call's id, which stays the same.
+    resumes: str | None = None
+    call_id: str | None = None
+    # The types of the arguments that JSON cannot show in full, and a digest of the arguments' classes.
+    opaque: list[str] | None = None
+    classes: str | None = None
+
+    # On a model call: it screens the prompt before the model is known, or takes the place of such a pre-screen.
+    prescreen: bool | None = None
+    replaces: str | None = None
+    billing: Billing | None = None
+
+    # On a completion.
+    outcome: Outcome | None = None
+    # On work inside an activity: it is a model call's own traffic, which is not judged.
+    recorded_only: bool | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Wants:
+    """What the policy needs from the kernel. On the wire it is a list of names."""
+
+    # Events that the protocol has no type for, such as a pause. Only our engine asks for them.
+    notes: bool = False
+    # The run's prompt with each gated event.
+    prompt: bool = False
+    # A model call's earlier turns, to mask them.
+    history: bool = False
+    # A refusal must not name a path or a URL before the verdict has masked it.
+    masked_errors: bool = False
+    # The kinds of work inside tools that rules judge, such as "db".
+    operations: tuple[str, ...] = ()
+
+    @classmethod
+    def from_wire(cls, names: list[object]) -> Self:
+        kinds = (name.removesuffix("_events") for name in map(str, names) if name.endswith("_events"))
+        return cls("notes" in names, "prompt" in names, "history" in names, "masked_errors" in names, tuple(kinds))
+
+    def to_wire(self) -> list[str]:
+        flags = [name for name in ("notes", "prompt", "history", "masked_errors") if getattr(self, name)]
+        return flags + [f"{kind}_events" for kind in self.operations]
+
+
+@dataclass(slots=True, kw_only=True)
+class VerdictAdditions(_Declared):
+    """What our engine adds to a verdict."""
+
+    wants: Wants | None = None
+    approval_id: str | None = None
+
+    # The activity's completion is a gate too. With `usage_only` its text is not judged, so a stream may flow.
+    await_completion: bool | None = None
+    usage_only: bool | None = None
+    # A rule about the result reads the arguments, so the completion must carry them.
+    repeat_args: bool | None = None
+
+    # On a model call: the policy counts its tokens.
+    needs_usage: bool | None = None
+    # This pre-screen named no model, so it cannot stand in for the first call.
+    model_unjudged: bool | None = None
+    warning: str | None = None
+
+    # The input and the context as the record keeps them, which is what listeners and spans may show.
+    recorded: object = None
+    recorded_context: JsonObject | None = None
+
+    @property
+    def has_recorded(self) -> bool:
+        """Whether the verdict says what may be shown. A null says that nothing may."""
+        return self.recorded is not None or "recorded" in self.other
+
+
+def _readers(kind: type) -> dict[str, Callable[[object], object]]:
+    """For each declared field, a function that gives a wire value its declared type, or None if it has another."""
+    hints = typing.get_type_hints(kind)
+    return {each.name: _reader(hints[each.name]) for each in dataclasses.fields(kind) if each.name != "other"}
+
+
+def _reader(hint: typing.Any) -> Callable[[object], object]:
+    if typing.get_origin(hint) in (typing.Union, types.UnionType):
+        hint = typing.get_args(hint)[0]
+    if typing.get_origin(hint) is Literal:
+        return lambda value: value if value in typing.get_args(hint) else None
+    if hint == list[str]:
+        return lambda value: value if isinstance(value, list) and all(isinstance(x, str) for x in value) else None
+    if hint in (Reading, Wants):
+        return lambda value: hint.from_wire(value) if isinstance(value, dict if hint is Reading else list) else None
+    return lambda value: value if isinstance(value, typing.get_origin(hint) or hint) else None
+
+
+_READERS: dict[type, dict[str, Callable[[object], object]]] = {
+    kind: _readers(kind) for kind in (Reading, EventAdditions, VerdictAdditions)
+}

@@ -1,0 +1,98 @@
+"""An activity's row in the record, which is closed exactly once."""
+
+import time
+from abc import ABC, abstractmethod
+from concurrent.futures import Future
+
+from ..errors import Refusal
+from ..observe.events import Event, Status
+from ..observe.publisher import Observation
+from ..protocol import factories
+from ..protocol.additions import Outcome
+from ..protocol.factories import Completion
+from ..protocol.verdicts import Verdict
+from .endings import Abandoned, ending_for
+from .kernel import Kernel
+from .state import RunState, new_id
+
+
+class Row(ABC):
+    """The part of an activity that its run, and the work inside it, deal with."""
+
+    is_tool = False
+    run: RunState
+
+    def __init__(self, kernel: Kernel, name: str, *, gated: bool, reports_end: bool) -> None:
+        self.kernel, self.name, self.gated, self.reports_end = kernel, name, gated, reports_end
+        # A call that is gated again gets a new `activity_id`, and keeps its `call_id`.
+        self.activity_id = self.call_id = new_id()
+        self.started = False
+        self.closed = False
+        self.verdict: Verdict | None = None
+        self.outcome: Outcome | None = None
+        self.began = time.monotonic()
+        self.observation = Observation()
+        # The completion waits for the start, and for the events about work inside the activity.
+        self.start: tuple[Future[Verdict], ...] = ()
+        self._operations: set[Future[Verdict]] = set()
+        self._refusal_inside: Refusal | None = None
+
+    @abstractmethod
+    def _ended_event(self, status: Status, error_type: str | None) -> Event:
+        """What listeners are told of its end."""
+
+    def report(
+        self, cause: BaseException | None, completion: Completion | None = None, *, gate: bool = False
+    ) -> Future[Verdict] | None:
+        """Close the row, if it is still open. Nothing here waits, so nothing can cut it short."""
+        run = self.run
+        with run.lock:
+            self.closed = True
+            if run.rows.pop(self.activity_id, None) is None:
+                return None
+            self.outcome = self._outcome(cause)
+            if not (self.reports_end or gate):
+                return None
+            completion = completion or Completion()
+            completion.additions.outcome = self.outcome
+            if self.verdict is not None and self.verdict.unchecked:
+                completion.additions.unchecked = True
+            about = (run.identity, self.activity_id, self.name)
+            event = factories.activity_completed(*about, ending_for(cause), time.monotonic() - self.began, completion)
+            return run.send(event, (*self.start, *self._operations.copy()), gate=gate)
+
+    def cut_off(self) -> None:
+        """Close a row that is still open when its run ends."""
+        why = Abandoned("its run ended first" if self.started else "it was not needed")
+        self.report(why)
+        ending = ending_for(why)
+        self.publish_end(ending.status, ending.error_type)
+
+    def refused_inside(self, refusal: Refusal) -> None:
+        """Something that this activity began was refused. That ends the run, even if it is caught."""
+        self._refusal_inside = refusal
+        self.run.refuse(refusal)
+
+    def wait_for(self, operation: Future[Verdict]) -> None:
+        """Keep this activity's completion behind an event about work inside it."""
+        self._operations.add(operation)
+        operation.add_done_callback(self._operations.discard)
+
+    def publish_end(self, status: Status, error_type: str | None) -> None:
+        """Only the first call counts."""
+        self.kernel.blind_spots.check(self.run.wants.operations)  # the tool may have imported a driver
+        observation, publisher = self.observation, self.kernel.publisher
+        with self.run.lock:
+            was_open, observation.is_open = observation.is_open, False
+        if was_open and (publisher.is_heard or observation.span):
+            publisher.publish(lambda: self._ended_event(status, error_type), observation)
+            publisher.with_span(observation, lambda span: span.end(error_type))
+
+    def _outcome(self, cause: BaseException | None) -> Outcome | None:
+        if not self.started:
+            return "not run"
+        if not self.is_tool or cause is None:
+            return None
+        if isinstance(cause, Refusal):
+            return "may have partly run"
+        return "outcome unknown" if isinstance(cause, TimeoutError) or not isinstance(cause, Exception) else None
