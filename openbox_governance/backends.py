@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from openbox_core.errors import OpenBoxConfigError
 
-from .approvals.checkpoints import StoredCheckpoints
+from .checkpoints import StoredCheckpoints
 from .defaults import DEFAULT_POLICY
 from .options import GovernanceOptions
 from .run.kernel import Kernel

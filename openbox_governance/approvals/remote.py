@@ -6,11 +6,11 @@ from concurrent.futures import Future
 from openbox_core.errors import OpenBoxConfigError
 
 from ..blocking import block_on
+from ..checkpoints import StoredCheckpoints
 from ..protocol.polls import ApprovalStatus
 from ..run.kernel import Kernel
 from ..run.pause import cancel_paused
 from ..store import Store, paused
-from .checkpoints import StoredCheckpoints
 from .desk import Approvals
 from .views import PausedRun, paused_run_of
 

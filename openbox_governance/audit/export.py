@@ -13,7 +13,7 @@ from ..store.clock import as_text
 from ..store.records import Record
 from . import reading
 from .filters import Filter
-from .reading import ApprovalChange, part
+from .reading import ApprovalChange, event_of
 from .search import Progress, search
 
 CSV_COLUMNS = (
@@ -53,23 +53,23 @@ def as_csv(rows: Iterable[dict[str, Any]]) -> Iterator[str]:
 
 
 def _row(record: Record, result: Record | None, answers: tuple[ApprovalChange, ...]) -> dict[str, Any]:
-    body = record.body
+    body, event = record.body, event_of(record)
     decided = next((answer for answer in reversed(answers) if answer.by is not None), None)
     states = [answer.state for answer in answers if answer.state != "used"] or [answer.state for answer in answers]
     return {
         "id": record.id,
         "at": as_text(record.at),
         "run_id": record.run_id or None,
-        "agent": part(body, "event", "workflow_type"),
+        "agent": event.agent,
         "kind": record.kind,
         "name": record.name,
         "verdict": record.verdict,
         "rule_id": record.rule_id,
         "reason": body.get("reason"),
         "shadow": body.get("shadow"),
-        "context": part(body, "event", "metadata", "context"),
-        "input": body if record.kind == records.ERASURE else reading.input_of(record),
-        "output": result and reading.output_of(result),
+        "context": event.context,
+        "input": body if record.kind == records.ERASURE else event.input,
+        "output": result and event_of(result).output,
         "outcome": result and reading.outcome_of(result),
         "approval": states[-1] if states else "unanswered" if "approval_id" in body else None,
         "approver": decided and decided.by,

@@ -1,9 +1,8 @@
-"""What a record says. Events come from any OpenBox SDK, so no shape is assumed."""
+"""What a record says."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from ..protocol.events import has_marker
+from ..protocol.recorded import RecordedEvent
 from ..store import Transaction, records
 from ..store.clock import as_text
 from ..store.records import Record
@@ -39,34 +38,8 @@ def result_key(start: Record) -> str:
     return f"{'operation_result' if start.kind == 'operation' else 'end'} {start.event_key.partition(' ')[2]}"
 
 
-def part(value: Any, *path: str) -> Any:
-    for name in path:
-        value = value.get(name) if isinstance(value, dict) else None
-    return value
-
-
-def span_of(record: Record) -> dict[str, Any]:
-    spans = part(record.body, "event", "spans")
-    return spans[0] if isinstance(spans, list) and spans and isinstance(spans[0], dict) else {}
-
-
-def input_of(record: Record) -> Any:
-    if record.kind == "operation":
-        span = span_of(record)
-        fields = ("http_method", "http_url", "db_statement", "file_operation", "file_path", "args")
-        return {name: span[name] for name in fields if span.get(name) is not None} or None
-    sent = part(record.body, "event", "signal_args" if record.kind == "prompt" else "activity_input")
-    if not isinstance(sent, list):
-        return part(record.body, "event", "metadata", "note") if record.kind == "note" else sent
-    if has_marker(sent):
-        sent = sent[:-1]
-    return sent[0] if len(sent) == 1 else sent
-
-
-def output_of(result: Record) -> Any:
-    event = result.body.get("event", {})
-    output = event.get("activity_output", event.get("result"))
-    return output.get("reply_text", output) if result.kind == "reply" and isinstance(output, dict) else output
+def event_of(record: Record) -> RecordedEvent:
+    return RecordedEvent(record.kind, record.body.get("event"))
 
 
 def caveats_of(record: Record) -> tuple[str, ...]:
@@ -74,16 +47,5 @@ def caveats_of(record: Record) -> tuple[str, ...]:
     return tuple(caveat for name, caveat in _CAVEATS.items() if record.body.get(name))
 
 
-def error_of(result: Record) -> str | None:
-    error = span_of(result).get("error") or part(result.body, "event", "error")
-    return str(part(error, "message") or part(error, "type") or error) if error else None
-
-
 def outcome_of(result: Record) -> str:
-    if result.erased_by is not None:
-        return "erased"
-    if result.kind == "operation_result":
-        return "failed" if error_of(result) else "completed"
-    event = result.body.get("event")
-    said = part(event, "metadata", "outcome") or part(event, "status")
-    return str(said or ("failed" if error_of(result) else "completed"))
+    return "erased" if result.erased_by is not None else event_of(result).outcome

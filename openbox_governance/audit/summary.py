@@ -8,7 +8,7 @@ from typing import Any
 from ..store import Store, Transaction, queries, records
 from ..store.clock import as_text
 from ..store.runs import Run
-from .reading import part
+from .reading import event_of
 
 # How many of the newest records `verdicts_by_rule` counts.
 RECENT = 20_000
@@ -39,7 +39,7 @@ def summaries_of(tx: Transaction, runs: Sequence[Run]) -> list[RunSummary]:
         return []
     ids = [run.run_id for run in runs]
     firsts = queries.first_records(tx, ids)
-    contexts = {first.run_id: part(first.body, "event", "metadata", "context") for first in firsts}
+    contexts = {first.run_id: event_of(first).context for first in firsts}
     approvers: defaultdict[str, list[str]] = defaultdict(list)
     for approval in queries.approved_records(tx, ids):
         approvers[approval.run_id].append(str(approval.body.get("by")))

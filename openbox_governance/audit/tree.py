@@ -9,10 +9,8 @@ from ..store.clock import as_text
 from ..store.records import Record
 from . import reading
 from .listing import find_run
-from .reading import ApprovalChange, part
+from .reading import ApprovalChange, event_of
 from .summary import RunSummary, summaries_of
-
-_WORK = {"http_request": "http", "db_query": "db", "file_operation": "file"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +89,7 @@ def _tree(tx: Transaction, run: runs.Run) -> tuple[tuple[int, str | None], RunTr
         if record.kind == "operation":
             opener = f"start {record.event_key.partition(' ')[2].rpartition(' ')[0]}"
         inside[opener if opener in starts else None].append((record.id, step))
-    opened_by = part(kept[0].body, "event", "metadata", "parent_activity_id") if kept else None
+    opened_by = event_of(kept[0]).parent_activity_id if kept else None
     place = (kept[0].id if kept else 0, f"start {opened_by}" if opened_by else None)
     return place, RunTree(summaries_of(tx, [run])[0], _in_order(inside[None]))
 
@@ -101,28 +99,24 @@ def _in_order(placed: list[tuple[int, Step | RunTree]]) -> tuple[Step | RunTree,
 
 
 def _step(tx: Transaction, record: Record) -> Step:
-    kind, name = record.kind, record.name
+    event, kind, name = event_of(record), record.kind, record.name
     if kind == "model":
-        name = str(part(record.body, "event", "llm_model") or part(record.body, "event", "model") or "") or None
-    elif kind == "operation" and (span := reading.span_of(record)):
-        kind = "process" if span.get("module") == "subprocess" else _WORK.get(str(span.get("hook_type")), kind)
-        name = str(span.get("name") or "") or None
-    erased, error = record.erased_by is not None, reading.error_of(record)
-    start = _judgement(tx, record)
-    return Step(record.id, as_text(record.at), kind, name, erased, start, reading.input_of(record), error=error)
+        name = event.model
+    elif kind == "operation" and (work := event.work):
+        kind, name = work
+    erased, start = record.erased_by is not None, _judgement(tx, record)
+    return Step(record.id, as_text(record.at), kind, name, erased, start, event.input, error=event.error)
 
 
 def _with_result(tx: Transaction, step: Step, result: Record) -> Step:
-    took, nanoseconds = part(result.body, "event", "duration_ms"), reading.span_of(result).get("duration_ns")
-    if isinstance(nanoseconds, int) and 0 <= nanoseconds < 2**63:
-        took = nanoseconds / 1e6
+    event = event_of(result)
     return replace(
         step,
         end=_judgement(tx, result),
         outcome=reading.outcome_of(result),
-        output=reading.output_of(result),
-        error=reading.error_of(result),
-        duration_ms=took if isinstance(took, int | float) and 0 <= took < 2**63 else None,
+        output=event.output,
+        error=event.error,
+        duration_ms=event.duration_ms,
         tokens=result.body.get("tokens"),
         cost_usd=result.body.get("cost_usd"),
     )

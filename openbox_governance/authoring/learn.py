@@ -10,6 +10,7 @@ import yaml
 from openbox_core.errors import OpenBoxError
 
 from ..audit import Filter, search
+from ..audit.reading import event_of
 from ..audit.search import Progress
 from ..engine.actions import actions_of
 from ..policy.errors import did_you_mean
@@ -63,7 +64,7 @@ def draft_policy(store: Store, wanted: Filter, progress: Progress | None = None)
 
 
 def _went_ahead(store: Store, record: Record) -> bool:
-    if not record.body or "clipped" in record.body["event"].get("metadata", {}):
+    if not record.body or event_of(record).is_clipped:
         return False
     if record.verdict != "require_approval":
         return record.verdict == "allow"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from ..audit import Filter, search
-from ..audit.reading import STARTS
+from ..audit.reading import STARTS, event_of
 from ..audit.search import Progress
 from ..engine.evaluation import Evaluation
 from ..engine.grants import rules_that_ask
@@ -97,7 +97,7 @@ class _Replay:
             return self._answered(tx, record)
         if "policy" not in record.body or "event" not in record.body:
             return None
-        if record.rule_id == "redact" and read_event(record.body["event"]).additions.clipped is not None:
+        if record.rule_id == "redact" and event_of(record).is_clipped:
             if self._scans:
                 return Outcome(record, "block", record.rule_id, record.body["reason"])
             return Outcome(record, UNDECIDABLE, None, "It could not be scanned, so its content was not recorded.")

@@ -374,3 +374,20 @@ class TestGrants:
         assert await self.outcome(governance, amount=50) == "ran"
         jump(3601)
         assert (governance.approvals.grants(), await self.outcome(governance, amount=50) == "ran") == ([], False)
+
+
+async def test_a_run_that_a_later_release_saved_is_refused_and_stays_paused(build, store_address):
+    governance, tools = build(), Tools("pay")
+    loop = governance.govern_loop(loop_of(PAY, tools))
+    paused = await loop.run(AGENT, user())
+    governance.approvals.approve(*paused.approval_ids, by="finance")
+
+    def set_version(old, new):
+        with open_store(store_address) as store, store.write() as tx:
+            tx.execute("UPDATE paused SET state = replace(state, ?, ?)", (f'"version": {old}', f'"version": {new}'))
+
+    set_version(2, 3)
+    with pytest.raises(CannotResume, match="saved in version 3"):
+        await loop.resume(AGENT, paused.run_id)
+    set_version(3, 2)
+    assert ((await loop.resume(AGENT, paused.run_id)).termination_reason, tools.ran) == ("completed", ["pay"])

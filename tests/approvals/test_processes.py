@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 from openbox_governance import OpenBoxAgentRTGovernance, OpenBoxError
 from openbox_governance.approvals import Approvals
-from openbox_governance.approvals.checkpoints import StoredCheckpoints
+from openbox_governance.checkpoints import StoredCheckpoints
 from openbox_governance.cli.app import app
 from openbox_governance.store import open_store
 from openbox_governance.testing import ScriptedModel, call

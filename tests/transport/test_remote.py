@@ -1,6 +1,8 @@
 import base64
 import hashlib
 import logging
+import subprocess
+import sys
 import time
 import traceback
 import uuid
@@ -115,3 +117,12 @@ async def test_only_a_fault_of_the_network_is_an_outage(gated, respx_mock, fault
         assert gated.tools.ran == ["pay"]
     else:
         await gated.refused(og.GovernanceAPIError, fault.__name__, on_api_error="fail_open")
+
+
+def test_a_client_of_a_server_does_not_load_the_engine():
+    program = (
+        "import sys; from openbox_governance import Governance; "
+        "Governance(api_url='http://127.0.0.1:1', api_key='obx_test_a').close(); "
+        "sys.exit('openbox_governance.engine' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

@@ -5,11 +5,11 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 
-from ..blocking import yielding_lock
-from ..protocol.factories import RunIdentity
-from ..protocol.values import JsonObject
-from ..run.checkpoint import CannotResume, OutcomeUnknown, taken_over
-from ..store import Store, StoreError, leases, open_store, paused, runs
+from .blocking import yielding_lock
+from .protocol.factories import RunIdentity
+from .protocol.values import JsonObject
+from .run.checkpoint import CannotResume, OutcomeUnknown, taken_over
+from .store import Store, StoreError, leases, open_store, paused, runs
 
 log = logging.getLogger("openbox_governance")
 
