@@ -8,7 +8,7 @@ from openbox_core.errors import OpenBoxError
 
 from ..plain_text import visible
 from ..version import __version__
-from . import keys, policy
+from . import keys, policy, store
 from .approvals import approvals
 from .audit import audit
 from .demo import demo
@@ -32,6 +32,7 @@ app.command()(doctor)
 app.command(context_settings={"allow_interspersed_args": False})(mcp)
 app.add_typer(policy.app, name="policy")
 app.add_typer(keys.app, name="keys")
+app.add_typer(store.app, name="store")
 app.add_typer(runs, name="runs")
 app.add_typer(audit, name="audit")
 app.add_typer(approvals, name="approvals")

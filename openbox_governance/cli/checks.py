@@ -17,9 +17,9 @@ from ..governance import Governance
 from ..installing import install_command
 from ..options import GovernanceOptions, read_options
 from ..policy import load_policy
-from ..store import open_store
+from ..store import Store, open_as_it_is, open_store
 from ..store.schema import FORMAT
-from ..store.sqlite import MEMORY
+from ..store.sqlite_connection import MEMORY
 
 _RUNTIME = "agent-rt"
 _SERVER_SECONDS = 10
@@ -33,7 +33,7 @@ class Check:
 
 
 def check_setup(policy: str | None, store: str) -> Iterator[Check]:
-    """What `Governance()` would meet here. No run is closed, and no store is made."""
+    """What `Governance()` would meet here. No run is closed, and no store is made or upgraded."""
     try:
         options = read_options({"policy": policy, "store": store})
     except OpenBoxError as error:
@@ -79,11 +79,15 @@ def _store(address: str) -> Iterator[Check]:
         path = Path(os.path.abspath(os.path.expanduser(address)))
         faults = list(_file_faults(path))
         yield from (Check("store", False, fault) for fault in faults)
-        if not os.path.exists(path):
+        if not os.path.exists(path) or not os.path.getsize(path):
             if not faults:
                 yield Check("store", True, f"The first run will make {path}.")
             return
     try:
+        with open_as_it_is(address) as store:
+            if store.schema.pending:
+                yield Check("store", True, _upgrade_notice(store))
+                return
         # Opening it takes the write lock, which shows that it can be written.
         with open_store(address, create=False) as store:
             lapsed = lapsed_runs(store)
@@ -100,6 +104,14 @@ def _store(address: str) -> Iterator[Check]:
         )
     else:
         yield Check("runs", True, "No open run has lost its process.")
+
+
+def _upgrade_notice(store: Store) -> str:
+    older = "Stop any older version that uses it first" if store.is_local else "Older replicas then refuse to work"
+    return (
+        f"{store.where} is in format {store.schema.format}, and lacks {len(store.schema.pending)} of this version's "
+        f"migration steps. The next agent or server applies them, or `openbox-governance store migrate`. {older}."
+    )
 
 
 def _file_faults(path: Path) -> Iterator[str]:

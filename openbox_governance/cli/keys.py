@@ -23,7 +23,7 @@ def create(
 
     if not 0 < len(name) <= 100 or not name.isprintable() or name != name.strip():
         raise typer.BadParameter("it must be 1 to 100 printable characters, with no space around", param_hint="NAME")
-    with open_store(store) as opened, opened.write(durable=True) as tx:
+    with open_store(store, upgrade_shared=False) as opened, opened.write(durable=True) as tx:
         key, secret = keys.create(tx, name, role)
     typer.echo(visible(f"Made the {role} key {key.id} for {name}. It cannot be shown again."), err=True)
     typer.echo(secret)

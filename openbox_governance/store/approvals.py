@@ -1,4 +1,4 @@
-"""Requests for approval. `private` holds real values, is no part of the record, and goes when the run ends."""
+"""Requests for approval. `private` holds unmasked values, outside the record, and is cleared when the run ends."""
 
 import dataclasses
 import json

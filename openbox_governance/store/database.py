@@ -1,4 +1,4 @@
-"""The seam between the store's SQL and the database that runs it."""
+"""The interface between the store's SQL and the database that runs it."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -10,6 +10,8 @@ from openbox_core.errors import GovernanceAPIError
 P = ParamSpec("P")
 T = TypeVar("T")
 
+READ_STEPS = "SELECT value FROM settings WHERE name = 'steps'"
+
 
 class StoreError(GovernanceAPIError):
     """The store cannot be read or written."""
@@ -19,8 +21,29 @@ class Deadlock(StoreError):
     """The database undid this transaction to let another go on, so it can be tried again."""
 
 
+class InUse(StoreError):
+    """The tables cannot be changed while another process is using them."""
+
+
+class NotPermitted(StoreError):
+    """The database's role lacks a privilege."""
+
+    def __init__(self, where: str, cause: str) -> None:
+        super().__init__(f"The store at {where} failed: {cause}. Check the role's privileges.")
+        self.cause = cause
+
+
+def check_steps(database: "Database", found: Sequence[str] | None) -> None:
+    """Raise unless the row that `READ_STEPS` found lists the steps that the store had when it was opened."""
+    if found is None or found[0] != database.steps:
+        raise StoreError(
+            f"The store at {database.where} was migrated by another version while this process had it open. "
+            "Upgrade openbox-governance, and restart this process."
+        )
+
+
 def again_after_deadlock(work: Callable[P, T]) -> Callable[P, T]:
-    """For one transaction that cannot keep the lock order: a script meets its accounts in the order of its text."""
+    """Retry a transaction that cannot keep the lock order, as when a shell script charges several limits."""
 
     @functools.wraps(work)
     def tried(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -59,8 +82,11 @@ class Database(Protocol):
     where: str
     # Whether a transaction is free of network waits.
     is_local: bool
-    # The few words of the schema in which the databases differ.
+    # The few pieces of SQL in which the databases differ.
     dialect: Mapping[str, str]
+    # The migration steps that this process works with. Once it is set, no transaction begins on a store with others,
+    # so a process that is left running through an upgrade cannot overlook what the new steps added.
+    steps: str | None
 
     def write(self, *, durable: bool = False) -> AbstractContextManager[Transaction]:
         """A transaction that survives a killed process or, when `durable`, a power cut."""
@@ -68,10 +94,13 @@ class Database(Protocol):
     def read(self) -> AbstractContextManager[Transaction]:
         """One consistent view."""
 
+    def exclusive(self) -> AbstractContextManager[Transaction]:
+        """A durable transaction for changing the tables, which no other overlaps. Raises `InUse` if it cannot be."""
+
     def scrub(self) -> None:
         """Overwrite what was deleted, where the database would otherwise keep it for a while."""
 
     def forget(self) -> None:
-        """The cheap part of `scrub`, if it can be done at once. It never waits or raises."""
+        """Drop logged copies of deleted rows, if that can be done at once. Unlike `scrub`, it never waits or raises."""
 
     def close(self) -> None: ...

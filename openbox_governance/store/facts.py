@@ -1,4 +1,4 @@
-"""What `after` and `limit` read: the tools that were used, and the amounts that were reserved."""
+"""What `after` and `limit` read: the tools that were used, and the amounts charged to each limit's account."""
 
 from collections.abc import Sequence
 from decimal import Context, Decimal

@@ -9,7 +9,7 @@ from .database import Transaction
 
 @dataclass(frozen=True, slots=True)
 class StoredGrant:
-    """For one rule, or for one exact call, which is kept as a keyed hash."""
+    """A grant for one rule, or for one exact call, whose `fingerprint` is a keyed hash."""
 
     id: str
     rule_id: str | None

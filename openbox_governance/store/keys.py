@@ -28,14 +28,14 @@ def create(tx: Transaction, name: str, role: str) -> tuple[Key, str]:
     """The key, and its secret, which cannot be read again."""
     key, secret = Key(secrets.token_hex(6), name, role, now(), None), f"obx_live_{secrets.token_hex(32)}"
     tx.execute(
-        "INSERT INTO api_keys (id, hash, name, role, created_at) VALUES (?, ?, ?, ?, ?)",
+        "INSERT INTO api_keys (id, secret_hash, name, role, created_at) VALUES (?, ?, ?, ?, ?)",
         (key.id, hashed(secret), name, role, key.created_at),
     )
     return key, secret
 
 
 def by_secret(tx: Transaction, secret: str) -> Key | None:
-    row = tx.execute(f"{_SELECT} WHERE hash = ? AND revoked_at IS NULL", (hashed(secret),)).fetchone()
+    row = tx.execute(f"{_SELECT} WHERE secret_hash = ? AND revoked_at IS NULL", (hashed(secret),)).fetchone()
     return Key(*row) if row else None
 
 

@@ -27,6 +27,10 @@ def is_alive(holder: str | None) -> bool | None:
         return None
 
 
+def pid_of(holder: str) -> str:
+    return holder.split(" ")[1]
+
+
 @functools.cache
 def _name(pid: int) -> str:
     machine = _machine()

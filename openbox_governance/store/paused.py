@@ -22,7 +22,7 @@ class Saved:
     spent: bool
 
     def is_held(self) -> bool:
-        """Whether a process that lives, as far as we can tell, is resuming it."""
+        """Whether a live process is resuming it. One that cannot be seen from here counts until its lease runs out."""
         if self.claimed_at is None:
             return False
         alive = leases.is_alive(self.holder)
@@ -53,7 +53,7 @@ def find_locked(tx: Transaction, run_id: str) -> Saved | None:
 
 
 def waiting(tx: Transaction) -> list[Saved]:
-    """This includes a run whose resumer died in a call, since resuming it is what reports the death."""
+    """The runs that nobody is resuming. One whose process died in a call is included, so that a resume reports it."""
     return [saved for saved in _select(tx, "1 = 1") if not saved.is_held()]
 
 

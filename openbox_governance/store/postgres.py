@@ -14,7 +14,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from ..blocking import own_work
-from .database import Cursor, Deadlock, StoreError
+from .database import READ_STEPS, Cursor, Deadlock, InUse, NotPermitted, StoreError, check_steps
 
 LANES = 16
 MAX_CONNECTIONS = 16
@@ -23,6 +23,24 @@ BUSY_SECONDS = 10
 _open: weakref.WeakSet["PostgresDatabase"] = weakref.WeakSet()
 # Closing a connection in a forked child would close it for the parent, so the child keeps them, unused.
 _inherited: list[object] = []
+
+
+_DIALECT = {
+    "integer_key": "BIGINT PRIMARY KEY",
+    "compact": "",
+    # Ids are looked up by range, which needs byte order.
+    "id": 'TEXT COLLATE "C"',
+    "byte_order": 'COLLATE "C"',
+    # Not `to_regclass`, whose cache can miss a table that another replica made while this one waited for a lock.
+    "find_settings": "SELECT 1 FROM pg_class WHERE relname = 'settings' AND pg_table_is_visible(oid)",
+    "define_refusal": (
+        "CREATE OR REPLACE FUNCTION refuse_format_1() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE EXCEPTION "
+        "'it was upgraded to format 2, so upgrade openbox-governance and restart this process'; END $$"
+    ),
+    "refuse_format_1": (
+        "WHEN (current_setting('openbox.checks_steps', true) IS DISTINCT FROM 'on') EXECUTE FUNCTION refuse_format_1()"
+    ),
+}
 
 
 class _Transaction:
@@ -44,8 +62,7 @@ class _Transaction:
 
 class PostgresDatabase:
     is_local = False
-    # Ids are looked up by range, which needs byte order.
-    dialect: Mapping[str, str] = {"integer_key": "BIGINT PRIMARY KEY", "compact": "", "id": 'TEXT COLLATE "C"'}
+    dialect: Mapping[str, str] = _DIALECT
 
     def __init__(self, url: str) -> None:
         settings = _read_url(url)
@@ -54,28 +71,39 @@ class PostgresDatabase:
         )
         waits = {"connect_timeout": BUSY_SECONDS, "tcp_user_timeout": BUSY_SECONDS * 1000}
         self._settings: dict[str, Any] = waits | settings | {"client_encoding": "UTF8"}
+        self.steps: str | None = None
         self._closed = False
         self._reset()
         _open.add(self)
 
     def write(self, *, durable: bool = False) -> contextlib.AbstractContextManager[_Transaction]:
         # Each statement sees what was committed before it, so a read after `lock` is current. All are durable.
-        return self._transaction("BEGIN ISOLATION LEVEL READ COMMITTED")
+        return self._transaction("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL openbox.checks_steps = 'on'")
 
     def read(self) -> contextlib.AbstractContextManager[_Transaction]:
         return self._transaction("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
 
+    @contextlib.contextmanager
+    def exclusive(self) -> Iterator[_Transaction]:
+        with self.write() as tx:
+            try:
+                tx.lock("schema")
+                # Every transaction begins by reading `settings`, so this waits for those under way and holds new ones.
+                tx.execute("LOCK TABLE settings IN ACCESS EXCLUSIVE MODE")
+                yield tx
+            except psycopg.errors.LockNotAvailable:
+                raise InUse(
+                    f"The store at {self.where} needs an upgrade, and a long transaction, such as a backup, holds its "
+                    "tables. Nothing was changed. Try again when that has ended."
+                ) from None
+
     def scrub(self) -> None:
         """Frees the old rows for reuse. The server's write-ahead log and backups are beyond our reach."""
-        with self._transaction("VACUUM records, approvals, paused"):
+        with self._transaction("VACUUM records, approvals, paused", checked=False):
             pass
 
     def forget(self) -> None:
         """Autovacuum does this."""
-
-    def has_tables(self) -> bool:
-        with self.read() as tx:
-            return tx.execute("SELECT to_regclass('settings')").fetchone()[0] is not None
 
     def close(self) -> None:
         self._closed = True
@@ -91,17 +119,26 @@ class PostgresDatabase:
                 self._idle.pop().close()
 
     @contextlib.contextmanager
-    def _transaction(self, begin: str) -> Iterator[_Transaction]:
+    def _transaction(self, begin: str, *, checked: bool = True) -> Iterator[_Transaction]:
         if self._closed or not self._slots.acquire(timeout=BUSY_SECONDS):
             raise StoreError(f"The store at {self.where} is {'closed' if self._closed else 'too busy'}.")
         connection = None
         try:
             with own_work():
-                connection = self._begun(begin)
+                checked = checked and self.steps is not None
+                # The check shares a round trip with the statement that begins the transaction.
+                cursor = self._begun(f"{begin}; {READ_STEPS}" if checked else begin)
+                connection = cursor.connection
+                if checked:
+                    while cursor.nextset():
+                        pass
+                    check_steps(self, cursor.fetchone())
                 yield _Transaction(connection)
                 connection.commit()
         except psycopg.Error as fault:
             cause = fault.diag.message_primary or str(fault).partition("\n")[0]  # the rest may quote a row
+            if isinstance(fault, psycopg.errors.InsufficientPrivilege):
+                raise NotPermitted(self.where, cause) from None
             kind = Deadlock if isinstance(fault, psycopg.errors.DeadlockDetected) else StoreError
             raise kind(f"The store at {self.where} failed: {cause}. Check the database.") from None
         finally:
@@ -109,15 +146,17 @@ class PostgresDatabase:
                 self._give_back(connection)
             self._slots.release()
 
-    def _begun(self, begin: str) -> psycopg.Connection[Any]:
+    def _begun(self, begin: str) -> psycopg.Cursor[Any]:
         """A kept connection may have died with a restart. Nothing has run on it, so a new one can take its place."""
         with contextlib.suppress(IndexError):
             kept = self._idle.pop()
             try:
-                kept.execute(begin)
-                return kept
-            except psycopg.OperationalError:
+                return kept.execute(begin)
+            except BaseException as fault:
+                is_dead = kept.broken and isinstance(fault, psycopg.Error)
                 kept.close()
+                if not is_dead:
+                    raise
                 self._drop_idle()
         connection = psycopg.connect(**self._settings, autocommit=True)
         try:
@@ -125,11 +164,10 @@ class PostgresDatabase:
             connection.execute(
                 f"SET lock_timeout = '{BUSY_SECONDS}s'; SET idle_in_transaction_session_timeout = '{BUSY_SECONDS * 3}s'"
             )
-            connection.execute(begin)
+            return connection.execute(begin)
         except BaseException:
             connection.close()
             raise
-        return connection
 
     def _give_back(self, connection: psycopg.Connection[Any]) -> None:
         with contextlib.suppress(psycopg.Error):

@@ -1,4 +1,4 @@
-"""Runs: where each stands, and what it has used. This is an index over the record, which is the proof."""
+"""The status and usage of each run. These rows summarize the record, and the hash chain does not cover them."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -34,6 +34,8 @@ class Run:
     tokens: int = 0
     cost_usd: float = 0.0
     unpriced_calls: int = 0
+    # Model calls that did not report all their tokens.
+    uncounted_calls: int = 0
 
 
 _FIELDS = [field.name for field in dataclasses.fields(Run)]

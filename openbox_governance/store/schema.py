@@ -1,12 +1,30 @@
-"""The tables, and the version of their format. The SQL here and in this package suits both databases."""
+"""The tables, as the numbered steps that make them. A new store takes every step, and an older one those it lacks.
 
-import secrets
+To change the schema, add a step to the end of `STEPS`. Never change or remove one, because stores have taken it.
+The SQL here and in the rest of this package suits both databases.
+"""
 
-from .database import Database, StoreError
+from dataclasses import dataclass
 
-FORMAT = 1
+# The number that people see. It rises once in a release that adds steps, however many they are.
+FORMAT = 2
 
-_TABLES = """
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """Each statement ends at a semicolon that ends a line. A `{word}` is filled in from the database's `dialect`."""
+
+    number: int
+    name: str
+    sql: str
+
+    def __str__(self) -> str:
+        return f"{self.number} {self.name}"
+
+
+_FORMAT_1_TABLES = """
+CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+
 CREATE TABLE policies (digest TEXT PRIMARY KEY, text TEXT NOT NULL);
 
 CREATE TABLE records (
@@ -74,22 +92,28 @@ CREATE TABLE grants (
 )
 """
 
+# Format 1 noted only that some of a top-level run's tokens were not counted, and kept the note in `used_tools`.
+_UNCOUNTED_CALLS = """
+ALTER TABLE runs ADD COLUMN uncounted_calls BIGINT NOT NULL DEFAULT 0;
+UPDATE runs SET uncounted_calls = 1
+    WHERE run_id IN (SELECT substr(scope, 11) {byte_order} FROM used_tools WHERE substr(scope, 1, 10) = 'uncounted ');
+DELETE FROM used_tools WHERE substr(scope, 1, 10) = 'uncounted '
+"""
 
-def prepare(database: Database) -> bytes:
-    """Make the tables if they are missing. Returns the store's key for keyed hashes."""
-    with database.write() as tx:
-        tx.lock("schema")
-        tx.execute("CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)")
-        settings = dict(tx.execute("SELECT name, value FROM settings").fetchall())
-        if not settings:
-            for statement in _TABLES.format(**database.dialect).split(";"):
-                tx.execute(statement)
-            settings = {"format": str(FORMAT), "key": secrets.token_hex(32)}
-            for setting in settings.items():
-                tx.execute("INSERT INTO settings (name, value) VALUES (?, ?)", setting)
-    if settings.get("format") != str(FORMAT):
-        raise StoreError(
-            f"The store at {database.where} has format {settings.get('format')}, and this version reads format "
-            f"{FORMAT}. Upgrade openbox-governance."
-        )
-    return bytes.fromhex(settings["key"])
+# A format-1 process checks the format only when it starts, so the database itself has to refuse it. With no record it
+# gives no verdict, and with no paused state it resumes nothing. Its server looks up a key's `hash` for every request,
+# so renaming that column also fails its health check. Later versions need none of this: see `Database.steps`.
+_REFUSE_FORMAT_1 = """
+{define_refusal};
+CREATE TRIGGER refuse_format_1_record BEFORE INSERT ON records {refuse_format_1};
+CREATE TRIGGER refuse_format_1_pause BEFORE INSERT ON paused {refuse_format_1};
+CREATE TRIGGER refuse_format_1_resume BEFORE UPDATE ON paused {refuse_format_1};
+CREATE TRIGGER refuse_format_1_key BEFORE INSERT ON api_keys {refuse_format_1};
+ALTER TABLE api_keys RENAME COLUMN hash TO secret_hash
+"""
+
+STEPS = (
+    Step(1, "create the tables", _FORMAT_1_TABLES),
+    Step(2, "count calls with unknown tokens", _UNCOUNTED_CALLS),
+    Step(3, "refuse format-1 processes", _REFUSE_FORMAT_1),
+)

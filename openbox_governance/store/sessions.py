@@ -21,7 +21,7 @@ def start(tx: Transaction, key: Key) -> str:
 
 
 def key_of(tx: Transaction, secret: str) -> Key | None:
-    """None too once the key has been revoked."""
+    """The key that signed in. None if the session is unknown or expired, or the key was revoked."""
     sql = "SELECT key_id FROM console_sessions WHERE hash = ? AND expires_at > ?"
     row = tx.execute(sql, (hashed(secret), now())).fetchone()
     return keys.by_id(tx, row[0]) if row else None

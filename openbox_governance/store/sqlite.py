@@ -4,36 +4,44 @@ import contextlib
 import os
 import sqlite3
 import threading
-import time
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from types import TracebackType
 
-from .database import StoreError
+from . import sqlite_connection
+from .database import READ_STEPS, InUse, StoreError, check_steps
+from .sqlite_connection import FORMAT_2_FUNCTION, MEMORY, Connection
 
-MEMORY = ":memory:"
 BUSY_SECONDS = 10.0
 
 _open: weakref.WeakSet["SqliteDatabase"] = weakref.WeakSet()
 _held_for_fork: list["SqliteDatabase"] = []
 
 
-class _Connection(sqlite3.Connection):
-    lanes = 1
-
-    def lock(self, name: str) -> None:
-        """A write transaction already holds the whole file."""
+_DIALECT = {
+    # Only this exact spelling makes the key SQLite's own row id.
+    "integer_key": "INTEGER PRIMARY KEY",
+    "compact": "WITHOUT ROWID",
+    "id": "TEXT",
+    "byte_order": "",
+    "find_settings": "SELECT 1 FROM sqlite_master WHERE name = 'settings'",
+    "define_refusal": "",
+    # The function is never called. A statement that would fire the trigger cannot be compiled without it.
+    "refuse_format_1": f'WHEN 0 BEGIN SELECT "{FORMAT_2_FUNCTION}"(); END',
+}
 
 
 class SqliteDatabase:
     is_local = True
-    # Only this exact spelling makes the key SQLite's own row id.
-    dialect: Mapping[str, str] = {"integer_key": "INTEGER PRIMARY KEY", "compact": "WITHOUT ROWID", "id": "TEXT"}
+    dialect: Mapping[str, str] = _DIALECT
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, *, read_only: bool = False) -> None:
         self.where = path if path == MEMORY else os.path.abspath(os.path.expanduser(path))
+        self.steps: str | None = None
+        self._read_only = read_only
+        self._immutable = False
         self._lock = threading.RLock()
-        self._connection: _Connection | None = None
+        self._connection: Connection | None = None
         self._closed = False
         self._file: os.stat_result | None = None
         _open.add(self)
@@ -43,6 +51,22 @@ class SqliteDatabase:
 
     def read(self) -> "_Transaction":
         return _Transaction(self, "BEGIN", False)
+
+    @contextlib.contextmanager
+    def exclusive(self) -> Iterator[Connection]:
+        with self._lock:
+            self._disconnect()
+            try:
+                if (connection := sqlite_connection.connect_exclusive(self.where)) is None:
+                    raise InUse(
+                        f"The store at {self.where} needs an upgrade, and another process has it open, probably one "
+                        "of an older version. Stop that process and try again, or use another store."
+                    )
+                with contextlib.closing(connection):
+                    yield connection
+                    connection.commit()
+            except sqlite3.Error as fault:
+                raise self._failure(fault) from fault
 
     def scrub(self) -> None:
         # The file is rebuilt, in case a row that moved between pages left a copy that `secure_delete` missed. Then the
@@ -66,25 +90,20 @@ class SqliteDatabase:
             self._closed = True
             self._disconnect()
 
-    def _connect(self) -> _Connection:
+    def _connect(self) -> Connection:
         if self._closed:
             raise StoreError(f"The store at {self.where} is closed.")
-        if self.where != MEMORY and not os.path.exists(self.where):
-            # SQLite gives its side files the mode of this one. An existing file is never opened here, because
-            # closing any descriptor would drop the locks that this process holds on it.
-            os.makedirs(os.path.dirname(self.where), mode=0o700, exist_ok=True)
-            with contextlib.suppress(FileExistsError):
-                os.close(os.open(self.where, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-        # Not `sqlite3.connect`, which is hooked: the store is never judged, even when a tool reads it.
-        connection = _Connection(self.where, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        if self._read_only:
+            self._immutable = not sqlite_connection.is_writable(self.where) and not sqlite_connection.has_log(
+                self.where
+            )
+            connection = sqlite_connection.connect_read_only(self.where, BUSY_SECONDS, immutable=self._immutable)
+        else:
+            connection = sqlite_connection.connect(self.where, BUSY_SECONDS)
         try:
-            # A commit logs whole pages, and a record is small. This takes effect only in a new file.
-            connection.execute("PRAGMA page_size = 2048")
-            _use_write_ahead_log(connection)
-            connection.execute("PRAGMA synchronous = NORMAL")
-            # Each checkpoint waits for the disk twice. At the default, that would be every 170 calls.
-            connection.execute("PRAGMA wal_autocheckpoint = 8000")
-            connection.execute("PRAGMA secure_delete = ON")
+            # An upgrade needs the file to itself, so one can have happened only while there was no connection.
+            if self.steps is not None:
+                check_steps(self, connection.execute(READ_STEPS).fetchone())
         except BaseException:
             connection.close()
             raise
@@ -107,6 +126,8 @@ class SqliteDatabase:
                 "or restart this program."
             )
         if self._connection is not None and (found.st_mtime_ns, found.st_size) != (known.st_mtime_ns, known.st_size):
+            if self._immutable:
+                raise StoreError(f"The store at {self.where} was written to while it was being read. Try again.")
             self._connection.execute("PRAGMA shrink_memory")
             self._file = found
 
@@ -127,7 +148,7 @@ class _Transaction:
         self._begin = begin
         self._durable = durable
 
-    def __enter__(self) -> _Connection:
+    def __enter__(self) -> Connection:
         database = self._database
         database._lock.acquire()
         try:
@@ -161,19 +182,6 @@ class _Transaction:
             database._lock.release()
         if isinstance(error, sqlite3.Error | OSError):
             raise database._failure(error) from error
-
-
-def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
-    # Changing the journal mode does not wait for a lock, so processes that start together must retry.
-    deadline = time.monotonic() + BUSY_SECONDS
-    while True:
-        try:
-            connection.execute("PRAGMA journal_mode = WAL")
-            return
-        except sqlite3.OperationalError as fault:
-            if fault.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
 
 
 def _before_fork() -> None:

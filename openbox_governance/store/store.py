@@ -1,28 +1,30 @@
-"""An open store."""
+"""An open store, and the ways to open one."""
 
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Self
 
 from ..defaults import DEFAULT_STORE
 from ..installing import extra_command
+from . import migrations
 from .database import Database, StoreError
-from .schema import prepare
-from .sqlite import MEMORY, SqliteDatabase
+from .migrations import SchemaState
+from .schema import Step
+from .sqlite import SqliteDatabase
+from .sqlite_connection import MEMORY, is_writable
 
 
 class Store:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, schema: SchemaState) -> None:
         self.where, self.is_local = database.where, database.is_local
         self.read, self.write, self.scrub, self.close = database.read, database.write, database.scrub, database.close
         self.forget = database.forget
-        try:
-            self._key = prepare(database)
-        except BaseException:
-            database.close()
-            raise
+        self.schema = schema
+        if not schema.pending:
+            database.steps = schema.steps
 
     def __enter__(self) -> Self:
         return self
@@ -33,7 +35,7 @@ class Store:
     def tag(self, *parts: str) -> str:
         """A keyed hash, so that a value can be looked up without being kept."""
         text = "".join(f"{len(part)}:{part}" for part in parts)
-        return hashlib.blake2b(text.encode(errors="backslashreplace"), key=self._key, digest_size=16).hexdigest()
+        return hashlib.blake2b(text.encode(errors="backslashreplace"), key=self.schema.key, digest_size=16).hexdigest()
 
     def context_tags(self, context: Mapping[str, Any]) -> list[str]:
         """42 and "42" get one tag, since a command line cannot tell them apart."""
@@ -43,31 +45,68 @@ class Store:
         ]
 
 
-def open_store(address: str | os.PathLike[str], *, create: bool = True) -> Store:
+def open_store(address: str | os.PathLike[str], *, create: bool = True, upgrade_shared: bool = True) -> Store:
+    """The store, with its tables up to date.
+
+    Upgrading a PostgreSQL store stops its older replicas. So that happens only with both `create` and `upgrade_shared`,
+    as when an agent or a server starts, and not because someone ran a command to look at it.
+    """
+    with _opening(address, create=create) as database:
+        upgrade = database.is_local or (create and upgrade_shared)
+        return Store(database, migrations.migrate(database, create=create, upgrade=upgrade)[0])
+
+
+def open_as_it_is(address: str | os.PathLike[str]) -> Store:
+    """An existing store, to read and not to upgrade. If it has pending steps, only its hash chain can be read."""
+    with _opening(address, create=False, read_only=True) as database:
+        with database.read() as tx:
+            state = migrations.read_state(database, tx)
+        if not state.applied:
+            raise migrations.missing(database)
+        return Store(database, state)
+
+
+def migrate_store(address: str | os.PathLike[str]) -> tuple[str, tuple[Step, ...]]:
+    """Where the store is, and the steps applied. It makes the tables in an empty database, but makes no file."""
+    with _opening(address, create=False) as database:
+        applied = migrations.migrate(database, create=True, upgrade=True)[1]
+    database.close()
+    return database.where, applied
+
+
+@contextmanager
+def _opening(address: str | os.PathLike[str], *, create: bool, read_only: bool = False) -> Iterator[Database]:
+    """The database at this address, which is closed if the block fails."""
     address = os.fspath(address)
-    scheme, is_url, _ = address.partition("://")
-    if is_url and scheme in ("postgresql", "postgres"):
-        try:
-            from .postgres import PostgresDatabase
-        except ImportError:
-            raise StoreError(f"A PostgreSQL store needs psycopg. Run: {extra_command('postgres')}") from None
-        shared = PostgresDatabase(address)
-        if not create and not shared.has_tables():
-            shared.close()
-            raise _missing(shared)
-        return Store(shared)
-    if is_url:
+    database = _postgres(address) if "://" in address else _sqlite(address, create, read_only)
+    try:
+        yield database
+    except BaseException:
+        database.close()
+        raise
+
+
+def _postgres(url: str) -> Database:
+    if (scheme := url.partition("://")[0]) not in ("postgresql", "postgres"):
         raise StoreError(f'A "{scheme}" store is not supported. Give a path, ":memory:" or a postgresql:// URL.')
-    database = SqliteDatabase(address)
-    if address != MEMORY and os.path.isdir(database.where):
+    try:
+        from .postgres import PostgresDatabase
+    except ImportError:
+        raise StoreError(f"A PostgreSQL store needs psycopg. Run: {extra_command('postgres')}") from None
+    return PostgresDatabase(url)
+
+
+def _sqlite(path: str, create: bool, read_only: bool) -> Database:
+    database = SqliteDatabase(path, read_only=read_only)
+    if path == MEMORY or not os.path.exists(database.where):
+        if not create:
+            raise migrations.missing(database)
+    elif os.path.isdir(database.where):
         inside = os.path.join(database.where, os.path.basename(DEFAULT_STORE))
         raise StoreError(f"The store is a file, and {database.where} is a directory. Name the file, such as {inside}.")
-    if not create and (address == MEMORY or not os.path.exists(database.where)):
-        raise _missing(database)
-    return Store(database)
-
-
-def _missing(database: Database) -> StoreError:
-    return StoreError(
-        f"There is no store at {database.where}. A governed agent or `keys create` makes one. Or pass --store."
-    )
+    elif not read_only and not is_writable(database.where):
+        raise StoreError(
+            f"The store at {database.where} cannot be written or upgraded, because the file or its folder is read-only "
+            "for this user. Make both writable, or work on a copy. `audit verify` can read it as it is."
+        )
+    return database

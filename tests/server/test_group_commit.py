@@ -71,7 +71,7 @@ async def test_no_verdict_is_given_for_a_group_whose_commit_fails(service, monke
 
     await service.verdict(pay("first"), "a")
     with monkeypatch.context() as patched:
-        patched.setattr("openbox_governance.store.sqlite._Connection.commit", full_disk)
+        patched.setattr("openbox_governance.store.sqlite.Connection.commit", full_disk)
         replies = await at_once(service, [(pay(f"run {n}"), "a") for n in range(3)])
     assert [type(reply) for reply in replies] == [StoreError] * 3
     assert [kept(service.store, f"run {n}") for n in range(3)] == [[]] * 3

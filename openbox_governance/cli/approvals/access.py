@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from ...plain_text import visible
-from ..stores import current_store
+from ..store import current_store
 
 if TYPE_CHECKING:
     from ...approvals import Approvals

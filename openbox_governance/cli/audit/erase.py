@@ -11,7 +11,7 @@ from ...plain_text import visible
 from ..arguments import DEFAULT_STORE, AsJson, StoreAddress
 from ..progress import progress
 from ..runs.filters import Context, say_period
-from ..stores import current_store
+from ..store import current_store
 
 if TYPE_CHECKING:
     from ...audit import Filter

@@ -13,7 +13,7 @@ import typer
 from ..arguments import DEFAULT_STORE, AsJson, StoreAddress
 from ..progress import progress
 from ..runs.filters import Context, Shadow, Since, Tools, Until, Verdicts, say_period
-from ..stores import current_store
+from ..store import current_store
 
 
 class Format(StrEnum):

@@ -18,9 +18,9 @@ def verify(
 ) -> None:
     """Check that no record was changed, moved or removed."""
     from ... import audit
-    from ...store import open_store
+    from ...store import open_as_it_is
 
-    with open_store(store, create=False) as opened, progress("Verifying") as report:
+    with open_as_it_is(store) as opened, progress("Verifying") as report:
         found = audit.verify(opened, saved, report)
     if as_json:
         typer.echo(json.dumps(asdict(found)))
@@ -36,8 +36,8 @@ def verify(
 def head(store: StoreAddress = DEFAULT_STORE, as_json: AsJson = False) -> None:
     """Print the end of the chain. Keep it somewhere else, for `audit verify --head`."""
     from ... import audit
-    from ...store import open_store
+    from ...store import open_as_it_is
 
-    with open_store(store, create=False) as opened:
+    with open_as_it_is(store) as opened:
         token = audit.head(opened)
     typer.echo(json.dumps({"head": token}) if as_json else visible(token))

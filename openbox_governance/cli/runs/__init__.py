@@ -9,7 +9,7 @@ import typer
 
 from ...plain_text import visible
 from ..arguments import DEFAULT_STORE, AsJson, StoreAddress
-from ..stores import current_store
+from ..store import current_store
 from .filters import Context, Shadow, Since, Tools, Until, Verdicts, say_period
 
 runs = typer.Typer(help="See what agents did.", no_args_is_help=True, rich_markup_mode=None)

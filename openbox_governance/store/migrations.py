@@ -1,0 +1,131 @@
+"""Brings a store's tables up to date. All the steps that it lacks are one transaction, so a kill changes nothing."""
+
+import random
+import secrets
+import time
+from dataclasses import dataclass, field
+
+from . import leases, schema
+from .database import Database, Deadlock, InUse, NotPermitted, StoreError, Transaction
+
+# How long an upgrade waits for other processes to let go of the store.
+WAIT_SECONDS = 10.0
+
+_MIGRATE = "`openbox-governance store migrate`"
+
+
+@dataclass(frozen=True, slots=True)
+class SchemaState:
+    """`format` is 0 where there is no store yet. `key` is the store's key for keyed hashes."""
+
+    format: int
+    applied: tuple[schema.Step, ...]
+    key: bytes = field(repr=False)
+
+    @property
+    def pending(self) -> tuple[schema.Step, ...]:
+        return schema.STEPS[len(self.applied) :]
+
+    @property
+    def steps(self) -> str:
+        """The applied steps as the store keeps them, one to a line."""
+        return "\n".join(map(str, self.applied))
+
+
+def read_state(database: Database, tx: Transaction) -> SchemaState:
+    """Raises for a store that a later version has changed."""
+    if tx.execute(database.dialect["find_settings"]).fetchone() is None:
+        return SchemaState(0, (), b"")
+    settings = dict(tx.execute("SELECT name, value FROM settings").fetchall())
+    if "format" not in settings or "key" not in settings:
+        raise StoreError(f"The database at {database.where} has another program's `settings` table. Use another one.")
+    if settings["format"] not in map(str, range(1, schema.FORMAT + 1)):
+        raise StoreError(
+            f"The store at {database.where} has format {settings['format']}, and this version reads format "
+            f"{schema.FORMAT}. Upgrade openbox-governance."
+        )
+    # Format 1 kept no list of steps.
+    taken = settings.get("steps", str(schema.STEPS[0])).split("\n")
+    for place, name in enumerate(taken):
+        if place >= len(schema.STEPS) or name != str(schema.STEPS[place]):
+            raise StoreError(
+                f"The store at {database.where} has taken the migration step {name!r}, which this version does not "
+                "know. Upgrade openbox-governance."
+            )
+    return SchemaState(int(settings["format"]), schema.STEPS[: len(taken)], bytes.fromhex(settings["key"]))
+
+
+def migrate(database: Database, *, create: bool, upgrade: bool) -> tuple[SchemaState, tuple[schema.Step, ...]]:
+    """The store's state once it is up to date, and the steps that this call applied."""
+    try:
+        return _migrate(database, create, upgrade)
+    except NotPermitted as fault:
+        raise StoreError(
+            f"The tables at {database.where} cannot be read, made or upgraded by this role: {fault.cause}. Run "
+            f"{_MIGRATE} as the role that owns them, and grant this role SELECT, INSERT, UPDATE and DELETE on them."
+        ) from None
+
+
+def missing(database: Database) -> StoreError:
+    return StoreError(
+        f"There is no store at {database.where}. A governed agent or `keys create` makes one. Or pass --store."
+    )
+
+
+def _migrate(database: Database, create: bool, upgrade: bool) -> tuple[SchemaState, tuple[schema.Step, ...]]:
+    deadline = time.monotonic() + WAIT_SECONDS
+    while True:
+        with database.write() as tx:
+            tx.lock("schema")
+            state = read_state(database, tx)
+            if not state.applied:
+                if not create:
+                    raise missing(database)
+                return _apply(database, tx, state), state.pending
+        if not state.pending:
+            return state, ()
+        if not upgrade:
+            raise StoreError(
+                f"The store at {database.where} has an older schema, and this command does not upgrade a shared "
+                f"store. Run {_MIGRATE}, after which replicas of an older version refuse to work."
+            )
+        try:
+            return _upgrade(database)
+        except (InUse, Deadlock):
+            if time.monotonic() > deadline:
+                raise
+        # Processes that start together are in each other's way, so each waits for a different time. One then wins.
+        time.sleep(random.SystemRandom().uniform(0.005, 0.1))
+
+
+def _upgrade(database: Database) -> tuple[SchemaState, tuple[schema.Step, ...]]:
+    with database.exclusive() as tx:
+        state = read_state(database, tx)  # another process may have been first
+        if not state.pending:
+            return state, ()
+        if database.is_local:
+            _check_no_run_is_live(database, tx)
+        return _apply(database, tx, state), state.pending
+
+
+def _check_no_run_is_live(database: Database, tx: Transaction) -> None:
+    """A process closes the file when it forks, and opens it again later. Meanwhile only its open runs show it."""
+    sql = "SELECT DISTINCT holder FROM runs WHERE ended_at IS NULL AND status = 'running'"
+    for (holder,) in tx.execute(sql).fetchall():
+        if holder != leases.this_process() and leases.is_alive(holder):
+            raise InUse(
+                f"The store at {database.where} needs an upgrade, and process {leases.pid_of(holder)}, of an older "
+                "version, has a run open in it. Stop that process and try again, or use another store."
+            )
+
+
+def _apply(database: Database, tx: Transaction, state: SchemaState) -> SchemaState:
+    for step in state.pending:
+        for template in step.sql.split(";\n"):
+            if statement := template.format(**database.dialect).strip():
+                tx.execute(statement)
+    after = SchemaState(schema.FORMAT, schema.STEPS, state.key or secrets.token_bytes(32))
+    sql = "INSERT INTO settings (name, value) VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
+    for setting in (("format", str(after.format)), ("steps", after.steps), ("key", after.key.hex())):
+        tx.execute(sql, setting)
+    return after
