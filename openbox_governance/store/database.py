@@ -28,10 +28,6 @@ class InUse(StoreError):
 class NotPermitted(StoreError):
     """The database's role lacks a privilege."""
 
-    def __init__(self, where: str, cause: str) -> None:
-        super().__init__(f"The store at {where} failed: {cause}. Check the role's privileges.")
-        self.cause = cause
-
 
 def check_steps(database: "Database", found: Sequence[str] | None) -> None:
     """Raise unless the row that `READ_STEPS` found lists the steps that the store had when it was opened."""

@@ -61,8 +61,8 @@ def migrate(database: Database, *, create: bool, upgrade: bool) -> tuple[SchemaS
         return _migrate(database, create, upgrade)
     except NotPermitted as fault:
         raise StoreError(
-            f"The tables at {database.where} cannot be read, made or upgraded by this role: {fault.cause}. Run "
-            f"{_MIGRATE} as the role that owns them, and grant this role SELECT, INSERT, UPDATE and DELETE on them."
+            f"{fault} This role may not make, upgrade or use its tables. Run {_MIGRATE} as the role that owns them, "
+            "and grant this role SELECT, INSERT, UPDATE and DELETE on them."
         ) from None
 
 

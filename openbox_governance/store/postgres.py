@@ -25,6 +25,10 @@ _open: weakref.WeakSet["PostgresDatabase"] = weakref.WeakSet()
 _inherited: list[object] = []
 
 
+_ERRORS: Mapping[type[psycopg.Error], type[StoreError]] = {
+    psycopg.errors.DeadlockDetected: Deadlock,
+    psycopg.errors.InsufficientPrivilege: NotPermitted,
+}
 _DIALECT = {
     "integer_key": "BIGINT PRIMARY KEY",
     "compact": "",
@@ -137,9 +141,7 @@ class PostgresDatabase:
                 connection.commit()
         except psycopg.Error as fault:
             cause = fault.diag.message_primary or str(fault).partition("\n")[0]  # the rest may quote a row
-            if isinstance(fault, psycopg.errors.InsufficientPrivilege):
-                raise NotPermitted(self.where, cause) from None
-            kind = Deadlock if isinstance(fault, psycopg.errors.DeadlockDetected) else StoreError
+            kind = _ERRORS.get(type(fault), StoreError)
             raise kind(f"The store at {self.where} failed: {cause}. Check the database.") from None
         finally:
             if connection is not None:
