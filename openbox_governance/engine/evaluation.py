@@ -35,7 +35,7 @@ class Evaluation:
         if event.kind == "tool_result":
             known["args"] = self._args_of_result()
         if policy.needs_usage:
-            known[TOKENS_UNKNOWN] = usage.has_uncounted_tokens(self.facts)
+            known[TOKENS_UNKNOWN] = self.facts.root.uncounted_calls > 0
         actions = actions_of(event, known)
         if event.kind != "model":
             return actions

@@ -2,7 +2,6 @@
 
 from ..policy import Policy
 from ..protocol.events import GovernanceEvent, Usage
-from ..store.facts import note_use, used_tools
 from .facts import RunFacts
 
 
@@ -25,20 +24,10 @@ def count(policy: Policy, facts: RunFacts, reply: GovernanceEvent) -> dict[str, 
     if unknown:
         # A cost that was worked out from missing tokens is only a floor, unless the model costs nothing.
         is_priced = bool(cost and not tokens) or policy.cost(reply.model, 1, 1) == 0
-        note_use(facts.tx, [_scope(facts)], "tokens")
-    facts.count(tokens=tokens, cost_usd=cost or 0.0, unpriced_calls=int(not is_priced))
+    facts.count(tokens=tokens, cost_usd=cost or 0.0, unpriced_calls=int(not is_priced), uncounted_calls=int(unknown))
     if unknown:
         return {"tokens": tokens or None, "cost_usd": cost or None, "usage_unknown": True}
     return {"tokens": tokens, "cost_usd": cost}
-
-
-def has_uncounted_tokens(facts: RunFacts) -> bool:
-    return bool(used_tools(facts.tx, [_scope(facts)]))
-
-
-def _scope(facts: RunFacts) -> str:
-    """The runs table has no column for this, so it is kept with the run's other facts."""
-    return f"uncounted {facts.run.root_id}"
 
 
 def _is_free(reply: GovernanceEvent) -> bool:

@@ -107,7 +107,7 @@ def test_a_mistyped_head_is_misuse_and_never_a_pass(chain, token):
 
 
 def test_one_head_covers_every_lane(store, store_address, monkeypatch):
-    monkeypatch.setattr(sqlite._Connection, "lanes", 3)
+    monkeypatch.setattr(sqlite.Connection, "lanes", 3)
     for lane in (2, 0, 2):
         append(store, 2, lane)
     assert [record.id // records.LANE_SIZE for record in search(store, Filter())] == [2, 2, 0, 0, 2, 2]
