@@ -15,7 +15,7 @@ _MAX_PLACES = 50
 _MAX_CONDITION_LENGTH = 20_000
 # Past this a float does not hold every whole number.
 _EXACT = 2**53
-# The next order has another id, whatever the earlier ones had.
+# An id is never pinned, since the next call will have another.
 _IDENTIFIER = re.compile(r"(^|[_-])(id|ID)$|[a-z]Id$")
 OPERATIONS = {"http": "host", "db": "operation", "file": "path", "process": "program"}
 """The field that a draft pins for each kind of work inside a tool."""

@@ -177,7 +177,7 @@ class _Dumper(yaml.SafeDumper):
         return True
 
     def represent_text(self, text: str) -> yaml.Node:
-        """A copied number is text here, and would be written in quotes."""
+        """A number that was copied from another policy is text here, and must not gain quotes."""
         tag = (
             "int"
             if re.fullmatch("0|[1-9][0-9]*", text)

@@ -183,7 +183,7 @@ class _Replay:
         event.additions.prompt = run.prompt or ""
         if record.kind == "tool_result":
             event.additions.args = run.args.pop(event.activity_id, UNKNOWN)
-        # Two customers may have one placeholder, but never one tag.
+        # Two customers may be masked alike, so each value's keyed hash is added to keep their limits apart.
         for name, tag in zip(list(event.context), record.body.get("tags", ()), strict=False):
             if isinstance(value := event.context[name], str) and first_mask(value) is not None:
                 event.additions.context = event.context | {name: f"{value} {tag}"}

@@ -13,7 +13,7 @@ from .hidden import SCRIPT_EVENTS, Path, masks_script, unknown_where_hidden
 from .written import Written, kept_policy, trigger
 
 UNDECIDABLE = "undecidable"
-# These give an answer for `UNKNOWN` too.
+# These functions accept `UNKNOWN`, so a condition that calls one may answer without the real value.
 _CONVERTS = re.compile(r"\b(string|type|vouched)\s*\(")
 # A masked value of `context` still has its tag, which tells one account from another.
 _TAGGED = re.compile(r"context\.\w+")
@@ -39,7 +39,7 @@ class Uncertainty:
         """Whether a call has gone by that `after` and `limit` could not count."""
 
     def settle(self, decision: Decision, actions: list[Action], facts: Facts, witness: Witness | None) -> Decision:
-        """`decision` took placeholders for real values. Returns one that did not, which may be undecidable."""
+        """Correct a decision that read placeholders as if they were real values. The result may be undecidable."""
         if masks_script(actions):
             doubts, decision = self._script_doubts(actions[0].tool), replace(decision, asking=())
         else:

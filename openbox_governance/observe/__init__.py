@@ -15,8 +15,8 @@ from .events import (
     ToolStarted,
     VerdictGiven,
 )
+from .inbox import EventStream
 from .json_lines import JsonLinesLog
-from .stream import EventStream
 
 __all__ = [
     "ApprovalDecided",

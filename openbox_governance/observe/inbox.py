@@ -1,10 +1,12 @@
-"""One reader's bounded queue."""
+"""One reader's bounded queue, and the async iterator over it."""
 
 import threading
 from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import Future
+from typing import Self
 
+from ..blocking import settled
 from .events import Event, Lagged
 
 MAX_QUEUED = 10_000
@@ -79,3 +81,32 @@ def _checked(types: type[Event] | Iterable[type[Event]] | None) -> tuple[type[Ev
     if not listed or not all(isinstance(kind, type) and issubclass(kind, Event) for kind in listed):
         raise TypeError(f"types must be classes from openbox_governance.observe, such as [ToolEnded], not {types!r}")
     return listed
+
+
+class EventStream:
+    """Yields each event since it was made, and `Lagged` where some were dropped. It ends with its `Governance`."""
+
+    def __init__(self, inbox: Inbox) -> None:
+        self._inbox = inbox
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        while isinstance(taken := self._inbox.take(), Future):
+            await settled(taken)
+        if taken is None:
+            raise StopAsyncIteration
+        return taken
+
+    async def aclose(self) -> None:
+        self._inbox.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._inbox.close()
+
+    def __del__(self) -> None:
+        self._inbox.closed = True  # no lock: the collector may run anywhere

@@ -8,10 +8,9 @@ import time
 import weakref
 from collections.abc import Callable, Iterable
 
-from .delivery import Delivery, Listener
 from .events import Event
-from .inbox import Inbox
-from .stream import EventStream
+from .inbox import EventStream, Inbox
+from .worker import Listener, ListenerWorker
 
 log = logging.getLogger("openbox_governance")
 
@@ -32,13 +31,13 @@ class Listeners:
         self._closed = False
         # Both are replaced and never changed, so that publishing needs no lock.
         self.inboxes: tuple[Inbox, ...] = ()
-        self._deliveries: dict[Inbox, Delivery] = {}
+        self._deliveries: dict[Inbox, ListenerWorker] = {}
         _all.add(self)
 
     def subscribe(self, listener: Listener, types: Types, max_queued: int) -> Callable[[], None]:
         if not callable(listener):
             raise TypeError(f"a listener must be a function of one event, not {type(listener).__name__}")
-        delivery = Delivery(listener, Inbox(types, max_queued))
+        delivery = ListenerWorker(listener, Inbox(types, max_queued))
         delivery.start()  # now, since no thread can be started at exit
         self._add(delivery.inbox, delivery)
         return delivery.inbox.close
@@ -88,7 +87,7 @@ class Listeners:
     def _finished(self) -> bool:
         return all(delivery.finished for delivery in self._deliveries.values())
 
-    def _add(self, inbox: Inbox, delivery: Delivery | None) -> None:
+    def _add(self, inbox: Inbox, delivery: ListenerWorker | None) -> None:
         with self._lock:
             if self._closed:
                 inbox.close()

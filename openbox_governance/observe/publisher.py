@@ -1,5 +1,6 @@
 """Passes what the kernel reports on to listeners and OpenTelemetry."""
 
+import sys
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -9,10 +10,37 @@ from ..protocol.verdicts import StoreFault
 from .events import Event, RunEnded, RunStarted, StoreFailed, VerdictGiven
 from .guard import contained
 from .listeners import Listeners
-from .providers import Providers
 
 if TYPE_CHECKING:
+    from .meters import Meters
     from .spans import Span, Spans
+
+
+class _Providers:
+    """What the application has set up of OpenTelemetry. Nothing here imports it unasked, or sets a provider."""
+
+    def __init__(self) -> None:
+        self.spans: Spans | None = None
+        self.meters: Meters | None = None
+
+    def refresh(self) -> None:
+        if (trace := sys.modules.get("opentelemetry.trace")) is not None:
+            provider = trace.get_tracer_provider()
+            if type(provider) in (trace.ProxyTracerProvider, trace.NoOpTracerProvider):
+                self.spans = None
+            elif self.spans is None or self.spans.provider is not provider:
+                from .spans import Spans
+
+                self.spans = Spans(provider)
+        if (metrics := sys.modules.get("opentelemetry.metrics")) is not None:
+            provider = metrics.get_meter_provider()
+            # The API does not export its stand-in's class.
+            if type(provider).__name__ in ("_ProxyMeterProvider", "NoOpMeterProvider"):
+                self.meters = None
+            elif self.meters is None or self.meters.provider is not provider:
+                from .meters import Meters
+
+                self.meters = Meters(provider)
 
 
 class Observation:
@@ -37,7 +65,7 @@ class Publisher:
 
     def __init__(self, options: GovernanceOptions) -> None:
         self._with_content = options.trace_content
-        self._otel = Providers()
+        self._otel = _Providers()
         self.listeners = Listeners(self._listener_missed)
 
     @property

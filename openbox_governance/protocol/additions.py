@@ -4,6 +4,7 @@ On the wire it travels under `metadata`. A hosted server sends none of it, and t
 """
 
 import dataclasses
+import operator
 import types
 import typing
 from collections.abc import Callable
@@ -36,8 +37,8 @@ class _Declared:
 
     def to_wire(self) -> JsonObject:
         raw = dict(self.other)
-        for name in _READERS[type(self)]:
-            if (value := getattr(self, name)) is not None:
+        for name, value in zip(_READERS[type(self)], _VALUES[type(self)](self), strict=True):
+            if value is not None:
                 raw[name] = value.to_wire() if isinstance(value, _Declared | Wants) else value
         return raw
 
@@ -174,3 +175,4 @@ def _reader(hint: typing.Any) -> Callable[[object], object]:
 _READERS: dict[type, dict[str, Callable[[object], object]]] = {
     kind: _readers(kind) for kind in (Reading, EventAdditions, VerdictAdditions)
 }
+_VALUES = {kind: operator.attrgetter(*readers) for kind, readers in _READERS.items()}

@@ -27,12 +27,12 @@ from .state import RunState
 if TYPE_CHECKING:
     from ..observe.spans import Span, Spans
 
-# Makes the run of a call that comes outside any. It takes the kernel, and for a model call what there is to screen.
+# `RunScope`, which this file cannot import. A call that is made outside any run opens one of its own with it.
 NewRun = Callable[..., Scope[RunState]]
 
 
 class Activity(Row, Scope[Any]):
-    # A pre-screen is no call, so observers hear only its verdict.
+    # A pre-screen judges a run's prompt before any model call is made. Observers hear only its verdict.
     is_prescreen = False
 
     def __init__(self, kernel: Kernel, new_run: NewRun, name: str, *, gated: bool, reports_end: bool) -> None:
@@ -187,6 +187,7 @@ class Activity(Row, Scope[Any]):
             raise overriding
 
     def _uphold(self, refusal: Refusal, *, from_inside: bool) -> None:
+        """Make the refusal end the run, unless `tell_model` lets the model be told of it instead."""
         tells = self.is_tool and self.kernel.options.on_tool_block == "tell_model"
         refusal.told = tells and refusal.tellable and not from_inside and self.inside is None
         if refusal.told and self.run.standing_refusal() is None:

@@ -37,7 +37,7 @@ async def await_approval(
         way_out = "call it with await, or through asyncio.to_thread"
         raise Rejected(action, f"{needed}, and waiting here would block the event loop; {way_out}", verdict.rule_id)
 
-    # Our engine names each request. Another server knows only the activity, so one yes could release two waits.
+    # Another server has no id for a request and is polled by activity, so one yes could release two waits.
     polled = verdict.additions.approval_id or activity_id
     with run.lock:
         if polled in run.awaited:

@@ -59,7 +59,7 @@ def govern_function(
 
 
 def _is_already_gated(kernel: Kernel, tool: str, args: Mapping[str, Any]) -> bool:
-    """A runtime has just gated this very call. Its verdict covers the function once."""
+    """Whether a runtime has just gated this very call. That verdict covers one call of the function."""
     frame = frame_in(kernel)
     outer = frame.activity if frame else None
     if not isinstance(outer, ToolCall) or outer.claimed or outer.closed or outer.name != tool:
@@ -99,7 +99,7 @@ def _rebind(bound: inspect.BoundArguments, call: ToolCall, receiver: str | None)
 
 
 def _receiver(function: Callable[..., Any], bound: inspect.BoundArguments) -> str | None:
-    """The name of a method's `self` or `cls`. The name alone proves nothing: `cls` may be a class of travel."""
+    """The name of a method's `self` or `cls`. A plain function may have a parameter of that name too."""
     name, value = next(iter(bound.arguments.items()), (None, None))
     if name not in ("self", "cls") or inspect.ismethod(function):
         return None

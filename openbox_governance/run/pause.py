@@ -28,7 +28,7 @@ class PausableScope(RunScope):
 
     async def open(self) -> RunState:
         run = await super().open()
-        # Not in `RunScope`: a lone call's own run must go on to that call's gate, which records the attempt.
+        # `RunScope` skips this check, so that a call outside any run reaches its own gate and is recorded.
         if (verdict := _blocked_start(run)) is not None:
             refusal = Blocked("The run", verdict.reason, verdict.rule_id)
             await self.close(refusal)

@@ -74,7 +74,7 @@ class RunScope(Scope[RunState]):
         if isinstance(error, Refusal) and not error.told:
             run.refuse(error)
         refusal = run.standing_refusal()
-        # A halt that answers a completion costs no result: it waits for a gate, and there is none left.
+        # A halt in reply to a completion takes effect at the next gate. If none came, the run keeps its result.
         overriding = refusal if overrides(refusal, error) and run.refused_something else None
         cause = overriding or error
         sent = run.end(ending_for(cause) if cause else self._ending, self._reason)

@@ -54,7 +54,7 @@ class ToolCall(Activity):
         super().__init__(kernel, new_run, to_json(name), gated=gated, reports_end=options.send_tool_end_event)
         self.args = args
         self.result: Any = None
-        # Set once a decorated function has been taken for this same call.
+        # A runtime gated this call, and the `@governance.tool` function that it runs has used that verdict.
         self.claimed = False
         self._subagent_name, self._key, self._validate = subagent_name, key, validate
         self._given: JsonObject | None = None
@@ -73,7 +73,7 @@ class ToolCall(Activity):
 
     @property
     def _can_pause(self) -> bool:
-        """Resuming anywhere but at the start of a top-level tool would repeat work."""
+        """Only a top-level tool can pause, and only at its start. Resuming anywhere else would repeat work."""
         top_level = self.inside is None and self.run.pausing.is_possible
         return top_level and self._key is not None and self.kernel.options.on_approval == "pause"
 
@@ -106,7 +106,7 @@ class ToolCall(Activity):
     def _begin(self, event: GovernanceEvent) -> Future[Verdict]:
         if self._pending is None:
             return super()._begin(event)
-        # It was asked before the pause. The same verdict goes through the same gate, which polls.
+        # Its start was sent before the pause. The saved verdict goes through the gate, which polls for the answer.
         self.run.rows[self.activity_id] = self
         saved: Future[Verdict] = Future()
         saved.set_result(self._pending.verdict)
@@ -134,7 +134,7 @@ class ToolCall(Activity):
         except Unjudgeable:
             return  # the gate refuses it, and says why
         if duplicate is not None:
-            # Another server would open a second request for it.
+            # Only our engine is told, since another server would open a second request for the call.
             if self.run.wants.notes:
                 event = self._start_event()
                 event.additions.refused = duplicate

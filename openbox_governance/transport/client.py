@@ -37,7 +37,7 @@ class RemoteClient:
         self._client = EvaluationClient(
             **client_settings(options),
             timeout_seconds=options.timeout_seconds,
-            # Its fail_open also lets 4xx through. The gate applies `on_api_error`.
+            # The base client's fail_open would let a 4xx through too, so our gate applies `on_api_error` itself.
             on_api_error="fail_closed",
             sdk_engine=engine_name,
             sdk_version=__version__,

@@ -16,7 +16,7 @@ from ..protocol.verdicts import Outage, Unanswered, Verdict
 from .client import RemoteClient
 
 T = TypeVar("T")
-Request = Callable[[RemoteClient], Awaitable[T]]
+Call = Callable[[RemoteClient], Awaitable[T]]
 
 # Gates and telemetry each get this many connections, so that a backlog of one cannot starve the other.
 _IN_FLIGHT = 64
@@ -36,7 +36,7 @@ class _WireLoop(asyncio.SelectorEventLoop):
             return socket.getaddrinfo(host, port, **hints)
 
 
-class _Delivery(Future[T]):
+class _Request(Future[T]):
     def __init__(self) -> None:
         super().__init__()
         self.began = time.monotonic()
@@ -74,9 +74,9 @@ class HttpTransport:
         return self._start(RemoteClient.validate_key)
 
     def _start(
-        self, request: Request[T], after: Sequence[Future[Verdict]] = (), *, gate: bool = True, last: bool = False
+        self, request: Call[T], after: Sequence[Future[Verdict]] = (), *, gate: bool = True, last: bool = False
     ) -> Future[T]:
-        future: _Delivery[T] = _Delivery()
+        future: _Request[T] = _Request()
 
         def begin() -> None:
             task = asyncio.ensure_future(self._deliver(future, request, after, gate, last))
@@ -115,7 +115,7 @@ class HttpTransport:
         await self._client.aclose()
 
     async def _deliver(
-        self, future: _Delivery[T], request: Request[T], after: Sequence[Future[Verdict]], gate: bool, last: bool
+        self, future: _Request[T], request: Call[T], after: Sequence[Future[Verdict]], gate: bool, last: bool
     ) -> None:
         deadline = future.began + self._timeout
         try:
@@ -133,9 +133,9 @@ class HttpTransport:
         else:
             future.set_result(result)
 
-    async def _follow(self, future: _Delivery[Any], earlier: Future[Verdict], gate: bool) -> None:
+    async def _follow(self, future: _Request[Any], earlier: Future[Verdict], gate: bool) -> None:
         """Wait for an earlier event, whose own time limit ends first."""
-        if earlier.done() or not isinstance(earlier, _Delivery):
+        if earlier.done() or not isinstance(earlier, _Request):
             await settled(earlier)
             return
         if gate and self._fail_open:
@@ -146,7 +146,7 @@ class HttpTransport:
         await settled(earlier)
         future.crowded |= earlier.crowded
 
-    def _out_of_time(self, future: _Delivery[Any]) -> Unanswered:
+    def _out_of_time(self, future: _Request[Any]) -> Unanswered:
         limit = f"{self._timeout:g} s (timeout_seconds)"
         # Our own backlog is no outage, or load alone would switch the checks off under `fail_open`.
         if future.crowded and self._client.heard_at > future.began:

@@ -19,7 +19,7 @@ Listener = Callable[[Any], object]
 _PULSE_SECONDS = 0.05
 
 
-class Delivery:
+class ListenerWorker:
     def __init__(self, listener: Listener, inbox: Inbox) -> None:
         self.inbox = inbox
         self.name = f"The listener {getattr(listener, '__qualname__', type(listener).__name__)}"
