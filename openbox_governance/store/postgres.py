@@ -34,7 +34,6 @@ _DIALECT = {
     "compact": "",
     # Ids are looked up by range, which needs byte order.
     "id": 'TEXT COLLATE "C"',
-    "byte_order": 'COLLATE "C"',
     # Not `to_regclass`, whose cache can miss a table that another replica made while this one waited for a lock.
     "find_settings": "SELECT 1 FROM pg_class WHERE relname = 'settings' AND pg_table_is_visible(oid)",
     "define_refusal": (

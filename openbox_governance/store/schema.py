@@ -92,13 +92,7 @@ CREATE TABLE grants (
 )
 """
 
-# Format 1 noted only that some of a top-level run's tokens were not counted, and kept the note in `used_tools`.
-_UNCOUNTED_CALLS = """
-ALTER TABLE runs ADD COLUMN uncounted_calls BIGINT NOT NULL DEFAULT 0;
-UPDATE runs SET uncounted_calls = 1
-    WHERE run_id IN (SELECT substr(scope, 11) {byte_order} FROM used_tools WHERE substr(scope, 1, 10) = 'uncounted ');
-DELETE FROM used_tools WHERE substr(scope, 1, 10) = 'uncounted '
-"""
+_UNCOUNTED_CALLS = "ALTER TABLE runs ADD COLUMN uncounted_calls BIGINT NOT NULL DEFAULT 0"
 
 # A format-1 process checks the format only when it starts, so the database itself has to refuse it. With no record it
 # gives no verdict, and with no paused state it resumes nothing. Its server looks up a key's `hash` for every request,

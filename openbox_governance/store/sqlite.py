@@ -23,7 +23,6 @@ _DIALECT = {
     "integer_key": "INTEGER PRIMARY KEY",
     "compact": "WITHOUT ROWID",
     "id": "TEXT",
-    "byte_order": "",
     "find_settings": "SELECT 1 FROM sqlite_master WHERE name = 'settings'",
     "define_refusal": "",
     # The function is never called. A statement that would fire the trigger cannot be compiled without it.

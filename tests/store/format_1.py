@@ -42,7 +42,7 @@ def connect(address):
 
 
 def make(address):
-    """Put the kept store of format 1 at this address, in place of what is there. One run has uncounted tokens."""
+    """Put the kept store of format 1 at this address, in place of what is there."""
     if "://" in address:
         _load_into_postgres(address)
     else:
@@ -51,8 +51,6 @@ def make(address):
             Path(f"{address}{suffix}").unlink(missing_ok=True)
         shutil.copyfile(RELEASED / "format-1.db", address)
         Path(address).chmod(0o600)
-    with connect(address) as database:
-        database.execute("INSERT INTO used_tools SELECT 'uncounted ' || run_id, 'tokens' FROM paused")
     return address
 
 
