@@ -74,11 +74,6 @@ def attempt_key(event: GovernanceEvent) -> str:
     return json.dumps({name: value for name, value in event.to_wire().items() if name not in _VARYING}, sort_keys=True)
 
 
-def read_poll(raw: JsonObject) -> tuple[str, str]:
-    """The run's id, and the id of the activity or the request that is asked about."""
-    return text_in(raw, "run_id"), text_in(raw, "activity_id")
-
-
 def text_in(fields: JsonObject, name: str) -> str:
     """Counted in bytes, since ids go together into a database's index, whose entries are small."""
     value = fields.get(name)

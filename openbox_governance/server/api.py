@@ -1,60 +1,64 @@
-"""Our additions to the protocol: JSON routes for approvals and runs."""
+"""Our additions to the protocol: JSON routes for approvals, runs and health."""
 
-from dataclasses import asdict
-from typing import Any
-
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
-
+from ..store.keys import Key
 from . import review
-from .bodies import parse_object, read_body
-from .protocol import as_json
-from .service import service_of
+from .models import (
+    ApprovalsReply,
+    DecisionBody,
+    DecisionPath,
+    DecisionReply,
+    HealthReply,
+    RunPath,
+    RunReply,
+    RunsQuery,
+    RunsReply,
+    StopBody,
+    StopReply,
+)
+from .review import READERS
+from .routing import ApiRoute
+from .service import Service
 
 
-async def list_approvals(request: Request) -> Response:
-    service = service_of(request)
-    waiting = await service.slow(review.waiting, service, await service.caller(request, *review.READERS))
-    return as_json([asdict(each) for each in waiting])
+async def health(service: Service) -> HealthReply:
+    """Answers 200 while the store can be read, and 503 when it cannot."""
+    await service.key_for("")
+    return HealthReply(status="ok")
 
 
-async def decide(request: Request) -> Response:
-    service, named = service_of(request), request.path_params
-    key = await service.caller(request, "approver")
-    await service.slow(review.decide, service, key, named["id"], named["decision"], await _given(request))
-    return as_json({"id": named["id"], "state": {"approve": "approved", "reject": "rejected"}[named["decision"]]})
+async def list_approvals(service: Service, key: Key) -> ApprovalsReply:
+    """List the requests that wait, oldest first. An auditor gets no arguments, prompt or context."""
+    return ApprovalsReply(await service.slow(review.waiting, service, key))
 
 
-async def list_runs(request: Request) -> Response:
-    service = service_of(request)
-    await service.caller(request, *review.READERS)
-    found, after = await service.slow(review.runs_page, service, request.query_params)
-    return as_json({"runs": [asdict(run) for run in found], "after": after})
+async def decide(service: Service, key: Key, path: DecisionPath, body: DecisionBody) -> DecisionReply:
+    """Decide a request in the key's name. The first decision wins, and a later one gets 409."""
+    await service.slow(review.decide, service, key, path, body)
+    return DecisionReply(id=path.id, state="approved" if path.decision == "approve" else "rejected")
 
 
-async def show_run(request: Request) -> Response:
-    service = service_of(request)
-    await service.caller(request, *review.READERS)
-    return as_json(asdict(await service.slow(review.one_run, service, request.path_params["id"])))
+async def list_runs(service: Service, query: RunsQuery) -> RunsReply:
+    """List runs, 50 to a page."""
+    found, after = await service.slow(review.runs_page, service, query)
+    return RunsReply(runs=found, after=after)
 
 
-async def stop_run(request: Request) -> Response:
-    service = service_of(request)
-    key = await service.caller(request, "approver")
-    reason = (await _given(request)).get("reason")
-    stopped = await service.slow(review.stop, service, key, request.path_params["id"], reason)
-    return as_json({"run_id": stopped, "state": "halted"})
+async def show_run(service: Service, path: RunPath) -> RunReply:
+    """Show one run with its steps."""
+    tree = await service.slow(review.one_run, service, path.id)
+    return RunReply(run=tree.run, children=tree.children)
 
 
-async def _given(request: Request) -> dict[str, Any]:
-    return parse_object(await read_body(request) or b"{}")
+async def stop_run(service: Service, key: Key, path: RunPath, body: StopBody) -> StopReply:
+    """Halt a run and its sub-agents at their next gate."""
+    return StopReply(run_id=await service.slow(review.stop, service, key, path.id, body.reason), state="halted")
 
 
+HEALTH = ApiRoute("GET", "/health", health, (), "The server is up.")
 ROUTES = [
-    Route("/api/v1/approvals", list_approvals),
-    Route("/api/v1/approvals/{id}/{decision}", decide, methods=["POST"]),
-    Route("/api/v1/runs", list_runs),
-    Route("/api/v1/runs/{id:path}", show_run),
-    Route("/api/v1/runs/{id:path}/stop", stop_run, methods=["POST"]),
+    ApiRoute("GET", "/api/v1/approvals", list_approvals, READERS, "The requests."),
+    ApiRoute("POST", "/api/v1/approvals/{id}/{decision}", decide, ["approver"], "Done."),
+    ApiRoute("GET", "/api/v1/runs", list_runs, READERS, "One page."),
+    ApiRoute("GET", "/api/v1/runs/{id:path}", show_run, READERS, "The run."),
+    ApiRoute("POST", "/api/v1/runs/{id:path}/stop", stop_run, ["approver"], "Done."),
 ]

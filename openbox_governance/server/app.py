@@ -1,13 +1,12 @@
 """The application: its routes, and how a fault becomes an answer."""
 
 import logging
-from typing import Any
+from collections.abc import Awaitable, Callable
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.routing import Route
 
 from ..approvals import NotWaiting
 from ..engine import Engine
@@ -15,8 +14,9 @@ from ..engine.runs import NotYours
 from ..protocol.reading import BadEvent
 from ..store import StoreError
 from . import api, console, protocol, reference
-from .protocol import as_json
-from .service import Refused, Service, service_of
+from .bodies import as_json
+from .models import ErrorReply
+from .service import Refused, Service
 from .upkeep import sweeping
 
 log = logging.getLogger("openbox_governance")
@@ -30,21 +30,18 @@ _FAULTS: dict[type[Exception], tuple[int, str]] = {
 
 
 def create_app(engine: Engine) -> Starlette:
-    handlers: dict[Any, Any] = dict.fromkeys((Refused, StoreError, *_FAULTS), _answer_fault)
+    handlers: dict[object, Callable[..., Awaitable[Response]]] = dict.fromkeys(
+        (Refused, StoreError, *_FAULTS), _answer_fault
+    )
     handlers |= {HTTPException: _answer_no_route, Exception: _answer_crash}
     app = Starlette(
-        routes=[*protocol.ROUTES, *api.ROUTES, *reference.ROUTES, *console.ROUTES, Route("/health", _health)],
+        routes=[*protocol.ROUTES, *api.ROUTES, *reference.ROUTES, *console.ROUTES, api.HEALTH],
         exception_handlers=handlers,
         lifespan=lambda _: sweeping(engine.store),
     )
-    app.router.redirect_slashes = False  # a redirect would answer without a key
+    app.router.redirect_slashes = False  # a redirect would reveal a route to a caller with no key
     app.state.service = Service(engine)
     return app
-
-
-async def _health(request: Request) -> Response:
-    await service_of(request).key_for("")
-    return as_json({"status": "ok"})
 
 
 async def _answer_no_route(request: Request, fault: HTTPException) -> Response:
@@ -55,13 +52,13 @@ async def _answer_no_route(request: Request, fault: HTTPException) -> Response:
     code, what = (
         ("method_not_allowed", "takes another method") if fault.status_code == 405 else ("not_found", "is not a route")
     )
-    response = as_json({"code": code, "message": f"This path {what}. See /docs."}, fault.status_code)
+    response = as_json(ErrorReply(code=code, message=f"This path {what}. See /docs."), fault.status_code)
     response.headers.update(fault.headers or {})
     return response
 
 
 async def _answer_crash(request: Request, fault: Exception) -> Response:
-    return as_json({"code": "internal", "message": "The server failed. Its log has the cause."}, 500)
+    return as_json(ErrorReply(code="internal", message="The server failed. Its log has the cause."), 500)
 
 
 async def _answer_fault(request: Request, fault: Exception) -> Response:
@@ -70,7 +67,7 @@ async def _answer_fault(request: Request, fault: Exception) -> Response:
         fault = Refused(503, "store_unavailable", "The store is not available. Try again.")
     elif not isinstance(fault, Refused):
         fault = Refused(*next(answer for kind, answer in _FAULTS.items() if isinstance(fault, kind)), str(fault))
-    response = as_json({"code": fault.code, "message": str(fault)}, fault.status)
+    response = as_json(ErrorReply(code=fault.code, message=str(fault)), fault.status)
     if fault.status == 401:
         response.headers["www-authenticate"] = "Bearer"
     return response

@@ -5,7 +5,7 @@ import bisect
 import itertools
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from ..store import StoreError
 
@@ -21,9 +21,9 @@ PATIENCE_SECONDS = 0.5
 
 
 class GroupCommit(Generic[Item, Result]):
-    """Nothing waits for company: a group is whatever has come in by the time that its turn comes.
+    """Answers requests in batches. A batch is whatever arrived during the one before, so none is delayed to fill it.
 
-    `answer_all` gives each its answer or its own fault, in order. If it raises, they all fail.
+    `answer_all` returns a result or an exception for each request, in order. If it raises, they all fail.
     """
 
     def __init__(self, answer_all: Callable[[list[Item]], Awaitable[Sequence[Result | Exception]]]) -> None:
@@ -72,13 +72,13 @@ REST_SECONDS = 1.0
 
 
 class CircuitBreaker:
-    """Once a write has waited in vain, those that queued up behind it fail at once, and do not each wait in turn."""
+    """After a write times out on SQLite's lock, the next ones fail at once, and do not each wait in turn."""
 
     def __init__(self) -> None:
         self._why = ""
         self._until = float("-inf")
 
-    def write(self, work: Callable[..., T], *args: Any) -> T:
+    def write(self, work: Callable[..., T], *args: object) -> T:
         if time.monotonic() < self._until:
             raise StoreError(self._why)
         try:

@@ -14,8 +14,8 @@ from ..protocol.values import JsonObject
 from ..protocol.verdicts import write_verdict
 from ..store import keys, sessions
 from ..store.keys import Key
-from .chain_check import ChainCheck
 from .group_commit import CircuitBreaker, GroupCommit
+from .upkeep import ChainCheck
 
 T = TypeVar("T")
 # An event and its owner.

@@ -1,22 +1,29 @@
-"""Closes the runs of agents that have fallen silent, for as long as the server is up."""
+"""The server's background work: closing the runs of silent agents, and verifying the audit chain."""
 
 import asyncio
 import contextlib
 import logging
+import threading
+import time
 from collections.abc import AsyncIterator
 
 from starlette.concurrency import run_in_threadpool
 
+from ..audit import Verification, verify
 from ..engine.runs import close_abandoned
 from ..store import Store
+from ..store.clock import as_text, now
 
 SWEEP_SECONDS = 60.0
+# How long the result of verifying the chain is reused.
+FRESH_SECONDS = 600
 
 log = logging.getLogger("openbox_governance")
 
 
 @contextlib.asynccontextmanager
 async def sweeping(store: Store) -> AsyncIterator[None]:
+    """Close abandoned runs at intervals, for as long as the server is up."""
     stopping = asyncio.Event()
     sweeper = asyncio.create_task(_sweep(store, stopping))
     try:
@@ -35,3 +42,37 @@ async def _sweep(store: Store, stopping: asyncio.Event) -> None:
             log.error("Abandoned runs were not closed: %s", fault)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(stopping.wait(), SWEEP_SECONDS)
+
+
+class ChainCheck:
+    """Verifies the chain in a thread, since a large record takes longer than a page should."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._lock = threading.Lock()
+        self._last_good_head: str | None = None
+        self._fresh_until = float("-inf")
+        self.running = False
+        self.result: Verification | None = None
+        self.checked_at: str | None = None
+
+    def check(self, *, again: bool) -> None:
+        with self._lock:
+            if self.running or (time.monotonic() < self._fresh_until and not again):
+                return
+            self.running = True
+        checking = threading.Thread(target=self._verify, name="openbox-verify", daemon=True)
+        checking.start()
+        checking.join(0.5)
+
+    def _verify(self) -> None:
+        try:
+            # Against the head of the last check, so that a lost tail shows too.
+            self.result = verify(self._store, self._last_good_head)
+            self._last_good_head = self.result.head if self.result.ok else self._last_good_head
+        except Exception:  # whatever went wrong, an earlier good result must not be shown
+            log.exception("The audit chain could not be verified.")
+            self.result = Verification(False, 0, 0, problem="The store could not be read. Try again.")
+        finally:
+            self._fresh_until = time.monotonic() + FRESH_SECONDS
+            self.checked_at, self.running = as_text(now()), False

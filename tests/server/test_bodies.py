@@ -40,6 +40,27 @@ def test_a_body_is_one_json_object_of_up_to_64_levels(serving):
     assert {code(body) for body in (b"", b"[]", b"\xff", b'{"a":' + b"9" * 5000 + b"}")} == {"bad_json"}
 
 
+def test_a_field_of_the_wrong_type_is_named_and_never_converted_or_quoted(serving):
+    served = serving({"rules": [{"id": "ask", "tool": "refund", "verdict": "require_approval"}]})
+    served.evaluate(tool_start("refund", session_id="chat"))
+    url = f"/api/v1/approvals/{served.waiting()['id']}"
+    for path, body, code in (
+        (f"{url}/approve", {"duration": "60", "grant": "call"}, "bad_request"),
+        (f"{url}/approve", {"duration": True, "grant": "call"}, "bad_request"),
+        (f"{url}/approve", {"duration": 10**400, "grant": "call"}, "bad_request"),
+        (f"{url}/approve", {"args": ["private"]}, "bad_request"),
+        (f"{url}/approve", {"grant": "private\ud800"}, "bad_request"),
+        (f"{url}/reject", {"grant": "rule"}, "bad_request"),
+        ("/api/v1/runs/run/stop", {"reason": ["private"]}, "bad_request"),
+        ("/api/v1/governance/approval", {"run_id": "private\0"}, "bad_event"),
+    ):
+        reply = served.post(path, "agent" if "governance" in path else "approver", content=json.dumps(body))
+        assert (reply.status_code, reply.json()["code"]) == (400, code), body
+        assert next(iter(body)) in reply.json()["message"] and "private" not in reply.text
+    assert served.post(f"{url}/approve", content=json.dumps({"\ud800": 1})).status_code == 400
+    assert served.poll("run", "call").json()["action"] == "require_approval"
+
+
 POLICY = {
     "rules": [
         {"id": "never", "tool": "wipe", "verdict": "block"},

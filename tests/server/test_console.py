@@ -8,7 +8,7 @@ import pytest
 
 from openbox_governance.approvals import Approvals
 from openbox_governance.audit import head, run_tree
-from openbox_governance.server import chain_check, review
+from openbox_governance.server import review, upkeep
 from openbox_governance.server.console.pages import run_link
 from openbox_governance.store import sessions
 from tests.serving import event, tool_start, until
@@ -306,7 +306,7 @@ def test_a_broken_chain_is_shown_as_broken(served, approver, monkeypatch, harm):
     verdict(served, "wipe", activity_id="second")
     until(lambda: re.search(r"whole \d+ records verified", approver.read("/overview")))
     if harm == "unreadable":
-        monkeypatch.setattr(chain_check, "verify", lambda *_: 1 / 0)
+        monkeypatch.setattr(upkeep, "verify", lambda *_: 1 / 0)
     else:
         with served.store.write() as tx:
             change = "UPDATE records SET verdict = 'allow'" if harm == "edit" else "DELETE FROM records"

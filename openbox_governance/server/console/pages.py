@@ -4,7 +4,6 @@ import base64
 import hashlib
 import json
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlencode
 
 import jinja2
@@ -14,7 +13,7 @@ from starlette.responses import HTMLResponse
 from ...plain_text import visible
 
 _HERE = Path(__file__).parent
-# They are inlined, so that no route needs to answer without a key. The policy allows them by their hashes.
+# They are inlined, so that no route needs to answer without a key. The CSP allows them by their hashes.
 _STYLE, _SCRIPT = ((_HERE / name).read_text(encoding="utf-8") for name in ("console.css", "console.js"))
 
 
@@ -31,12 +30,12 @@ HEADERS = {
 }
 
 
-def _shown(value: Any) -> Any:
+def _shown(value: object) -> str:
     return value if isinstance(value, Markup) else "" if value is None else visible(str(value))
 
 
-def _editable(value: Any) -> Markup:
-    """In ASCII, so that nothing in it hides and it reads back as it was."""
+def _editable(value: object) -> Markup:
+    """JSON for the edit box. It is ASCII, so that no character is invisible or changed by the browser."""
     return Markup.escape(json.dumps(value, indent=2))
 
 
@@ -67,5 +66,5 @@ _templates.filters |= {
 _templates.globals |= {"style": Markup(_STYLE), "script": Markup(_SCRIPT)}
 
 
-def page(name: str, status: int = 200, **values: Any) -> HTMLResponse:
+def page(name: str, status: int = 200, **values: object) -> HTMLResponse:
     return HTMLResponse(_templates.get_template(f"{name}.html").render(**values), status, HEADERS)

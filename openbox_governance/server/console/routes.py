@@ -1,21 +1,23 @@
 """The console's pages and forms."""
 
-from typing import Any
-
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from ...audit import head
 from ...audit.summary import RECENT, verdicts_by_rule
+from ...protocol.values import JsonObject
 from .. import review
-from ..bodies import parse_object
+from ..bodies import parse_object, validated
+from ..models import DecisionBody, DecisionPath, RunsQuery
 from ..review import READERS
+from ..routing import ApiRoute, read_path, read_query
 from ..service import Refused, service_of
 from .pages import digest_of, run_link
 from .visits import COOKIE, Visit, sign_in, sign_out, signed_in
 
-_GRANTS: dict[str, dict[str, Any]] = {
+_ALIVE = "hello world"
+_GRANTS: dict[str, dict[str, object]] = {
     "": {},
     "call-session": {"grant": "call"},
     "call-hour": {"grant": "call", "duration": 3600},
@@ -25,12 +27,12 @@ _GRANTS: dict[str, dict[str, Any]] = {
 
 
 async def front_door(request: Request) -> Response:
-    """The inbox for a browser. For any other caller, the protocol's health check."""
+    """The protocol's health check, which answers like /health. A browser gets the console instead."""
     headers = request.headers
     if "text/html" in headers.get("accept", "") or "x-shown" in headers or COOKIE in request.cookies:
         return await inbox(request)
     await service_of(request).key_for("")  # it fails while the store cannot be read
-    return PlainTextResponse("hello world", headers={"cache-control": "no-store"})
+    return PlainTextResponse(_ALIVE, headers={"cache-control": "no-store"})
 
 
 @signed_in(*READERS)
@@ -44,19 +46,19 @@ def inbox(visit: Visit) -> Response:
 
 @signed_in("approver")
 def decide(visit: Visit) -> Response:
-    form, named = visit.form, visit.request.path_params
-    given: dict[str, Any] = {"reason": form.get("reason") or None}
-    if named["decision"] == "approve":
+    form, path = visit.form, read_path(DecisionPath, visit.request)
+    given: dict[str, object] = {"reason": form.get("reason") or None}
+    if path.decision == "approve":
         if (grant := _GRANTS.get(form.get("grant", ""))) is None:
             raise Refused(400, "bad_request", "That is not a kind of grant.")
         given |= grant
         if "args" in form and digest_of(form["args"]) != form.get("unedited"):
             given["args"] = _edited(form["args"])
-    review.decide(visit.service, visit.key, named["id"], named["decision"], given)
+    review.decide(visit.service, visit.key, path, validated(DecisionBody, given))
     return RedirectResponse("/", 303)
 
 
-def _edited(text: str) -> dict[str, Any]:
+def _edited(text: str) -> JsonObject:
     try:
         return parse_object(text.encode())
     except Refused as fault:
@@ -72,7 +74,7 @@ def revoke(visit: Visit) -> Response:
 
 @signed_in(*READERS)
 def runs(visit: Visit) -> Response:
-    found, after = review.runs_page(visit.service, visit.request.query_params)
+    found, after = review.runs_page(visit.service, read_query(RunsQuery, visit.request.query_params))
     older = after and f"?{visit.request.url.include_query_params(after=after).query}"
     return visit.page("runs", runs=found, older=older, query=visit.request.query_params)
 
@@ -103,7 +105,7 @@ def overview(visit: Visit) -> Response:
 
 
 ROUTES = [
-    Route("/", front_door),
+    ApiRoute("GET", "/", front_door, (), "The server is up.", reply=_ALIVE),
     Route("/sign-in", sign_in, methods=["POST"]),
     Route("/sign-out", sign_out, methods=["POST"]),
     Route("/approvals/{id}/{decision}", decide, methods=["POST"]),

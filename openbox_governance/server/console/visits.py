@@ -5,7 +5,6 @@ import hmac
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
 from urllib.parse import parse_qsl
 
 from starlette.requests import Request
@@ -14,7 +13,8 @@ from starlette.responses import RedirectResponse, Response
 from ...approvals import NotWaiting
 from ...store import sessions
 from ...store.keys import Key
-from ..bodies import MAX_BYTES, read_body
+from ..bodies import read_body
+from ..models import MAX_BYTES
 from ..review import READERS
 from ..service import Refused, Service, service_of
 from .pages import page
@@ -27,18 +27,20 @@ _PAGE = re.compile(r"/(runs|runs/timeline|overview|docs)(\?[!-~]{1,1000})?")
 
 @dataclass(frozen=True, slots=True)
 class Visit:
+    """A signed-in person's request for a page. `csrf` is the token that the session's forms must carry."""
+
     request: Request
     service: Service
     key: Key
     csrf: str
     form: dict[str, str]
 
-    def page(self, name: str, status: int = 200, **values: Any) -> Response:
+    def page(self, name: str, status: int = 200, **values: object) -> Response:
         return page(name, status, visit=self, **values)
 
 
 def signed_in(*roles: str) -> Callable[[Callable[[Visit], Response]], Callable[[Request], Awaitable[Response]]]:
-    """The page runs in a thread, for someone with one of these roles. A form must carry the session's token."""
+    """A decorator for a page that needs one of these roles. It checks a form's CSRF token, and runs in a thread."""
 
     def guard(view: Callable[[Visit], Response]) -> Callable[[Request], Awaitable[Response]]:
         @functools.wraps(view)
@@ -87,7 +89,7 @@ def sign_out(visit: Visit) -> Response:
 
 
 async def _form(request: Request, limit: int) -> dict[str, str]:
-    # SameSite does not tell another port of this host from us, and the sign-in form has no session for a token.
+    # The origin is checked too: SameSite treats other ports of this host as ours, and signing in has no CSRF token.
     site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
     ours = site == "same-origin" if site else origin is None or origin.partition("://")[2] == request.url.netloc
     if not ours:
