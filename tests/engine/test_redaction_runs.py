@@ -196,8 +196,8 @@ async def test_a_value_over_10_mb_is_refused_and_never_passed_on(govern, place):
 
 
 async def test_a_long_run_reads_each_turn_a_few_times_however_long_it_gets(govern, monkeypatch):
-    reads, values_of = [], translation._values_of
-    monkeypatch.setattr(translation, "_values_of", lambda turn: reads.append(turn) or values_of(turn))
+    reads, values_of = [], translation.CHAT.values_of
+    monkeypatch.setattr(translation.CHAT, "values_of", lambda turn: reads.append(turn) or values_of(turn))
     governance, model, turns = govern("prompt"), ScriptedModel(["ok"] * 100), []
     provider = governance.govern_provider(model)
     async with governance.run_scope():

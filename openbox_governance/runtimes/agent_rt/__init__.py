@@ -1,10 +1,9 @@
 """The Agent-RT adapter."""
 
-from .executor import GovernedToolExecutor
-from .factory import OpenBoxAgentRTGovernance, create_openbox_agentrt
+from .adapter import OpenBoxAgentRTGovernance, create_openbox_agentrt
 from .loop import GovernedAgentLoop
-from .provider import GovernedModelProvider, GovernedStreamingModelProvider
-from .registry import GovernedToolRegistry
+from .model import GovernedModelProvider, GovernedStreamingModelProvider
+from .tools import GovernedToolExecutor, GovernedToolRegistry
 
 __all__ = [
     "GovernedAgentLoop",

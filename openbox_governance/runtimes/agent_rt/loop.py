@@ -19,16 +19,13 @@ from agent_rt import (
 )
 
 from ...governance import Governance
-from ...run.checkpoint import CannotResume
-from ...run.run_scope import RunScope
-from ...run.turn_end import TurnEndHook
-from .executor import GovernedToolExecutor
+from .. import kit
+from ..kit import PausableScope, TurnEndHook
+from .checkpoints import RUNTIME, GovernedRunResult, restored
 from .layers import has_inner_layer
-from .messages import history_of, masked_messages, prompt_of
-from .provider import governed_provider, model_name
-from .registry import GovernedToolRegistry
-from .results import unanswered_calls
-from .saving import GovernedRunResult, restored
+from .messages import CHAT, unanswered_calls
+from .model import governed_provider, model_name
+from .tools import GovernedToolExecutor, GovernedToolRegistry
 from .turns import STATUS, Turns
 
 
@@ -75,22 +72,18 @@ class GovernedAgentLoop:
     async def run(self, agent: AgentConfig, messages: Sequence[ModelMessage], **settings: Any) -> GovernedRunResult:
         checkpoint = settings.get("resume_checkpoint")
         history = tuple(checkpoint.messages if checkpoint else messages)
-        scope = self._governance.run_scope(
-            prompt_of(history),
-            model=model_name(self._loop.provider, agent.model.model),
-            agent_name=agent.name,
-            history=history_of(history),
-            can_pause=True,
-        )
+        model = model_name(self._loop.provider, agent.model.model)
+        scope = CHAT.run_scope(self._governance, history, model=model, agent_name=agent.name, can_pause=True)
         turns = Turns(self._loop, agent, scope, settings, self._hook)
         try:
             if stopped := await self._open(scope, settings):
-                return GovernedRunResult(
-                    history, None, stopped, 0, 0, 0, run_id=scope.run.run_id if scope.frame else ""
-                )
-            # The loop gets masked messages, so that its result can start the next turn of the chat.
-            masks, scope.run.pausing.unanswered = scope.run.masks, unanswered_calls(history)
-            return await turns.closing(lambda: turns.first(masked_messages(messages, masks) if masks else messages))
+                run_id = kit.run_id_of(scope) if kit.has_opened(scope) else ""
+                return GovernedRunResult(history, None, stopped, 0, 0, 0, run_id=run_id)
+            async with kit.closing(scope):
+                CHAT.note_unanswered(scope, unanswered_calls(history))
+                with scope.bound():
+                    # The loop gets masked messages, so that its result can start the next turn of the chat.
+                    return await turns.first(CHAT.masked(messages, scope))
         finally:
             await run_finalizers(self._finalizers)
 
@@ -98,17 +91,17 @@ class GovernedAgentLoop:
         """Go on with a paused run, in any process. Pass again what cannot be saved, such as `tool_context`."""
 
         def accept(state: dict[str, Any]) -> None:
-            if (state.get("runtime"), state.get("agent")) != ("agentrt", agent.name):
-                raise CannotResume(f"Run {run_id} was paused by agent {state.get('agent')!r}. Resume it with that one.")
             inspect.signature(AgentLoop.run).bind(self._loop, agent, (), **settings)
             restored(state)
 
-        scope = self._governance.resume_scope(run_id, accept)
+        scope = kit.resume_scope(self._governance, run_id, RUNTIME, agent.name, accept)
         await scope.open()
         result, saved_settings = restored(scope.runtime_state)
         turns = Turns(self._loop, agent, scope, saved_settings | settings, self._hook)
         try:
-            return await turns.closing(lambda: turns.resumed(result))
+            async with kit.closing(scope):
+                with scope.bound():
+                    return await turns.resumed(result)
         finally:
             await run_finalizers(self._finalizers)
 
@@ -121,7 +114,7 @@ class GovernedAgentLoop:
     ) -> GovernedRunResult:
         return await self.run(agent, messages, on_stream_event=on_event, **settings)
 
-    async def _open(self, scope: RunScope, settings: dict[str, Any]) -> TerminationReason | None:
+    async def _open(self, scope: PausableScope, settings: dict[str, Any]) -> TerminationReason | None:
         """Screen the prompt. That can wait for a person, so the run's token and time limit hold here too."""
         token, limits = settings.get("cancellation_token"), settings.get("limits") or AgentRunLimits()
         seconds = [limits.timeout_seconds, self._loop.deadline and self._loop.deadline.remaining_seconds()]
@@ -148,19 +141,19 @@ class GovernedAgentLoop:
         return None
 
 
-async def _abandon(opening: asyncio.Future[Any], scope: RunScope, error: BaseException | None) -> None:
+async def _abandon(opening: asyncio.Future[Any], scope: PausableScope, error: BaseException | None) -> None:
     opening.add_done_callback(lambda done: done.cancelled() or done.exception())
     opening.cancel()
-    if scope.frame is not None:
+    if kit.has_opened(scope):
         await scope.close(error)
 
 
 def _governed_copy(loop: Any, governance: Governance) -> Any:
     if isinstance(loop, GovernedAgentLoop):
         # Another Governance holds it too, and both must see every call.
-        twin = GovernedAgentLoop(loop, loop._governance)
-        twin._loop = _governed_copy(loop._loop, governance)
-        return twin
+        copied = GovernedAgentLoop(loop, loop._governance)
+        copied._loop = _governed_copy(loop._loop, governance)
+        return copied
     # A copy, because the constructor would add the default guardrails a second time.
     loop = copy.copy(loop)
     loop.provider = governed_provider(loop.provider, governance, loop.cost_estimator)

@@ -6,7 +6,7 @@ from typing import Any
 
 from agent_rt import ContentPart, ModelMessage
 
-from ...run.conversation import History, Masks
+from ..kit import MessageFormat
 
 # The system message is the application's own, and a tool's result is screened when the tool returns.
 _TURNS = ("user", "assistant")
@@ -20,16 +20,31 @@ def data_of(message: ModelMessage) -> list[Any]:
     return [getattr(part, field) for part in message.content for field in _data_fields(part)]
 
 
-def prompt_of(messages: Sequence[ModelMessage]) -> str:
-    return next((text for turn in reversed(messages) if turn.role == "user" and (text := text_of(turn))), "")
+class _Messages(MessageFormat[ModelMessage]):
+    def prompt_in(self, message: ModelMessage) -> str:
+        return text_of(message) if message.role == "user" else ""
+
+    def values_of(self, message: ModelMessage) -> list[Any]:
+        if message.role not in _TURNS:
+            return []
+        text = text_of(message)
+        return [*([text] if text else ()), *data_of(message), *(call.arguments for call in message.tool_calls)]
+
+    def with_values(self, message: ModelMessage, values: list[Any]) -> ModelMessage:
+        text, rest = (values[0], values[1:]) if text_of(message) else ("", values)
+        split = len(rest) - len(message.tool_calls)
+        calls = (replace(call, arguments=args) for call, args in zip(message.tool_calls, rest[split:], strict=True))
+        return replace(rewritten(message, text, rest[:split]), tool_calls=tuple(calls))
+
+    def mutable_in(self, message: ModelMessage) -> list[Any]:
+        if message.role not in _TURNS:
+            return []
+        lists = [items for items in (message.content, message.tool_calls) if not isinstance(items, tuple)]
+        data = [part.data for part in message.content if part.type == "json"]
+        return [*lists, *data, *(call.arguments for call in message.tool_calls)]
 
 
-def history_of(messages: Sequence[ModelMessage]) -> History:
-    return History(tuple(messages), _values_of, _mutable_in)
-
-
-def masked_messages(messages: Sequence[ModelMessage], masks: Masks) -> tuple[ModelMessage, ...]:
-    return masks.turns(history_of(messages), _with_values)
+CHAT = _Messages()
 
 
 def rewritten(message: ModelMessage, text: str, data: Sequence[Any]) -> ModelMessage:
@@ -48,26 +63,15 @@ def rewritten(message: ModelMessage, text: str, data: Sequence[Any]) -> ModelMes
     return replace(message, content=tuple(parts))
 
 
-def _values_of(message: ModelMessage) -> list[Any]:
-    if message.role not in _TURNS:
-        return []
-    text = text_of(message)
-    return [*([text] if text else ()), *data_of(message), *(call.arguments for call in message.tool_calls)]
-
-
-def _with_values(message: ModelMessage, values: list[Any]) -> ModelMessage:
-    text, rest = (values[0], values[1:]) if text_of(message) else ("", values)
-    split = len(rest) - len(message.tool_calls)
-    calls = tuple(replace(call, arguments=args) for call, args in zip(message.tool_calls, rest[split:], strict=True))
-    return replace(rewritten(message, text, rest[:split]), tool_calls=calls)
-
-
-def _mutable_in(message: ModelMessage) -> list[Any]:
-    if message.role not in _TURNS:
-        return []
-    lists = [items for items in (message.content, message.tool_calls) if not isinstance(items, tuple)]
-    data = [part.data for part in message.content if part.type == "json"]
-    return [*lists, *data, *(call.arguments for call in message.tool_calls)]
+def unanswered_calls(messages: Sequence[ModelMessage]) -> list[str]:
+    """The ids of the calls for which the loop left a placeholder when it paused."""
+    return [
+        message.tool_call_id
+        for message in messages
+        for part in message.content
+        if message.tool_call_id and isinstance(part.data, dict) and isinstance(error := part.data.get("error"), dict)
+        if error.get("reason") == "waiting_for_approval"
+    ]
 
 
 def _data_fields(part: ContentPart) -> list[str]:

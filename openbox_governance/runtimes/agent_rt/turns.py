@@ -1,18 +1,17 @@
 """Drives the inner loop through one governed run: its first turn, and those that the turn-end check asks for."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agent_rt import AgentConfig, AgentRunLimits, AgentRunResult, ContentPart, ModelMessage, checkpoint_from_result
 
-from ...protocol.events import Status
-from ...run.pause import PausableScope
-from ...run.turn_end import TurnEndHook
-from .cancelling import keeping_cancellation
+from .. import kit
+from ..kit import PausableScope, Status, TurnEndHook
+from ._compat import keeping_cancellation
+from .checkpoints import RUNTIME, GovernedRunResult, loop_fields, saved
 from .messages import text_of
-from .saving import GovernedRunResult, loop_fields, saved
 
 # Any other reason, known or not, is a failure.
 STATUS: dict[str, Status] = {
@@ -33,17 +32,6 @@ class Turns:
     hook: TurnEndHook | None
     began: float = field(default_factory=time.monotonic)
 
-    async def closing(self, work: Callable[[], Awaitable[GovernedRunResult]]) -> GovernedRunResult:
-        """Do the work in the run, which is already open, and then close the run."""
-        try:
-            with self.scope.bound():
-                result = await work()
-        except BaseException as error:
-            await self.scope.close(error)
-            raise
-        await self.scope.close()
-        return result
-
     async def first(self, messages: Any) -> GovernedRunResult:
         return await self.after(await self._run(messages, self._settings()))
 
@@ -55,11 +43,11 @@ class Turns:
     async def after(self, result: AgentRunResult) -> GovernedRunResult:
         while self.hook is not None and result.termination_reason == "completed":
             reply = text_of(result.final_response.message) if result.final_response else ""
-            step = await self.hook.next_step(self.scope.run, reply, result)
+            step = await self.hook.next_step(kit.run_of(self.scope), reply, result)
             if step.kind == "accept":
                 break
             if step.kind == "pause":
-                self.scope.pause(saved(self.agent, result, self.settings))
+                kit.pause(self.scope, RUNTIME, self.agent.name, saved(result, self.settings))
                 return self._named(replace(result, termination_reason="waiting_for_approval"))
             if step.kind == "limit":
                 self.scope.stopped("max_continuations")
@@ -69,7 +57,7 @@ class Turns:
             else:
                 result = await self._continue(result, step.text)
         if result.termination_reason == "waiting_for_approval" and (waiting := self.scope.approval_ids):
-            self.scope.pause(saved(self.agent, result, self.settings))
+            kit.pause(self.scope, RUNTIME, self.agent.name, saved(result, self.settings))
             return replace(self._named(result), approval_ids=waiting)
         self.scope.stopped(result.termination_reason, STATUS.get(result.termination_reason, "failed"))
         return self._named(result)
@@ -85,7 +73,7 @@ class Turns:
         return await self._go_on(replace(result, messages=(*result.messages, told)), settings)
 
     async def _go_on(self, result: AgentRunResult, settings: dict[str, Any]) -> AgentRunResult:
-        checkpoint = checkpoint_from_result(self.scope.run.run_id, self.agent, result)
+        checkpoint = checkpoint_from_result(kit.run_id_of(self.scope), self.agent, result)
         # The loop reads `user_prompt` from the messages, and everything else from the checkpoint.
         prompt = [message for message in result.messages if message.role == "user"][-1:]
         return await self._run(prompt, settings | {"resume_checkpoint": checkpoint})
@@ -101,4 +89,4 @@ class Turns:
         return self.settings | {"limits": limits}
 
     def _named(self, result: AgentRunResult) -> GovernedRunResult:
-        return GovernedRunResult(**loop_fields(result), run_id=self.scope.run.run_id)
+        return GovernedRunResult(**loop_fields(result), run_id=kit.run_id_of(self.scope))

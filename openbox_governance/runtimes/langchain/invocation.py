@@ -9,15 +9,13 @@ from langchain_core.messages import BaseMessage
 from langgraph.errors import GraphBubbleUp, ParentCommand
 from openbox_core.errors import OpenBoxConfigError
 
-from ...blocking import settled
 from ...governance import Governance
-from ...run.checkpoint import CannotResume
-from ...run.frames import open_frame
-from ...run.pause import PausableScope
-from ...run.pending_call import Paused
-from .graph import Graph
-from .messages import history_of, prompt_of, unanswered_calls
+from .. import kit
+from ..kit import PausableScope, Paused, settled
+from ._compat import Graph
+from .messages import CHAT, unanswered_calls
 
+_RUNTIME = "langchain"
 _KIND = "openbox_approval"
 _joining = threading.Lock()
 
@@ -37,7 +35,7 @@ class Invocation:
         """The open run of the current node's graph. After a resume, parallel tools all arrive here at once."""
         graph = Graph()
         with _joining:
-            known: dict[Governance, Invocation] = vars(graph.loop).setdefault("_openbox_invocations", {})
+            known: dict[Governance, Invocation] = vars(graph.loop).setdefault("openbox_invocations", {})
             if is_first := governance not in known:
                 known[governance] = cls(governance, graph)
                 graph.at_end(known[governance]._end)
@@ -54,13 +52,14 @@ class Invocation:
             raise failure
         return self
 
-    def take_up(self, key: str) -> None:
+    def resume_call(self, key: str) -> None:
+        """Drop the resume value of a call that had paused, so that an interrupt in its tool does not get it."""
         if (keep := self._answers.pop(key, None)) is not None:
             Graph().drop_answers(keep)
 
     def interrupt(self, key: str, tool: str, paused: Paused) -> None:
         graph = Graph()
-        about = {"run_id": self.scope.run.run_id, "approval_id": paused.approval_id, "reason": paused.reason}
+        about = {"run_id": kit.run_id_of(self.scope), "approval_id": paused.approval_id, "reason": paused.reason}
         try:
             graph.interrupt({"type": _KIND, "tool": tool, **about})
         finally:
@@ -70,23 +69,19 @@ class Invocation:
         governance, graph = self._governance, self._graph
         for value in graph.open_interrupts():
             if isinstance(value, dict) and value.get("type") == _KIND:
-                self.scope = governance.resume_scope(value["run_id"], self._accept)
+                self.scope = kit.resume_scope(governance, value["run_id"], _RUNTIME, graph.agent_name, self._accept)
                 await self.scope.open()
                 return
-        is_sub_agent = open_frame() is not None
-        if governance.options.on_approval == "pause" and not graph.has_checkpointer and not is_sub_agent:
+        if governance.options.on_approval == "pause" and not graph.has_checkpointer and not kit.is_in_run():
             raise OpenBoxConfigError(
                 'on_approval="pause" needs somewhere to keep the graph. '
                 'Pass checkpointer= to create_agent, or use on_approval="wait".'
             )
-        self.scope = governance.run_scope(
-            prompt_of(messages), model=model, agent_name=graph.agent_name, history=history_of(messages), can_pause=True
-        )
-        (await self.scope.open()).pausing.unanswered = unanswered_calls(messages)
+        self.scope = CHAT.run_scope(governance, messages, model=model, agent_name=graph.agent_name, can_pause=True)
+        await self.scope.open()
+        CHAT.note_unanswered(self.scope, unanswered_calls(messages))
 
     def _accept(self, state: dict[str, Any]) -> None:
-        if (state.get("runtime"), state.get("agent")) != ("langchain", self._graph.agent_name):
-            raise CannotResume(f"This run was paused by agent {state.get('agent')!r}. Resume it with that one.")
         self._answers = dict(state["answers"])
 
     async def _end(self, error: BaseException | None) -> None:
@@ -99,11 +94,11 @@ class Invocation:
                 raise failure
             return
         scope = getattr(self, "scope", None)
-        if scope is None or scope.frame is None:
+        if scope is None or not kit.has_opened(scope):
             return
         # A reader may leave the stream as soon as it has seen the interrupt.
         if scope.approval_ids and (error is None or isinstance(error, GraphBubbleUp | GeneratorExit)):
-            scope.pause({"runtime": "langchain", "agent": self._graph.agent_name, "answers": self._answers})
+            kit.pause(scope, _RUNTIME, self._graph.agent_name, {"answers": self._answers})
             error = None
         elif isinstance(error, GraphBubbleUp) or (error is None and self._graph.was_interrupted):
             scope.stopped("handed over" if isinstance(error, ParentCommand) else "interrupted", "completed")

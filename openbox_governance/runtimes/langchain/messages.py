@@ -5,21 +5,29 @@ from typing import Any, TypeVar
 
 from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, HumanMessage, ToolMessage
 
-from ...run.conversation import History, Masks
+from ..kit import MessageFormat
 
 M = TypeVar("M", bound=BaseMessage)
 
 
-def prompt_of(messages: Sequence[BaseMessage]) -> str:
-    return next((str(turn.text) for turn in reversed(messages) if isinstance(turn, HumanMessage) and turn.text), "")
+class _Messages(MessageFormat[Any]):
+    def prompt_in(self, message: BaseMessage) -> str:
+        return str(message.text) if isinstance(message, HumanMessage) else ""
+
+    def values_of(self, message: BaseMessage) -> list[Any]:
+        if not _is_screened(message):
+            return []
+        return [*([str(message.text)] if message.text else ()), *(call["args"] for call in _calls_of(message))]
+
+    def with_values(self, message: BaseMessage, values: list[Any]) -> BaseMessage:
+        text, arguments = (values[0], values[1:]) if message.text else ("", values)
+        return with_arguments(with_text(message, text), arguments)
+
+    def mutable_in(self, message: BaseMessage) -> list[Any]:
+        return [vars(message)] if _is_screened(message) else []
 
 
-def history_of(messages: Sequence[BaseMessage]) -> History:
-    return History(tuple(messages), _values_of, lambda turn: [vars(turn)] if _is_screened(turn) else [])
-
-
-def masked_messages(messages: Sequence[BaseMessage], masks: Masks) -> list[Any]:
-    return list(masks.turns(history_of(messages), _with_values) if masks else messages)
+CHAT = _Messages()
 
 
 def unanswered_calls(messages: Sequence[BaseMessage]) -> list[str]:
@@ -67,14 +75,3 @@ def _is_screened(message: BaseMessage) -> bool:
 
 def _calls_of(message: BaseMessage) -> list[Any]:
     return message.tool_calls if isinstance(message, AIMessage) else []
-
-
-def _values_of(message: BaseMessage) -> list[Any]:
-    if not _is_screened(message):
-        return []
-    return [*([str(message.text)] if message.text else ()), *(call["args"] for call in _calls_of(message))]
-
-
-def _with_values(message: BaseMessage, values: list[Any]) -> BaseMessage:
-    text, arguments = (values[0], values[1:]) if message.text else ("", values)
-    return with_arguments(with_text(message, text), arguments)

@@ -13,7 +13,7 @@ from mcp.server.stdio import stdio_server
 from openbox_core.errors import OpenBoxConfigError
 
 from ...governance import Governance
-from .connection import relay
+from .adapter import relay
 from .messages import Streams
 
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]

@@ -1,10 +1,9 @@
 """The OpenAI4S adapter."""
 
-from ...installing import extra_command
-from ..support import require
+from ..kit import require
 
-require("openai4s", "0.3.1", "0.4", extra_command("openai4s"))
+require("openai4s", "0.3.1", "0.4", extra="openai4s")
 
-from .agent import govern  # noqa: E402
+from .adapter import govern  # noqa: E402
 
 __all__ = ["govern"]

@@ -1,29 +1,44 @@
 """OpenAI4S's messages as the text and data that the kernel screens, and back."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
 from openai4s.agent import ModelReply
 from openai4s.agent.actions import FINALIZE_RESPONSE_NAME
 
-from ...run.conversation import History, Masks
-from ...run.model_call import Reply
+from ..kit import MessageFormat, Reply
 
 Message = Mapping[str, Any]
 
 
-def prompt_of(messages: Sequence[Message]) -> str:
-    return next(("\n".join(_texts(turn)) for turn in reversed(messages) if turn.get("role") == "user"), "")
+class _Messages(MessageFormat[Message]):
+    def prompt_in(self, message: Message) -> str:
+        return "\n".join(_texts(message)) if message.get("role") == "user" else ""
+
+    def values_of(self, message: Message) -> list[Any]:
+        # The system message is the application's own, and a tool's result is screened when the tool returns.
+        if message.get("role") not in ("user", "assistant"):
+            return []
+        return [*_texts(message), *(call.get("arguments") for call in message.get("tool_calls") or ())]
+
+    def with_values(self, message: Message, values: list[Any]) -> Message:
+        # A provider is sent `wire_state` in the message's place, and that holds the original.
+        masked = {key: value for key, value in message.items() if key != "wire_state"}
+        rest = iter(values)
+        if content := message.get("content"):
+            masked["content"] = (
+                next(rest)
+                if isinstance(content, str)
+                else [{**part, "text": next(rest)} if "text" in part else part for part in content]
+            )
+        if calls := message.get("tool_calls"):
+            masked["tool_calls"] = [{**call, **_arguments(next(rest))} for call in calls]
+        return masked
 
 
-def history_of(messages: Sequence[Message]) -> History:
-    return History(tuple(messages), _values_of, lambda turn: [turn])
-
-
-def masked_messages(messages: Sequence[Message], masks: Masks) -> list[Message]:
-    return list(masks.turns(history_of(messages), _with_values))
+CHAT = _Messages()
 
 
 def reply_in(reply: Any) -> Reply:
@@ -56,28 +71,6 @@ def as_screened(reply: Any, screened: Reply) -> Any:
 def _texts(message: Message) -> list[str]:
     content = message.get("content") or []
     return [content] if isinstance(content, str) else [part["text"] for part in content if "text" in part]
-
-
-def _values_of(message: Message) -> list[Any]:
-    # The system message is the application's own, and a tool's result is screened when the tool returns.
-    if message.get("role") not in ("user", "assistant"):
-        return []
-    return [*_texts(message), *(call.get("arguments") for call in message.get("tool_calls") or ())]
-
-
-def _with_values(message: Message, values: list[Any]) -> Message:
-    # A provider is sent `wire_state` in the message's place, and that holds the original.
-    masked = {key: value for key, value in message.items() if key != "wire_state"}
-    rest = iter(values)
-    if content := message.get("content"):
-        masked["content"] = (
-            next(rest)
-            if isinstance(content, str)
-            else [{**part, "text": next(rest)} if "text" in part else part for part in content]
-        )
-    if calls := message.get("tool_calls"):
-        masked["tool_calls"] = [{**call, **_arguments(next(rest))} for call in calls]
-    return masked
 
 
 def _arguments(arguments: Any) -> dict[str, Any]:

@@ -9,15 +9,12 @@ from typing import Any
 from openai4s.agent.runtime import LocalActionExecutor
 from openbox_core.errors import OpenBoxConfigError
 
-from ...blocking import block_on
 from ...governance import Governance
-from ...run.run_scope import RunScope
-from ...run.tool_call import Validate
-from ..support import ToolFailed
+from ..kit import PausableScope, ToolFailed, Validate, block_on
 
 
 class Run:
-    def __init__(self, governance: Governance, scope: RunScope, prompt: str) -> None:
+    def __init__(self, governance: Governance, scope: PausableScope, prompt: str) -> None:
         self.governance, self.scope, self.prompt = governance, scope, prompt
         self.parent = current.get()
         self.children: set[Run] = set()

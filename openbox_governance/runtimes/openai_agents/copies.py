@@ -1,18 +1,16 @@
 """Governed copies of an agent and of all that it can reach, made for one run."""
 
 import copy
-import weakref
 from dataclasses import replace
 from typing import Any
 
 from agents import Agent, FunctionTool, Handoff, RunConfig, handoff
 
 from ...governance import Governance
-from .handoffs import HandoffGate
-from .model import GovernedProvider, governed_model
-from .reach import admit_ungated, refuse_sandbox
-from .subagents import subagent_body
-from .tools import Ahead, ToolGate
+from . import _compat
+from .model import GovernedProvider, first_model_name, governed_model
+from .tools import Arguments, EarlyVerdicts, HandoffGate, ToolGate
+from .unsupported import admit_ungated, refuse_sandbox
 
 
 class Copies:
@@ -21,7 +19,7 @@ class Copies:
         # By the original's id. The original is kept too, so that its id is not used again.
         self._made: dict[int, tuple[Any, Any]] = {}
         # Shared, because an MCP server's tools are made anew each time they are listed.
-        self._ahead: Ahead = {}
+        self._early: EarlyVerdicts = {}
         self._names: list[str] = []
         self._has_servers = False
 
@@ -77,10 +75,11 @@ class Copies:
             if tool is not gate.governed:
                 return tool  # someone changed a copy of ours, and it still holds its gate
             source = gate.tool
-        child = self.agent(source._agent_instance) if source._is_agent_tool else None
-        body = subagent_body(source, child, self._governance, self.config) if child else None
-        made = ToolGate(source, self._governance, self._ahead, body).governed
-        made._agent_instance = child
+        behind = _compat.agent_behind(source)
+        child = self.agent(behind) if behind else None
+        body = _subagent_body(source, child, self._governance, self.config) if child else None
+        made = ToolGate(source, self._governance, self._early, body).governed
+        _compat.set_agent_behind(made, child)
         self._names.append(tool.qualified_name)
         self._note(tool, made)
         return made
@@ -94,8 +93,21 @@ class Copies:
             source = gate.handoff
         made = HandoffGate(source, self._governance, self.agent).governed
         self._note(given if isinstance(given, Handoff) else source, made)
-        if source._agent_ref is not None and (target := source._agent_ref()) is not None:
-            # A saved state finds its agents through this.
-            made._agent_ref = weakref.ref(self.agent(target))  # type: ignore[arg-type]
+        _compat.retarget(made, self.agent)
         self._names.append(source.tool_name)
         return made
+
+
+def _subagent_body(tool: FunctionTool, child: Agent[Any], governance: Governance, govern: _compat.ResolveConfig) -> Any:
+    """The body of an agent as a tool, which runs it as a governed sub-agent."""
+    start, config_of = _compat.rebuild_agent_tool(tool, child, govern)
+
+    async def run(context: Any, text: str) -> Any:
+        prompt = Arguments(text).values.get("input")
+        model = first_model_name(child, config_of(getattr(context, "run_config", None)))
+        async with governance.run_scope(
+            prompt if isinstance(prompt, str) else text, model=model, agent_name=child.name
+        ):
+            return await start(context, text)
+
+    return run

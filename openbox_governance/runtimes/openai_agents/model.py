@@ -1,6 +1,5 @@
 """Models whose calls are governed."""
 
-import contextlib
 import inspect
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
@@ -20,10 +19,11 @@ from agents import (
 from openai.types.responses import ResponseOutputItemDoneEvent, ResponseTextDeltaEvent
 
 from ...governance import Governance
-from ...run.model_call import ModelCall, Reply
-from ..support import overriding_model
-from .items import history_of, masked_input, prompt_of, reply_text, with_reply_text
-from .reach import warn_of_server_history
+from .. import kit
+from ..kit import GatedStream, ModelCall, Reply, overriding_model
+from . import _compat
+from .messages import CHAT, items_of, masked_input, reply_text, with_reply_text
+from .unsupported import warn_of_server_history
 
 _PARAMETERS = list(inspect.signature(Model.get_response).parameters)[1:]
 
@@ -49,55 +49,58 @@ class GovernedModel(wrapt.ObjectProxy):  # type: ignore[type-arg]
             return response
         return replace(response, output=with_reply_text(response.output, call.reply.text))
 
-    async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        request = dict(zip(_PARAMETERS, args, strict=False)) | kwargs
-        call = await self._call_for(request).open()
-        screened, completed = call.holds_text, None
-        # The runtime asks a stream for its usage only at OpenAI's own address.
-        if call.needs_usage and request["model_settings"].include_usage is None:
-            request["model_settings"] = replace(request["model_settings"], include_usage=True)
-        try:
-            stream = call.steps(lambda: self.__wrapped__.stream_response(**self._outgoing(request, call)))
-            async with contextlib.aclosing(stream) as steps:
-                async for event in steps:
-                    # The runtime acts on the last event, so that one always waits for the row to close.
-                    if event.type == "response.completed":
-                        completed = event
-                    elif not screened:
-                        yield event
-            if completed is None:
-                raise ModelBehaviorError("The model's stream ended without a completed response.")
-            call.reply = reply = _reply_in(completed.response)
-        except BaseException as error:
-            await call.close(error)
-            raise
-        await call.close()
-        if call.reply is not reply:
-            output = with_reply_text(completed.response.output, call.reply.text)
-            completed = completed.model_copy(
-                update={"response": completed.response.model_copy(update={"output": output})}
-            )
-        for event in _judged_events(completed.response.output) if screened else ():
-            yield event
-        yield completed
+    def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        return _Stream(self, dict(zip(_PARAMETERS, args, strict=False)) | kwargs).events()
 
     def _call_for(self, request: dict[str, Any]) -> ModelCall:
         warn_of_server_history(request)
-        given = request["input"]
         model = _model_name(self, request["model_settings"], has_stored_prompt=request.get("prompt") is not None)
-        return self._self_governance.model_call(prompt_of(given), model=model, history=history_of(given))
+        return CHAT.model_call(self._self_governance, items_of(request["input"]), model=model)
 
     def _outgoing(self, request: dict[str, Any], call: ModelCall) -> dict[str, Any]:
-        tools, handoffs = request["tools"], request["handoffs"]
-        names = [tool.qualified_name for tool in tools if isinstance(tool, FunctionTool)]
-        offered = self._self_governance.offered_tools([*names, *(each.tool_name for each in handoffs)])
-        # A provider rejects a request that requires a tool which it does not list.
-        choice = request["model_settings"].tool_choice
-        offered.append(choice)
-        tools = [tool for tool in tools if not isinstance(tool, FunctionTool) or tool.qualified_name in offered]
-        handoffs = [each for each in handoffs if each.tool_name in offered]
+        governance, choice = self._self_governance, request["model_settings"].tool_choice
+        tools = kit.offered(
+            governance, request["tools"], lambda t: t.qualified_name if isinstance(t, FunctionTool) else None, [choice]
+        )
+        handoffs = kit.offered(governance, request["handoffs"], lambda each: each.tool_name, [choice])
         shown = {} if choice == "required" and not tools and not handoffs else {"tools": tools, "handoffs": handoffs}
-        return request | shown | {"input": masked_input(request["input"], call.run.masks)}
+        return request | shown | {"input": masked_input(request["input"], call)}
+
+
+class _Stream(GatedStream[Any]):
+    def __init__(self, model: GovernedModel, request: dict[str, Any]) -> None:
+        super().__init__(model._call_for(request))
+        self._model, self._request = model, request
+
+    def begin(self) -> Any:
+        request = self._model._outgoing(self._request, self.call)
+        # The runtime asks a stream for its usage only at OpenAI's own address.
+        if self.call.needs_usage and request["model_settings"].include_usage is None:
+            request["model_settings"] = replace(request["model_settings"], include_usage=True)
+        return self._model.__wrapped__.stream_response(**request)
+
+    def is_final(self, event: Any) -> bool:
+        return bool(event.type == "response.completed")
+
+    def reply_in(self, final: Any) -> Reply:
+        return _reply_in(final.response)
+
+    def with_reply(self, final: Any, reply: Reply) -> Any:
+        output = with_reply_text(final.response.output, reply.text)
+        return final.model_copy(update={"response": final.response.model_copy(update={"output": output})})
+
+    def replay(self, final: Any, held: list[Any]) -> Iterator[Any]:
+        for index, item in enumerate(final.response.output):
+            position: dict[str, Any] = {"output_index": index, "sequence_number": index}
+            if text := reply_text([item]):
+                delta: dict[str, Any] = {"delta": text, "item_id": item.id, "content_index": 0, "logprobs": []}
+                yield ResponseTextDeltaEvent(type="response.output_text.delta", **delta, **position)
+            if item.type != "reasoning":
+                yield ResponseOutputItemDoneEvent(type="response.output_item.done", item=item, **position)
+        yield final
+
+    def unfinished(self) -> Exception:
+        return ModelBehaviorError("The model's stream ended without a completed response.")
 
 
 class GovernedProvider(ModelProvider):
@@ -138,25 +141,13 @@ def _model_name(model: object, settings: ModelSettings, *, has_stored_prompt: bo
     if isinstance(model, str):
         return None if "/" in model else model  # its provider has yet to take the prefix off, or to keep it
     # A stored prompt chooses its own model, unless the agent names one.
-    if has_stored_prompt and not getattr(model, "_model_is_explicit", True):
+    if has_stored_prompt and not _compat.is_model_explicit(model):
         return None
     own_name = getattr(model, "model", None)
     return own_name if isinstance(own_name, str) else getattr(model, "_self_name", None)
 
 
 def _reply_in(response: Any) -> Reply:
-    tokens = [getattr(response.usage, f"{kind}_tokens", None) for kind in ("input", "output", "total")]
+    tokens = [getattr(response.usage, name, None) for name in ("input_tokens", "output_tokens", "total_tokens")]
     cached = getattr(getattr(response.usage, "input_tokens_details", None), "cached_tokens", None)
     return replace(Reply(reply_text(response.output), (), None, *tokens), cached_input_tokens=cached)
-
-
-def _judged_events(output: list[Any]) -> Iterator[Any]:
-    """The stream again, with only the text that was judged."""
-    for index, item in enumerate(output):
-        place: dict[str, Any] = {"output_index": index, "sequence_number": index}
-        if text := reply_text([item]):
-            yield ResponseTextDeltaEvent(
-                type="response.output_text.delta", delta=text, item_id=item.id, content_index=0, logprobs=[], **place
-            )
-        if item.type != "reasoning":
-            yield ResponseOutputItemDoneEvent(type="response.output_item.done", item=item, **place)

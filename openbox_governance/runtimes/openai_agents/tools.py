@@ -1,26 +1,56 @@
-"""A function tool whose calls are governed. MCP tools and agents as tools are function tools too."""
+"""Function tools and handoffs whose calls are governed. MCP tools and agents as tools are function tools too."""
 
 import asyncio
+import contextlib
 import copy
 import functools
 import json
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any
 
-from agents import FunctionTool, RunContextWrapper, ToolTimeoutError
-from agents import tool as runtime
+from agents import Agent, FunctionTool, Handoff, RunContextWrapper, ToolTimeoutError
 from agents.tool_context import ToolContext
-from agents.util._approvals import evaluate_function_tool_approval
+from pydantic_core import to_jsonable_python
 
-from ...errors import Refusal
 from ...governance import Governance
-from ...run.frames import frame_in
-from ...run.pending_call import Paused
-from ...run.tool_call import ToolCall
-from .arguments import Arguments
+from .. import kit
+from ..kit import Binding, Paused, Refusal, ToolCall
+from . import _compat
+
+
+class Arguments:
+    """A call's arguments. `values` is what the gate judges: for a `function_tool`, after coercion and defaults."""
+
+    def __init__(self, text: str | None, invoker: Any = None) -> None:
+        self.text, self._invoker = text or "", invoker
+        self.prepared: Any = None
+        try:
+            parsed = json.loads(text or "{}")
+        except ValueError:
+            parsed = None
+        self.values: dict[str, Any] = parsed if isinstance(parsed, dict) else {"input": text}
+        # The runtime finds the same fault, and tells the model in its own way.
+        with contextlib.suppress(Exception):
+            self._prepare()
+
+    def after(self, admitted: Mapping[str, Any]) -> "Arguments":
+        """What to run, once the gate may have masked or edited the values."""
+        return self if admitted is self.values else Arguments(json.dumps(dict(admitted)), self._invoker)
+
+    def validate(self, edited: Mapping[str, Any]) -> None:
+        arguments = self.after(edited)
+        arguments._prepare()
+        if arguments.values != edited:
+            raise ValueError("the tool would convert or add a value; give every argument, in its own type")
+
+    def _prepare(self) -> None:
+        if (found := _compat.prepare_arguments(self._invoker, self.text)) is not None:
+            self.prepared, self.values = found[0], to_jsonable_python(found[1], fallback=repr)
+
 
 # The calls that met their gate before the runtime invoked them, by run, tool and call id.
-Ahead = dict[tuple[str, str, str], tuple[Arguments, ToolCall | Refusal]]
+EarlyVerdicts = dict[tuple[str, str, str], tuple[Arguments, ToolCall | Refusal]]
 
 _running: ContextVar[ToolCall] = ContextVar("openai_agents_call")
 
@@ -28,10 +58,10 @@ _running: ContextVar[ToolCall] = ContextVar("openai_agents_call")
 class ToolGate:
     """Stands in the place of a tool's `on_invoke_tool`. `governed` is the copy to give to the agent."""
 
-    def __init__(self, tool: FunctionTool, governance: Governance, ahead: Ahead, body: Any) -> None:
+    def __init__(self, tool: FunctionTool, governance: Governance, early: EarlyVerdicts, body: Any) -> None:
         self.tool, self.governance = tool, governance
-        self._inner = _noting_failures(tool, body)
-        self._ahead = ahead
+        self._inner = _compat.with_body(tool, lambda own: _noting_failures(body or own))
+        self._early = early
         self.governed = copy.copy(tool)
         # The inner copy keeps the timeout, so its clock starts after the verdict.
         self.governed.on_invoke_tool, self.governed.timeout_seconds = self, None
@@ -41,57 +71,50 @@ class ToolGate:
     async def __call__(self, context: ToolContext[Any], text: str) -> Any:
         try:
             arguments, call = await self._admitted(context.tool_call_id, text)
-            try:
+            async with kit.closing(call):
                 with call.bound():
-                    call.run.check(call.name)
+                    kit.recheck(call)
                     await self._run(call, context, arguments.after(call.args))
-            except BaseException as error:
-                await call.close(error)
-                raise
-            await call.close()
         except Refusal as refusal:
-            if not refusal.told:
-                raise
-            _exempt_from_output_schema(context)
-            return str(refusal)
+            told = kit.tell_model(refusal)
+            _compat.exempt_from_output_schema(context)
+            return told
         return call.result
 
     async def _interrupts(self, context: RunContextWrapper[Any], params: dict[str, Any], call_id: str) -> bool:
         """The runtime can interrupt only here, so a run that may pause meets its gate here."""
         text = json.dumps(params)
-        if (await evaluate_function_tool_approval(self.tool, context, text, call_id)).outcome != "invoke":
-            return True
-        return await self.waits(call_id, text)
+        return await _compat.needs_own_approval(self.tool, context, text, call_id) or await self.waits(call_id, text)
 
     async def waits(self, call_id: str, text: str) -> bool:
         """Whether the call must pause. Any other outcome is kept for when the runtime invokes it."""
-        frame, key = frame_in(self.governance._kernel), self._key(call_id)
-        if frame and frame.run.pausing.is_possible and key not in self._ahead:
+        key = self._key(call_id)
+        if kit.can_pause(self.governance) and key not in self._early:
             arguments = Arguments(text, self.tool.on_invoke_tool)
             try:
-                self._ahead[key] = arguments, await self._open(arguments, call_id)
+                self._early[key] = arguments, await self._open(arguments, call_id)
             except Paused:
                 return True
             except Refusal as refusal:
-                self._ahead[key] = arguments, refusal
+                self._early[key] = arguments, refusal
         return False
 
     async def _admitted(self, call_id: str, text: str) -> tuple[Arguments, ToolCall]:
-        if (ahead := self._ahead.pop(self._key(call_id), None)) is None:
+        if (early := self._early.pop(self._key(call_id), None)) is None:
             arguments = Arguments(text, self.tool.on_invoke_tool)
             return arguments, await self._open(arguments, None)
         # The arguments that were judged are the ones that run, whatever `text` says by now.
-        arguments, outcome = ahead
+        arguments, outcome = early
         if isinstance(outcome, Refusal):
             raise outcome
         return arguments, outcome
 
     def _key(self, call_id: str) -> tuple[str, str, str]:
-        frame = frame_in(self.governance._kernel)
-        return frame.run.run_id if frame else "", self.tool.qualified_name, call_id
+        run = kit.current_run(self.governance)
+        return run.run_id if run else "", self.tool.qualified_name, call_id
 
     async def _open(self, arguments: Arguments, key: str | None) -> ToolCall:
-        child = getattr(self.tool._agent_instance, "name", None)
+        child = getattr(_compat.agent_behind(self.tool), "name", None)
         name = self.tool.qualified_name
         call = self.governance.activity(
             name, arguments.values, subagent_name=child, key=key, validate=arguments.validate
@@ -99,27 +122,14 @@ class ToolGate:
         return await call.open()
 
     async def _run(self, call: ToolCall, context: ToolContext[Any], arguments: Arguments) -> None:
-        context.tool_arguments, context._function_tool_arguments = arguments.text, arguments.prepared
-        token = _running.set(call)
-        try:
-            done = await runtime._invoke_function_tool_with_metadata(
-                function_tool=self._inner, context=context, arguments=arguments.text
-            )
-        finally:
-            _running.reset(token)
-        call.result = done.output
+        with Binding(_running, call):
+            call.result = await _compat.invoke(self._inner, context, arguments.text, arguments.prepared)
         if isinstance(call.failure, asyncio.CancelledError):
             call.failure = ToolTimeoutError(self.tool.name, self.tool.timeout_seconds or 0)
-        if done.is_sdk_generated_error:
-            _exempt_from_output_schema(context)
 
 
-def _noting_failures(tool: FunctionTool, body: Any) -> FunctionTool:
-    """A copy whose errors reach the record before `failure_error_function` turns them into text."""
-    inner = copy.copy(tool)
-    invoker = inner.on_invoke_tool
-    handles = isinstance(invoker, runtime._FailureHandlingFunctionToolInvoker)
-    work = body or getattr(invoker, "_invoke_tool_impl", invoker)
+def _noting_failures(work: _compat.Invoke) -> _compat.Invoke:
+    """The tool's body, with its errors recorded before `failure_error_function` turns them into text."""
 
     @functools.wraps(work, updated=())
     async def noted(context: Any, text: str) -> Any:
@@ -129,12 +139,31 @@ def _noting_failures(tool: FunctionTool, body: Any) -> FunctionTool:
             _running.get().failure = error
             raise
 
-    if handles:
-        vars(invoker)["_invoke_tool_impl"] = noted  # copying the tool gave it an invoker of its own
-    else:
-        inner.on_invoke_tool = noted
-    return inner
+    return noted
 
 
-def _exempt_from_output_schema(context: ToolContext[Any]) -> None:
-    setattr(context, runtime._DEFAULT_FAILURE_HANDLED_ATTR, True)
+class HandoffGate:
+    """Stands in the place of `on_invoke_handoff`. `governed` is the copy to give to the agent."""
+
+    def __init__(
+        self, handoff: Handoff[Any, Any], governance: Governance, govern: Callable[[Agent[Any]], Agent[Any]]
+    ) -> None:
+        self.handoff, self.governance, self._govern = handoff, governance, govern
+        self.governed = copy.copy(handoff)
+        self.governed.on_invoke_handoff = self
+        self.governed.failure_error_function = self._as_result
+
+    async def __call__(self, context: RunContextWrapper[Any], text: str) -> Agent[Any]:
+        arguments = Arguments(text)
+        async with self.governance.activity(self.handoff.tool_name, arguments.values) as call:
+            # A handoff of the caller's own making may choose its agent only now.
+            target = self._govern(await self.handoff.on_invoke_handoff(context, arguments.after(call.args).text))
+            call.result = {"assistant": target.name}
+        return target
+
+    def _as_result(self, context: RunContextWrapper[Any], error: Exception) -> Any:
+        if isinstance(error, Refusal):
+            return kit.tell_model(error)
+        if self.handoff.failure_error_function is None:
+            raise error
+        return self.handoff.failure_error_function(context, error)

@@ -7,7 +7,6 @@ So the loop itself is wrapped, once. Outside a governed agent the wrapper only c
 import asyncio
 import contextlib
 import functools
-import importlib
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -17,17 +16,13 @@ from weakref import WeakKeyDictionary
 from openprogram.agent.types import AgentEventAgentEnd
 from openprogram.providers.utils import failover
 
-from ...errors import Refusal
 from ...governance import Governance
-from ...run.frames import frames
-from ...run.pause import PausableScope
-from ...run.state import RunState
-from .messages import history_of, prompt_of
-from .stream import governed_stream, model_name
+from .. import kit
+from ..kit import PausableScope, Refusal, RunState
+from . import _compat
+from .messages import CHAT, chat_of
+from .model import governed_stream, model_name
 from .tools import governed_tool
-
-# The package gives the module's name to a function.
-_module: Any = importlib.import_module("openprogram.agent.agent_loop")
 
 
 @dataclass(slots=True)
@@ -40,18 +35,20 @@ class Launch:
 
 
 @dataclass(slots=True)
-class _Family:
+class _Parent:
+    """A governed run, and the tasks of the agents that were started inside it."""
+
     governance: Governance
     sub_agents: set[asyncio.Task[Any]] = field(default_factory=set)
 
 
 launching: ContextVar[Launch | None] = ContextVar("openbox_openprogram_launch", default=None)
-_families: WeakKeyDictionary[RunState, _Family] = WeakKeyDictionary()
+_parents: WeakKeyDictionary[RunState, _Parent] = WeakKeyDictionary()
 
 
 @functools.cache
 def install() -> None:
-    _module._run_loop = functools.partial(_run_loop, _module._run_loop)
+    _compat.wrap_loop(_governed_loop)
 
 
 class _Events:
@@ -68,29 +65,29 @@ class _Events:
         pass
 
 
-def _enclosing() -> list[_Family]:
+def _enclosing() -> list[_Parent]:
     """From the outermost run inwards."""
-    return [_families[frame.run] for frame in frames() if frame.run in _families][::-1]
+    return [_parents[run] for run in kit.enclosing_runs() if run in _parents]
 
 
-async def _run_loop(
+async def _governed_loop(
     original: Callable[..., Any], context: Any, added: list[Any], config: Any, cancel: Any, events: Any, stream: Any
 ) -> None:
-    families, launch = _enclosing(), launching.get()
+    parents, launch = _enclosing(), launching.get()
     if launch is None or launch.task is not None:
         # An agent that a listener starts has no run around it, only the launch of the agent that it listens to.
         launch, is_read = Launch(launch.governances if launch else ()), False
     else:
         is_read = True
-    governances = list(dict.fromkeys([*(family.governance for family in families), *launch.governances]))
+    governances = list(dict.fromkeys([*(parent.governance for parent in parents), *launch.governances]))
     if not governances:
         await original(context, added, config, cancel, events, stream)
         return
     task = launch.task = asyncio.current_task()
     assert task is not None
-    for family in families:
-        family.sub_agents.add(task)
-        task.add_done_callback(family.sub_agents.discard)
+    for parent in parents:
+        parent.sub_agents.add(task)
+        task.add_done_callback(parent.sub_agents.discard)
     try:
         async with contextlib.AsyncExitStack() as stack:
             scopes = [await _open_run(stack, governance, context, config) for governance in governances]
@@ -112,17 +109,17 @@ async def _run_loop(
 
 async def _open_run(stack: contextlib.AsyncExitStack, governance: Governance, context: Any, config: Any) -> Any:
     model = model_name(config.model, config)
-    scope = governance.run_scope(prompt_of(context.messages), model=model, history=history_of(context))
-    await stack.enter_async_context(scope)
-    family = _families[scope.run] = _Family(governance)
-    stack.push_async_exit(functools.partial(_cancel_sub_agents, family))
+    scope = CHAT.run_scope(governance, chat_of(context), model=model)
+    run = await stack.enter_async_context(scope)
+    parent = _parents[run] = _Parent(governance)
+    stack.push_async_exit(functools.partial(_cancel_sub_agents, parent))
     return scope
 
 
-async def _cancel_sub_agents(family: _Family, _: object, error: BaseException | None, __: object) -> None:
+async def _cancel_sub_agents(parent: _Parent, _: object, error: BaseException | None, __: object) -> None:
     if error is None or isinstance(error, Exception):
         return
-    tasks = family.sub_agents.copy()
+    tasks = parent.sub_agents.copy()
     for task in tasks:
         with contextlib.suppress(RuntimeError):  # its event loop has just closed
             task.get_loop().call_soon_threadsafe(task.cancel)
@@ -131,7 +128,7 @@ async def _cancel_sub_agents(family: _Family, _: object, error: BaseException | 
 
 
 def _stream(given: Any, config: Any, governances: list[Governance]) -> Any:
-    stream = given or _module._default_stream_simple
+    stream = given or _compat.default_stream()
     for governance in reversed(governances):
         stream = governed_stream(stream, governance)
     # The loop fails over only when it is given no stream function. Outside the gate, each model tried is judged.

@@ -1,9 +1,10 @@
 """OpenProgram's messages as the values that are screened, and back."""
 
-from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from openprogram.providers.types import TextContent
+
+from ..kit import MessageFormat
 
 
 def parts_of(message: Any, kind: str) -> list[Any]:
@@ -16,16 +17,37 @@ def text_of(message: Any) -> str:
     return content if isinstance(content, str) else "\n".join(part.text for part in parts_of(message, "text"))
 
 
-def prompt_of(messages: Sequence[Any]) -> str:
-    return next((text_of(each) for each in reversed(messages) if getattr(each, "role", None) == "user"), "")
+def chat_of(context: Any) -> list[Any]:
+    """The system prompt, then the messages. OpenProgram adds to the first what it remembers of earlier prompts."""
+    return [context.system_prompt, *context.messages]
 
 
-def history_of(context: Any) -> Iterator[Any]:
-    """The system prompt counts, because OpenProgram adds to it what it remembers of earlier prompts."""
-    values = [context.system_prompt]
-    for message in context.messages:
-        values += [text_of(message), *(part.arguments for part in parts_of(message, "toolCall"))]
-    return filter(None, values)
+class _Messages(MessageFormat[Any]):
+    # An application's own messages can be of any class, and need not be comparable.
+    is_cached = False
+
+    def prompt_in(self, message: Any) -> str:
+        return text_of(message) if getattr(message, "role", None) == "user" else ""
+
+    def values_of(self, message: Any) -> list[Any]:
+        text = message if isinstance(message, str) else text_of(message)
+        return [*([text] if text else ()), *(part.arguments for part in parts_of(message, "toolCall"))]
+
+    def with_values(self, message: Any, values: list[Any]) -> Any:
+        if isinstance(message, str):
+            return values[0]
+        rest = iter(values)
+        message = with_text(message, next(rest)) if text_of(message) else message
+        if not parts_of(message, "toolCall"):
+            return message
+        content = [
+            part.model_copy(update={"arguments": next(rest)}) if part.type == "toolCall" else part
+            for part in message.content
+        ]
+        return message.model_copy(update={"content": content})
+
+
+CHAT = _Messages()
 
 
 def with_text(message: Any, text: str) -> Any:
@@ -37,15 +59,4 @@ def with_text(message: Any, text: str) -> Any:
     first = next((index for index, part in enumerate(message.content) if part.type == "text"), 0)
     content = [part for part in message.content if part.type != "text"]
     content.insert(first, TextContent(text=text))
-    return message.model_copy(update={"content": content})
-
-
-def masked_message(message: Any, mask: Callable[[Any], Any]) -> Any:
-    message = with_text(message, mask(text_of(message)))
-    if not parts_of(message, "toolCall"):
-        return message
-    content = [
-        part.model_copy(update={"arguments": mask(part.arguments)}) if part.type == "toolCall" else part
-        for part in message.content
-    ]
     return message.model_copy(update={"content": content})

@@ -6,14 +6,13 @@ from typing import Any
 from openprogram.providers.types import ToolCall
 from openprogram.providers.utils.validation import validate_tool_arguments
 
-from ...errors import Blocked, Refusal
 from ...governance import Governance
-from ..support import ToolFailed
+from .. import kit
+from ..kit import Blocked, Refusal, ToolFailed
+from . import _compat
 from .messages import text_of, with_text
 
-# The dispatcher wraps a sub-agent's agentic functions with this module, which runs each in a new process.
-_SPAWNER = "openprogram.agent.dispatcher.runtime_attach"
-_OUT_OF_REACH = (
+_UNSUPPORTED = (
     "a sub-agent would run it in another process, where its model and tools have no gate; "
     "give it to the governed agent as a tool of its own"
 )
@@ -29,13 +28,15 @@ def governed_tool(tool: Any, governance: Governance) -> Any:
     async def execute(call_id: str, args: dict[str, Any], cancel: Any = None, on_update: Any = None) -> Any:
         result = None
         async with governance.activity(tool.name, args, validate=validate) as call:
-            if getattr(tool.execute, "__module__", None) == _SPAWNER:
-                raise Blocked(tool.name, _OUT_OF_REACH)
+            if _compat.runs_in_new_process(tool):
+                raise Blocked(tool.name, _UNSUPPORTED)
             if cancel is not None and cancel.is_set():
                 raise ToolFailed("The run was stopped before this call began.")
             try:
                 # Progress reaches listeners before the result is judged.
-                result = await tool.execute(call_id, dict(call.args), cancel, _unheard if call.screened else on_update)
+                result = await tool.execute(
+                    call_id, dict(call.args), cancel, _ignore if kit.is_screened(call) else on_update
+                )
             except Refusal:
                 raise
             except Exception as error:
@@ -55,5 +56,5 @@ def governed_tool(tool: Any, governance: Governance) -> Any:
     return tool.model_copy(update={"execute": execute})
 
 
-def _unheard(_: Any) -> None:
+def _ignore(_: Any) -> None:
     pass

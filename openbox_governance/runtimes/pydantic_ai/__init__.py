@@ -1,10 +1,9 @@
 """The Pydantic AI adapter."""
 
-from ...installing import extra_command
-from ..support import require
+from ..kit import require
 
-require("pydantic-ai-slim", "2.82", "3", extra_command("pydantic-ai"))
+require("pydantic-ai-slim", "2.82", "3", extra="pydantic-ai")
 
-from .capability import GovernanceCapability  # noqa: E402
+from .adapter import GovernanceCapability  # noqa: E402
 
 __all__ = ["GovernanceCapability"]

@@ -1,10 +1,12 @@
 """Pydantic AI's messages as the text and data that the kernel screens, and back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from pydantic_ai.messages import ModelMessage, TextContent, TextPart, ThinkingPart, ToolCallPart, UserPromptPart
+
+from ..kit import MessageFormat
 
 
 def text_in(content: str | Sequence[Any]) -> str:
@@ -12,21 +14,24 @@ def text_in(content: str | Sequence[Any]) -> str:
     return "\n".join(item if isinstance(item, str) else item.content for item in items if _is_text(item))
 
 
-def prompt_of(messages: Sequence[ModelMessage]) -> str:
-    parts = (part for message in reversed(messages) for part in reversed(message.parts))
-    return next((text for part in parts if isinstance(part, UserPromptPart) and (text := text_in(part.content))), "")
+class _Messages(MessageFormat[ModelMessage]):
+    # The runtime changes its messages in place, and a tool's result in one can be any object.
+    is_cached = False
+
+    def prompt_in(self, message: ModelMessage) -> str:
+        texts = (text_in(part.content) for part in reversed(message.parts) if isinstance(part, UserPromptPart))
+        return next(filter(None, texts), "")
+
+    def values_of(self, message: ModelMessage) -> list[Any]:
+        return list(filter(None, map(_turn_value, message.parts)))
+
+    def with_values(self, message: ModelMessage, values: list[Any]) -> ModelMessage:
+        rest = iter(values)
+        parts: Any = [with_value(part, next(rest)) if _turn_value(part) else part for part in message.parts]
+        return replace(message, parts=parts)
 
 
-def history_of(messages: Sequence[ModelMessage]) -> list[Any]:
-    return [value for message in messages for part in message.parts if (value := _turn_value(part))]
-
-
-def masked_messages(messages: Sequence[ModelMessage], mask: Callable[[Any], Any]) -> list[ModelMessage]:
-    masked: list[ModelMessage] = []
-    for message in messages:
-        parts: Any = [with_value(part, mask(value)) if (value := _turn_value(part)) else part for part in message.parts]
-        masked.append(message if parts == list(message.parts) else replace(message, parts=parts))
-    return masked
+CHAT = _Messages()
 
 
 def value_of(part: Any) -> Any:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from pydantic_ai import RunContext
-from pydantic_ai.messages import ModelMessage, ModelResponse
+from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ThinkingPart, ToolCallPart
 from pydantic_ai.models import (
     CompletedStreamedResponse,
     Model,
@@ -20,12 +20,11 @@ from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.usage import RequestUsage
 
-from ...run.model_call import ModelCall
-from ..support import overriding_model
-from . import reach
-from .messages import history_of, masked_messages, prompt_of
-from .replies import Answer
-from .run import Run
+from .. import kit
+from ..kit import ModelCall, Reply, overriding_model
+from . import unsupported
+from .messages import CHAT, value_of, with_value
+from .tools import Run
 
 Request = tuple[list[ModelMessage], ModelSettings | None, ModelRequestParameters]
 
@@ -66,8 +65,8 @@ class GovernedModel(WrapperModel):
         with self._run.bound():
             async with self._call_for(messages, model_settings) as call:
                 request = self._outgoing(call, messages, model_settings, model_request_parameters)
-                answer = Answer(call, await self.wrapped.request(*request), model_request_parameters)
-        return answer.screened()
+                received = _Response(call, await self.wrapped.request(*request), model_request_parameters)
+        return received.screened()
 
     @contextlib.asynccontextmanager
     async def request_stream(
@@ -80,7 +79,7 @@ class GovernedModel(WrapperModel):
         with self._run.bound():
             call = await self._call_for(messages, model_settings).open()
         held = call.holds_text
-        try:
+        async with kit.closing(call):
             async with contextlib.AsyncExitStack() as stack:
                 # Never bound across the `yield`, since the stream may be closed by another task.
                 with call.bound():
@@ -92,14 +91,12 @@ class GovernedModel(WrapperModel):
                             pass
                 if not held:
                     yield stream
-            answer = Answer(call, stream.get(), model_request_parameters)
-        except BaseException as error:
-            await call.close(error)
-            raise
-        await call.close()
+            received = _Response(call, stream.get(), model_request_parameters)
         if held:
             parameters = stream.model_request_parameters
-            yield CompletedStreamedResponse(answer.screened(), model_request_parameters=parameters, replay_events=True)
+            yield CompletedStreamedResponse(
+                received.screened(), model_request_parameters=parameters, replay_events=True
+            )
 
     async def count_tokens(
         self,
@@ -119,14 +116,14 @@ class GovernedModel(WrapperModel):
     ) -> ModelResponse:
         with self._run.bound():
             async with self._call_for(request_context.messages, request_context.model_settings) as call:
-                masked = replace(request_context, messages=masked_messages(request_context.messages, call.masked))
+                masked = replace(request_context, messages=CHAT.masked(request_context.messages, call))
                 response = await self.wrapped.compact_messages(masked, instructions=instructions)
-                answer = Answer(call, response, request_context.model_request_parameters)
-        return answer.screened()
+                received = _Response(call, response, request_context.model_request_parameters)
+        return received.screened()
 
     def _call_for(self, messages: list[ModelMessage], settings: ModelSettings | None) -> ModelCall:
         model = overriding_model({**(self.settings or {}), **(settings or {})}) or self.model_name
-        return self._run.governance.model_call(prompt_of(messages), model=model, history=history_of(messages))
+        return CHAT.model_call(self._run.governance, messages, model=model)
 
     def _outgoing(
         self,
@@ -135,12 +132,57 @@ class GovernedModel(WrapperModel):
         settings: ModelSettings | None,
         parameters: ModelRequestParameters,
     ) -> Request:
-        reach.check_request({**(self.settings or {}), **(settings or {})}, parameters)
-        offered = set(self._run.governance.offered_tools(tool.name for tool in parameters.function_tools))
-        # A request may not choose a tool that it does not list.
+        unsupported.check_request({**(self.settings or {}), **(settings or {})}, parameters)
         choice = (settings or {}).get("tool_choice")
-        offered.update(choice if isinstance(choice, list) else getattr(choice, "function_tools", ()))
-        tools = [tool for tool in parameters.function_tools if tool.name in offered]
+        required = choice if isinstance(choice, list) else getattr(choice, "function_tools", ())
+        tools = kit.offered(self._run.governance, parameters.function_tools, lambda tool: tool.name, required)
         if len(tools) < len(parameters.function_tools):
             parameters = replace(parameters, function_tools=tools)
-        return masked_messages(messages, call.masked) if call.run.masks else messages, settings, parameters
+        return CHAT.masked(messages, call), settings, parameters
+
+
+class _Response:
+    """A model's response as the call's reply. Once the call has closed, `screened` gives what the caller may have."""
+
+    def __init__(self, call: ModelCall, response: ModelResponse, parameters: ModelRequestParameters) -> None:
+        self._call, self._response = call, response
+        outputs = {tool.name for tool in parameters.output_tools}
+        # An output tool's arguments are the reply. Other tools' are judged at their own gates.
+        self._data = [
+            index
+            for index, part in enumerate(response.parts)
+            if (isinstance(part, ToolCallPart) and part.tool_name in outputs)
+            or (isinstance(part, ThinkingPart) and call.holds_text)
+        ]
+        self._reply = call.reply = Reply(
+            "".join(part.content for part in response.parts if isinstance(part, TextPart)),
+            [value_of(response.parts[index]) for index in self._data],
+            response.model_name,
+            response.usage.input_tokens,
+            response.usage.output_tokens,
+            cost_usd=_cost(response),
+            cached_input_tokens=response.usage.cache_read_tokens,
+        )
+        if response.state in ("incomplete", "interrupted"):
+            call.billing = "partial"
+
+    def screened(self) -> ModelResponse:
+        reply, parts = self._call.reply, list(self._response.parts)
+        if reply is self._reply:
+            return self._response
+        for index, value in zip(self._data, reply.data, strict=True):
+            parts[index] = with_value(parts[index], value)
+        if reply.text != self._reply.text:
+            first = next((index for index, part in enumerate(parts) if isinstance(part, TextPart)), 0)
+            parts = [part for part in parts if not isinstance(part, TextPart)]
+            parts.insert(first, TextPart(reply.text))
+        return replace(self._response, parts=parts, provider_details=None)
+
+
+def _cost(response: ModelResponse) -> float | None:
+    if response.usage.cost is not None:
+        return float(response.usage.cost)
+    try:
+        return float(response.cost().total_price)
+    except Exception:  # no price is known for this model
+        return None

@@ -11,11 +11,9 @@ from pydantic_ai import ModelRetry, RunContext
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.output import OutputContext
 
-from ...errors import Refusal
 from ...governance import Governance
-from ...protocol.values import fields_of
-from ...run.context import Binding
-from ...run.tool_call import ToolCall
+from .. import kit
+from ..kit import Binding, Refusal, ToolCall, fields_of
 
 
 @dataclass
@@ -32,7 +30,7 @@ class OutputGate(AbstractCapability[Any]):
     """The row opens in the last `before` hook and closes in the first `after` hook, right around the function."""
 
     governance: Governance
-    is_spare: bool
+    is_duplicate: bool
 
     def bound(self) -> contextlib.AbstractContextManager[None]:
         raise NotImplementedError
@@ -45,7 +43,7 @@ class OutputGate(AbstractCapability[Any]):
         output: Any,
         handler: Callable[[Any], Awaitable[Any]],
     ) -> Any:
-        if self.is_spare or not output_context.has_function:
+        if self.is_duplicate or not output_context.has_function:
             return await handler(output)
         processing = _Processing()
         try:
@@ -53,12 +51,10 @@ class OutputGate(AbstractCapability[Any]):
                 async with processing.stack:
                     return await handler(output)
         except Refusal as refusal:
-            if refusal.told:
-                raise ModelRetry(str(refusal)) from None
-            raise
+            raise ModelRetry(kit.tell_model(refusal)) from None
 
     async def before_output_process(self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any) -> Any:
-        if self.is_spare or not output_context.has_function:
+        if self.is_duplicate or not output_context.has_function:
             return output
         if output_context.function_name is None:
             raise OpenBoxConfigError(

@@ -8,11 +8,11 @@ from pydantic_ai import ApprovalRequired, DeferredToolRequests, RunContext, User
 from pydantic_ai.messages import ModelMessage, ModelResponse
 
 from ...governance import Governance
-from ...run.checkpoint import CannotResume
-from ...run.pause import PausableScope
-from ...run.pending_call import Paused
+from .. import kit
+from ..kit import CannotResume, PausableScope, Paused
 
-# In the metadata of the reply whose calls wait. The history is all that a run's start is shown of a resume.
+_RUNTIME = "pydantic_ai"
+# A key in the metadata of the reply whose calls wait. A starting run can tell that it is a resume only by its history.
 _RUN_ID = "openbox_run_id"
 
 
@@ -24,10 +24,9 @@ def interrupt(ctx: RunContext[Any], run_id: str, paused: Paused) -> ApprovalRequ
 
 
 def pause_if_waiting(scope: PausableScope, ctx: RunContext[Any], output: object) -> None:
-    if isinstance(output, DeferredToolRequests) and any(
-        c.tool_call_id in scope.run.pausing.calls for c in output.approvals
-    ):
-        scope.pause({"runtime": "pydantic_ai", "calls": [call.tool_call_id for call in output.approvals]})
+    calls = [call.tool_call_id for call in output.approvals] if isinstance(output, DeferredToolRequests) else []
+    if any(call in kit.waiting_calls(scope) for call in calls):
+        kit.pause(scope, _RUNTIME, None, {"calls": calls})
 
 
 def resumed_scope(governance: Governance, ctx: RunContext[Any]) -> PausableScope | None:
@@ -38,10 +37,10 @@ def resumed_scope(governance: Governance, ctx: RunContext[Any]) -> PausableScope
         return None
 
     def accept(state: dict[str, Any]) -> None:
-        if state.get("runtime") != "pydantic_ai" or not set(state["calls"]) <= set(waiting):
+        if not set(state["calls"]) <= set(waiting):
             raise CannotResume(f"Run {run_id} did not pause at these messages. Pass those of its latest result.")
 
-    return governance.resume_scope(run_id, accept)
+    return kit.resume_scope(governance, run_id, _RUNTIME, None, accept)
 
 
 def unanswered_calls(messages: Sequence[ModelMessage]) -> list[str]:

@@ -2,18 +2,30 @@
 
 import inspect
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from pydantic_ai import ModelRetry, RunContext
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.toolsets import ToolsetTool, WrapperToolset
 
-from ...errors import Refusal
-from ...protocol.values import to_json
-from ...run.pending_call import Paused
-from . import pausing, reach
-from .run import Run
+from ...governance import Governance
+from .. import kit
+from ..kit import Paused, Refusal, to_json
+from . import pausing, unsupported
+
+
+class Run(Protocol):
+    """What the model and the toolset need of the run that they serve."""
+
+    governance: Governance
+    # Set when the agent was given the same Governance twice, and the inner one does the gating.
+    is_duplicate: bool
+
+    def bound(self) -> AbstractContextManager[None]: ...
+
+    def found_tools(self, ctx: RunContext[Any], names: list[str]) -> None: ...
 
 
 @dataclass
@@ -22,14 +34,14 @@ class GovernedToolset(WrapperToolset[Any]):
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         tools = await super().get_tools(ctx)
-        reach.check_tools(tool.tool_def for tool in tools.values())
+        unsupported.check_tools(tool.tool_def for tool in tools.values())
         self.run.found_tools(ctx, list(tools))
         return tools
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        if self.run.is_spare:
+        if self.run.is_duplicate:
             return await self.wrapped.call_tool(name, tool_args, ctx, tool)
         arguments = _Arguments(tool_args, tool, ctx)
         call = self.run.governance.activity(name, tool_args, key=ctx.tool_call_id, validate=arguments.check_edit)
@@ -42,11 +54,10 @@ class GovernedToolset(WrapperToolset[Any]):
                         # The model reads this message, so it is screened as a result is.
                         call.failure, call.result = error, error.message
         except Paused as paused:
-            raise pausing.interrupt(ctx, call.run.run_id, paused) from None
+            raise pausing.interrupt(ctx, kit.run_id_of(call), paused) from None
         except Refusal as refusal:
-            if refusal.told:
-                raise ToolFailed(str(refusal)) from None  # unlike ModelRetry, it spends none of the tool's retries
-            raise
+            # Unlike ModelRetry, it spends none of the tool's retries.
+            raise ToolFailed(kit.tell_model(refusal)) from None
         if isinstance(failure := call.failure, ModelRetry | ToolFailed):
             kind = ModelRetry if isinstance(failure, ModelRetry) else ToolFailed
             raise failure if call.result == failure.message else kind(str(call.result))

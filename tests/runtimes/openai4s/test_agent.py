@@ -12,8 +12,7 @@ from openai4s.config import Config
 from openbox_core.errors import GovernanceBlockedError, OpenBoxConfigError
 
 from openbox_governance import Governance
-from openbox_governance.runtimes.openai4s import agent as adapter
-from openbox_governance.runtimes.openai4s import govern
+from openbox_governance.runtimes.openai4s import adapter, govern
 from openbox_governance.testing import FakeCore
 from tests.runtimes.harnesses.openai4s import final, reply
 
@@ -154,7 +153,7 @@ def test_refused_tools_are_hidden(lab):
 
 
 def test_what_cannot_be_governed_is_refused_or_warned_of_once(lab):
-    adapter._warn_of_reach.cache_clear()
+    adapter._warn_of_unsupported.cache_clear()
     with pytest.warns(UserWarning, match="another process") as heard:
         first, _ = lab.build([]), lab.build([])
     assert sum("another process" in str(each.message) for each in heard) == 1

@@ -15,7 +15,7 @@ from openprogram.store.session import session_store
 
 from openbox_governance import Governance
 from openbox_governance.errors import Blocked
-from openbox_governance.runtimes.openprogram import govern, loop
+from openbox_governance.runtimes.openprogram import _compat, govern
 from openbox_governance.testing import call
 from openbox_governance.testing.conformance import Scenario
 from tests.runtimes.harnesses.openprogram import MODEL, agent_for, said, stream_for, tool_for
@@ -54,7 +54,7 @@ def spawning(monkeypatch, child, tool):
     """A parent whose tool starts `child` as OpenProgram's `task` tool does: by the dispatcher, in bypass mode."""
     monkeypatch.setattr(dispatcher, "_resolve_model", lambda *_, **__: MODEL)
     monkeypatch.setattr(dispatcher, "_resolve_tools", lambda *_, **__: [tool])
-    monkeypatch.setattr(loop._module, "_default_stream_simple", stream_for(child))
+    monkeypatch.setattr(_compat.agent_loop, "_default_stream_simple", stream_for(child))
     default_db().create_session("chat", "main", title="Chat")
 
     async def delegate(_):
@@ -192,7 +192,7 @@ async def test_each_fallback_model_is_gated(fake_core, governance, monkeypatch):
             raise ConnectionError("connection reset")
         yield types.EventDone(reason="stop", message=said([types.TextContent(text="Hello.")]))
 
-    monkeypatch.setattr(loop._module, "_default_stream_simple", stream)
+    monkeypatch.setattr(_compat.agent_loop, "_default_stream_simple", stream)
     monkeypatch.setattr(failover, "resolve_fallback_models", lambda _: [MODEL.model_copy(update={"id": "spare"})])
     agent = govern(agent_for(paying()), governance)
     agent.stream_fn = None

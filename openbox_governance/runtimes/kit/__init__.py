@@ -1,0 +1,100 @@
+"""What the built-in adapters share. It is the only code under `runtimes` that reaches into the kernel.
+
+It is not public. An adapter of your own needs only `Governance`, `runtimes.Reply` and `runtimes.Paused`.
+"""
+
+from ...blocking import block_on, settled
+from ...errors import Blocked, Refusal
+from ...hooks.patches import Patches
+from ...protocol.events import Status
+from ...protocol.values import fields_of, to_json
+from ...run.checkpoint import CannotResume
+from ...run.context import Binding
+from ...run.endings import Abandoned
+from ...run.model_call import ModelCall, Reply
+from ...run.pause import PausableScope, ResumedScope
+from ...run.pending_call import Paused
+from ...run.state import RunState
+from ...run.tool_call import ToolCall, Validate
+from ...run.turn_end import MAX_CONTINUATIONS, Check, TurnEndHook
+from .messages import MessageFormat
+from .pausing import can_pause, pause, paused_state, refuse_pause, resume_scope, waiting_calls
+from .scopes import (
+    closing,
+    current_run,
+    enclosing_runs,
+    has_opened,
+    is_in_run,
+    overriding_refusal,
+    raise_if_refused,
+    rebound,
+    run_id_of,
+    run_of,
+)
+from .streams import GatedStream, GatedText
+from .support import UnsupportedRuntime, overriding_model, require
+from .tools import (
+    ToolFailed,
+    changed_arguments,
+    is_screened,
+    offered,
+    recheck,
+    reuse_verdict,
+    tell_model,
+    warn_of_unknown_tools,
+)
+
+__all__ = [
+    "MAX_CONTINUATIONS",
+    "Abandoned",
+    "Binding",
+    "Blocked",
+    "CannotResume",
+    "Check",
+    "GatedStream",
+    "GatedText",
+    "MessageFormat",
+    "ModelCall",
+    "Patches",
+    "PausableScope",
+    "Paused",
+    "Refusal",
+    "Reply",
+    "ResumedScope",
+    "RunState",
+    "Status",
+    "ToolCall",
+    "ToolFailed",
+    "TurnEndHook",
+    "UnsupportedRuntime",
+    "Validate",
+    "block_on",
+    "can_pause",
+    "changed_arguments",
+    "closing",
+    "current_run",
+    "enclosing_runs",
+    "fields_of",
+    "has_opened",
+    "is_in_run",
+    "is_screened",
+    "offered",
+    "overriding_model",
+    "overriding_refusal",
+    "pause",
+    "paused_state",
+    "raise_if_refused",
+    "rebound",
+    "recheck",
+    "refuse_pause",
+    "require",
+    "resume_scope",
+    "reuse_verdict",
+    "run_id_of",
+    "run_of",
+    "settled",
+    "tell_model",
+    "to_json",
+    "waiting_calls",
+    "warn_of_unknown_tools",
+]

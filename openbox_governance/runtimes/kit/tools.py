@@ -1,0 +1,69 @@
+"""Which tools a model is offered, and what becomes of a call that is refused, edited or gated twice."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from ...errors import Refusal
+from ...governance import Governance
+from ...protocol.values import to_json
+from ...run.tool_call import ToolCall
+
+T = TypeVar("T")
+
+
+class ToolFailed(Exception):
+    """The `failure` of a call whose runtime hands its error back as a result."""
+
+
+def offered(
+    governance: Governance,
+    tools: Sequence[T],
+    name_of: Callable[[T], str | None],
+    required: Iterable[object] = (),
+) -> list[T]:
+    """The tools to list in a request, without those that `hide_refused_tools` hides.
+
+    `name_of` gives None for a tool that is not gated. A tool that the request names in `required` stays, because
+    providers reject a request that requires a tool which it does not list.
+    """
+    names = list(map(name_of, tools))
+    kept = {None, *governance.offered_tools(name for name in names if name is not None)}
+    kept.update(name for name in required if isinstance(name, str))
+    return [tool for tool, name in zip(tools, names, strict=True) if name in kept]
+
+
+def warn_of_unknown_tools(governance: Governance, names: list[str] | None) -> None:
+    """Warn if the policy names a tool that no agent has. `names` is None when an agent cannot list its tools."""
+    governance._warn_of_unknown_tools(names)
+
+
+def tell_model(refusal: Refusal) -> str:
+    """The text that the model gets as a refused call's result. A refusal that must end the run is raised again."""
+    if not refusal.told:
+        raise refusal
+    return str(refusal)
+
+
+def changed_arguments(given: Mapping[str, Any], parsed: Mapping[str, Any]) -> list[str]:
+    """The names of the arguments that a tool's schema added, dropped or gave another value."""
+    before, after = to_json(given), to_json(parsed)
+    shared = before.keys() & after.keys()
+    return sorted(name for name in before | after if name not in shared or before[name] != after[name])
+
+
+def is_screened(call: ToolCall) -> bool:
+    """Whether the result is judged, so that no part of it may be shown before the call has closed."""
+    return call.screened
+
+
+def recheck(call: ToolCall) -> None:
+    """Raise if the run has been refused or has ended since this call passed its gate."""
+    call.run.check(call.name)
+
+
+def reuse_verdict(outer: ToolCall, name: str, args: Mapping[str, Any]) -> bool:
+    """Whether `outer` was the gate of this very call, so that it needs no second one. It is true only once."""
+    if outer.claimed or outer.name != name or not outer.is_for(args):
+        return False
+    outer.claimed = True
+    return True

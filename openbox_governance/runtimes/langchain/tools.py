@@ -1,0 +1,179 @@
+"""One tool call: its arguments on the way to the gate, and its result on the way back."""
+
+import contextlib
+import copy
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from langchain.agents.middleware import ToolCallRequest
+from langchain_core.messages import ToolMessage, convert_to_messages
+from langgraph.errors import GraphBubbleUp, ParentCommand
+from langgraph.types import Command
+
+from ...governance import Governance
+from .. import kit
+from ..kit import Abandoned, Blocked, Paused, Refusal, ToolFailed
+from . import _compat
+from .invocation import Invocation
+
+
+class ToolStep:
+    """Under `translating`, `call` and `running`, run the tool and `record` it. After them, return `outcome()`."""
+
+    def __init__(self, governance: Governance, invocation: Invocation, request: ToolCallRequest) -> None:
+        self._invocation, self._arguments = invocation, _Arguments(request)
+        self._name, self._key = request.tool_call["name"], request.tool_call["id"] or ""
+        self._told: ToolMessage | None = None
+        self._hands_over = False
+        self.call = governance.activity(
+            self._name, self._arguments.given, key=self._key or None, validate=self._arguments.validate
+        )
+
+    @contextlib.contextmanager
+    def translating(self) -> Iterator[None]:
+        self._invocation.resume_call(self._key)
+        try:
+            with self._invocation.scope.bound():
+                yield
+        except Paused as paused:
+            self._invocation.interrupt(self._key, self._name, paused)
+        except _Interrupted as interrupted:
+            raise interrupted.signal from None
+        except Refusal as refusal:
+            self._told = ToolMessage(kit.tell_model(refusal), name=self._name, tool_call_id=self._key, status="error")
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[ToolCallRequest]:
+        try:
+            request = self._arguments.request_with(self.call.args)
+        except Exception:  # the fault may quote the arguments
+            raise Blocked(self._name, "its schema rejects or changes the masked arguments; loosen it") from None
+        try:
+            yield request
+        except ParentCommand as handover:
+            self._hands_over = True
+            self.record(handover.args[0])
+        except GraphBubbleUp as signal:
+            raise _Interrupted(signal) from None
+
+    def record(self, outcome: Any) -> None:
+        self._outcome = outcome
+        self.call.result = self._value = _value_of(outcome)
+        if any(message.status == "error" for message in _messages_in(outcome)):
+            self.call.failure = ToolFailed("the tool returned an error")
+
+    def outcome(self) -> Any:
+        if self._told is not None:
+            return self._told
+        outcome = self._outcome if self.call.result is self._value else _with_value(self._outcome, self.call.result)
+        if self._hands_over:
+            raise ParentCommand(outcome)
+        return outcome
+
+
+class _Interrupted(Abandoned):
+    """Wraps an interrupt that the tool raised, so that its row closes as cancelled and not as failed."""
+
+    def __init__(self, signal: GraphBubbleUp) -> None:
+        super().__init__("the graph was interrupted")
+        self.signal = signal
+
+
+class _Arguments:
+    """The arguments that a tool will really get.
+
+    A tool coerces its input, fills in defaults and runs validators after the last middleware. So that is done once,
+    before the gate, and the tool is then held to the outcome.
+    """
+
+    def __init__(self, request: ToolCallRequest) -> None:
+        self._request = request
+        # The graph's state, store and runtime: the model cannot set them, and the policy does not see them.
+        self._injected: dict[str, Any] = {}
+        self._fault: Exception | None = None
+        self.given: Mapping[str, Any] = copy.deepcopy(request.tool_call["args"])
+        try:
+            self.given = self._parsed(self.given)
+        except Exception as fault:
+            self._fault = fault
+
+    def validate(self, args: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Edited or masked arguments in the tool's own types. Raises unless the tool takes them as they are."""
+        parsed = self._parsed(args)
+        if changed := kit.changed_arguments(args, parsed):
+            raise ValueError(f"its schema would add, drop or change {', '.join(changed)}")
+        return parsed
+
+    def request_with(self, args: Mapping[str, Any]) -> ToolCallRequest:
+        request, fault = self._request, self._fault
+        if args is not self.given:
+            request = request.override(tool_call={**request.tool_call, "args": dict(args)})
+            args, fault = self.validate(args), None
+        if (tool := request.tool) is None:
+            return request
+
+        def parse(*_: object) -> dict[str, Any]:
+            if fault is not None:
+                raise fault
+            return {**args, **self._injected}
+
+        return request.override(tool=_compat.with_parser(tool, parse))
+
+    def _parsed(self, args: Mapping[str, Any]) -> Mapping[str, Any]:
+        if (tool := self._request.tool) is None:
+            return args
+        parsed, self._injected = _compat.parse_arguments(self._request, tool, args)
+        return parsed
+
+
+def _messages_in(outcome: Any) -> list[ToolMessage]:
+    found: list[ToolMessage] = []
+
+    def keep(message: ToolMessage) -> ToolMessage:
+        found.append(message)
+        return message
+
+    _mapped(outcome, keep)
+    return found
+
+
+def _value_of(outcome: Any) -> Any:
+    values = [_value(message) for message in _messages_in(outcome)]
+    return values[0] if len(values) == 1 else values
+
+
+def _with_value(outcome: Any, value: Any) -> Any:
+    values = iter([value] if len(_messages_in(outcome)) == 1 else value)
+
+    def rewrite(message: ToolMessage) -> ToolMessage:
+        content = next(values)
+        if not isinstance(content, str) and not (isinstance(content, list) and isinstance(message.content, list)):
+            content = json.dumps(content, ensure_ascii=False)
+        return message.model_copy(update={"content": content})
+
+    return _mapped(outcome, rewrite)
+
+
+def _value(message: ToolMessage) -> Any:
+    """LangChain has already turned a dict or a list into JSON, and a rule may read its fields."""
+    content = message.content
+    if isinstance(content, str) and content.startswith(("{", "[")):
+        with contextlib.suppress(ValueError, RecursionError):
+            # Otherwise parsing could hide something that the model would read, such as a repeated key.
+            if json.dumps(value := json.loads(content), ensure_ascii=False) == content:
+                return value
+    return content
+
+
+def _mapped(outcome: Any, change: Callable[[ToolMessage], ToolMessage]) -> Any:
+    if isinstance(outcome, dict) and outcome.get("role", outcome.get("type")) == "tool":
+        outcome = convert_to_messages([outcome])[0]
+    if isinstance(outcome, ToolMessage):
+        return change(outcome)
+    if isinstance(outcome, list):
+        return [_mapped(each, change) for each in outcome]
+    if isinstance(outcome, Command) and isinstance(outcome.update, dict) and "messages" in outcome.update:
+        return replace(outcome, update=outcome.update | {"messages": _mapped(outcome.update["messages"], change)})
+    return outcome

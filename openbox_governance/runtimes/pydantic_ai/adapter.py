@@ -1,0 +1,104 @@
+"""The capability that an agent is given, and the copy of it that serves one run.
+
+The gates are a wrapper model and a wrapper toolset. `wrap_model_request` and `wrap_tool_execute` would not do:
+every capability's `before_*` hook runs inside them, and could change what had been judged.
+"""
+
+import contextlib
+from typing import Any
+
+from pydantic_ai import AgentRunResult, RunContext
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, WrapRunHandler
+from pydantic_ai.models import Model
+from pydantic_ai.toolsets import AbstractToolset
+
+from ...governance import Governance
+from .. import kit
+from ..kit import PausableScope
+from . import pausing, unsupported
+from .messages import CHAT, text_in
+from .model import first_model_name, governed_model
+from .outputs import OutputGate, function_names
+from .tools import GovernedToolset
+
+
+class GovernanceCapability(AbstractCapability[Any]):
+    """Governs every run of the agent that has it: `Agent(model, capabilities=[GovernanceCapability(governance)])`."""
+
+    def __init__(self, governance: Governance) -> None:
+        if not isinstance(governance, Governance):
+            raise TypeError(f"GovernanceCapability needs a Governance, not {type(governance).__name__}")
+        self.governance = governance
+        self._checked_tools = False
+
+    # The base is a dataclass, whose fields would make any two of these equal.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    @classmethod
+    def get_serialization_name(cls) -> None:
+        return None
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="innermost")
+
+    async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
+        return _GovernedRun(self)
+
+    def _check_tools(self, names: list[str]) -> None:
+        if not self._checked_tools:
+            self._checked_tools = True
+            kit.warn_of_unknown_tools(self.governance, names)
+
+
+class _GovernedRun(OutputGate):
+    def __init__(self, source: GovernanceCapability) -> None:
+        self.governance = source.governance
+        self._source = source
+        self._scope: PausableScope | None = None
+        self.is_duplicate = False
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return self._source.get_ordering()
+
+    def get_wrapper_model(self, model: Model) -> Model | None:
+        return None if self.is_duplicate else governed_model(model, self)
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        return GovernedToolset(toolset, self)
+
+    def bound(self) -> contextlib.AbstractContextManager[None]:
+        """Binds this run. A task that drives two runs in turn with `iter` is otherwise inside the last one opened."""
+        return contextlib.nullcontext() if self._scope is None else kit.rebound(self.governance, self._scope)
+
+    def found_tools(self, ctx: RunContext[Any], names: list[str]) -> None:
+        self._source._check_tools([*names, *function_names(ctx.agent.output_type if ctx.agent else ())])
+
+    async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
+        inner = unsupported.capabilities_inside(ctx, self)
+        self.is_duplicate = any(isinstance(each, _GovernedRun) and each.governance is self.governance for each in inner)
+        if self.is_duplicate:
+            return await handler()
+        unsupported.check_run(ctx, [each for each in inner if not isinstance(each, _GovernedRun)])
+        scope = self._scope = pausing.resumed_scope(self.governance, ctx) or self._new_scope(ctx)
+        async with scope:
+            CHAT.note_unanswered(scope, pausing.unanswered_calls(ctx.messages))
+            result = await handler()
+            pausing.pause_if_waiting(scope, ctx, result.output)
+        return result
+
+    async def on_run_error(self, ctx: RunContext[Any], *, error: BaseException) -> AgentRunResult[Any]:
+        """Only this hook can put another error in the place of the run's own. One from `wrap_run` is dropped."""
+        if self._scope is None:
+            raise error
+        raise kit.overriding_refusal(self._scope, error) or pausing.explained(self._scope, error)
+
+    def _new_scope(self, ctx: RunContext[Any]) -> PausableScope:
+        return CHAT.run_scope(
+            self.governance,
+            ctx.messages,
+            prompt=None if ctx.prompt is None else text_in(ctx.prompt),
+            model=first_model_name(ctx.model) if isinstance(ctx.model, Model) else None,
+            agent_name=ctx.agent.name if ctx.agent else None,
+            can_pause=True,
+        )
