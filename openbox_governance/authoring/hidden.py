@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from ..operations.shell.shells import SHELLS
+from ..operations.shell.options import SHELLS
 from ..policy import Action
 from ..policy.redaction import PLACEHOLDER
 

@@ -5,9 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from ..policy import Decision, Policy, load_policy
-from ..policy.budgets import Bounds, read_bounds
+from ..policy.budgets import Bounds, read_bounds, read_prices
 from ..policy.document import Node, parse_document
-from ..policy.prices import read_prices
 from ..policy.rules import Rule
 from ..store import Store, records
 

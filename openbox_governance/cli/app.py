@@ -8,14 +8,10 @@ from openbox_core.errors import OpenBoxError
 
 from ..plain_text import visible
 from ..version import __version__
-from . import keys, policy, store
-from .approvals import approvals
-from .audit import audit
+from . import approvals, audit, keys, policy, runs, store
 from .demo import demo
 from .doctor import doctor
-from .init import init
 from .mcp import mcp
-from .runs import runs
 from .serve import serve
 
 app = typer.Typer(
@@ -27,15 +23,15 @@ app = typer.Typer(
 )
 app.command()(demo)
 app.command()(serve)
-app.command()(init)
+app.command()(policy.init)
 app.command()(doctor)
 app.command(context_settings={"allow_interspersed_args": False})(mcp)
 app.add_typer(policy.app, name="policy")
 app.add_typer(keys.app, name="keys")
 app.add_typer(store.app, name="store")
-app.add_typer(runs, name="runs")
-app.add_typer(audit, name="audit")
-app.add_typer(approvals, name="approvals")
+app.add_typer(runs.app, name="runs")
+app.add_typer(audit.app, name="audit")
+app.add_typer(approvals.app, name="approvals")
 
 
 @app.callback(invoke_without_command=True)

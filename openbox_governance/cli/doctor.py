@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
+from ..defaults import DEFAULT_STORE
 from ..plain_text import visible
-from .arguments import DEFAULT_STORE, AsJson, StoreAddress
+from .common import AsJson, StoreAddress
 
 
 def doctor(

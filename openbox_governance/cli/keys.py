@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 
 import typer
 
+from ..defaults import DEFAULT_STORE
 from ..plain_text import visible
-from .arguments import DEFAULT_STORE, AsJson, StoreAddress
+from .common import AsJson, StoreAddress
 
 app = typer.Typer(help="Make and revoke the server's keys.", no_args_is_help=True, rich_markup_mode=None)
 

@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
+from ..defaults import DEFAULT_STORE
 from ..plain_text import visible
-from .arguments import DEFAULT_STORE, StoreAddress
+from .common import StoreAddress
 
 
 def mcp(

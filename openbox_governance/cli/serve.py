@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 from openbox_core.errors import OpenBoxConfigError
 
-from ..defaults import DEFAULT_POLICY
+from ..defaults import DEFAULT_POLICY, DEFAULT_STORE
 from ..installing import extra_command
-from .arguments import DEFAULT_STORE, StoreAddress
+from .common import StoreAddress
 
 
 def serve(

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from ..defaults import DEFAULT_STORE
 from ..plain_text import visible
-from .arguments import DEFAULT_STORE, AsJson, StoreAddress
+from .common import AsJson, StoreAddress
 
 if TYPE_CHECKING:
     from ..store import Store

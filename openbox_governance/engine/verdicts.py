@@ -3,7 +3,7 @@
 from typing import cast
 
 from ..policy import Decision, Policy
-from ..policy.events import OPERATIONS
+from ..policy.decisions import OPERATIONS
 from ..protocol.additions import VerdictAdditions, Wants
 from ..protocol.events import GovernanceEvent
 from ..protocol.verdicts import Verdict, VerdictKind

@@ -22,7 +22,7 @@ _Environment = Mapping[str, str] | Mapping[bytes, bytes]
 _SHELL = ("cmd.exe", "/c") if os.name == "nt" else ("/bin/sh", "-c")
 
 
-class Invocation(NamedTuple):
+class ProcessStart(NamedTuple):
     """What a process is started with."""
 
     words: list[Name]
@@ -38,7 +38,7 @@ def wrappers() -> dict[tuple[ModuleType, str], Wrapper]:
         (asyncio, "create_subprocess_shell"): _awaited(_shell),
     }
     for names, wrapper in (
-        ("system", _judged(lambda command: Invocation([*_SHELL, command]))),
+        ("system", _judged(lambda command: ProcessStart([*_SHELL, command]))),
         ("execv execve posix_spawn posix_spawnp", _judged(_vector)),
         ("execvp execvpe", _judged(lambda file, args, env=None: _vector(file, args, env))),
         ("spawnv spawnve spawnvp spawnvpe", _judged(lambda mode, file, args, env=None: _vector(file, args, env))),
@@ -55,13 +55,13 @@ def install(patches: Patches) -> None:
     # Judged before they reach `Popen`, where a wait for the verdict would hold up the event loop.
     patches.wrap(asyncio.BaseEventLoop, "subprocess_exec", _awaited(_on_loop(_exec)))
     patches.wrap(asyncio.BaseEventLoop, "subprocess_shell", _awaited(_on_loop(_shell)))
-    starting = _judged(lambda self: Invocation([sys.executable, "<multiprocessing>"]))
+    starting = _judged(lambda self: ProcessStart([sys.executable, "<multiprocessing>"]))
     patches.when_imported("multiprocessing.process", lambda module: patches.wrap(module.BaseProcess, "start", starting))
 
 
-def _operation(activities: list[Row], invocation: Invocation) -> Operation:
-    program, *args = map(os.fsdecode, invocation.words)
-    real = {"function": program, "args": args, **_surroundings(invocation)}
+def _operation(activities: list[Row], process: ProcessStart) -> Operation:
+    program, *args = map(os.fsdecode, process.words)
+    real = {"function": program, "args": args, **_surroundings(process)}
     effects = process_effects(real)
 
     def is_same_work(words: list[str]) -> bool:
@@ -82,13 +82,13 @@ def _operation(activities: list[Row], invocation: Invocation) -> Operation:
     return Operation(activities, "process", f"run {as_text(os.path.basename(program))}", module="subprocess", **sent)
 
 
-def _surroundings(invocation: Invocation) -> dict[str, Any]:
+def _surroundings(process: ProcessStart) -> dict[str, Any]:
     """What a shell needs to find a relative path. The engine may be on another machine."""
-    env = os.environ if invocation.env is None else invocation.env
+    env = os.environ if process.env is None else process.env
     variables = {os.fsdecode(name): value for name, value in env.items() if os.fsdecode(name) in ("PWD", "CDPATH")}
     fields: dict[str, Any] = {"has_cdpath": True} if variables.get("CDPATH") else {}
     with contextlib.suppress(OSError):  # the current directory may be gone
-        fields["cwd"] = resolve(os.curdir if invocation.cwd is None else invocation.cwd)
+        fields["cwd"] = resolve(os.curdir if process.cwd is None else process.cwd)
         # A shell resolves `cd ..` against PWD, which may name the directory through a symbolic link.
         if (named := os.fsdecode(variables.get("PWD", ""))) != fields["cwd"] and os.path.samefile(named, fields["cwd"]):
             fields["logical_cwd"] = named
@@ -101,7 +101,7 @@ def _outline(effects: Effects) -> object:
     return commands, [(operation, path and as_text(path)) for operation, path in effects.files]
 
 
-def _judged(describe: Callable[..., Invocation]) -> Wrapper:
+def _judged(describe: Callable[..., ProcessStart]) -> Wrapper:
     def wrapper(original: Function) -> Function:
         def call(*args: Any, **kwargs: Any) -> Any:
             if not (activities := activities_for("process")):
@@ -114,7 +114,7 @@ def _judged(describe: Callable[..., Invocation]) -> Wrapper:
     return wrapper
 
 
-def _awaited(describe: Callable[..., Invocation]) -> Wrapper:
+def _awaited(describe: Callable[..., ProcessStart]) -> Wrapper:
     def wrapper(original: Function) -> Function:
         async def call(*args: Any, **kwargs: Any) -> Any:
             if not (activities := activities_for("process")):
@@ -127,8 +127,8 @@ def _awaited(describe: Callable[..., Invocation]) -> Wrapper:
     return wrapper
 
 
-def _vector(path: Name, argv: Sequence[Name], env: _Environment | None = None, **_: object) -> Invocation:
-    return Invocation([path, *argv[1:]], env=env)
+def _vector(path: Name, argv: Sequence[Name], env: _Environment | None = None, **_: object) -> ProcessStart:
+    return ProcessStart([path, *argv[1:]], env=env)
 
 
 def _exec(
@@ -138,15 +138,15 @@ def _exec(
     cwd: Name | None = None,
     env: _Environment | None = None,
     **_: object,
-) -> Invocation:
-    return Invocation([executable or program, *args], cwd, env)
+) -> ProcessStart:
+    return ProcessStart([executable or program, *args], cwd, env)
 
 
-def _shell(cmd: Name, *args: Name, **options: Any) -> Invocation:
+def _shell(cmd: Name, *args: Name, **options: Any) -> ProcessStart:
     return _exec(*_SHELL, cmd, *args, **options)
 
 
-def _on_loop(describe: Callable[..., Invocation]) -> Callable[..., Invocation]:
+def _on_loop(describe: Callable[..., ProcessStart]) -> Callable[..., ProcessStart]:
     return lambda self, protocol_factory, *args, **kwargs: describe(*args, **kwargs)
 
 
@@ -183,7 +183,7 @@ def _fork(original: Function) -> Function:
     def fork() -> object:
         with contextlib.ExitStack() as span:
             if activities := activities_for("process"):
-                span.enter_context(_operation(activities, Invocation([sys.executable, "<fork>"])))
+                span.enter_context(_operation(activities, ProcessStart([sys.executable, "<fork>"])))
             result = original()
             if (result[0] if isinstance(result, tuple) else result) == 0:
                 # The run and its record belong to the parent. The child must not write to a copy of them.

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from opentelemetry import context, trace
 from opentelemetry.trace import SpanKind, StatusCode, TracerProvider
 
-from ..operations.db import sanitized
+from ..operations.sql import sanitized
 from ..version import __version__
 from .events import Event, ModelEnded, ModelStarted, RunEnded, ToolEnded, ToolStarted, VerdictGiven
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .db import db_views
 from .http import http_views
 from .local import file_views, process_views
+from .sql import db_views
 
 _VIEWS = {"http_request": ("http", http_views), "db_query": ("db", db_views), "file_operation": ("file", file_views)}
 

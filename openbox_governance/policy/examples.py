@@ -7,10 +7,9 @@ from typing import Any
 
 from ..protocol.values import texts_in
 from .budgets import BUDGETS, CONTEXT_ID
-from .decisions import Action, Decision
+from .decisions import FIELDS, VARIABLES, Action, Decision
 from .document import Node
 from .errors import Location, quote, way_out
-from .events import FIELDS, VARIABLES
 from .rules import DEFAULT_ID, VERDICTS, Rule
 from .scalars import data, number
 from .tools import read_patterns

@@ -5,12 +5,11 @@ from collections.abc import Collection, Mapping
 from itertools import islice
 
 from . import redaction
-from .budgets import read_bounds
+from .budgets import read_bounds, read_prices
 from .document import Node, parse_document
 from .errors import Mistakes, did_you_mean, quote
 from .examples import read_examples
 from .policy import Policy
-from .prices import read_prices
 from .rules import MODES, VERDICTS, Rule, read_rule
 from .source import read_source
 from .tools import Tools, read_tools

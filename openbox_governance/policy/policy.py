@@ -7,13 +7,11 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
-from .budgets import TOKENS_UNKNOWN, UNCOUNTED, UNPRICED, Bounds
+from .budgets import TOKENS_UNKNOWN, UNCOUNTED, UNPRICED, Bounds, Prices
 from .conditions import Bindings, Undecidable
-from .decisions import Action, Charge, Decision, Facts
+from .decisions import STARTS, Action, Charge, Decision, Facts
 from .errors import did_you_mean, quote
-from .events import STARTS
 from .examples import Example
-from .prices import Prices
 from .redaction import Redactor
 from .rules import DEFAULT_ID, STRICTNESS, Rule
 from .tools import Tools

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 from .budgets import CONTEXT_ID
 from .conditions import Condition, InvalidCondition, Undecidable
-from .decisions import Decision
+from .decisions import VARIABLES, Decision
 from .document import Node
 from .errors import Location, quote
-from .events import VARIABLES
 from .limits import Limit
 from .scalars import duration, number
 from .tools import ToolPattern, read_patterns

@@ -1,8 +1,7 @@
-"""What it means for a value to stand in a text as whole words."""
+"""Whole-word matching, with which `vouched` looks for a value in the prompt and in trusted results."""
 
 import re
 from collections.abc import Callable
-from typing import Any
 
 from ..protocol.values import as_text
 
@@ -34,14 +33,15 @@ def words(text: str) -> list[str]:
 
 
 def stands_in(value: str, text: str) -> bool:
+    """Whether the words of `value` occur in `text`, together and in order."""
     wanted, found = words(value), words(text)
     return bool(wanted) and any(found[at : at + len(wanted)] == wanted for at in range(len(found)))
 
 
-def vouching(stands: Callable[[str], bool]) -> Callable[[Any], bool]:
+def vouching(stands: Callable[[str], bool]) -> Callable[[object], bool]:
     """The condition function `vouched`, given a way to look one text up."""
 
-    def vouched(value: Any) -> bool:
+    def vouched(value: object) -> bool:
         if isinstance(value, list):
             # Every item is looked up, so that an approver hears of each one that fails.
             answers = [vouched(item) for item in value]

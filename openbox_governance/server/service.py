@@ -1,7 +1,7 @@
-"""What every route stands on: the engine, where its work runs, and who is asking."""
+"""What the routes share: the engine, the threads that its work runs in, and the check of a caller's key."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
@@ -23,7 +23,7 @@ _Sent = tuple[JsonObject, str]
 
 
 class Refused(Exception):
-    """An answer in the protocol's error shape."""
+    """Raised to answer a request with an error status, a code and a message."""
 
     def __init__(self, status: int, code: str, message: str) -> None:
         super().__init__(message)
@@ -39,11 +39,11 @@ class Service:
         self._keys: GroupCommit[str, Key | None] = GroupCommit(lambda secrets: self.quick(self._find_keys, secrets))
         self._verdicts: GroupCommit[_Sent, JsonObject] = GroupCommit(self._judge_together)
 
-    async def quick(self, work: Callable[..., T], *args: Any) -> T:
+    async def quick(self, work: Callable[..., T], *args: object) -> T:
         """One short transaction. On a local file that costs less than the hop to a thread would."""
         return work(*args) if self.store.is_local else await self.slow(work, *args)
 
-    async def slow(self, work: Callable[..., T], *args: Any) -> T:
+    async def slow(self, work: Callable[..., T], *args: object) -> T:
         return await run_in_threadpool(work, *args)
 
     async def caller(self, request: Request, *roles: str) -> Key:

@@ -12,7 +12,7 @@ class ScriptError(AssertionError):
 
 
 @dataclass(frozen=True)
-class Call:
+class ScriptedCall:
     """A tool call. It gets its id when it is played."""
 
     name: str
@@ -25,17 +25,18 @@ class Turn:
     """One reply of the model."""
 
     text: str = ""
-    calls: tuple[Call, ...] = ()
+    calls: tuple[ScriptedCall, ...] = ()
 
 
 Step: TypeAlias = (
-    "str | Call | Sequence[Call] | BaseException | type[BaseException] | Callable[[Any], Step | Awaitable[Step]]"
+    "str | ScriptedCall | Sequence[ScriptedCall] | BaseException | type[BaseException] "
+    "| Callable[[Any], Step | Awaitable[Step]]"
 )
 
 
-def call(name: str, arguments: Mapping[str, Any] | None = None, /, **args: Any) -> Call:
+def call(name: str, arguments: Mapping[str, Any] | None = None, /, **args: Any) -> ScriptedCall:
     """A step that calls a tool: `call("lookup", id=1)` or `call("lookup", {"id": 1})`."""
-    return Call(name, {**(arguments or {}), **args})
+    return ScriptedCall(name, {**(arguments or {}), **args})
 
 
 class Script:
@@ -65,8 +66,8 @@ class Script:
             raise step
         if isinstance(step, str):
             return Turn(text=step)
-        calls = [step] if isinstance(step, Call) else step
-        if not (isinstance(calls, list | tuple) and calls and all(isinstance(c, Call) for c in calls)):
+        calls = [step] if isinstance(step, ScriptedCall) else step
+        if not (isinstance(calls, list | tuple) and calls and all(isinstance(c, ScriptedCall) for c in calls)):
             raise ScriptError(
                 f"Step {index + 1} of the script is {step!r}. Use text, a call(...), a list of calls, "
                 "an exception, or a function of the request that returns one of these."

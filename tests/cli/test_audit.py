@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from openbox_governance.cli import progress
+from openbox_governance.cli import common
 from openbox_governance.cli.app import app
 from openbox_governance.store import open_store
 from tests.audit.trail import append, bytes_of, change, governed, record_id, serve_customers, use
@@ -106,10 +106,10 @@ def test_a_closed_pipe_is_no_traceback(store_address):
 
 @pytest.mark.parametrize(("terminal", "shown"), [("0", "Working: 1 of 2"), ("1", "50%")])
 def test_long_work_shows_progress_on_standard_error(monkeypatch, capsys, terminal, shown):
-    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(common, "_QUIET_SECONDS", 0)
     monkeypatch.setenv("TTY_COMPATIBLE", terminal)
     monkeypatch.setenv("TERM", "xterm")
-    with progress.progress("Working") as report:
+    with common.progress("Working") as report:
         report(1, 2)
     out, err = capsys.readouterr()
     assert out == "" and shown in err

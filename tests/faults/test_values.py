@@ -6,7 +6,7 @@ import pytest
 
 from openbox_governance import GovernanceBlockedError, OpenBoxAgentRTGovernance
 from openbox_governance.audit import run_tree, verify
-from openbox_governance.cli.runs.printing import print_tree
+from openbox_governance.cli.printing import print_tree
 from openbox_governance.protocol.values import MAX_SIZE, MAX_WORDS, clipped
 from openbox_governance.store import open_store
 from openbox_governance.testing import call

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from openbox_governance.operations.db import db_views, sanitized
+from openbox_governance.operations.sql import db_views, sanitized
 
 
 def verbs(statement, system="postgresql"):

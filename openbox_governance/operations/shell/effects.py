@@ -9,7 +9,7 @@ from .files import ANYWHERE, Directories, after_cd, joined
 from .findings import Effects, Exits, Findings
 from .grammar import WorkLimit
 from .launchers import REPEATING, launches
-from .shells import SHELLS, STANDARD_INPUT, script_origins, takes_input
+from .options import SHELLS, STANDARD_INPUT, script_origins, takes_input
 from .simple import ASSIGNMENT, RESERVED
 from .syntax import parse
 

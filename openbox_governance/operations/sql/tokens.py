@@ -1,4 +1,4 @@
-"""SQL as tokens, in each way that a database might read it.
+"""SQL as tokens, in each way that a database might read it, and a statement without its literal values.
 
 Each database quotes differently, and reading one by another's rules would let a statement hide in a false string.
 No pattern backtracks, and whatever is left open runs to the end, so the time is linear.
@@ -6,6 +6,7 @@ No pattern backtracks, and whatever is left open runs to the end, so the time is
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -135,3 +136,36 @@ def _end_of_comment(text: str, at: int) -> int:
         if depth == 0:
             return mark.end()
     return len(text)
+
+
+# What drivers write for a value, beside strings, numbers and casts.
+_VALUE_WORDS = {"NULL", "TRUE", "FALSE", "ARRAY", "HSTORE", "_BINARY", "X"}
+
+
+def without_literals(statement: str, system: str | None, backslash_escapes: bool | None = None) -> str:
+    """Each string, number and boolean becomes `?`, and comments go. What any reading takes for a value is one."""
+    if has_too_many_readings(statement, system):
+        return "?"
+    found = (token for tokens in readings(statement, system, backslash_escapes) for token in tokens)
+    parts, at = [], 0
+    for kind, start, end in sorted((token for token in found if _hides(token, statement)), key=lambda t: t.start):
+        if start >= at:
+            parts += [statement[at:start], " " if kind == "comment" else "?"]
+        at = max(at, end)
+    return "".join([*parts, statement[at:]])
+
+
+def names_in(statement: str, system: str, backslash_escapes: bool | None = None) -> Counter[str]:
+    """Its keywords and names, counted, apart from those that spell a value."""
+    return Counter(
+        word
+        for kind, start, end in readings(statement, system, backslash_escapes)[0]
+        if kind in ("plain", "name") and re.search(r"\w", word := statement[start:end])
+        if word.upper() not in _VALUE_WORDS and not statement.endswith("::", 0, start)
+    )
+
+
+def _hides(token: SqlToken, statement: str) -> bool:
+    if token.kind == "plain":
+        return statement[token.start : token.end].upper() in ("TRUE", "FALSE")
+    return token.kind != "name"

@@ -2,10 +2,9 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from .pragmas import is_reading_pragma
 from .tokens import SqlToken, has_too_many_readings, readings
 
 UNKNOWN = "?"
@@ -64,7 +63,7 @@ class _Level:
 
 
 def _verbs(words: list[str]) -> Iterator[str]:
-    if is_reading_pragma(words):
+    if _is_reading_pragma(words):
         yield "SELECT"  # SQLite offers the same rows as `SELECT * FROM pragma_table_info(…)`
         return
     levels, starts = [_Level()], True
@@ -126,3 +125,27 @@ def _leads_to_a_statement(level: _Level, words: list[str], word: str) -> bool:
     if (level.verb, word) == ("SET", "FOR"):
         return words[1] == "STATEMENT"
     return (level.verb, word) in (("PREPARE", "AS"), ("BEGIN", "ATOMIC"))
+
+
+# SQLite's PRAGMA statements that only read. Any other is taken to write.
+# The argument of these says what to report on.
+_PRAGMA_REPORTS = {
+    *("TABLE_INFO", "TABLE_XINFO", "TABLE_LIST", "INDEX_INFO", "INDEX_XINFO", "INDEX_LIST"),
+    *("FOREIGN_KEY_LIST", "FOREIGN_KEY_CHECK", "INTEGRITY_CHECK", "QUICK_CHECK"),
+}
+# These only read when they have no argument. With one, even in brackets, most of them set a value.
+_PRAGMA_VALUES = {
+    *("COLLATION_LIST", "COMPILE_OPTIONS", "DATABASE_LIST", "FUNCTION_LIST", "MODULE_LIST", "PRAGMA_LIST"),
+    *("APPLICATION_ID", "DATA_VERSION", "SCHEMA_VERSION", "USER_VERSION", "ENCODING"),
+    *("FREELIST_COUNT", "MAX_PAGE_COUNT", "PAGE_COUNT", "PAGE_SIZE", "CACHE_SIZE", "MMAP_SIZE"),
+    *("AUTO_VACUUM", "BUSY_TIMEOUT", "DEFER_FOREIGN_KEYS", "FOREIGN_KEYS", "JOURNAL_MODE", "LOCKING_MODE"),
+    *("QUERY_ONLY", "READ_UNCOMMITTED", "RECURSIVE_TRIGGERS", "SECURE_DELETE", "SYNCHRONOUS", "TEMP_STORE"),
+}
+
+
+def _is_reading_pragma(words: Sequence[str]) -> bool:
+    """`words` are the tokens of one statement, in upper case."""
+    if len(words) < 2 or words[0] != "PRAGMA":
+        return False
+    name, *argument = words[3:] if len(words) > 3 and words[2] == "." else words[1:]
+    return name in _PRAGMA_REPORTS or (name in _PRAGMA_VALUES and not argument)

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping
 
+from ..decisions import FIELDS, NAMES
 from ..errors import did_you_mean, quote, way_out
-from ..events import FIELDS, NAMES
 from . import functions, times
 from .patterns import InvalidPattern, written_pattern
 from .syntax import Expression

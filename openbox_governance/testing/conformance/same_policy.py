@@ -1,7 +1,7 @@
 """One policy file, the same calls, the same verdicts."""
 
 from ...observe import VerdictGiven
-from ..script import Call, call
+from ..script import ScriptedCall, call
 from .scenario import Scenario
 from .suite import Trial, expect_equal, proves
 
@@ -16,7 +16,7 @@ rules:
   - {id: cap, tool: pay, limit: {sum: args.amount, max: 150}, when: args.amount <= 100, verdict: block}
   - {id: no-leak, tool: send, after: private, when: '!args.text.endsWith("@example.com")', verdict: block}
 """
-_CALLS: list[tuple[Call, str, str]] = [
+_CALLS: list[tuple[ScriptedCall, str, str]] = [
     (call("send", text="a@elsewhere.test"), "allow", "known"),
     (call("lookup"), "allow", "known"),
     (call("send", text="a@elsewhere.test"), "block", "no-leak"),

@@ -1,4 +1,4 @@
-"""`openbox-governance runs`."""
+"""`openbox-governance runs`: list runs, and show one."""
 
 import json
 from dataclasses import asdict
@@ -7,21 +7,21 @@ from typing import Annotated
 
 import typer
 
-from ...plain_text import visible
-from ..arguments import DEFAULT_STORE, AsJson, StoreAddress
-from ..store import current_store
-from .filters import Context, Shadow, Since, Tools, Until, Verdicts, say_period
+from ..defaults import DEFAULT_STORE
+from ..plain_text import visible
+from .common import AsJson, ContextFilter, Shadow, Since, StoreAddress, Tools, Until, Verdicts, say_period
+from .store import current_store
 
-runs = typer.Typer(help="See what agents did.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(help="See what agents did.", no_args_is_help=True, rich_markup_mode=None)
 
 
-@runs.command("list")
+@app.command("list")
 def list_(
     since: Since = None,
     until: Until = None,
     tool: Tools = None,
     verdict: Verdicts = None,
-    context: Context = None,
+    context: ContextFilter = None,
     shadow: Shadow = False,
     limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="How many runs to list.")] = 50,
     after: Annotated[str | None, typer.Option(metavar="ID", help="Go on after this run.")] = None,
@@ -29,7 +29,7 @@ def list_(
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first."""
-    from ...audit import list_runs, read_filter
+    from ..audit import list_runs, read_filter
     from .printing import print_runs
 
     wanted = read_filter(since, until, tool or (), verdict or (), context or (), shadow=shadow)
@@ -44,7 +44,7 @@ def list_(
         typer.echo(f"There are more. Go on with --after {visible(found[limit - 1].run_id)}", err=True)
 
 
-@runs.command()
+@app.command()
 def show(
     run_id: Annotated[
         str | None, typer.Argument(metavar="[ID]", help="A run's id, or its first characters. By default the newest.")
@@ -54,7 +54,7 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Show one run as a tree."""
-    from ...audit import newest_run, run_tree
+    from ..audit import newest_run, run_tree
     from .printing import print_tree
 
     with current_store(store) as opened:

@@ -1,16 +1,15 @@
-"""Runs at a terminal. Every value goes in as `Text`, so none is read as markup."""
+"""Prints runs as a table or a tree. Every value goes in as `Text`, so none is read as markup."""
 
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
 
-from ...audit import Judgement, RunSummary, RunTree, Step
-from ...plain_text import visible
+from ..audit import Judgement, RunSummary, RunTree, Step
+from ..plain_text import visible
 
 _SHORT = 100
 _STYLES = {"allow": "green", "approved": "green", "used": "green", "require_approval": "yellow"}
@@ -118,7 +117,7 @@ def _style(verdict: str | None) -> str:
     return _STYLES.get(verdict or "", "red")
 
 
-def _value(label: str, value: Any, width: int | None) -> Text:
+def _value(label: str, value: object, width: int | None) -> Text:
     return Text.assemble((f"  {label}: ", "dim"), _shorten(json.dumps(value, ensure_ascii=False), width))
 
 

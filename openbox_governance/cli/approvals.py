@@ -1,0 +1,233 @@
+"""`openbox-governance approvals`: list and decide requests, and manage grants."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from ..defaults import DEFAULT_STORE
+from ..plain_text import visible
+from .common import AsJson, StoreAddress
+from .store import current_store
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+    from ..approvals import Approvals, Grant
+
+app = typer.Typer(help="Decide the calls that wait for a person.", no_args_is_help=True, rich_markup_mode=None)
+RequestId = Annotated[str, typer.Argument(metavar="ID", help="From `approvals list`.")]
+Changes = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change one argument.")]
+Covers = Annotated[
+    Literal["call", "rule"] | None,
+    typer.Option(help="Also approve this exact call, or its rule, from now on: --for a time, or else for its session."),
+]
+By = Annotated[str | None, typer.Option(metavar="NAME", help="Who decides. The default is the system's user.")]
+Reason = Annotated[str | None, typer.Option(help="Why, for the record.")]
+For = Annotated[str | None, typer.Option("--for", metavar="DURATION", help="How long it lasts: 15m, 8h, 7d.")]
+Args = Annotated[str | None, typer.Option("--args", metavar="JSON", help="All the arguments, as a JSON object.")]
+
+
+@app.command("list")
+def list_requests(store: StoreAddress = DEFAULT_STORE, as_json: AsJson = False) -> None:
+    """Show the requests that wait, oldest first, with their real values."""
+    from ..approvals.showing import render
+
+    with _queue(store) as approvals:
+        waiting = approvals.pending()
+    if as_json:
+        _print_json(waiting)
+    else:
+        typer.echo("\n\n".join(map(render, waiting)) or "No request is waiting.")
+        if waiting:
+            typer.echo("\nDecide with `openbox-governance approvals approve ID` or `approvals reject ID`.", err=True)
+
+
+@app.command()
+def approve(
+    approval_id: RequestId,
+    by: By = None,
+    reason: Reason = None,
+    args: Args = None,
+    changes: Changes = None,
+    grant: Covers = None,
+    duration: For = None,
+    store: StoreAddress = DEFAULT_STORE,
+) -> None:
+    """Let a call run. Edited arguments are validated and judged again first."""
+    if args is not None and changes:
+        raise typer.BadParameter("use either --args or --set")
+    if duration is not None and grant is None:
+        raise typer.BadParameter("--for goes with --grant")
+    edited, lasts = _arguments(args), _seconds(duration)
+    with _queue(store) as approvals:
+        if changes:
+            asked = {request.id: request.args for request in approvals.pending()}
+            # If it is not waiting, `approve` says why.
+            edited = _with_changes(asked[approval_id], changes) if approval_id in asked else {}
+        approvals.approve(approval_id, by=_person(by), reason=reason, args=edited, grant=grant, duration=lasts)
+    typer.echo(f"Approved {visible(approval_id)}{'' if edited is None else ', as edited'}.")
+
+
+@app.command()
+def reject(approval_id: RequestId, by: By = None, reason: Reason = None, store: StoreAddress = DEFAULT_STORE) -> None:
+    """Refuse a call."""
+    with _queue(store) as approvals:
+        approvals.reject(approval_id, by=_person(by), reason=reason)
+    typer.echo(f"Rejected {visible(approval_id)}.")
+
+
+@app.command()
+def resumable(store: StoreAddress = DEFAULT_STORE, as_json: AsJson = False) -> None:
+    """List the paused runs that wait for no decision any more."""
+    with _queue(store) as approvals:
+        ready = approvals.resumable()
+    if as_json:
+        _print_json(ready)
+    else:
+        lines = [visible(f"{run.run_id}  paused {run.paused_at:%Y-%m-%d %H:%M} UTC  {run.agent_name}") for run in ready]
+        typer.echo("\n".join(lines) or "No run is ready to resume.")
+
+
+@app.command()
+def cancel(
+    run_id: Annotated[str, typer.Argument(metavar="ID", help="A run, or one of its requests.")],
+    by: By = None,
+    reason: Reason = None,
+    store: StoreAddress = DEFAULT_STORE,
+) -> None:
+    """End a paused run and delete its saved state. A run that is going halts at its next gate."""
+    with _queue(store) as approvals:
+        approvals.cancel(run_id, by=_person(by), reason=reason)
+    typer.echo(f"Cancelled {visible(run_id)}.")
+
+
+@app.command()
+def grant(
+    rule: Annotated[str | None, typer.Option(metavar="ID", help="Approve whatever this rule asks about.")] = None,
+    tool: Annotated[str | None, typer.Option(metavar="NAME", help="Approve one exact call, with --args.")] = None,
+    args: Args = None,
+    session: Annotated[str | None, typer.Option(metavar="ID", help="Only in runs with this session_id.")] = None,
+    duration: For = None,
+    by: By = None,
+    store: StoreAddress = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Approve ahead of time, for a session, a time or both. A grant never beats a block."""
+    if (rule is None) == (tool is None) or (tool is None) != (args is None):
+        raise typer.BadParameter("give either --rule, or --tool with --args")
+    if session is None and duration is None:
+        raise typer.BadParameter("a grant needs an end: give --for, --session or both")
+    call, lasts = _arguments(args), _seconds(duration)
+    with _queue(store) as approvals:
+        given = approvals.grant(by=_person(by), rule=rule, tool=tool, args=call, session_id=session, duration=lasts)
+    if as_json:
+        _print_json(given)
+    else:
+        typer.echo(_line(given))
+
+
+@app.command()
+def grants(store: StoreAddress = DEFAULT_STORE, as_json: AsJson = False) -> None:
+    """List the grants in force."""
+    with _queue(store) as approvals:
+        in_force = approvals.grants()
+    if as_json:
+        _print_json(in_force)
+    else:
+        typer.echo("\n".join(map(_line, in_force)) or "No grant is in force.")
+
+
+@app.command()
+def revoke(
+    grant_id: Annotated[str, typer.Argument(metavar="ID", help="From `approvals grants`.")],
+    by: By = None,
+    store: StoreAddress = DEFAULT_STORE,
+) -> None:
+    """End a grant."""
+    with _queue(store) as approvals:
+        approvals.revoke(grant_id, by=_person(by))
+    typer.echo(f"Revoked {visible(grant_id)}.")
+
+
+def _line(given: "Grant") -> str:
+    covers = f"one exact call of {given.tool}" if given.rule_id is None else f"rule {given.rule_id}"
+    session = ", in one session" if given.for_one_session else ""
+    until = f", until {given.expires_at:%Y-%m-%d %H:%M:%S} UTC" if given.expires_at else ""
+    return visible(f"{given.id}  {covers}{session}{until}, by {given.by}")
+
+
+@contextmanager
+def _queue(address: str) -> Iterator["Approvals"]:
+    from ..approvals import Approvals, NotWaiting
+
+    with current_store(address) as store:
+        try:
+            yield Approvals(store)
+        except NotWaiting as late:
+            typer.echo(visible(str(late)), err=True)
+            raise typer.Exit(1) from None
+        except ValueError as misuse:
+            raise typer.BadParameter(visible(str(misuse))) from None
+
+
+def _print_json(value: "DataclassInstance | Sequence[DataclassInstance]") -> None:
+    plain = [asdict(item) for item in value] if isinstance(value, Sequence) else asdict(value)
+    typer.echo(json.dumps(plain, default=lambda moment: moment.isoformat()))
+
+
+def _person(by: str | None) -> str:
+    from ..approvals.keyboard import os_user
+
+    return os_user() if by is None else by
+
+
+def _seconds(text: str | None) -> float | None:
+    from ..policy.document import Node
+    from ..policy.errors import Location, PolicyError
+    from ..policy.scalars import duration
+
+    if text is None:
+        return None
+    try:
+        return duration(Node(Location("--for", 1), text), "it")
+    except PolicyError:
+        wanted = "give a duration above 0, such as 90s, 15m, 24h, 7d or 1h30m"
+        raise typer.BadParameter(wanted, param_hint="--for") from None
+
+
+def _arguments(text: str | None) -> dict[str, Any] | None:
+    if text is None:
+        return None
+    if not isinstance(value := _json(text, "--args"), dict):
+        raise typer.BadParameter('give a JSON object, such as {"amount": 20}', param_hint="--args")
+    return value
+
+
+def _with_changes(args: dict[str, Any], changes: list[str]) -> dict[str, Any]:
+    changed = dict(args)
+    for change in changes:
+        name, equals, text = change.partition("=")
+        # A mistyped name would otherwise approve the very value that was meant to change.
+        if not equals or name not in args:
+            known = visible(", ".join(args)) or "none"
+            raise typer.BadParameter(f"give NAME=VALUE for an argument ({known}), or use --args", param_hint="--set")
+        changed[name] = text if isinstance(args[name], str) else _json(text, f"--set {visible(name)}")
+    return changed
+
+
+def _json(text: str, option: str) -> object:
+    try:
+        return json.loads(text, parse_constant=_finite, parse_float=_finite)
+    except (ValueError, RecursionError) as fault:
+        raise typer.BadParameter(f"it is not JSON: {visible(str(fault))}", param_hint=option) from None
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a finite number")
+    return number

@@ -1,0 +1,172 @@
+"""`openbox-governance audit`: verify, export and erase the record."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, BinaryIO
+
+import typer
+
+from ..defaults import DEFAULT_STORE
+from ..plain_text import visible
+from .common import AsJson, ContextFilter, Shadow, Since, StoreAddress, Tools, Until, Verdicts, progress, say_period
+from .store import current_store
+
+if TYPE_CHECKING:
+    from ..audit import Filter
+
+app = typer.Typer(help="Prove, export and erase the record.", no_args_is_help=True, rich_markup_mode=None)
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Count what would be erased.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask at the terminal.")]
+Scrub = Annotated[bool, typer.Option(help="Then rebuild the file so that no old copy is left. Agents wait meanwhile.")]
+
+
+@app.command()
+def verify(
+    saved: Annotated[str | None, typer.Option("--head", metavar="HASH", help="What `audit head` printed once.")] = None,
+    store: StoreAddress = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Check that no record was changed, moved or removed."""
+    from .. import audit
+    from ..store import open_as_it_is
+
+    with open_as_it_is(store) as opened, progress("Verifying") as report:
+        found = audit.verify(opened, saved, report)
+    if as_json:
+        typer.echo(json.dumps(asdict(found)))
+    elif found.ok:
+        typer.echo(f"The chain is whole. Records: {found.records:,}. Erased: {found.erased:,}.\nHead: {found.head}")
+        if saved is None:
+            typer.echo("A lost tail or a rewritten chain shows only against a head saved elsewhere: pass --head.")
+    else:
+        typer.echo(visible(f"The chain is broken. {found.problem}"))
+    raise typer.Exit(0 if found.ok else 1)
+
+
+@app.command()
+def head(store: StoreAddress = DEFAULT_STORE, as_json: AsJson = False) -> None:
+    """Print the end of the chain. Keep it somewhere else, for `audit verify --head`."""
+    from .. import audit
+    from ..store import open_as_it_is
+
+    with open_as_it_is(store) as opened:
+        token = audit.head(opened)
+    typer.echo(json.dumps({"head": token}) if as_json else visible(token))
+
+
+class Format(StrEnum):
+    JSONL = "jsonl"
+    CSV = "csv"
+
+
+@app.command()
+def export(
+    since: Since = None,
+    until: Until = None,
+    tool: Tools = None,
+    verdict: Verdicts = None,
+    context: ContextFilter = None,
+    shadow: Shadow = False,
+    kind: Annotated[list[str] | None, typer.Option(help="This kind of record. `tool` gives one row a call.")] = None,
+    form: Annotated[Format | None, typer.Option("--format", help="By default jsonl, or csv for a .csv file.")] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write to this new file.")] = None,
+    store: StoreAddress = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Write records as JSON Lines or CSV, oldest first."""
+    from ..audit import as_csv, as_json_lines, export_rows, read_filter
+
+    if as_json and form is Format.CSV:
+        raise typer.BadParameter("choose --json or --format csv, not both.")
+    named_csv = output is not None and output.suffix.lower() == ".csv" and form is None and not as_json
+    as_lines = as_csv if form is Format.CSV or named_csv else as_json_lines
+    wanted = read_filter(since, until, tool or (), verdict or (), context or (), kind or (), shadow=shadow)
+    say_period(wanted)
+    with current_store(store) as opened, _destination(output) as out, progress("Exporting") as report:
+        # A bar would draw over rows that go to the same screen.
+        for line in as_lines(export_rows(opened, wanted, None if out.isatty() else report)):
+            out.write(line.encode())
+        out.flush()
+
+
+@contextmanager
+def _destination(path: Path | None) -> Iterator[BinaryIO]:
+    if path is None:
+        yield sys.stdout.buffer
+        return
+    made = False
+    try:
+        # Never over another file, which could be the store, and as private as the store is.
+        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as out:
+            made = True
+            yield out
+    except BaseException as fault:
+        if made:
+            path.unlink()  # half an export would pass for a whole one
+        if isinstance(fault, OSError):
+            raise typer.BadParameter(f"cannot write {path}: {fault.strerror}.", param_hint="--output") from None
+        raise
+
+
+@app.command()
+def erase(
+    context: ContextFilter,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    scrub: Scrub = True,
+    store: StoreAddress = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Erase the content of every record with this context, such as one customer's."""
+    from ..audit import read_filter
+
+    _remove(read_filter(context=context or ()), store, dry_run=dry_run, yes=yes, scrub=scrub, as_json=as_json)
+
+
+@app.command()
+def prune(
+    before: Annotated[str, typer.Option(metavar="DATE", help="2026-03, 2026-03-31 or 90d ago. UTC unless it says.")],
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    scrub: Scrub = True,
+    store: StoreAddress = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Erase the content of every record from before a date."""
+    from ..audit import Filter, read_period
+
+    _remove(Filter(until=read_period(before)[0]), store, dry_run=dry_run, yes=yes, scrub=scrub, as_json=as_json)
+
+
+def _remove(wanted: "Filter", address: str, *, dry_run: bool, yes: bool, scrub: bool, as_json: bool) -> None:
+    from .. import audit
+    from ..approvals.keyboard import os_user
+
+    say_period(wanted)
+    with current_store(address) as store:
+        if not dry_run and not yes and sys.stdin and sys.stdin.isatty():
+            with progress("Counting") as report:
+                count = audit.erase(store, wanted, by=os_user(), dry_run=True, progress=report).records
+            if count:
+                typer.confirm(f"Erase {count:,} records from {store.where} for good?", abort=True, err=True)
+        with progress("Counting" if dry_run else "Erasing") as report:
+            done = audit.erase(store, wanted, by=os_user(), dry_run=dry_run, progress=report)
+        # Also when nothing matched, so that a second run finishes the work of one that was cut short.
+        if scrubbed := scrub and not dry_run:
+            typer.echo("Removing old copies from the store's files.", err=True)
+            store.scrub()
+    if as_json:
+        typer.echo(json.dumps(asdict(done) | {"dry_run": dry_run, "scrubbed": scrubbed}))
+    else:
+        typer.echo(f"Records {'that would be ' if dry_run else ''}erased: {done.records:,}.")
+        if not scrub and not dry_run:
+            typer.echo("Old copies may stay in the store's files until this is run without --no-scrub.")
+        for run_id in done.open_runs:
+            typer.echo(f"Run {visible(run_id)} is still open, so it keeps its content. Run this again once it ends.")
+    raise typer.Exit(1 if done.open_runs else 0)
