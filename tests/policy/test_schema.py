@@ -9,6 +9,7 @@ from jsonschema import Draft7Validator
 from openbox_governance.policy import (
     PolicyError,
     budgets,
+    decisions,
     examples,
     load_policy,
     loading,
