@@ -19,11 +19,11 @@ class SchemaState:
     """`format` is 0 where there is no store yet. `key` is the store's key for keyed hashes."""
 
     format: int
-    applied: tuple[schema.Step, ...]
+    applied: tuple[schema.Migration, ...]
     key: bytes = field(repr=False)
 
     @property
-    def pending(self) -> tuple[schema.Step, ...]:
+    def pending(self) -> tuple[schema.Migration, ...]:
         return schema.STEPS[len(self.applied) :]
 
     @property
@@ -55,7 +55,7 @@ def read_state(database: Database, tx: Transaction) -> SchemaState:
     return SchemaState(int(settings["format"]), schema.STEPS[: len(taken)], bytes.fromhex(settings["key"]))
 
 
-def migrate(database: Database, *, create: bool, upgrade: bool) -> tuple[SchemaState, tuple[schema.Step, ...]]:
+def migrate(database: Database, *, create: bool, upgrade: bool) -> tuple[SchemaState, tuple[schema.Migration, ...]]:
     """The store's state once it is up to date, and the steps that this call applied."""
     try:
         return _migrate(database, create, upgrade)
@@ -72,7 +72,7 @@ def missing(database: Database) -> StoreError:
     )
 
 
-def _migrate(database: Database, create: bool, upgrade: bool) -> tuple[SchemaState, tuple[schema.Step, ...]]:
+def _migrate(database: Database, create: bool, upgrade: bool) -> tuple[SchemaState, tuple[schema.Migration, ...]]:
     deadline = time.monotonic() + WAIT_SECONDS
     while True:
         with database.write() as tx:
@@ -98,7 +98,7 @@ def _migrate(database: Database, create: bool, upgrade: bool) -> tuple[SchemaSta
         time.sleep(random.SystemRandom().uniform(0.005, 0.1))
 
 
-def _upgrade(database: Database) -> tuple[SchemaState, tuple[schema.Step, ...]]:
+def _upgrade(database: Database) -> tuple[SchemaState, tuple[schema.Migration, ...]]:
     with database.exclusive() as tx:
         state = read_state(database, tx)  # another process may have been first
         if not state.pending:

@@ -11,7 +11,7 @@ FORMAT = 2
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class Migration:
     """Each statement ends at a semicolon that ends a line. A `{word}` is filled in from the database's `dialect`."""
 
     number: int
@@ -107,7 +107,7 @@ ALTER TABLE api_keys RENAME COLUMN hash TO secret_hash
 """
 
 STEPS = (
-    Step(1, "create the tables", _FORMAT_1_TABLES),
-    Step(2, "count calls with unknown tokens", _UNCOUNTED_CALLS),
-    Step(3, "refuse format-1 processes", _REFUSE_FORMAT_1),
+    Migration(1, "create the tables", _FORMAT_1_TABLES),
+    Migration(2, "count calls with unknown tokens", _UNCOUNTED_CALLS),
+    Migration(3, "refuse format-1 processes", _REFUSE_FORMAT_1),
 )

@@ -12,7 +12,7 @@ from ..installing import extra_command
 from . import migrations
 from .database import Database, StoreError
 from .migrations import SchemaState
-from .schema import Step
+from .schema import Migration
 from .sqlite import SqliteDatabase
 from .sqlite_connection import MEMORY, is_writable
 
@@ -66,7 +66,7 @@ def open_as_it_is(address: str | os.PathLike[str]) -> Store:
         return Store(database, state)
 
 
-def migrate_store(address: str | os.PathLike[str]) -> tuple[str, tuple[Step, ...]]:
+def migrate_store(address: str | os.PathLike[str]) -> tuple[str, tuple[Migration, ...]]:
     """Where the store is, and the steps applied. It makes the tables in an empty database, but makes no file."""
     with _opening(address, create=False) as database:
         applied = migrations.migrate(database, create=True, upgrade=True)[1]

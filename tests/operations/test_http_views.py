@@ -3,7 +3,9 @@ import random
 import pytest
 
 from openbox_governance.operations.http import http_views
+from openbox_governance.protocol.additions import EventAdditions
 from openbox_governance.protocol.events import Ending
+from openbox_governance.protocol.factories import RunIdentity, run_ended
 from openbox_governance.protocol.urls import plain_host, url_of, without_credentials
 
 
@@ -68,4 +70,5 @@ def test_credentials_leave_free_text(text, clean):
 
 def test_an_error_message_is_cleaned_before_it_is_cut():
     message = "x" * 3980 + " http://me:hunter2-hunter2@a.example/"
-    assert "hunter2" not in Ending("failed", "ValueError", message).fields()["error"]["message"]
+    identity, ending = RunIdentity("flow", "run", "agent", "queue", "flow"), Ending("failed", "ValueError", message)
+    assert "hunter2" not in run_ended(identity, ending, 0, EventAdditions()).to_wire()["error"]["message"]

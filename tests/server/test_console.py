@@ -71,7 +71,7 @@ def approver(served):
 
 def refund(served, args=None, name="refund", **fields):
     """Asks, and returns the start of the request's form addresses."""
-    metadata = {"gates_again": True, "context": {"session_id": "chat"}} | fields.pop("metadata", {})
+    metadata = {"gates_again": "after_edit", "context": {"session_id": "chat"}} | fields.pop("metadata", {})
     reply = served.evaluate(tool_start(name, args or {"amount": 250}, metadata=metadata, **fields)).json()
     assert reply["verdict"] == "require_approval"
     return f"/approvals/{pending(served)[-1].id}"
@@ -195,7 +195,9 @@ def test_a_decision_is_recorded_once_under_the_keys_name(served, approver, decis
     "value", ["123456789012345678901234567890", "1.0", "1e999", '"a\\r\\nb \\u202e\\ud83d\\ude00 &amp; </textarea>"']
 )
 def test_an_untouched_edit_box_is_no_edit(served, approver, value):
-    body = httpx.Request("POST", served.url, json=tool_start("refund", {"x": "X"}, metadata={"gates_again": True}))
+    body = httpx.Request(
+        "POST", served.url, json=tool_start("refund", {"x": "X"}, metadata={"gates_again": "after_edit"})
+    )
     served.post("/api/v1/governance/evaluate", "agent", content=body.content.replace(b'"X"', value.encode()))
     page = approver.get("/")
     box = html.unescape(re.search("<textarea[^>]*>(.*?)</textarea>", page.text, re.S)[1]).replace("\n", "\r\n")

@@ -50,7 +50,7 @@ def page(browser, served):
 
 
 def ask(served, args, run_id="run", name="refund", **fields):
-    reply = served.evaluate(tool_start(name, args, run_id, metadata={"gates_again": True}, **fields))
+    reply = served.evaluate(tool_start(name, args, run_id, metadata={"gates_again": "after_edit"}, **fields))
     assert reply.json()["verdict"] == "require_approval"
 
 

@@ -42,7 +42,7 @@ def add_step(monkeypatch):
     """Makes this process a later version, with one more step."""
 
     def add(sql="CREATE TABLE later (id {id} PRIMARY KEY)"):
-        monkeypatch.setattr(schema, "STEPS", (*schema.STEPS, schema.Step(len(schema.STEPS) + 1, "later", sql)))
+        monkeypatch.setattr(schema, "STEPS", (*schema.STEPS, schema.Migration(len(schema.STEPS) + 1, "later", sql)))
 
     return add
 
