@@ -95,6 +95,11 @@ class _Replay:
             return Outcome(record, UNDECIDABLE, None, "Its content was erased.") if record.kind in _JUDGED else None
         if record.kind == "approval":
             return self._answered(tx, record)
+        if (record.kind, record.name) == ("note", "stopped") and "by" in record.body:
+            # A person stopped the run, which no policy would have changed.
+            if stopped := runs.find(tx, record.run_id):
+                PastFacts(self._scratch, tx, stopped, {}, self._time).halt(None, record.body["reason"])
+            return None
         if "policy" not in record.body or "event" not in record.body:
             return None
         if record.rule_id == "redact" and event_of(record).is_clipped:
@@ -151,9 +156,13 @@ class _Replay:
         asked, event = run.waiting.pop(record.body["approval_id"])
         evaluation, facts = self._evaluation(tx, event)
         facts.set_waiting(record.body["approval_id"], False)
-        if record.verdict != "used" or record.body.get("gated_again"):
+        if record.verdict not in ("used", "overruled") or record.body.get("gated_again"):
             return None
         decision = self._decide(evaluation, Witness(asked, self._in_step))
+        if decision.verdict == "halt":
+            facts.halt(decision.rule_id, decision.reason)
+        if record.verdict == "overruled":
+            return None
         if decision.verdict in _REFUSALS:
             run.refused.add(event.activity_id)
             return Outcome(asked, decision.verdict, decision.rule_id, decision.reason)

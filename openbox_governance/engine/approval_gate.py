@@ -35,12 +35,12 @@ def with_approvals(evaluation: Evaluation, decision: Decision) -> Decision:
     if resumes is not None and resumes.isprintable():
         request = evaluation.requests.find(resumes)
         decision = _at_second_gate(evaluation, decision, request, subject)
-        approved = details_of(request).asking if request and request.fingerprint == subject.fingerprint else []
+        approved = details_of(request).answered if request and request.fingerprint == subject.fingerprint else []
     if decision.verdict != "require_approval":
         return decision
     given, unanswered = grants.covering(evaluation, subject, grants.rules_that_ask(decision))
     if unanswered:
-        return _open_request(evaluation, decision, subject, [rule for rule in unanswered if rule not in approved])
+        return _open_request(evaluation, decision, subject, unanswered, approved)
     evaluation.noted |= grants.as_recorded(given) | {"answered": grants.rules_that_ask(decision)}
     return replace(decision, verdict="allow", reason=f"Granted by {given[0].granted_by}.")
 
@@ -63,8 +63,9 @@ def answer_poll(store: Store, tx: Transaction, policy: Policy, run: Run, name: s
         facts.set_idle(False)
     # A yes that was given in time stays a yes, also to a client that checks this against its own clock.
     expiry = as_text(request.expires_at if request.state == "expired" else max(request.expires_at, now() + 60 * 10**6))
-    if halted is not None:
-        return ApprovalStatus("halted", halted.reason, request_id=request.id, expires_at=expiry)
+    # The policy may have halted the run just now, when it had the last word on an approved call.
+    if (halted := facts.halted()) is not None:
+        return ApprovalStatus("halted", halted.reason, rule_id=halted.rule_id, request_id=request.id, expires_at=expiry)
     state = _POLLED.get(request.state, "rejected") if run.ended_at is None or request.state == "expired" else "rejected"
     is_successor = name not in (request.id, request.activity_id)
     return ApprovalStatus(
@@ -104,9 +105,12 @@ def _is_unsuccessful_end(event: GovernanceEvent) -> bool:
     return event.kind in ("tool_result", "reply") and event.status != "completed" and event.error_type != "Superseded"
 
 
-def _open_request(evaluation: Evaluation, decision: Decision, subject: Subject, unanswered: list[str]) -> Decision:
+def _open_request(
+    evaluation: Evaluation, decision: Decision, subject: Subject, ungranted: list[str], approved: list[str]
+) -> Decision:
     """The request names each rule that has had no yes, since those are what the approver must weigh."""
     event, facts, policy = evaluation.event, evaluation.facts, evaluation.policy
+    unanswered = [rule for rule in ungranted if rule not in approved]
     others = [rule for rule in policy.rules if rule.id in unanswered and rule.id != decision.rule_id]
     if others and decision.rule_id not in unanswered:
         first = others.pop(0)
@@ -120,8 +124,9 @@ def _open_request(evaluation: Evaluation, decision: Decision, subject: Subject, 
         subject.args,
         prompt=event.prompt or evaluation.recorded_prompt(),
         origins=facts.provenance.sentences(),
-        asking=grants.rules_that_ask(decision),
+        asking=unanswered,
         tags=evaluation.tags,
+        approved_earlier=[rule for rule in grants.rules_that_ask(decision) if rule in approved],
     )
     request = Request(
         id=secrets.token_hex(8),
@@ -155,7 +160,7 @@ def _at_poll(evaluation: Evaluation, request: Request) -> Request:
         evaluation.admit(decision)
     if not unanswered:
         return request
-    decision = _open_request(evaluation, decision, subject, unanswered)
+    decision = _open_request(evaluation, decision, subject, unanswered, details_of(request).answered)
     evaluation.record(redaction.for_record(evaluation.policy, evaluation.event), decision)
     evaluation.requests.replace(request, str(evaluation.approval_id))
     return evaluation.requests.latest(request.id) or request
@@ -171,7 +176,7 @@ def _at_second_gate(evaluation: Evaluation, decision: Decision, request: Request
     is_covered = subject.fingerprint == request.fingerprint and not unanswered
     if not _redeem(evaluation, request, decision, is_covered=is_covered, gated_again=True):
         return decision
-    answered = list(dict.fromkeys([*details_of(request).asking, *decision.asking]))
+    answered = list(dict.fromkeys([*details_of(request).answered, *decision.asking]))
     evaluation.approval_id = request.id
     evaluation.noted |= {"approved_by": request.decided_by, "answered": answered, **grants.as_recorded(given)}
     return replace(decision, verdict="allow", reason=f"Approved by {request.decided_by}.")
@@ -180,7 +185,7 @@ def _at_second_gate(evaluation: Evaluation, decision: Decision, request: Request
 def _rules_beyond(request: Request, evaluation: Evaluation, decision: Decision, subject: Subject) -> grants.Cover:
     """Rules may have begun to ask since the request was made. Only a grant answers for those."""
     asking = grants.rules_that_ask(decision) if decision.verdict == "require_approval" else []
-    answered = details_of(request).asking
+    answered = details_of(request).answered
     return grants.covering(evaluation, subject, [rule for rule in asking if rule not in answered])
 
 
@@ -195,7 +200,7 @@ def _redeem(
         if decision.verdict == "halt":
             evaluation.facts.halt(decision.rule_id, decision.reason)
         why = f'It was approved, but rule "{decision.rule_id}" now refuses it: {decision.reason}'
-        requests.overrule(request, why, digest)
+        requests.overrule(request, why, policy=digest, **recorded)
     else:
         requests.use(request, policy=digest, **recorded)
     return request.state == "used"

@@ -38,13 +38,20 @@ class Details:
     args: JsonObject
     prompt: object
     origins: list[str]
-    # The rules that a yes answers.
+    # The rules that the approver is shown. Those that a grant answered are left out, since the grant may end.
     asking: list[str]
     tags: list[str] = field(default_factory=list)
+    # The rules that had their yes in an earlier request about the same arguments.
+    approved_earlier: list[str] = field(default_factory=list)
     # The arguments as the approver changed them.
     edit: JsonObject | None = None
     # The request that was opened in its place, when another rule began to ask.
     replaced_by: str | None = None
+
+    @property
+    def answered(self) -> list[str]:
+        """The rules that have had a yes once this request has. An edit voids those given for the old arguments."""
+        return self.asking if self.edit is not None else [*self.approved_earlier, *self.asking]
 
     @property
     def can_edit(self) -> bool:
@@ -113,8 +120,8 @@ class Requests:
         """The call starts now. An approval is used once."""
         self._move(request, "used", request.note, None, **recorded)
 
-    def overrule(self, request: Request, why: str, policy_digest: str) -> None:
-        self._move(request, "overruled", why, policy=policy_digest)
+    def overrule(self, request: Request, why: str, **recorded: object) -> None:
+        self._move(request, "overruled", why, None, **recorded)
 
     def cancel(self, request: Request, why: str) -> None:
         self._move(request, "cancelled", why)

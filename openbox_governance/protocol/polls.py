@@ -30,6 +30,8 @@ class ApprovalStatus:
     gate_again: bool = False
     # The request was approved, but another rule has begun to ask. This is the verdict that names the new request.
     asked_again: Verdict | None = None
+    # The rule or budget that halted the run, if one did.
+    rule_id: str | None = None
 
     # The kernel needs none of the rest. Our engine fills it in for the wire.
     request_id: str | None = None
@@ -47,7 +49,7 @@ def write_status(status: ApprovalStatus) -> JsonObject:
     raw: JsonObject = {"id": status.request_id, "action": action, "reason": status.reason or None}
     raw["approval_expiration_time"] = status.expires_at
     if status.state == "halted":
-        return raw | {"halted": True}
+        return raw | {"halted": True} | ({"rule_id": status.rule_id} if status.rule_id else {})
     if (again := status.asked_again) is not None:
         raw["asked_again"] = {"rule_id": again.rule_id, "reason": again.reason}
     if action != "allow":
@@ -66,7 +68,7 @@ def read_status(raw: JsonObject) -> ApprovalStatus:
             return ApprovalStatus("rejected", doubt)
         return ApprovalStatus("approved", reason, _edit_in(raw), raw.get("gate_again") is True)
     if kind == "halt" and raw.get("halted") is True:
-        return ApprovalStatus("halted", reason)
+        return ApprovalStatus("halted", reason, rule_id=str(raw.get("rule_id") or "") or None)
     if kind == "block":
         return ApprovalStatus("rejected", reason)
     if check_expiration(dict(raw)).get("expired") is True:

@@ -64,7 +64,7 @@ async def _await_status(
             if status.state == "rejected":
                 raise Rejected(action, status.reason or "no reason given", verdict.rule_id)
             if status.state == "halted":
-                raise Halted(action, status.reason)
+                raise Halted(action, status.reason, status.rule_id)
             if status.state == "expired":
                 raise Expired(action, status.reason or "nobody answered", verdict.rule_id)
             if can_pause:
