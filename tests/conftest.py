@@ -34,9 +34,10 @@ def warm_hooks(request):
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        # The SQLite twin of each of these covers the same lines, and tracing doubles a test's time.
+        # Tracing doubles a test's time. Its SQLite twin covers the same lines, as plain tests do for the model test.
         twin = "postgresql" in item.name and not item.get_closest_marker("only_on")
-        if twin and item.config.getoption("cov_source", None):
+        is_model_test = item.path.name == "test_model.py" and item.path.parent.name == "model"
+        if (twin or is_model_test) and item.config.getoption("cov_source", None):
             item.add_marker(pytest.mark.no_cover)
 
 

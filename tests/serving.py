@@ -99,25 +99,32 @@ def _policy_file(path, policy):
     return str(path)
 
 
+@contextlib.contextmanager
+def server_thread(policy_file, address, **app_options):
+    """A server that follows this policy file, for as long as the block lasts."""
+    with contextlib.ExitStack() as stack:
+        app = create_app(Engine(LivePolicy(policy_file), stack.enter_context(open_store(address))), **app_options)
+        listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=1))
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        stack.callback(thread.join, 30)
+        stack.callback(setattr, server, "should_exit", True)
+        until(lambda: server.started)
+        served = Served(f"http://127.0.0.1:{listener.getsockname()[1]}", stack.enter_context(open_store(address)))
+        stack.callback(served.http.close)
+        yield served
+
+
 @pytest.fixture
 def serving(store_address, tmp_path_factory):
     """`serving(policy)` starts a server. The policy is YAML text, or a mapping that needs no `version`."""
     with contextlib.ExitStack() as stack:
 
         def start(policy=None, address=store_address, **app_options):
-            live = LivePolicy(_policy_file(tmp_path_factory.mktemp("served") / "openbox.yaml", policy))
-            app = create_app(Engine(live, stack.enter_context(open_store(address))), **app_options)
-            listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=1))
-            thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-            thread.start()
-            stack.callback(thread.join, 30)
-            stack.callback(setattr, server, "should_exit", True)
-            until(lambda: server.started)
-            served = Served(f"http://127.0.0.1:{listener.getsockname()[1]}", stack.enter_context(open_store(address)))
-            stack.callback(served.http.close)
-            return served
+            policy_file = _policy_file(tmp_path_factory.mktemp("served") / "openbox.yaml", policy)
+            return stack.enter_context(server_thread(policy_file, address, **app_options))
 
         yield start
 

@@ -1,0 +1,236 @@
+"""What may happen next. A move looks at the reference model, and draws steps that can be taken in its state.
+
+A step is the name of a method that both the model and the product have, followed by its arguments.
+"""
+
+from dataclasses import replace
+
+from hypothesis import strategies as st
+
+from tests.model.reference import WEEK
+from tests.model.values import Call, Grant, Limit, Policy, Rule, Start
+
+ASK = "require_approval"
+
+
+def pick(*options):
+    """A failure shrinks towards the first option. One that is given twice comes up twice as often."""
+    return st.sampled_from(options)
+
+
+# Durations end in 5 and jumps in 0, so the real time that an example takes decides nothing.
+DURATIONS = pick(None, 35, 15)
+JUMPS = pick(10, 20, 20, 40, WEEK + 10)
+
+# The forms that each rule may take. Those with one id share a limit's totals, and a grant.
+RULES = {
+    "big": [None, *[Rule("big", "pay", ASK, over=100)] * 4, *[Rule("big", "pay", ASK, over=100, expires=15)] * 2],
+    "daily": [
+        None,
+        *[Rule("daily", "pay", ASK, limit=Limit(200, sums=True))] * 2,
+        *[Rule("daily", "pay", ASK, limit=Limit(200, sums=True, per_customer=True, window=15), expires=35)] * 2,
+        Rule("daily", "pay", "block", limit=Limit(200, sums=True, window=35)),
+        Rule("daily", "pay", "block", limit=Limit(200, sums=True), shadow=True),
+    ],
+    "huge": [None, Rule("huge", "pay", "block", over=300), Rule("huge", "pay", "halt", over=300)],
+    "leak": [
+        None,
+        Rule("leak", "mail", "block", after="look"),
+        Rule("leak", "mail", "block", after="pay"),
+        Rule("leak", "pay", ASK, after="look"),
+    ],
+    "looks": [None, Rule("looks", "look", "allow"), Rule("looks", "look", "block", limit=Limit(1, per_customer=True))],
+    "orders": [None, *[Rule("orders", "ship", ASK)] * 3, Rule("orders", "ship", ASK, expires=15)],
+    "sub-agents": [None, None, None, Rule("sub-agents", "delegate", ASK)],
+}
+# One budget at a time, because the guide does not say which of two is named.
+BUDGETS = pick({}, {"tool_calls": 2}, {"model_calls": 2}, {"tokens": 65}, {"seconds": 900}, {"depth": 1})
+POLICIES = st.builds(
+    Policy,
+    rules=st.tuples(*(pick(*forms) for forms in RULES.values())).map(lambda rules: list(filter(None, rules))),
+    default=pick(*["allow"] * 10, ASK, "block"),
+    budgets=BUDGETS,
+)
+SESSIONS = pick("a", "a", "a", "b", None)
+STARTS = st.builds(Start, session=SESSIONS, customer=pick(1, 2), can_pause=pick(False, True), tokens=pick(10, 10, 60))
+CALLS = pick(
+    *(Call("pay", amount) for amount in (150, 151, 150, 50, 400)),
+    *(Call("ship", 1), Call("ship", 2), Call("look"), Call("look"), Call("mail"), Call("mail")),
+)
+GRANTS = pick(
+    *(Grant(rule=name) for name in ("big", "big", "daily", "orders", "default")),
+    *(Grant(tool="pay", value=150), Grant(tool="ship", value=1)),
+)
+
+MOVES = []
+
+
+def move(weight, needs=lambda model: [None]):
+    """A move is possible when `needs` finds something. It is handed one of the things found."""
+
+    def register(function):
+        MOVES.extend([(function, needs)] * weight)
+        return function
+
+    return register
+
+
+class Steps(list):
+    def _repr_pretty_(self, printer, _):
+        """Hypothesis prints each move of a failing example on one line."""
+        printer.text(repr(self))
+
+
+@st.composite
+def next_steps(draw, model):
+    function, needs = draw(pick(*MOVES).filter(lambda option: option[1](model)))
+    return Steps(function(draw, model, draw(pick(*reversed(needs(model))))))
+
+
+def runs(model, *states):
+    return [number for number, run in model.runs.items() if run.state in states]
+
+
+def free_runs(model):
+    """A run cannot pause in the middle of a tool, so one that can pause does nothing beside its sub-agent."""
+    going = [model.runs[number] for number in runs(model, "going")]
+    return [run.start.run for run in going if not run.start.can_pause or model.family(run) == [run]]
+
+
+def pending(model):
+    return [request for request in model.requests.values() if request.state == "pending"]
+
+
+def turn(draw, model, *calls, among=None):
+    """The calls are made in a run that is going, or in a new one."""
+    if run := draw(pick(*reversed(free_runs(model) if among is None else among), None)):
+        starts = []
+    else:
+        run = model.last_number + 1
+        starts = [("start", replace(draw(STARTS), run=run))]
+    first = model.last_number + len(starts) + 1
+    return [*starts, ("turn", [replace(call, number=n, run=run) for n, call in enumerate(calls, first)])]
+
+
+# The agent
+
+
+@move(2)
+def call(draw, model, _):
+    return turn(draw, model, draw(CALLS))
+
+
+@move(4)
+def call_two(draw, model, _):
+    return turn(draw, model, draw(CALLS), draw(CALLS))
+
+
+@move(2, needs=pending)
+def call_the_same(draw, model, request):
+    return turn(draw, model, request.call, among=draw(pick(None, [])))
+
+
+@move(2, needs=lambda model: [request for request in model.requests.values() if request.call.tool == "pay"])
+def spend_meanwhile(draw, model, request):
+    return turn(draw, model, Call("pay", 100), among=[n for n in free_runs(model) if n == request.call.run])
+
+
+@move(3, needs=lambda model: [grant for grant, _ in model.grants if grant.tool in ("pay", "ship")])
+def call_what_is_granted(draw, model, grant):
+    return turn(draw, model, Call(grant.tool, grant.value + draw(pick(1, 0, 0))))
+
+
+@move(2)
+def delegate(draw, model, _):
+    return turn(draw, model, Call("delegate", catches=draw(pick(False, True))))
+
+
+@move(3, needs=lambda model: [n for n in free_runs(model) if "depth" in model.policy.budgets and model.runs[n].parent])
+def delegate_deeper(draw, model, run):
+    return turn(draw, model, Call("delegate", catches=draw(pick(False, True))), among=[run])
+
+
+@move(2, needs=free_runs)
+def think(draw, model, run):
+    return [("think", run, draw(pick(10, 60)))]
+
+
+@move(5, needs=lambda model: runs(model, "paused"))
+def resume(draw, model, run):
+    """The runtime makes the held calls again, and now and then changes the last one."""
+    calls = sorted((request.call for request in model.requests_of(model.runs[run])), key=lambda call: call.number)
+    *others, last = calls
+    if last.tool == "pay" and draw(pick(False, False, False, True)):
+        return [("resume", [*others, replace(last, number=model.last_number + 1, value=last.value + 1)], last.number)]
+    return [("resume", calls, None)]
+
+
+@move(1, needs=lambda model: [r for r in pending(model) if model.runs[r.call.run].state == "going"])
+def give_up(draw, model, request):
+    return [("give_up", request.call.number)]
+
+
+@move(1, needs=lambda model: runs(model, "going"))
+def finish(draw, model, run):
+    return [("finish", run)]
+
+
+# People, and time
+
+
+@move(4, needs=pending)
+def approve(draw, model, request):
+    return [("approve", request.call.number, None, None, None)]
+
+
+@move(3, needs=lambda model: [request for request in pending(model) if request.call.tool == "pay"])
+def edit(draw, model, request):
+    return [("approve", request.call.number, draw(pick(50, 50, 151, 400)), None, None)]
+
+
+@move(3, needs=pending)
+def approve_and_grant(draw, model, request):
+    edited = draw(pick(None, None, 151)) if request.call.tool == "pay" else None
+    minutes = draw(DURATIONS) or (None if model.runs[request.call.run].top.start.session else 35)  # it needs an end
+    return [("approve", request.call.number, edited, draw(pick("call", "call", "rule")), minutes)]
+
+
+@move(1, needs=pending)
+def reject(draw, model, request):
+    return [("reject", request.call.number)]
+
+
+@move(1, needs=lambda model: sorted(model.decided - {request.call.number for request in pending(model)}))
+def approve_too_late(draw, model, number):
+    return [("approve_too_late", number)]
+
+
+@move(1)
+def grant(draw, model, _):
+    session = draw(SESSIONS)
+    return [("grant", replace(draw(GRANTS), session=session, minutes=draw(DURATIONS) or (None if session else 35)))]
+
+
+@move(2, needs=lambda model: range(len(model.grants)))
+def revoke(draw, model, index):
+    return [("revoke", index)]
+
+
+@move(1, needs=lambda model: [n for n in runs(model, "going", "paused") if not model.runs[n].parent])
+def stop(draw, model, run):
+    return [("stop", run)]
+
+
+@move(1)
+def reload(draw, model, _):
+    return [("reload", draw(POLICIES))]
+
+
+@move(2)
+def change_the_budget(draw, model, _):
+    return [("reload", replace(model.policy, budgets=draw(BUDGETS)))]
+
+
+@move(3)
+def jump(draw, model, _):
+    return [("jump", draw(JUMPS))]

@@ -1,0 +1,100 @@
+"""The values that a step hands to both the reference model and the product, and what is compared afterwards."""
+
+from dataclasses import dataclass, field, fields
+
+
+class Value:
+    def __repr__(self):
+        """Without its defaults, so that a failing example is short."""
+        given = [each.name for each in fields(self) if getattr(self, each.name) != each.default]
+        return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in given)})"
+
+    def _repr_pretty_(self, printer, _):
+        printer.text(repr(self))
+
+
+@dataclass(frozen=True, repr=False)
+class Limit(Value):
+    most: int
+    sums: bool = False  # of `args.amount`; otherwise it counts calls
+    per_customer: bool = False
+    window: int | None = None
+
+    def amount(self, value):
+        return value if self.sums else 1
+
+
+@dataclass(frozen=True, repr=False, order=True)
+class Rule(Value):
+    id: str
+    tool: str
+    verdict: str
+    over: int | None = None  # when `args.amount` is above this
+    after: str | None = None
+    limit: Limit | None = None
+    expires: int | None = None
+    shadow: bool = False
+
+
+@dataclass(frozen=True, repr=False)
+class Policy(Value):
+    rules: list[Rule]
+    default: str = "allow"
+    budgets: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, repr=False)
+class Start(Value):
+    """How a run begins. Its first model call uses `tokens`. `caught` is whether its parent's tool catches a halt."""
+
+    run: int = 0
+    session: str | None = None
+    customer: int = 1
+    can_pause: bool = False
+    tokens: int = 10
+    caught: bool = False
+
+
+@dataclass(frozen=True, repr=False)
+class Call(Value):
+    """`pay` takes `value` as its amount, and `ship` takes it inside a plain object. `delegate` opens a sub-agent."""
+
+    tool: str
+    value: int = 0
+    catches: bool = False
+    number: int = 0
+    run: int = 0
+
+    def shown(self, value):
+        """The arguments as an approver sees them."""
+        return {"pay": {"amount": value}, "ship": {"order": "<Order>"}}.get(self.tool, {})
+
+
+@dataclass(frozen=True, repr=False)
+class Grant(Value):
+    """For a rule, or for one call of `tool` with `value`."""
+
+    rule: str | None = None
+    tool: str | None = None
+    value: int = 0
+    session: str | None = None
+    minutes: int | None = None
+
+
+@dataclass
+class View:
+    ran: list  # (call, tool, value), in order
+    refused: dict  # by call: (how, rule)
+    waiting: dict  # by call: (rule, arguments)
+    runs: dict  # by run: its state
+    resumable: set  # the paused runs that wait for no decision
+    grants: list  # (rule, tool), oldest first
+
+    def differences(self, expected):
+        """For each part that differs, what only this view has and what only the expected one has."""
+        found = {}
+        for name, part in vars(self).items():
+            if part != (other := getattr(expected, name)):
+                mine, theirs = (list(each.items() if isinstance(each, dict) else each) for each in (part, other))
+                found[name] = [one for one in mine if one not in theirs], [one for one in theirs if one not in mine]
+        return found
