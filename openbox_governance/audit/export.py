@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..plain_text import visible
-from ..store import Store, records
+from ..store import Store, Transaction, records
 from ..store.clock import as_text
 from ..store.records import Record
 from . import reading
@@ -34,7 +34,7 @@ def export_rows(store: Store, wanted: Filter, progress: Progress | None = None) 
         if record.kind in reading.STARTS or "approval_id" in record.body:
             with store.read() as tx:
                 answers = reading.answers_to(tx, record)
-                if record.kind in reading.STARTS:
+                if record.kind in reading.STARTS and not _was_asked_again(tx, record):
                     result = records.find(tx, record.run_id, reading.result_key(record))
         yield _row(record, result, answers)
 
@@ -50,6 +50,13 @@ def as_csv(rows: Iterable[dict[str, Any]]) -> Iterator[str]:
         line = io.StringIO()
         csv.writer(line, quoting=csv.QUOTE_ALL).writerow(_cell(row[column]) for column in CSV_COLUMNS)
         yield line.getvalue()
+
+
+def _was_asked_again(tx: Transaction, start: Record) -> bool:
+    """A call has a start for each request that was made about it. Its result belongs to the last."""
+    if start.verdict != "require_approval":
+        return False
+    return any(other.id > start.id for other in records.with_key(tx, start.run_id, start.event_key))
 
 
 def _row(record: Record, result: Record | None, answers: tuple[ApprovalChange, ...]) -> dict[str, Any]:

@@ -1,12 +1,15 @@
 """Brings a store's tables up to date. All the steps that it lacks are one transaction, so a kill changes nothing."""
 
+import logging
 import random
 import secrets
 import time
 from dataclasses import dataclass, field
 
-from . import leases, schema
+from . import grants, leases, schema
 from .database import Database, Deadlock, InUse, NotPermitted, StoreError, Transaction
+
+log = logging.getLogger("openbox_governance")
 
 # How long an upgrade waits for other processes to let go of the store.
 WAIT_SECONDS = 10.0
@@ -105,7 +108,19 @@ def _upgrade(database: Database) -> tuple[SchemaState, tuple[schema.Migration, .
             return state, ()
         if database.is_local:
             _check_no_run_is_live(database, tx)
-        return _apply(database, tx, state), state.pending
+        after = _apply(database, tx, state)
+        if state.format == 1:
+            _warn_of_old_grants(tx)
+        return after, state.pending
+
+
+def _warn_of_old_grants(tx: Transaction) -> None:
+    if ids := [grant.id for grant in grants.in_force(tx) if grant.fingerprint is not None]:
+        log.warning(
+            "These grants for one call were given by an older version: %s. One for a tool also covers other classes "
+            "with the same fields, and one for a process no longer applies. Revoke them, and grant them again.",
+            ", ".join(ids),
+        )
 
 
 def _check_no_run_is_live(database: Database, tx: Transaction) -> None:

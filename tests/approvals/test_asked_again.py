@@ -14,6 +14,7 @@ import pytest
 from openbox_governance import ApprovalRejectedError, Governance, GovernanceHaltError
 from openbox_governance.approvals import Approvals
 from openbox_governance.audit import Filter, verify
+from openbox_governance.audit.export import export_rows
 from openbox_governance.authoring.replay import replay
 from openbox_governance.engine import LivePolicy
 from openbox_governance.observe import ApprovalRequested
@@ -78,6 +79,8 @@ async def test_an_approved_call_that_now_passes_a_limit_asks_again(governed, sto
     assert paid == ([150, 151] if says_yes else [150])
     assert [(one.rule_id, one.approval_id == again.id) for one in told] == [("big", 0), ("big", 0), ("daily", 1)]
     assert verify(store).ok
+    calls = [row for row in export_rows(store, Filter()) if row["kind"] == "tool"]
+    assert [row["input"]["amount"] for row in calls if row["outcome"] == "completed"] == paid
     assert not any(outcome.differs for outcome in replay(load_policy({"rules": [BIG, DAILY]}), store, Filter()))
 
 

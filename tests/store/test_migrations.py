@@ -322,3 +322,12 @@ def test_a_file_read_without_locks_is_not_trusted_once_it_has_changed(old, monke
         migrate_store(old)
         with pytest.raises(StoreError, match="written to while it was being read"):
             head(reader)
+
+
+def test_an_upgrade_names_the_grants_for_one_call_that_mean_less_than_they_did(old, caplog):
+    with connect(old) as database:
+        database.execute("INSERT INTO grants VALUES ('for-a-call', NULL, 'pay', 'f', 's', 'ann', 1, NULL)")
+    for _ in range(2):
+        open_store(old).close()
+    [warning] = caplog.messages
+    assert "older version: for-a-call. " in warning

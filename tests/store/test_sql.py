@@ -8,7 +8,7 @@ import pytest
 
 PACKAGE = Path(__file__).parents[2] / "openbox_governance"
 # These judge the application's own SQL, and the demo is such an application.
-ABOUT_OTHER_DATABASES = ("hooks/db/", "operations/sql", "cli/demo/shop.py")
+ABOUT_OTHER_DATABASES = ("hooks/db/", "operations/sql", "cli/demo/")
 SQL = re.compile(r"\b(SELECT|INSERT INTO|DELETE FROM|UPDATE \S+ SET|(CREATE|ALTER|DROP) (TABLE|INDEX)|PRAGMA|WHERE) ")
 UNNAMED = re.compile(r"(SELECT|DISTINCT|RETURNING|,)\s+(\w+\.)?\*|\bINTO\s+\S+\s+(VALUES|SELECT)\b", re.IGNORECASE)
 
