@@ -128,7 +128,8 @@ class Approvals:
         if (state := state_now(request)) != "pending":
             state = "approved" if state == "used" else state
             by = f" by {request.decided_by}" if request.decided_by and state in ("approved", "rejected") else ""
-            raise NotWaiting(f"Request {approval_id} is no longer waiting: it was {state}{by}.")
+            why = f" {request.note}" if state == "cancelled" and request.note else ""
+            raise NotWaiting(f"Request {approval_id} is no longer waiting: it was {state}{by}.{why}")
         return Requests(tx, run), request
 
 

@@ -82,9 +82,12 @@ def answer_poll(store: Store, tx: Transaction, policy: Policy, run: Run, name: s
 
 def withdraw_unawaited(evaluation: Evaluation) -> None:
     """If the event shows that a call no longer waits, cancel its request, so that nobody is asked in vain."""
-    event = evaluation.event
+    event, why = evaluation.event, "Its call ended without it."
     if event.kind == "note" and event.name == "withdrawn":
-        activity_id = (event.additions.note or {}).get("activity_id")
+        note = event.additions.note or {}
+        activity_id = note.get("activity_id")
+        if note.get("chat_moved_on") is True:
+            why = "It was withdrawn because the chat moved on, and its call can no longer be resumed."
     elif _is_unsuccessful_end(event):
         activity_id = event.activity_id
     else:
@@ -94,7 +97,7 @@ def withdraw_unawaited(evaluation: Evaluation) -> None:
         # The end of one piece of work inside a tool says nothing about the others.
         return request.activity_id == activity_id and event.span_id in (None, details_of(request).event.span_id)
 
-    if evaluation.requests.cancel_open("Its call ended without it.", is_its_own):
+    if evaluation.requests.cancel_open(why, is_its_own):
         evaluation.facts.set_idle(False)
 
 

@@ -16,6 +16,7 @@ from ..store import Store, Transaction, approvals, leases, records, runs
 from ..store.database import again_after_deadlock
 from . import approval_gate, redaction, tool_filter
 from .arrivals import decision_in, earlier_attempt, read_arrival
+from .earlier_turns import masked_results
 from .evaluation import Evaluation
 from .facts import RunFacts
 from .policies import LivePolicy
@@ -35,6 +36,7 @@ class _Arrival:
     sent: str | None
     recorded: GovernanceEvent
     redacted: object = None
+    masked_results: list[object] | None = None
     # The refusal of an event that could not be scanned.
     refusal: Decision | None = None
 
@@ -73,6 +75,7 @@ class Engine:
                 event = arrival.event
                 had_secrets |= event.kind == "run_ended" and bool(approvals.of_run(tx, event.run_id))
                 verdict = self._answer(tx, policy, arrival)
+                verdict.additions.masked_results = arrival.masked_results
                 verdicts.append(replace(verdict, event_id=_event_id(arrival)) if arrival.owner else verdict)
         if had_secrets:
             self.store.forget()
@@ -98,9 +101,8 @@ class Engine:
         event = read_arrival(self.store, event)
         sent = self.store.tag("event", attempt_key(event)) if owner else None
         try:
-            return _Arrival(
-                event, owner, sent, redaction.for_record(policy, event), redaction.for_receiver(policy, event)
-            )
+            recorded, redacted = redaction.for_record(policy, event), redaction.for_receiver(policy, event)
+            return _Arrival(event, owner, sent, recorded, redacted, masked_results(policy, event))
         except Unscannable as fault:
             refusal = Decision("block", "redact", f"It cannot be scanned for redaction: {fault}.")
             return _Arrival(event, owner, sent, without_content(event, str(fault)), refusal=refusal)
@@ -135,7 +137,7 @@ class Engine:
         if arrival.sent:
             noted["sent"] = arrival.sent
         if event.additions.clipped is not None:
-            why = redaction.mask(evaluation.policy, redaction.storable(event.additions.clipped))
+            why = redaction.masked_reason(evaluation.policy, event.additions.clipped)
             noted["reason"] = f"Its content was clipped from the record: {why}."
         # Another SDK may ignore a mask, and shows none of our warnings.
         if event.is_from_other_client:

@@ -29,19 +29,24 @@ class Evaluation:
         tool = event.name if event.kind == "tool_result" else None
         if event.kind in ("tool_result", "reply") and not policy.judges(event.kind, tool):
             return []
-        known: dict[str, object] = {"agent": self.facts.run.agent, "run": self.facts.usage()}
+        known = self.known()
         if event.prompt is None and policy.reads("prompt"):
             known["prompt"] = self.recorded_prompt()
         if event.kind == "tool_result":
             known["args"] = self._args_of_result()
-        if policy.needs_usage:
-            known[TOKENS_UNKNOWN] = self.facts.root.uncounted_calls > 0
         actions = actions_of(event, known)
         if event.kind != "model":
             return actions
         # Every model call repeats the prompt, and nobody should be asked about it twice.
         skips = {"prompt": self.facts.has_passed(event.prompt), "model": self.leaves_model_unjudged}
         return [action for action in actions if not skips[action.event]]
+
+    def known(self) -> dict[str, object]:
+        """What conditions see of the run."""
+        known: dict[str, object] = {"agent": self.facts.run.agent, "run": self.facts.usage()}
+        if self.policy.needs_usage:
+            known[TOKENS_UNKNOWN] = self.facts.root.uncounted_calls > 0
+        return known
 
     @property
     def leaves_model_unjudged(self) -> bool:
@@ -55,7 +60,7 @@ class Evaluation:
         if (halted := self.facts.halted()) is not None:
             return halted
         if (refused := self.event.additions.refused) is not None:
-            return Decision("block", None, redaction.mask(self.policy, redaction.storable(refused)))
+            return Decision("block", None, redaction.masked_reason(self.policy, refused))
         decision = decide_all(self.policy, self.actions(), self.facts)
         # A signal can only be stopped. The pre-screen that follows it is what waits, and what counts.
         if self.event.kind in ("prompt", "run_started") and decision.verdict in ("allow", "require_approval"):

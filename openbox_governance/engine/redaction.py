@@ -37,6 +37,11 @@ def mask(policy: Policy, value: T) -> T:
     return masked
 
 
+def masked_reason(policy: Policy, text: str) -> str:
+    """A client's own words, fit to be kept."""
+    return mask(policy, storable(text))
+
+
 def in_reasons(policy: Policy, decision: Decision) -> Decision:
     """The cause of a condition's failure may quote what the condition read."""
     if policy.redactor("record") is None or not (decision.reason or decision.shadow):

@@ -7,6 +7,7 @@ from ..policy.decisions import OPERATIONS
 from ..protocol.additions import VerdictAdditions, Wants
 from ..protocol.events import GovernanceEvent
 from ..protocol.verdicts import Verdict, VerdictKind
+from .earlier_turns import withheld_prompts
 from .evaluation import Evaluation
 from .provenance import TRUSTED
 
@@ -37,6 +38,8 @@ def _wants(policy: Policy) -> Wants:
         notes=True,
         prompt=True,
         history=policy.redactor("prompt") is not None,
+        earlier_prompts=policy.judges_earlier_prompts,
+        earlier_results=bool(policy.redactor("prompt") or policy.redactor("tool_result")),
         masked_errors=policy.redactor("record") is not None,
         operations=tuple(kind for kind in OPERATIONS if kind in policy.events),
     )
@@ -59,6 +62,9 @@ def _for_model(additions: VerdictAdditions, evaluation: Evaluation) -> None:
         additions.await_completion = additions.usage_only = True
     additions.needs_usage = policy.needs_usage or None
     additions.model_unjudged = evaluation.leaves_model_unjudged or None
+    if withheld := withheld_prompts(evaluation):
+        additions.withheld = list(withheld)
+        evaluation.noted["withheld_by"] = list(withheld.values())
     additions.warning = policy.bounds.warning(evaluation.facts.usage()) or None
 
 

@@ -72,12 +72,24 @@ class Policy:
         self._read = frozenset(path[0] for path in paths)
         self.vouches = any(rule.when is not None and rule.when.vouches for rule in self.rules)
         self.needs_usage = bool(paths & _USAGE or bounds.budgets.keys() & {"tokens", "cost_usd"})
+        self.judges_earlier_prompts = any(rule.judges_earlier_prompt(False) for rule in self.rules)
         # Bounded, because a model can make up tool names.
         self._candidates = lru_cache(maxsize=1024)(self._select)
 
     def decide(self, action: Action, facts: Facts | None = None) -> Decision:
         """The strictest matching rule wins; among equals, the first by id. Without `facts`, nothing came before."""
-        rules, variables = self._candidates(action.event, action.tool)
+        return self._decide(action, facts, *self._candidates(action.event, action.tool))
+
+    def rule_against_earlier(self, action: Action, facts: Facts, *, was_answered: bool) -> str | None:
+        """The id of a rule that refuses this earlier prompt of a chat, if there is one."""
+        rules, variables = self._candidates(action.event, None)
+        chosen = [rule for rule in rules if rule.judges_earlier_prompt(was_answered)]
+        decision = self._decide(action, facts, chosen, variables) if chosen else _ALLOWED
+        return None if decision.verdict == "allow" else decision.rule_id
+
+    def _decide(
+        self, action: Action, facts: Facts | None, rules: Iterable[Rule], variables: frozenset[str]
+    ) -> Decision:
         bindings = Bindings(action.values, variables, (facts or _NO_HISTORY).stands if self.vouches else None)
         refusal = self.bounds.refusal(action) if action.event in self._bounded else None
         winner, shadow = (None, refusal) if self.shadow else (refusal, None)

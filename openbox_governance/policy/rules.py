@@ -53,6 +53,15 @@ class Rule:
     def verdict(self) -> str:
         return self.decision.verdict
 
+    def judges_earlier_prompt(self, was_answered: bool) -> bool:
+        """Whether it can withhold an earlier prompt of a chat. One that got a reply has passed limits and approvals."""
+        if self.shadow or self.verdict == "allow" or self.event not in ("prompt", "model"):
+            return False
+        reads_prompt = ("prompt",) in self.paths
+        if was_answered:
+            return reads_prompt and self.limit is None and self.verdict != "require_approval"
+        return reads_prompt or (self.event == "prompt" and self.verdict == "require_approval")
+
     def failure(self, cause: Undecidable, explanation: str = "") -> Decision:
         return Decision("block", self.id, f"Rule {quote(self.id)} cannot be evaluated: {cause}. {explanation}".rstrip())
 

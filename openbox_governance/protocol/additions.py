@@ -16,6 +16,7 @@ from .values import JsonObject
 Outcome = Literal["not run", "may have partly run", "outcome unknown"]
 # "partial": the call reports only some of its usage. "free": the provider does not bill such a request.
 Billing = Literal["partial", "free"]
+_FLAGS = ("notes", "prompt", "history", "earlier_prompts", "earlier_results", "masked_errors")
 
 
 @dataclass(slots=True, kw_only=True)
@@ -70,6 +71,11 @@ class EventAdditions(_Declared):
     # Sent along for conditions to read, and not recorded again: the run's prompt, and a result's arguments.
     prompt: object = None
     args: object = None
+    # Sent along with a model call, and not recorded: the chat's earlier prompts, by whether a reply followed, and
+    # its tool results from before the run.
+    answered_prompts: list[str] | None = None
+    unanswered_prompts: list[str] | None = None
+    earlier_results: list[object] | None = None
 
     # On a run's events.
     parent_run_id: str | None = None
@@ -110,6 +116,9 @@ class Wants:
     prompt: bool = False
     # A model call's earlier turns, to mask them.
     history: bool = False
+    # With a model call, the earlier prompts for rules to judge, and the earlier tool results to mask.
+    earlier_prompts: bool = False
+    earlier_results: bool = False
     # A refusal must not name a path or a URL before the verdict has masked it.
     masked_errors: bool = False
     # The kinds of work inside tools that rules judge, such as "db".
@@ -118,10 +127,10 @@ class Wants:
     @classmethod
     def from_wire(cls, names: list[object]) -> Self:
         kinds = (name.removesuffix("_events") for name in map(str, names) if name.endswith("_events"))
-        return cls("notes" in names, "prompt" in names, "history" in names, "masked_errors" in names, tuple(kinds))
+        return cls(**{flag: flag in names for flag in _FLAGS}, operations=tuple(kinds))
 
     def to_wire(self) -> list[str]:
-        flags = [name for name in ("notes", "prompt", "history", "masked_errors") if getattr(self, name)]
+        flags = [name for name in _FLAGS if getattr(self, name)]
         return flags + [f"{kind}_events" for kind in self.operations]
 
 
@@ -143,6 +152,9 @@ class VerdictAdditions(_Declared):
     # This pre-screen named no model, so it cannot stand in for the first call.
     model_unjudged: bool | None = None
     warning: str | None = None
+    # The earlier prompts that the model may not see, and all the earlier results if any of them needs a mask.
+    withheld: list[str] | None = None
+    masked_results: list[object] | None = None
 
     # The input and the context as the record keeps them, which is what listeners and spans may show.
     recorded: object = None

@@ -22,17 +22,18 @@ _STRUCTURE = frozenset(
     | {"stage", "hook_type", "usage", "parent_run_id", "parent_activity_id", "resumes"}
     | {"cached_input_tokens", "replaces", "billing", "classes", "read_as"}
 )
-# Sent along so that conditions can read them. The record has them already, in earlier events.
-_LENT = ("prompt", "args")
+# Sent along for the engine to read. They belong to earlier events or runs, and are not recorded again.
+_LENT = ("prompt", "args", "answered_prompts", "unanswered_prompts", "earlier_results")
 _SECRET_HEADER = re.compile("auth|cookie|token|key|secret|signature", re.IGNORECASE)
 
 
 def as_recorded(event: GovernanceEvent, mask: Mask | None) -> GovernanceEvent:
     """The event as the record keeps it: with no credentials, and with its content masked."""
     additions, payload = event.additions, event.payload
-    if additions.prompt is not None or additions.args is not None or additions.other:
+    if additions.other or any(getattr(additions, name) is not None for name in _LENT):
         other = {name: value for name, value in additions.other.items() if name not in _LENT}
-        additions = replace(additions, prompt=None, args=None, other=other)
+        cleared: dict[str, Any] = dict.fromkeys(_LENT)
+        additions = replace(additions, **cleared, other=other)
     if event.spans:
         payload = payload | {"spans": [_without_credentials(span) for span in event.spans]}
     # A long message may have been cut by its sender, in the middle of something to mask.

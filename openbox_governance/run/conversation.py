@@ -2,12 +2,28 @@
 
 import copy
 import json
+import operator
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..protocol.values import to_json
+
+# What the model gets in the place of an earlier prompt that the policy refuses.
+WITHHELD = "[This message was withheld by policy.]"
+
+
+@dataclass(frozen=True, slots=True)
+class EarlierTurns:
+    """A chat's prompts, by whether a reply of the model follows, and its tool results."""
+
+    answered: list[str] = field(default_factory=list)
+    unanswered: list[str] = field(default_factory=list)
+    results: list[Any] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self.answered or self.unanswered or self.results)
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,7 +33,9 @@ class History:
     turns: Sequence[Any]
     values_of: Callable[[Any], list[Any]]
     # The objects of a turn that `values_of` reads and that their owner could change in place.
-    mutable_in: Callable[[Any], list[Any]]
+    # Without it, every turn is read on every model call.
+    mutable_in: Callable[[Any], list[Any]] | None
+    earlier_turns: Callable[[], EarlierTurns] = EarlierTurns
 
     def __iter__(self) -> Iterator[Any]:
         return (value for turn in self.turns for value in self.values_of(turn))
@@ -45,7 +63,7 @@ class Bookmark:
     def advance(self, history: History) -> None:
         turn = history.turns[len(self._read)]
         self._read.append(turn)
-        mutable = history.mutable_in(turn)
+        mutable = history.mutable_in(turn) if history.mutable_in else []
         self._mutable += mutable
         try:
             self._copies += copy.deepcopy(mutable)
@@ -54,6 +72,8 @@ class Bookmark:
 
 
 class Masks:
+    """The masked form of each value that a verdict of this run has masked."""
+
     def __init__(self) -> None:
         self._screened: set[object] = set()
         self._masked: dict[str | tuple[str, ...], Any] = {}
@@ -62,21 +82,23 @@ class Masks:
         self._screened_to, self._rewritten_to = Bookmark(), Bookmark()
         self._rewritten: dict[int, Any] = {}
         self._applied: set[object] = set()
+        # Whether a tool result in the chat may have a masked form.
+        self.covers_results = False
 
     def __bool__(self) -> bool:
         return bool(self._masked)
 
     def unscreened(self, values: Iterable[Any]) -> list[Any]:
-        if isinstance(values, History):
+        if isinstance(values, History) and values.mutable_in:
             values = self._unread(values)
-        found = {_key(value): value for value in values}
+        found = {key_of(value): value for value in values}
         return [value for key, value in found.items() if key not in self._screened]
 
     def remember(self, value: Any, masked: Any) -> None:
-        key = _key(value)
+        key = key_of(value)
         with self._lock:
-            self._screened.update((key, _key(masked)))
-            if masked is not value:
+            self._screened.update((key, key_of(masked)))
+            if masked is not value and self._masked.get(key) != WITHHELD:
                 if key in self._applied and (key not in self._masked or self._masked[key] != masked):
                     self._rewritten_to = Bookmark()
                 self._masked[key] = masked
@@ -86,20 +108,28 @@ class Masks:
 
     def restore(self, saved: list[Any]) -> None:
         self._masked = {key if isinstance(key, str) else tuple(key): masked for key, masked in saved}
+        self.covers_results = True
 
     def apply(self, value: Any) -> Any:
         """The masked form, or the same object when there is none."""
-        return self._masked.get(_key(value), value) if self._masked else value
+        return self._masked.get(key_of(value), value) if self._masked else value
+
+    def turn(self, turn: Any, values: list[Any], rebuild: Callable[[Any, list[Any]], Any]) -> Any:
+        """The turn with the masked form of its `values`, or the same object when they have none."""
+        masked = list(map(self.apply, values))
+        return turn if all(map(operator.is_, masked, values)) else rebuild(turn, masked)
 
     def turns(self, history: History, rebuild: Callable[[Any, list[Any]], Any]) -> tuple[Any, ...]:
         """The turns, masked. `rebuild` makes a turn with other values, and is called once for each that needs it."""
+        if history.mutable_in is None:
+            return tuple(self.turn(turn, history.values_of(turn), rebuild) for turn in history.turns)
         with self._lock:
             start = self._rewritten_to.place_in(history)
             if start == 0:
                 self._rewritten = {}
             for index, turn in enumerate(history.turns[start:], start):
                 values = history.values_of(turn)
-                keys = [_key(value) for value in values]
+                keys = [key_of(value) for value in values]
                 self._applied.update(keys)
                 if any(key in self._masked for key in keys):
                     self._rewritten[index] = rebuild(turn, list(map(self._masked.get, keys, values)))
@@ -114,11 +144,11 @@ class Masks:
         unread: list[Any] = []
         with self._lock:
             for turn in history.turns[self._screened_to.place_in(history) :]:
-                unread += (value for value in history.values_of(turn) if _key(value) not in self._screened)
+                unread += (value for value in history.values_of(turn) if key_of(value) not in self._screened)
                 if not unread:
                     self._screened_to.advance(history)
         return unread
 
 
-def _key(value: Any) -> str | tuple[str, ...]:
+def key_of(value: Any) -> str | tuple[str, ...]:
     return value if isinstance(value, str) else (json.dumps(to_json(value)),)

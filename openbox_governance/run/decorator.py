@@ -8,6 +8,7 @@ from typing import Any
 
 from ..errors import Blocked
 from .frames import frame_in
+from .injected import annotated_as_injected, is_context
 from .kernel import Kernel
 from .run_scope import RunScope
 from .tool_call import ToolCall
@@ -21,12 +22,17 @@ def govern_function(
         raise TypeError('governance.tool needs a function with a name; pass one as tool(name="…")')
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError(f"{tool} is a generator, so its work would run after its row has closed; return a list")
-    signature = inspect.signature(function)
+    signature, injected = inspect.signature(function), annotated_as_injected(function)
+
+    def left_out(bound: inspect.BoundArguments) -> set[str]:
+        """The parameters that are not the call's arguments: a method's `self`, and what a runtime fills in."""
+        receiver = _receiver(function, bound)
+        return injected | {name for name, value in bound.arguments.items() if name == receiver or is_context(value)}
 
     def prepare(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[inspect.BoundArguments, ToolCall | None]:
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        named = _named(bound, _receiver(function, bound))
+        named = _named(bound, left_out(bound))
         if _is_already_gated(kernel, tool, named):
             return bound, None
         call = ToolCall(kernel, RunScope, tool, named, tool_type, validate=lambda edited: _require_names(named, edited))
@@ -38,7 +44,7 @@ def govern_function(
         if call is None:
             return await function(*args, **kwargs)
         async with call:
-            _rebind(bound, call, _receiver(function, bound))
+            _rebind(bound, call, left_out(bound))
             call.result = await function(*bound.args, **bound.kwargs)
         return call.result
 
@@ -47,7 +53,7 @@ def govern_function(
         if call is None:
             return function(*args, **kwargs)
         with call:
-            _rebind(bound, call, _receiver(function, bound))
+            _rebind(bound, call, left_out(bound))
             call.result = function(*bound.args, **bound.kwargs)
             if inspect.iscoroutine(call.result):
                 call.result.close()
@@ -74,25 +80,25 @@ def _require_names(named: Mapping[str, Any], edited: Mapping[str, Any]) -> None:
         raise TypeError(f"it must have exactly these arguments: {', '.join(named)}")
 
 
-def _named(bound: inspect.BoundArguments, receiver: str | None) -> dict[str, Any]:
-    """The arguments as a policy sees them: `**kwargs` by their own names, and not a method's `self`."""
+def _named(bound: inspect.BoundArguments, left_out: set[str]) -> dict[str, Any]:
+    """The arguments as a policy sees them: `**kwargs` by their own names."""
     named: dict[str, Any] = {}
     for name, value in bound.arguments.items():
         if bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
             if clash := named.keys() & value.keys():
                 raise TypeError(f"{min(clash)!r} was passed twice, so a policy could not tell which is meant")
             named |= value
-        elif name != receiver:
+        elif name not in left_out:
             named[name] = value
     return named
 
 
-def _rebind(bound: inspect.BoundArguments, call: ToolCall, receiver: str | None) -> None:
+def _rebind(bound: inspect.BoundArguments, call: ToolCall, left_out: set[str]) -> None:
     rest = dict(call.args)
     for name in bound.arguments:
         if bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
             bound.arguments[name] = rest
-        elif name != receiver:
+        elif name not in left_out:
             if name not in rest:
                 raise Blocked(call.name, f"the verdict cannot be applied: it masks the name of parameter {name!r}")
             bound.arguments[name] = rest.pop(name)

@@ -4,6 +4,8 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 
+from ..blocking import settled
+from ..protocol.additions import Wants
 from ..protocol.events import GovernanceEvent
 from ..protocol.verdicts import Verdict
 from ..transport.outbox import Outbox
@@ -41,6 +43,13 @@ class Delivery:
     def asked_at(self, gate: Future[Verdict]) -> float:
         """When the gate's event was sent, on the monotonic clock. It is told once."""
         return self._asked_at.pop(gate, None) or time.monotonic()
+
+    async def wants_at_start(self) -> Wants | None:
+        """What the answer to the run's start asks for. Every event waits for that answer, so this costs no time."""
+        if not self.barriers:
+            return None
+        await settled(start := self.barriers[0])
+        return start.result().additions.wants if start.exception() is None else None
 
     def flushed(self) -> Future[None] | None:
         """A future that is set when all that is in flight now has arrived. None if nothing is."""

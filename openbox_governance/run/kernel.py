@@ -10,6 +10,7 @@ from ..options import GovernanceOptions
 from ..protocol.events import Ending
 from ..transport.outbox import Outbox
 from .blind_spots import BlindSpots
+from .chat import RefusedPrompts
 from .checkpoint import CheckpointStore
 
 # From tool names, a session id and whether a person can be asked, to the tools that are certain to be refused.
@@ -41,6 +42,7 @@ class Kernel:
         self.publisher = Publisher(options)
         outbox.on_unanswered = self.publisher.unanswered
         self.blind_spots = BlindSpots(instrument=options.instrument)
+        self.refused_prompts = RefusedPrompts()
         self.closed = False
         self.has_explained_waiting = False
         # Only so that closing can end them. A run is found through the context, never through this.

@@ -3,10 +3,11 @@
 import contextlib
 import re
 import warnings
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ..errors import Refusal
 from ..observe.events import ModelEnded, ModelStarted, Status
 from ..protocol import factories
 from ..protocol.additions import Billing, EventAdditions, VerdictAdditions
@@ -16,8 +17,10 @@ from ..protocol.redaction import UnusableRedaction, masked_prompt, masked_reply
 from ..protocol.values import JsonObject, to_json
 from ..protocol.verdicts import Verdict
 from .activity import Activity, NewRun
+from .conversation import EarlierTurns, History
 from .kernel import Kernel
 from .redacted_view import redacted_prompt
+from .reply import Reply
 from .scope import Scope
 from .state import RunState
 
@@ -30,24 +33,6 @@ _NO_USAGE = (
     "A call to {model} did not report all its tokens, so the policy's budgets and rules cannot count them. "
     "Have the provider report usage, and read streams to their end."
 )
-
-
-@dataclass(frozen=True, slots=True)
-class Reply:
-    """What a model answered. `data` holds the structured parts. Cached tokens are among `input_tokens`."""
-
-    text: str = ""
-    data: Sequence[Any] = ()
-    model: str | None = None
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    total_tokens: int | None = None
-    cost_usd: float | None = None
-    cached_input_tokens: int | None = None
-
-    @property
-    def has_tokens(self) -> bool:
-        return bool(self.input_tokens or self.output_tokens or self.total_tokens)
 
 
 class ModelCall(Activity):
@@ -69,6 +54,7 @@ class ModelCall(Activity):
         self._history = history
         # The turns that no verdict has screened yet, and the input as it was sent.
         self._new_turns: list[Any] = []
+        self._earlier = EarlierTurns()
         self._judged: JsonObject = {}
 
     @property
@@ -106,7 +92,7 @@ class ModelCall(Activity):
         return self.verdict.additions if self.verdict else VerdictAdditions()
 
     def _run_of_its_own(self) -> Scope[RunState]:
-        self._history = list(self._history)
+        self._history = self._history if isinstance(self._history, History) else list(self._history)
         return self._new_run(self.kernel, self.prompt, self.model, history=self._history)
 
     async def _pass_gate(self) -> None:
@@ -115,17 +101,35 @@ class ModelCall(Activity):
             prescreen, run.prescreen = run.prescreen, None
         if run.prompt is not None and self.prompt == run.masks.apply(run.prompt):
             self.prompt = run.prompt  # conditions see the real prompt
+        if run.prompt is None and not run.wants.notes and self._history:
+            run.wants = await run.delivery.wants_at_start() or run.wants
         if run.wants.history:
             self._new_turns = [value for value in run.masks.unscreened(self._history) if value != self.prompt]
-        if isinstance(prescreen, ModelCall):
-            is_same = (prescreen.prompt, prescreen.model or None) == (self.prompt, self.model or None)
-            if is_same and not self._new_turns and not prescreen._told.model_unjudged:
-                self._take_over(prescreen)
-                return
-            prescreen.cut_off()
-            if prescreen.verdict is not None and not prescreen.verdict.unchecked:
-                self._replaces = prescreen.activity_id
-        await super()._pass_gate()
+        self._earlier = run.chat.unscreened(self._history, self.prompt, self.model, run.wants)
+        if not self._takes_over(prescreen):
+            try:
+                await super()._pass_gate()
+            except Refusal:
+                run.note_refused_prompt(self.prompt)
+                raise
+        if not run.wants.notes:
+            session_id = run.current_context().get("session_id")
+            run.chat.withhold_refused(self._history, self.prompt, self.kernel.refused_prompts, session_id)
+        if not self.is_prescreen:
+            run.chat.note_call(self.prompt, self.model)
+
+    def _takes_over(self, prescreen: object) -> bool:
+        """Go on in the pre-screen's row if that judged all that this call sends. Otherwise close that row."""
+        if not isinstance(prescreen, ModelCall):
+            return False
+        is_same = (prescreen.prompt, prescreen.model or None) == (self.prompt, self.model or None)
+        if is_same and not (self._new_turns or self._earlier or prescreen._told.model_unjudged):
+            self._take_over(prescreen)
+            return True
+        prescreen.cut_off()
+        if prescreen.verdict is not None and not prescreen.verdict.unchecked:
+            self._replaces = prescreen.activity_id
+        return False
 
     def _take_over(self, prescreen: "ModelCall") -> None:
         with self.run.lock:
@@ -141,6 +145,9 @@ class ModelCall(Activity):
         self._judged = to_json(factories.model_input(self.prompt, self._new_turns))
         is_early = self.is_prescreen and not self.model and not self._replaces
         additions = EventAdditions(replaces=self._replaces, prescreen=is_early or None)
+        if earlier := self._earlier:
+            additions.answered_prompts, additions.unanswered_prompts = earlier.answered, earlier.unanswered
+            additions.earlier_results = to_json(earlier.results)
         return factories.model_started(self.run.identity, self.activity_id, self._judged, self.model, additions)
 
     def _admit(self, verdict: Verdict) -> None:
@@ -154,11 +161,14 @@ class ModelCall(Activity):
             raise UnusableRedaction("it would reveal what an earlier verdict masked")
         for value, screened in zip([self.prompt, *self._new_turns], [prompt, *turns], strict=True):
             self.run.masks.remember(value, screened)
+        self.run.chat.admit(self._earlier, self.model, verdict)
 
     async def _finish(self, error: BaseException | None) -> None:
         if not self.started or self.closed:
             await super()._finish(error)
             return
+        if self.inside is None:
+            self.run.pausing.note_reply(self.reply.call_ids)
         cause, has_tokens = error or self.failure, self.reply.has_tokens
         if cause is not None and not has_tokens and (self.is_answering or not isinstance(cause, Exception)):
             self.billing = self.billing or "partial"

@@ -1,5 +1,6 @@
 """A run that can leave the process and come back."""
 
+import contextlib
 from collections.abc import Callable
 
 from ..blocking import settled
@@ -9,7 +10,7 @@ from ..protocol.verdicts import Verdict
 from .checkpoint import CannotResume, Checkpoint, OutcomeUnknown, taken_over
 from .frames import Frame, open_frame
 from .kernel import Kernel
-from .pending_call import Pausing, chat_marks
+from .pending_call import Pausing, chat_marks, turn_mark
 from .run_scope import RunScope
 from .state import RunState
 from .tool_call import ToolCall
@@ -88,8 +89,9 @@ class PausableScope(RunScope):
             run.pausing.calls,
             runtime_state,
         )
+        turn = [turn_mark(run.pausing.turn_id)] if run.pausing.turn_id else []
         marks = {
-            call.approval_id: chat_marks(context.get("session_id"), [key], call.tool, call.given)
+            call.approval_id: chat_marks(context.get("session_id"), [key], call.tool, call.given) + turn
             for key, call in run.pausing.calls.items()
         }
         self._kernel.checkpoints.put(run.identity, checkpoint.saved(), marks)
@@ -151,6 +153,19 @@ async def cancel_paused(kernel: Kernel, run_id: str, why: str) -> None:
     await scope.close()
 
 
+async def withdraw_turns(kernel: Kernel, turn_ids: list[str]) -> None:
+    """Cancel the runs that paused at these turns, and so their requests. Their chat has gone on without them."""
+    holding = kernel.checkpoints.holding(list(map(turn_mark, turn_ids))) if turn_ids else ()
+    for run_id in dict.fromkeys(run_id for _, run_id, _ in holding):
+        with contextlib.suppress(CannotResume):  # another process is resuming or withdrawing it
+            scope = ResumedScope(kernel, run_id, lambda _: None)
+            run = await scope.open()
+            for call in run.pausing.calls.values():
+                run.note("withdrawn", is_barrier=True, activity_id=call.activity_id, chat_moved_on=True)
+            scope.stopped("the chat moved on", "cancelled")
+            await scope.close()
+
+
 def _blocked_start(run: RunState) -> Verdict | None:
     """Our engine's block of the run's start, if it has come. Nothing waits for it: the first gate repeats it."""
     answered = (start.result() for start in run.delivery.barriers if start.done() and start.exception() is None)
@@ -163,6 +178,7 @@ def _restored(kernel: Kernel, checkpoint: Checkpoint) -> RunState:
     run.pinned_context = checkpoint.context
     run.set_prompt(checkpoint.prompt)
     run.masks.restore(checkpoint.masks)
+    run.chat.note_call(checkpoint.prompt or "", None)
     run.wants, run.unchecked, run.continuations = checkpoint.wants, checkpoint.unchecked, checkpoint.continuations
     run.pausing = Pausing(is_possible=True, calls=checkpoint.calls, is_uncommitted=True)
     for call in checkpoint.calls.values():

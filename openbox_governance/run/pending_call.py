@@ -1,7 +1,8 @@
 """A tool call that waits for its approval while its run is paused."""
 
 import json
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,6 +61,14 @@ class Pausing:
     is_uncommitted: bool = False
     # The run has left this process with no terminal event.
     is_suspended: bool = False
+    # The ids that several calls of the last reply share. A resume could not tell those calls apart.
+    shared_ids: frozenset[str] = frozenset()
+    # The runtime's name for the reply whose calls wait, if the chat cannot come back to it after a new prompt.
+    turn_id: str | None = None
+
+    def note_reply(self, call_ids: Iterable[str]) -> None:
+        if self.is_possible:
+            self.shared_ids = frozenset(call_id for call_id, count in Counter(call_ids).items() if count > 1)
 
 
 def same_arguments(one: JsonObject, other: JsonObject) -> bool:
@@ -79,6 +88,11 @@ def chat_marks(session_id: object, keys: list[str], tool: str, args: JsonObject)
     """Names for this call within its chat: by session, or else by the runtime's id for a call in the history."""
     chats = [f"call {key}" for key in keys] if session_id is None else [f"session {session_id}"]
     return [json.dumps([chat, tool, _as_text(args)]) for chat in chats]
+
+
+def turn_mark(turn_id: str) -> str:
+    """The name under which a later turn of the chat finds the run that paused at this one."""
+    return json.dumps(["turn", turn_id])
 
 
 def _as_text(args: JsonObject) -> str:

@@ -65,6 +65,8 @@ class RunScope(Scope[RunState]):
             if self._prompt is not None:
                 await self._screen(self._prompt)
         except BaseException as error:
+            if isinstance(error, Refusal) and self._prompt:
+                run.note_refused_prompt(self._prompt)
             await self.close(error)
             raise
         return run

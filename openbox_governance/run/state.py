@@ -15,6 +15,7 @@ from ..protocol.events import Ending, GovernanceEvent
 from ..protocol.values import JsonObject, to_json
 from ..protocol.verdicts import Verdict
 from . import wakeup
+from .chat import ChatScreen
 from .checkpoint import CannotResume
 from .context import bound_context
 from .conversation import Masks
@@ -61,6 +62,7 @@ class RunState:
         self.prompt: str | None = None
         self.prompt_as_sent = ""
         self.masks = Masks()
+        self.chat = ChatScreen(self.masks)
         self.wants = Wants()
 
         # The activities whose start is recorded and whose end is not, and the one that screened the prompt.
@@ -106,6 +108,11 @@ class RunState:
 
     def set_prompt(self, prompt: str | None) -> None:
         self.prompt, self.prompt_as_sent = prompt, to_json(prompt or "")
+
+    def note_refused_prompt(self, prompt: str) -> None:
+        """Remember it for the chat's next turn, unless the verdicts are our engine's, which judges it again then."""
+        if not self.wants.notes:
+            self.kernel.refused_prompts.add(self.current_context().get("session_id"), prompt)
 
     def current_context(self) -> JsonObject:
         return {**self.context, **bound_context.get(), **self.pinned_context}

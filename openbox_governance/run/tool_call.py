@@ -143,6 +143,9 @@ class ToolCall(Activity):
 
     def _keep_pending(self, paused: Paused) -> None:
         assert self._key is not None and self._given is not None and self.asked is not None
+        if self._key in self.run.pausing.shared_ids:
+            why = "it needs approval, and cannot be paused because another call in the same reply has the same id"
+            raise Blocked(self.name, f"{why}; make this call by itself") from None
         about = (paused.approval_id, self.name, self._given, self._judged, self.asked.result())
         self.run.pausing.calls[self._key] = PendingCall(self.activity_id, self.call_id, *about)
 

@@ -3,7 +3,7 @@
 An adapter of your own needs these two names beside the methods of `Governance`.
 """
 
-from ..run.model_call import Reply
 from ..run.pending_call import Paused
+from ..run.reply import Reply
 
 __all__ = ["Paused", "Reply"]

@@ -9,7 +9,7 @@ import pytest
 
 from openbox_governance import OpenBoxError
 from openbox_governance.observe import ApprovalRequested
-from openbox_governance.run.model_call import Reply
+from openbox_governance.runtimes import Reply
 from openbox_governance.store import clock, open_store
 from tests.authoring.recording import MASKS, answer_requests, call, command
 

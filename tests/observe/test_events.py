@@ -7,8 +7,8 @@ import sqlite3
 import pytest
 
 from openbox_governance import GovernanceAPIError, GovernanceBlockedError, OpenBoxError, observe
-from openbox_governance.run.model_call import Reply
 from openbox_governance.run.operation import Operation, activities_for
+from openbox_governance.runtimes import Reply
 
 CARD = "4111111111111111"
 

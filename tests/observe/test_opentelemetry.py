@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 
 from openbox_governance import GovernanceBlockedError
-from openbox_governance.run.model_call import Reply
+from openbox_governance.runtimes import Reply
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ A cell comes from the harness's `cannot`, which test_conformance.py holds to the
 
 from pathlib import Path
 
-from openbox_governance.testing.conformance import CHECKS
+from openbox_governance.testing.conformance import CHAT_CHECKS, CHECKS
 from tests.runtimes.test_conformance import RUNTIMES, harness_of
 
 PAGE = Path(__file__).parents[2] / "docs" / "guide" / "runtimes.md"
@@ -23,9 +23,9 @@ TITLES = {
 
 def table():
     cannot = [harness_of(runtime).cannot for runtime in RUNTIMES]
-    reasons = list(dict.fromkeys(each[name] for each in cannot for name in CHECKS if name in each))
+    reasons = list(dict.fromkeys(each[name] for each in cannot for name in CHECKS | CHAT_CHECKS if name in each))
     rows = [["Promise", *(TITLES[runtime] for runtime in RUNTIMES)], ["---"] * (len(RUNTIMES) + 1)]
-    for name, promise in CHECKS.items():
+    for name, promise in (CHECKS | CHAT_CHECKS).items():
         rows.append([promise, *(f"No ({reasons.index(each[name]) + 1})" if name in each else "Yes" for each in cannot)])
     lines = [f"| {' | '.join(row)} |" for row in rows]
     notes = [f"{number}. {reason}" for number, reason in enumerate(reasons, 1)]

@@ -1,12 +1,15 @@
 """Every adapter against the one suite. Each module in harnesses/ drives one runtime."""
 
+import contextlib
 import importlib
 import os
 from pathlib import Path
 
 import pytest
 
-from openbox_governance.testing.conformance import CHECKS, check
+from openbox_governance.approvals import Approvals
+from openbox_governance.testing.conformance import CHAT_CHECKS, CHECKS, check
+from openbox_governance.testing.conformance.suite import Trial, check_in
 
 RUNTIMES = sorted(path.stem for path in Path(__file__).with_name("harnesses").glob("*.py"))
 
@@ -20,7 +23,7 @@ def harness_of(runtime):
         pytest.skip(f"{runtime} is not installed: {missing}")
 
 
-@pytest.mark.parametrize("name", CHECKS)
+@pytest.mark.parametrize("name", CHECKS | CHAT_CHECKS)
 @pytest.mark.parametrize("runtime", RUNTIMES)
 async def test_the_adapter_keeps_the_promise_or_says_why_it_cannot(runtime, name):
     harness = harness_of(runtime)
@@ -30,3 +33,25 @@ async def test_the_adapter_keeps_the_promise_or_says_why_it_cannot(runtime, name
     # An excuse that is no longer needed would keep a false cell in the guide's table.
     with pytest.raises(Exception):  # noqa: B017
         await check(harness, name)
+
+
+@pytest.mark.only_on("sqlite", "what is checked here is what crosses the wire")
+@pytest.mark.parametrize("name", CHAT_CHECKS)
+@pytest.mark.parametrize("runtime", [runtime for runtime in RUNTIMES if runtime != "mcp"])
+async def test_a_chat_outlives_a_refusal_through_the_server(runtime, name, serving):
+    harness, servers = harness_of(runtime), {}
+
+    def server(policy):
+        if repr(policy) not in servers:
+            servers[repr(policy)] = serving(policy, address=f"server-{len(servers)}/governance.db")
+        return servers[repr(policy)]
+
+    class Served(Trial):
+        def governance(self, policy, **options):
+            return super().governance(**server(policy).options, **options)
+
+        def approvals(self, policy):
+            return Approvals(server(policy).store)
+
+    with pytest.raises(Exception) if name in harness.cannot else contextlib.nullcontext():
+        await check_in(Served, harness, name)

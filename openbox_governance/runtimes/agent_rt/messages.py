@@ -6,9 +6,9 @@ from typing import Any
 
 from agent_rt import ContentPart, ModelMessage
 
-from ..kit import MessageFormat
+from ..kit import WITHHELD, MessageFormat
 
-# The system message is the application's own, and a tool's result is screened when the tool returns.
+# The system message is the application's own, and is not screened.
 _TURNS = ("user", "assistant")
 
 
@@ -21,8 +21,11 @@ def data_of(message: ModelMessage) -> list[Any]:
 
 
 class _Messages(MessageFormat[ModelMessage]):
-    def prompt_in(self, message: ModelMessage) -> str:
-        return text_of(message) if message.role == "user" else ""
+    def prompts_in(self, message: ModelMessage) -> list[str]:
+        return [text_of(message)] if message.role == "user" else []
+
+    def is_reply(self, message: ModelMessage) -> bool:
+        return message.role == "assistant"
 
     def values_of(self, message: ModelMessage) -> list[Any]:
         if message.role not in _TURNS:
@@ -32,6 +35,8 @@ class _Messages(MessageFormat[ModelMessage]):
 
     def with_values(self, message: ModelMessage, values: list[Any]) -> ModelMessage:
         text, rest = (values[0], values[1:]) if text_of(message) else ("", values)
+        if text == WITHHELD:
+            return replace(message, content=(ContentPart(type="text", text=text),))
         split = len(rest) - len(message.tool_calls)
         calls = (replace(call, arguments=args) for call, args in zip(message.tool_calls, rest[split:], strict=True))
         return replace(rewritten(message, text, rest[:split]), tool_calls=tuple(calls))
@@ -42,6 +47,23 @@ class _Messages(MessageFormat[ModelMessage]):
         lists = [items for items in (message.content, message.tool_calls) if not isinstance(items, tuple)]
         data = [part.data for part in message.content if part.type == "json"]
         return [*lists, *data, *(call.arguments for call in message.tool_calls)]
+
+    def results_of(self, message: ModelMessage) -> list[Any]:
+        return [text_of(message), *data_of(message)] if message.role == "tool" else []
+
+    def with_results(self, message: ModelMessage, results: list[Any]) -> ModelMessage:
+        return rewritten(message, results[0], results[1:])
+
+    def calls_in(self, message: ModelMessage) -> list[str]:
+        return [call.id for call in message.tool_calls]
+
+    def call_answered_by(self, message: ModelMessage) -> str | None:
+        return message.tool_call_id
+
+    def error_result(self, reply: ModelMessage, call_id: str, text: str) -> ModelMessage:
+        tool = next(call.name for call in reply.tool_calls if call.id == call_id)
+        error = {"error": {"type": "no_result", "tool": tool, "message": text}}
+        return ModelMessage("tool", (ContentPart(type="json", data=error),), tool_call_id=call_id)
 
 
 CHAT = _Messages()

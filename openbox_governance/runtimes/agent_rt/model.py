@@ -53,7 +53,7 @@ class GovernedModelProvider:
     def _outgoing(self, request: ModelRequest, call: ModelCall) -> ModelRequest:
         required = request.tool_selection.required if request.tool_selection else ()
         tools = kit.offered(self._governance, request.tools, lambda tool: tool.name, required)
-        return replace(request, messages=tuple(CHAT.masked(request.messages, call)), tools=tuple(tools))
+        return replace(request, messages=tuple(CHAT.outgoing(request.messages, call)), tools=tuple(tools))
 
     def _reply_in(self, response: ModelResponse, usage: ModelUsage) -> Reply:
         return Reply(
@@ -65,6 +65,7 @@ class GovernedModelProvider:
             usage.total_tokens,
             float(self._cost(response)) if self._cost else None,
             usage.cached_tokens,
+            CHAT.calls_in(response.message),
         )
 
 

@@ -10,15 +10,17 @@ from ...protocol.events import Status
 from ...protocol.values import fields_of, to_json
 from ...run.checkpoint import CannotResume
 from ...run.context import Binding
+from ...run.conversation import WITHHELD
 from ...run.endings import Abandoned
-from ...run.model_call import ModelCall, Reply
+from ...run.model_call import ModelCall
 from ...run.pause import PausableScope, ResumedScope
 from ...run.pending_call import Paused
+from ...run.reply import Reply
 from ...run.state import RunState
 from ...run.tool_call import ToolCall, Validate
 from ...run.turn_end import MAX_CONTINUATIONS, Check, TurnEndHook
 from .messages import MessageFormat
-from .pausing import can_pause, pause, paused_state, refuse_pause, resume_scope, waiting_calls
+from .pausing import can_pause, pause, paused_state, refuse_pause, resume_scope, waiting_calls, withdraw_abandoned
 from .scopes import (
     closing,
     current_run,
@@ -46,6 +48,7 @@ from .tools import (
 
 __all__ = [
     "MAX_CONTINUATIONS",
+    "WITHHELD",
     "Abandoned",
     "Binding",
     "Blocked",
@@ -97,4 +100,5 @@ __all__ = [
     "to_json",
     "waiting_calls",
     "warn_of_unknown_tools",
+    "withdraw_abandoned",
 ]

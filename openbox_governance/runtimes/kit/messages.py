@@ -1,15 +1,21 @@
-"""A runtime's messages as the prompt and history that the kernel screens, and back with their masks applied."""
+"""A runtime's chat as the values that the kernel screens, and back: masked, and with a result for each tool call."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
 from ...governance import Governance
-from ...run.conversation import History
+from ...run.conversation import EarlierTurns, History
 from ...run.model_call import ModelCall
 from ...run.pause import PausableScope
 
 M = TypeVar("M")
+
+# It does not say "refused": a call that ran beside a refused one can have lost its result too.
+NO_RESULT = (
+    "This call has no result. Its turn ended first, because a call was refused, was waiting for approval or was "
+    "interrupted. Do not assume that it ran, or that it did not."
+)
 
 
 class MessageFormat(ABC, Generic[M]):
@@ -17,26 +23,52 @@ class MessageFormat(ABC, Generic[M]):
 
     # Whether a run may skip the messages that it has read and that have not changed. It needs `mutable_in`.
     is_cached = True
+    # Whether each call of a reply is a message of its own, so that calls in a row share one place for results.
+    is_itemized = False
 
     @abstractmethod
-    def prompt_in(self, message: M) -> str:
-        """The text, if a user wrote this message. Otherwise the empty string."""
+    def prompts_in(self, message: M) -> list[str]:
+        """The texts that a user wrote. Each must be among `values_of(message)`."""
+
+    @abstractmethod
+    def is_reply(self, message: M) -> bool:
+        """Whether it is the model's."""
 
     @abstractmethod
     def values_of(self, message: M) -> list[Any]:
-        """The text and data to screen."""
+        """The text and data that a user or the model wrote."""
 
     @abstractmethod
     def with_values(self, message: M, values: list[Any]) -> M:
-        """A copy of the message that holds these in the place of `values_of(message)`."""
+        """A copy that holds these in the place of `values_of(message)`. `WITHHELD` text also drops its attachments."""
+
+    @abstractmethod
+    def results_of(self, message: M) -> list[Any]:
+        """The text and data that tools returned."""
+
+    @abstractmethod
+    def with_results(self, message: M, results: list[Any]) -> M:
+        """A copy that holds these in the place of `results_of(message)`."""
 
     def mutable_in(self, message: M) -> list[Any]:
         """The objects that `values_of` reads and that their owner could change in place."""
         return [message]
 
+    def calls_in(self, message: M) -> list[str]:
+        """The ids of its tool calls. Leave out this method and the next two if the runtime adds missing results."""
+        return []
+
+    def call_answered_by(self, message: M) -> str | None:
+        """The id of the call, if the message is a tool's result."""
+        return None
+
+    def error_result(self, reply: M, call_id: str, text: str) -> M:
+        """The message that says that this call of `reply` failed."""
+        raise NotImplementedError
+
     def prompt(self, messages: Sequence[M]) -> str:
         """The latest text that a user wrote."""
-        return next(filter(None, map(self.prompt_in, reversed(messages))), "")
+        return next((text for each in reversed(messages) for text in reversed(self.prompts_in(each)) if text), "")
 
     def run_scope(
         self,
@@ -65,20 +97,64 @@ class MessageFormat(ABC, Generic[M]):
         masks = scope.run.masks
         if not masks:
             return list(messages)
-        if isinstance(history := self._history(messages), History):
-            return list(masks.turns(history, self.with_values))
-        masked = []
+        masked = masks.turns(self._history(messages), self.with_values)
+        if not masks.covers_results:
+            return list(masked)
+        return [masks.turn(each, self.results_of(each), self.with_results) for each in masked]
+
+    def outgoing(self, messages: Sequence[M], call: ModelCall) -> list[M]:
+        """The chat as the model is to get it: masked, and with a result behind each call."""
+        return self.completed(self.masked(messages, call))
+
+    def completed(self, messages: Sequence[M]) -> list[M]:
+        """The chat with each call's result before the next prompt, which providers insist on.
+
+        A call that has no result gets `NO_RESULT`. A result that came after a later prompt moves up to its call.
+        """
+        chat: list[list[M]] = []
+        # For each call that has no result yet: its message, the list that takes the result, and the prompts before it.
+        waiting: dict[str, tuple[M, list[M], int]] = {}
+        prompts, was_call = 0, False
         for message in messages:
-            before = self.values_of(message)
-            after = list(map(masks.apply, before))
-            is_same = all(new is old for new, old in zip(after, before, strict=True))
-            masked.append(message if is_same else self.with_values(message, after))
-        return masked
+            calls = self.calls_in(message)
+            if (call_id := self.call_answered_by(message)) is not None and call_id in waiting:
+                _, behind, earlier = waiting.pop(call_id)
+                (behind if earlier < prompts else chat[-1]).append(message)
+            elif calls and was_call and self.is_itemized:
+                chat[-1].append(message)
+            else:
+                chat.append([message])
+                prompts += bool(waiting and self.prompts_in(message))
+            for call_id in dict.fromkeys(calls):
+                if call_id in waiting:  # some providers use the same ids in every reply
+                    reply, behind, _ = waiting[call_id]
+                    behind.append(self.error_result(reply, call_id, NO_RESULT))
+                waiting[call_id] = message, chat[-1], prompts
+            was_call = bool(calls)
+        for call_id, (reply, behind, _) in waiting.items():
+            behind.append(self.error_result(reply, call_id, NO_RESULT))
+        return [message for group in chat for message in group]
 
     def note_unanswered(self, scope: PausableScope, call_ids: list[str]) -> None:
         """Name the calls in the chat that have no result, so that one which a paused run holds is not made twice."""
         scope.run.pausing.unanswered = call_ids
 
-    def _history(self, messages: Sequence[M]) -> Iterable[Any]:
-        history = History(tuple(messages), self.values_of, self.mutable_in)
-        return history if self.is_cached else list(history)
+    def _history(self, messages: Sequence[M]) -> History:
+        turns = tuple(messages)
+        return History(turns, self.values_of, self.mutable_in if self.is_cached else None, lambda: self._earlier(turns))
+
+    def _earlier(self, messages: Sequence[M]) -> EarlierTurns:
+        earlier = EarlierTurns()
+        latest: str | None = None
+        for message in messages:
+            if latest is not None and self.is_reply(message):
+                earlier.answered.append(latest)
+                latest = None
+            for text in filter(None, self.prompts_in(message)):
+                if latest is not None:
+                    earlier.unanswered.append(latest)
+                latest = text
+            earlier.results.extend(self.results_of(message))
+        if latest is not None:
+            earlier.unanswered.append(latest)
+        return earlier

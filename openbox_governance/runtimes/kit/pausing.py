@@ -7,8 +7,8 @@ from openbox_core.errors import OpenBoxConfigError
 
 from ...governance import Governance
 from ...run.checkpoint import CannotResume
-from ...run.pause import PausableScope, ResumedScope
-from .scopes import current_run
+from ...run.pause import PausableScope, ResumedScope, withdraw_turns
+from .scopes import current_run, is_in_run
 
 State = dict[str, Any]
 
@@ -32,9 +32,19 @@ def waiting_calls(scope: PausableScope) -> Collection[str]:
     return scope.run.pausing.calls.keys()
 
 
-def pause(scope: PausableScope, runtime: str, agent: str | None, state: State) -> None:
-    """Save the run when its scope closes. `state` is JSON, and `resume_scope` checks the two names."""
+def pause(scope: PausableScope, runtime: str, agent: str | None, state: State, turn_id: str | None = None) -> None:
+    """Save the run when its scope closes. `state` is JSON, and `resume_scope` checks the two names.
+
+    Give `turn_id` if a new prompt makes the runtime drop the calls that wait, so that `withdraw_abandoned` finds them.
+    """
+    scope.run.pausing.turn_id = turn_id
     scope.pause({**state, "runtime": runtime, "agent": agent})
+
+
+async def withdraw_abandoned(governance: Governance, turn_ids: list[str]) -> None:
+    """Withdraw the requests of the runs that paused at these turns, which can no longer be resumed."""
+    if governance.options.on_approval == "pause" and not is_in_run():
+        await withdraw_turns(governance._kernel, turn_ids)
 
 
 def resume_scope(

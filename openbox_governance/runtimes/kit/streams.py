@@ -5,7 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
 from typing import Generic, TypeVar
 
-from ...run.model_call import ModelCall, Reply
+from ...run.model_call import ModelCall
+from ...run.reply import Reply
 from .scopes import closing
 
 E = TypeVar("E")

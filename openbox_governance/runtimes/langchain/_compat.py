@@ -3,6 +3,7 @@
 Middleware has no hook that always fires at the end, and no name for one invocation. The graph's loop gives both.
 """
 
+import inspect
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from langchain_core.tools import BaseTool
 from langchain_core.tracers._streaming import _StreamingCallbackHandler
 from langgraph._internal._constants import CONFIG_KEY_CALL, CONFIG_KEY_SCRATCHPAD, INTERRUPT
 from langgraph.config import get_config
+from langgraph.constants import TAG_HIDDEN
 from langgraph.prebuilt.tool_node import ToolNode, _get_all_injected_args
 from langgraph.pregel._loop import AsyncPregelLoop
 from langgraph.types import interrupt
@@ -66,6 +68,8 @@ class Graph:
                 "GovernanceMiddleware cannot find the running graph, so it could not close the run. "
                 "Pass it to create_agent(middleware=[...]), on LangGraph 1.3."
             ) from fault
+        self._node = config.get("metadata", {}).get("langgraph_node")
+        self.thread_id = str(config["configurable"].get("thread_id"))
         self.agent_name: str | None = config.get("metadata", {}).get("lc_agent_name")
 
     @property
@@ -75,6 +79,22 @@ class Graph:
     @property
     def was_interrupted(self) -> bool:
         return bool(self.loop.status != "done")
+
+    @property
+    def has_before_model_hooks(self) -> bool:
+        return any(name.endswith(".before_model") for name in self.loop.nodes)
+
+    def only_model(self) -> Any:
+        """The agent's model. None if other middleware wraps model calls, since that could choose another."""
+        found = inspect.getclosurevars(self.loop.nodes["model"].bound.func).nonlocals
+        is_alone = getattr(found.get("wrap_model_call_handler"), "__name__", None) == "normalized_single"
+        return found.get("model") if is_alone else None
+
+    def hide_current_node(self) -> None:
+        """Keep this node out of the `updates` stream, whose readers expect only the nodes that they built."""
+        for task in self.loop.tasks.values():
+            if task.name == self._node:
+                task.config["tags"] = [*task.config.get("tags", ()), TAG_HIDDEN]
 
     def at_end(self, end: End) -> None:
         """Call `end` when the invocation is over, however it ends. What it raises reaches the caller."""

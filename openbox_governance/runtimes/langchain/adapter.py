@@ -10,7 +10,9 @@ from ...governance import Governance
 from .. import kit
 from ..kit import block_on
 from . import _compat
+from ._compat import Graph
 from .invocation import Invocation
+from .messages import CHAT
 from .model import ModelStep, model_name
 from .tools import ToolStep
 
@@ -23,6 +25,22 @@ class GovernanceMiddleware(AgentMiddleware[Any, Any, Any]):
             raise TypeError(f"GovernanceMiddleware needs a Governance, not {type(governance).__name__}")
         self._governance = governance
         self._has_seen_tools = False
+
+    def before_agent(self, state: Any, runtime: object) -> dict[str, Any] | None:
+        return block_on(self.abefore_agent(state, runtime))
+
+    async def abefore_agent(self, state: Any, runtime: object) -> dict[str, Any] | None:
+        """Mask the state's messages now, if a checkpointer will save them or a summariser may read them first."""
+        graph = Graph()
+        graph.hide_current_node()
+        if not (graph.has_checkpointer or graph.has_before_model_hooks):
+            return None
+        messages, model = state["messages"], graph.only_model()
+        invocation = await Invocation.join(self._governance, messages, model and model_name(model, {}))
+        masked = CHAT.masked(messages, invocation.scope)
+        # The state's reducer replaces each message by its id.
+        changed = [new for new, old in zip(masked, messages, strict=True) if new is not old and new.id]
+        return {"messages": changed} if changed else None
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
@@ -69,7 +87,8 @@ class GovernanceMiddleware(AgentMiddleware[Any, Any, Any]):
             self._has_seen_tools = True
             kit.warn_of_unknown_tools(self._governance, [t.name for t in request.tools if not isinstance(t, dict)])
         # Later middleware may swap the model, so then nobody can say which will answer.
-        return ModelStep(self._governance, request, model_name(request) if _compat.is_innermost(handler) else None)
+        model = model_name(request.model, request.model_settings) if _compat.is_innermost(handler) else None
+        return ModelStep(self._governance, request, model)
 
 
 def _warn_unless_last(handler: object) -> None:

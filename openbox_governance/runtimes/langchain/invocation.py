@@ -13,7 +13,7 @@ from ...governance import Governance
 from .. import kit
 from ..kit import PausableScope, Paused, settled
 from ._compat import Graph
-from .messages import CHAT, unanswered_calls
+from .messages import CHAT, abandoned_replies, unanswered_calls
 
 _RUNTIME = "langchain"
 _KIND = "openbox_approval"
@@ -27,6 +27,7 @@ class Invocation:
         self._governance, self._graph = governance, graph
         self._opened: Future[BaseException | None] = Future()
         self._ended = False
+        self._paused_turn: str | None = None
         # For each held call, how many resume values its node had when it paused.
         self._answers: dict[str, int] = {}
 
@@ -57,8 +58,10 @@ class Invocation:
         if (keep := self._answers.pop(key, None)) is not None:
             Graph().drop_answers(keep)
 
-    def interrupt(self, key: str, tool: str, paused: Paused) -> None:
+    def interrupt(self, key: str, tool: str, paused: Paused, messages: Sequence[BaseMessage]) -> None:
         graph = Graph()
+        reply_id = next((each.id for each in reversed(messages) if key in CHAT.calls_in(each)), None)
+        self._paused_turn = reply_id and self._turn_id(reply_id)
         about = {"run_id": kit.run_id_of(self.scope), "approval_id": paused.approval_id, "reason": paused.reason}
         try:
             graph.interrupt({"type": _KIND, "tool": tool, **about})
@@ -77,9 +80,13 @@ class Invocation:
                 'on_approval="pause" needs somewhere to keep the graph. '
                 'Pass checkpointer= to create_agent, or use on_approval="wait".'
             )
+        await kit.withdraw_abandoned(governance, list(map(self._turn_id, abandoned_replies(messages))))
         self.scope = CHAT.run_scope(governance, messages, model=model, agent_name=graph.agent_name, can_pause=True)
         await self.scope.open()
         CHAT.note_unanswered(self.scope, unanswered_calls(messages))
+
+    def _turn_id(self, reply_id: str) -> str:
+        return f"{self._graph.thread_id} {reply_id}"
 
     def _accept(self, state: dict[str, Any]) -> None:
         self._answers = dict(state["answers"])
@@ -98,7 +105,7 @@ class Invocation:
             return
         # A reader may leave the stream as soon as it has seen the interrupt.
         if scope.approval_ids and (error is None or isinstance(error, GraphBubbleUp | GeneratorExit)):
-            kit.pause(scope, _RUNTIME, self._graph.agent_name, {"answers": self._answers})
+            kit.pause(scope, _RUNTIME, self._graph.agent_name, {"answers": self._answers}, self._paused_turn)
             error = None
         elif isinstance(error, GraphBubbleUp) or (error is None and self._graph.was_interrupted):
             scope.stopped("handed over" if isinstance(error, ParentCommand) else "interrupted", "completed")

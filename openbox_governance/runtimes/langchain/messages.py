@@ -1,18 +1,24 @@
 """LangChain's messages as the text and data that the kernel screens, and back."""
 
+import contextlib
+import json
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, HumanMessage, ToolMessage
 
-from ..kit import MessageFormat
+from ..kit import WITHHELD, MessageFormat
 
 M = TypeVar("M", bound=BaseMessage)
 
 
 class _Messages(MessageFormat[Any]):
-    def prompt_in(self, message: BaseMessage) -> str:
-        return str(message.text) if isinstance(message, HumanMessage) else ""
+    def prompts_in(self, message: BaseMessage) -> list[str]:
+        is_users = isinstance(message, HumanMessage) or getattr(message, "role", None) in ("user", "human")
+        return [str(message.text)] if is_users else []
+
+    def is_reply(self, message: BaseMessage) -> bool:
+        return isinstance(message, AIMessage)
 
     def values_of(self, message: BaseMessage) -> list[Any]:
         if not _is_screened(message):
@@ -21,10 +27,30 @@ class _Messages(MessageFormat[Any]):
 
     def with_values(self, message: BaseMessage, values: list[Any]) -> BaseMessage:
         text, arguments = (values[0], values[1:]) if message.text else ("", values)
+        if text == WITHHELD:
+            return message.model_copy(update={"content": text})
         return with_arguments(with_text(message, text), arguments)
 
     def mutable_in(self, message: BaseMessage) -> list[Any]:
         return [vars(message)] if _is_screened(message) else []
+
+    def results_of(self, message: BaseMessage) -> list[Any]:
+        if not isinstance(message, ToolMessage):
+            return []
+        return [result_of(message) if isinstance(message.content, str) else str(message.text)]
+
+    def with_results(self, message: ToolMessage, results: list[Any]) -> ToolMessage:
+        return (with_result if isinstance(message.content, str) else with_text)(message, results[0])
+
+    def calls_in(self, message: BaseMessage) -> list[str]:
+        return [call["id"] for call in _calls_of(message) if call["id"]]
+
+    def call_answered_by(self, message: BaseMessage) -> str | None:
+        return message.tool_call_id if isinstance(message, ToolMessage) else None
+
+    def error_result(self, reply: BaseMessage, call_id: str, text: str) -> ToolMessage:
+        tool = next(call["name"] for call in _calls_of(reply) if call["id"] == call_id)
+        return ToolMessage(text, name=tool, tool_call_id=call_id, status="error")
 
 
 CHAT = _Messages()
@@ -33,6 +59,36 @@ CHAT = _Messages()
 def unanswered_calls(messages: Sequence[BaseMessage]) -> list[str]:
     answered = {turn.tool_call_id for turn in messages if isinstance(turn, ToolMessage)}
     return [call["id"] for turn in messages for call in _calls_of(turn) if call["id"] and call["id"] not in answered]
+
+
+def result_of(message: ToolMessage) -> Any:
+    """LangChain has already turned a dict or a list into JSON, and a rule may read its fields."""
+    content = message.content
+    if isinstance(content, str) and content.startswith(("{", "[")):
+        with contextlib.suppress(ValueError, RecursionError):
+            # Otherwise parsing could hide something that the model would read, such as a repeated key.
+            if json.dumps(value := json.loads(content), ensure_ascii=False) == content:
+                return value
+    return content
+
+
+def with_result(message: ToolMessage, content: Any) -> ToolMessage:
+    if not isinstance(content, str) and not (isinstance(content, list) and isinstance(message.content, list)):
+        content = json.dumps(content, ensure_ascii=False)
+    return message.model_copy(update={"content": content})
+
+
+def abandoned_replies(messages: Sequence[BaseMessage]) -> list[str]:
+    """The ids of the replies that have a call with no result, and a new prompt after them."""
+    abandoned: list[str] = []
+    waiting: dict[str, str | None] = {}
+    for message in messages:
+        waiting.pop(CHAT.call_answered_by(message) or "", None)
+        waiting |= dict.fromkeys(CHAT.calls_in(message), message.id)
+        if isinstance(message, HumanMessage):
+            abandoned += filter(None, dict.fromkeys(waiting.values()))
+            waiting.clear()
+    return abandoned
 
 
 def with_text(message: M, text: str) -> M:
@@ -69,7 +125,7 @@ _RAW_CALLS = ("tool_calls", "function_call")
 
 
 def _is_screened(message: BaseMessage) -> bool:
-    """The system message is the application's own, and a tool's result is screened when the tool returns."""
+    """The system message is the application's own, and a tool's message is read by `results_of`."""
     return isinstance(message, HumanMessage | AIMessage | ChatMessage)
 
 

@@ -36,7 +36,7 @@ class ModelStep:
             self._governance, request.tools, lambda t: None if isinstance(t, dict) else t.name, [_required(request)]
         )
         model = _asking_for_usage(request.model) if self.call.needs_usage else request.model
-        messages = CHAT.masked(request.messages, self.call)
+        messages = CHAT.outgoing(request.messages, self.call)
         is_watched = self.call.holds_text or self.call.needs_usage
         try:
             with _callbacks_for(self.call) if is_watched else contextlib.nullcontext():
@@ -53,6 +53,7 @@ class ModelStep:
             _usage_in(replies[-1] if replies else None),
             text="\n".join(message.text for message in replies),
             data=_structured_parts(response),
+            call_ids=[call_id for message in replies for call_id in CHAT.calls_in(message)],
         )
 
     def screened(self) -> ModelResponse[Any]:
@@ -134,9 +135,9 @@ def _callbacks_for(call: ModelCall) -> Binding[Any]:
     return Binding(var_child_runnable_config, config | {"callbacks": callbacks})
 
 
-def model_name(request: ModelRequest[Any]) -> str | None:
+def model_name(model: Any, settings: Mapping[str, Any]) -> str | None:
     """The model that a request will reach. None if it has no name, or if any of several could answer."""
-    return _name(request.model, request.model_settings, ensure_config())
+    return _name(model, settings, ensure_config())
 
 
 def _asking_for_usage(model: Any) -> Any:

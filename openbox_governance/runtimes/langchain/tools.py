@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -17,6 +16,7 @@ from .. import kit
 from ..kit import Abandoned, Blocked, Paused, Refusal, ToolFailed
 from . import _compat
 from .invocation import Invocation
+from .messages import result_of, with_result
 
 
 class ToolStep:
@@ -25,6 +25,7 @@ class ToolStep:
     def __init__(self, governance: Governance, invocation: Invocation, request: ToolCallRequest) -> None:
         self._invocation, self._arguments = invocation, _Arguments(request)
         self._name, self._key = request.tool_call["name"], request.tool_call["id"] or ""
+        self._messages = request.state["messages"]
         self._told: ToolMessage | None = None
         self._hands_over = False
         self.call = governance.activity(
@@ -38,7 +39,7 @@ class ToolStep:
             with self._invocation.scope.bound():
                 yield
         except Paused as paused:
-            self._invocation.interrupt(self._key, self._name, paused)
+            self._invocation.interrupt(self._key, self._name, paused, self._messages)
         except _Interrupted as interrupted:
             raise interrupted.signal from None
         except Refusal as refusal:
@@ -140,31 +141,13 @@ def _messages_in(outcome: Any) -> list[ToolMessage]:
 
 
 def _value_of(outcome: Any) -> Any:
-    values = [_value(message) for message in _messages_in(outcome)]
+    values = [result_of(message) for message in _messages_in(outcome)]
     return values[0] if len(values) == 1 else values
 
 
 def _with_value(outcome: Any, value: Any) -> Any:
     values = iter([value] if len(_messages_in(outcome)) == 1 else value)
-
-    def rewrite(message: ToolMessage) -> ToolMessage:
-        content = next(values)
-        if not isinstance(content, str) and not (isinstance(content, list) and isinstance(message.content, list)):
-            content = json.dumps(content, ensure_ascii=False)
-        return message.model_copy(update={"content": content})
-
-    return _mapped(outcome, rewrite)
-
-
-def _value(message: ToolMessage) -> Any:
-    """LangChain has already turned a dict or a list into JSON, and a rule may read its fields."""
-    content = message.content
-    if isinstance(content, str) and content.startswith(("{", "[")):
-        with contextlib.suppress(ValueError, RecursionError):
-            # Otherwise parsing could hide something that the model would read, such as a repeated key.
-            if json.dumps(value := json.loads(content), ensure_ascii=False) == content:
-                return value
-    return content
+    return _mapped(outcome, lambda message: with_result(message, next(values)))
 
 
 def _mapped(outcome: Any, change: Callable[[ToolMessage], ToolMessage]) -> Any:

@@ -8,34 +8,51 @@ from typing import Any
 from openai4s.agent import ModelReply
 from openai4s.agent.actions import FINALIZE_RESPONSE_NAME
 
-from ..kit import MessageFormat, Reply
+from ..kit import WITHHELD, MessageFormat, Reply
 
 Message = Mapping[str, Any]
 
 
 class _Messages(MessageFormat[Message]):
-    def prompt_in(self, message: Message) -> str:
-        return "\n".join(_texts(message)) if message.get("role") == "user" else ""
+    def prompts_in(self, message: Message) -> list[str]:
+        return [_text_of(message)] if message.get("role") == "user" else []
+
+    def is_reply(self, message: Message) -> bool:
+        return message.get("role") == "assistant"
 
     def values_of(self, message: Message) -> list[Any]:
-        # The system message is the application's own, and a tool's result is screened when the tool returns.
+        # The system message is the application's own, and is not screened.
         if message.get("role") not in ("user", "assistant"):
             return []
-        return [*_texts(message), *(call.get("arguments") for call in message.get("tool_calls") or ())]
+        text = _text_of(message)
+        return [*([text] if text else ()), *(call.get("arguments") for call in message.get("tool_calls") or ())]
 
     def with_values(self, message: Message, values: list[Any]) -> Message:
         # A provider is sent `wire_state` in the message's place, and that holds the original.
         masked = {key: value for key, value in message.items() if key != "wire_state"}
         rest = iter(values)
-        if content := message.get("content"):
-            masked["content"] = (
-                next(rest)
-                if isinstance(content, str)
-                else [{**part, "text": next(rest)} if "text" in part else part for part in content]
-            )
+        if _text_of(message):
+            masked["content"] = _content_with(message["content"], next(rest))
         if calls := message.get("tool_calls"):
             masked["tool_calls"] = [{**call, **_arguments(next(rest))} for call in calls]
         return masked
+
+    def results_of(self, message: Message) -> list[Any]:
+        return [_text_of(message)] if message.get("role") == "tool" else []
+
+    def with_results(self, message: Message, results: list[Any]) -> Message:
+        return {**message, "content": _content_with(message["content"], results[0])}
+
+    def calls_in(self, message: Message) -> list[str]:
+        return [call["id"] for call in message.get("tool_calls") or ()]
+
+    def call_answered_by(self, message: Message) -> str | None:
+        return message.get("tool_call_id")
+
+    def error_result(self, reply: Message, call_id: str, text: str) -> Message:
+        made = next(each for each in reply["tool_calls"] if each["id"] == call_id)
+        names = {"tool_call_id": call_id, "wire_id": made.get("wire_id"), "name": made.get("name")}
+        return {"role": "tool", **names, "content": text, "is_error": True}
 
 
 CHAT = _Messages()
@@ -68,9 +85,15 @@ def as_screened(reply: Any, screened: Reply) -> Any:
     )
 
 
-def _texts(message: Message) -> list[str]:
+def _text_of(message: Message) -> str:
     content = message.get("content") or []
-    return [content] if isinstance(content, str) else [part["text"] for part in content if "text" in part]
+    return content if isinstance(content, str) else "\n".join(part["text"] for part in content if "text" in part)
+
+
+def _content_with(content: Any, text: str) -> Any:
+    if isinstance(content, str) or text == WITHHELD:
+        return text
+    return [{"type": "text", "text": text}, *(part for part in content if "text" not in part)]
 
 
 def _arguments(arguments: Any) -> dict[str, Any]:

@@ -29,7 +29,7 @@ class GatedModel:
         run = self._run
         # A cell's output comes back as a user message, so the latest one need not be the prompt.
         with CHAT.model_call(run.governance, messages, model=model_name(self._model), prompt=run.prompt) as call:
-            outgoing, text = CHAT.masked(messages, call), GatedText(call, on_delta)
+            outgoing, text = CHAT.outgoing(messages, call), GatedText(call, on_delta)
             answer = self._offering(outgoing).complete(outgoing, text)
             reply = answer if isinstance(answer, ModelReply) else ModelReply.from_mapping(answer)
             call.reply = original = reply_in(reply)

@@ -3,11 +3,11 @@
 import json
 from typing import Any
 
-from ..kit import MessageFormat, ModelCall, PausableScope
+from ..kit import WITHHELD, MessageFormat, ModelCall, PausableScope
 
 Input = str | list[Any]
 
-# System and developer messages are the application's own, and a tool's result is screened when the tool returns.
+# System and developer messages are the application's own, and are not screened.
 _TURNS = ("user", "assistant")
 _TEXT_FIELDS = {"input_text": "text", "output_text": "text", "text": "text", "refusal": "refusal"}
 
@@ -17,8 +17,13 @@ def items_of(given: Input) -> list[Any]:
 
 
 class _Items(MessageFormat[Any]):
-    def prompt_in(self, message: Any) -> str:
-        return _text_of(message) if message.get("role") == "user" else ""
+    is_itemized = True
+
+    def prompts_in(self, message: Any) -> list[str]:
+        return [_text_of(message)] if message.get("role") == "user" else []
+
+    def is_reply(self, message: Any) -> bool:
+        return bool(message.get("role") == "assistant" or message.get("type") == "function_call")
 
     def values_of(self, message: Any) -> list[Any]:
         if message.get("type") == "function_call":
@@ -32,19 +37,38 @@ class _Items(MessageFormat[Any]):
         (value,) = values
         if message.get("type") == "function_call":
             return {**message, "arguments": json.dumps(value)}
-        if isinstance(message["content"], str):
+        if isinstance(message["content"], str) or value == WITHHELD:
             return {**message, "content": value}
         text = {"type": "input_text"} if message["role"] == "user" else {"type": "output_text", "annotations": []}
         others = [part for part in map(_plain, message["content"]) if part.get("type") not in _TEXT_FIELDS]
         return {**message, "content": [{**text, "text": value}, *others]}
+
+    def results_of(self, message: Any) -> list[Any]:
+        return [_text_of({"content": message.get("output")})] if self.call_answered_by(message) is not None else []
+
+    def with_results(self, message: Any, results: list[Any]) -> Any:
+        masked = self.with_values({"role": "user", "content": message["output"]}, results)
+        return {**message, "output": masked["content"]}
+
+    def calls_in(self, message: Any) -> list[str]:
+        # The provider lets an `async` call stay open over later turns.
+        is_call = message.get("type") == "function_call" and not message.get("async")
+        return [message["call_id"]] if is_call else []
+
+    def call_answered_by(self, message: Any) -> str | None:
+        return message.get("call_id") if message.get("type") == "function_call_output" else None
+
+    def error_result(self, reply: Any, call_id: str, text: str) -> Any:
+        return {"type": "function_call_output", "call_id": call_id, "output": text}
 
 
 CHAT = _Items()
 
 
 def masked_input(given: Input, scope: ModelCall | PausableScope) -> Input:
+    """The input with the run's masks. For a model call, each tool call in it also has a result."""
     items = items_of(given)
-    masked = CHAT.masked(items, scope)
+    masked = CHAT.outgoing(items, scope) if isinstance(scope, ModelCall) else CHAT.masked(items, scope)
     if masked == items:
         return given
     return str(masked[0]["content"]) if isinstance(given, str) else masked

@@ -148,6 +148,8 @@ def _model_name(model: object, settings: ModelSettings, *, has_stored_prompt: bo
 
 
 def _reply_in(response: Any) -> Reply:
-    tokens = [getattr(response.usage, name, None) for name in ("input_tokens", "output_tokens", "total_tokens")]
-    cached = getattr(getattr(response.usage, "input_tokens_details", None), "cached_tokens", None)
-    return replace(Reply(reply_text(response.output), (), None, *tokens), cached_input_tokens=cached)
+    usage, calls = response.usage, [item.call_id for item in response.output if item.type == "function_call"]
+    tokens = {name: getattr(usage, name, None) for name in ("input_tokens", "output_tokens", "total_tokens")}
+    cached = getattr(getattr(usage, "input_tokens_details", None), "cached_tokens", None)
+    counts: dict[str, Any] = tokens | {"cached_input_tokens": cached}
+    return Reply(reply_text(response.output), call_ids=calls, **counts)

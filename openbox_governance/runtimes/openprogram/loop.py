@@ -32,6 +32,12 @@ class Launch:
     governances: tuple[Governance, ...]
     task: asyncio.Task[Any] | None = None
     refusal: Refusal | None = None
+    scopes: list[PausableScope] = field(default_factory=list)
+
+    def masked(self, messages: list[Any]) -> list[Any]:
+        for scope in self.scopes:
+            messages = CHAT.masked(messages, scope)
+        return messages
 
 
 @dataclass(slots=True)
@@ -90,7 +96,9 @@ async def _governed_loop(
         task.add_done_callback(parent.sub_agents.discard)
     try:
         async with contextlib.AsyncExitStack() as stack:
-            scopes = [await _open_run(stack, governance, context, config) for governance in governances]
+            scopes = launch.scopes = [await _open_run(stack, governance, context, config) for governance in governances]
+            # Masked from the start, since `transform_context` can hand these to a summariser.
+            context.messages = launch.masked(context.messages)
             for governance in reversed(governances):
                 context.tools = [governed_tool(tool, governance) for tool in context.tools or ()]
             await original(context, added, config, cancel, _Events(events), _stream(stream, config, governances))

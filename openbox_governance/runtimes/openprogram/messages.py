@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from openprogram.providers.types import TextContent
+from openprogram.providers.types import TextContent, ToolResultMessage
 
-from ..kit import MessageFormat
+from ..kit import WITHHELD, MessageFormat
 
 
 def parts_of(message: Any, kind: str) -> list[Any]:
@@ -26,8 +26,11 @@ class _Messages(MessageFormat[Any]):
     # An application's own messages can be of any class, and need not be comparable.
     is_cached = False
 
-    def prompt_in(self, message: Any) -> str:
-        return text_of(message) if getattr(message, "role", None) == "user" else ""
+    def prompts_in(self, message: Any) -> list[str]:
+        return [text_of(message)] if _role(message) == "user" else []
+
+    def is_reply(self, message: Any) -> bool:
+        return _role(message) == "assistant"
 
     def values_of(self, message: Any) -> list[Any]:
         text = message if isinstance(message, str) else text_of(message)
@@ -36,6 +39,8 @@ class _Messages(MessageFormat[Any]):
     def with_values(self, message: Any, values: list[Any]) -> Any:
         if isinstance(message, str):
             return values[0]
+        if values == [WITHHELD]:
+            return message.model_copy(update={"content": [TextContent(text=WITHHELD)]})
         rest = iter(values)
         message = with_text(message, next(rest)) if text_of(message) else message
         if not parts_of(message, "toolCall"):
@@ -46,8 +51,32 @@ class _Messages(MessageFormat[Any]):
         ]
         return message.model_copy(update={"content": content})
 
+    def results_of(self, message: Any) -> list[Any]:
+        return [text_of(message)] if _role(message) == "toolResult" else []
+
+    def with_results(self, message: Any, results: list[Any]) -> Any:
+        # The details may repeat what was masked.
+        return with_text(message, results[0]).model_copy(update={"details": None})
+
+    def calls_in(self, message: Any) -> list[str]:
+        # OpenProgram leaves a reply that broke off out of a request, so its calls must get no result.
+        is_sent = getattr(message, "stop_reason", None) not in ("error", "aborted")
+        return [part.id for part in parts_of(message, "toolCall") if is_sent]
+
+    def call_answered_by(self, message: Any) -> str | None:
+        return getattr(message, "tool_call_id", None)
+
+    def error_result(self, reply: Any, call_id: str, text: str) -> Any:
+        tool = next(part.name for part in parts_of(reply, "toolCall") if part.id == call_id)
+        content = [TextContent(text=text)]
+        return ToolResultMessage(tool_call_id=call_id, tool_name=tool, content=content, is_error=True, timestamp=0)
+
 
 CHAT = _Messages()
+
+
+def _role(message: Any) -> object:
+    return getattr(message, "role", None)
 
 
 def with_text(message: Any, text: str) -> Any:

@@ -31,7 +31,7 @@ class _Stream(GatedStream[Any]):
         self._inner, self._model, self._options = inner, model, options
 
     def begin(self) -> Any:
-        system_prompt, *messages = CHAT.masked(chat_of(self._context), self.call)
+        system_prompt, *messages = CHAT.outgoing(chat_of(self._context), self.call)
         tools = kit.offered(self._governance, self._context.tools, lambda tool: tool.name)
         changes = {"system_prompt": system_prompt, "messages": messages, "tools": tools}
         return self._inner(self._model, self._context.model_copy(update=changes), self._options)

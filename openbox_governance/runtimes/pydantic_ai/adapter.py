@@ -5,11 +5,13 @@ every capability's `before_*` hook runs inside them, and could change what had b
 """
 
 import contextlib
+import operator
 from typing import Any
 
 from pydantic_ai import AgentRunResult, RunContext
-from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, WrapRunHandler
-from pydantic_ai.models import Model
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, WrapModelRequestHandler, WrapRunHandler
+from pydantic_ai.messages import ModelMessage, ModelResponse
+from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.toolsets import AbstractToolset
 
 from ...governance import Governance
@@ -86,6 +88,18 @@ class _GovernedRun(OutputGate):
             result = await handler()
             pausing.pause_if_waiting(scope, ctx, result.output)
         return result
+
+    async def wrap_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: WrapModelRequestHandler
+    ) -> ModelResponse:
+        """Other capabilities' history processors, such as a summariser, run inside this hook."""
+        request_context.messages = await self.process_history(ctx, request_context.messages)
+        return await handler(request_context)
+
+    async def process_history(self, ctx: RunContext[Any], messages: list[ModelMessage]) -> list[ModelMessage]:
+        """What this returns becomes the run's history, which is the chat that an application saves."""
+        masked = messages if self._scope is None else CHAT.masked(messages, self._scope)
+        return messages if all(map(operator.is_, masked, messages)) else masked
 
     async def on_run_error(self, ctx: RunContext[Any], *, error: BaseException) -> AgentRunResult[Any]:
         """Only this hook can put another error in the place of the run's own. One from `wrap_run` is dropped."""

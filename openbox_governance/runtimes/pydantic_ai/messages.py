@@ -1,12 +1,23 @@
 """Pydantic AI's messages as the text and data that the kernel screens, and back."""
 
+import contextlib
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from pydantic_ai.messages import ModelMessage, TextContent, TextPart, ThinkingPart, ToolCallPart, UserPromptPart
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelResponse,
+    TextContent,
+    TextPart,
+    ThinkingPart,
+    ToolCallPart,
+    ToolReturnPart,
+    UserPromptPart,
+)
 
-from ..kit import MessageFormat
+from ..kit import WITHHELD, MessageFormat
 
 
 def text_in(content: str | Sequence[Any]) -> str:
@@ -18,9 +29,11 @@ class _Messages(MessageFormat[ModelMessage]):
     # The runtime changes its messages in place, and a tool's result in one can be any object.
     is_cached = False
 
-    def prompt_in(self, message: ModelMessage) -> str:
-        texts = (text_in(part.content) for part in reversed(message.parts) if isinstance(part, UserPromptPart))
-        return next(filter(None, texts), "")
+    def prompts_in(self, message: ModelMessage) -> list[str]:
+        return [text_in(part.content) for part in message.parts if isinstance(part, UserPromptPart)]
+
+    def is_reply(self, message: ModelMessage) -> bool:
+        return isinstance(message, ModelResponse)
 
     def values_of(self, message: ModelMessage) -> list[Any]:
         return list(filter(None, map(_turn_value, message.parts)))
@@ -28,6 +41,14 @@ class _Messages(MessageFormat[ModelMessage]):
     def with_values(self, message: ModelMessage, values: list[Any]) -> ModelMessage:
         rest = iter(values)
         parts: Any = [with_value(part, next(rest)) if _turn_value(part) else part for part in message.parts]
+        return replace(message, parts=parts)
+
+    def results_of(self, message: ModelMessage) -> list[Any]:
+        return [_result_of(part) for part in message.parts if isinstance(part, ToolReturnPart)]
+
+    def with_results(self, message: ModelMessage, results: list[Any]) -> ModelMessage:
+        rest = iter(results)
+        parts: Any = [_with_result(p, next(rest)) if isinstance(p, ToolReturnPart) else p for p in message.parts]
         return replace(message, parts=parts)
 
 
@@ -47,14 +68,28 @@ def with_value(part: Any, value: Any) -> Any:
         return replace(part, args=value)
     if isinstance(part, UserPromptPart):
         files = [] if isinstance(part.content, str) else [item for item in part.content if not _is_text(item)]
-        return replace(part, content=[value, *files] if files else value)
+        return replace(part, content=[value, *files] if files and value != WITHHELD else value)
     # A provider's id, signature and details stand for the text as it was, and may repeat it.
     unsigned: dict[str, Any] = {"signature": None} if isinstance(part, ThinkingPart) else {}
     return replace(part, content=value, id=None, provider_details=None, **unsigned)
 
 
+def _result_of(part: ToolReturnPart) -> Any:
+    """The result as the model reads it, without its files."""
+    text = part.model_response_str(wrap_if_error=False)
+    with contextlib.suppress(ValueError):
+        return text if isinstance(part.content, str) else json.loads(text)
+    return text
+
+
+def _with_result(part: ToolReturnPart, result: Any) -> ToolReturnPart:
+    return (
+        part if result == _result_of(part) else replace(part, content=[result, *part.files] if part.files else result)
+    )
+
+
 def _turn_value(part: Any) -> Any:
-    """The system prompt is the application's own, and a tool's result is screened when the tool returns."""
+    """The system prompt is the application's own, and a tool's result is read by `results_of`."""
     return value_of(part) if isinstance(part, UserPromptPart | TextPart | ToolCallPart) else None
 
 

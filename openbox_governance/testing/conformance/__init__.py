@@ -3,10 +3,12 @@
 @pytest.mark.parametrize("name", CHECKS)
 async def test_conformance(name):
     await check(MyHarness(), name)
+
+A harness that also has a `chat` method can run `CHAT_CHECKS`.
 """
 
-from . import actions, endings, isolation, outputs, pausing, same_policy  # noqa: F401  (they register the checks)
+from . import actions, chats, endings, isolation, outputs, pausing, same_policy  # noqa: F401  (they register checks)
 from .scenario import Harness, Pause, Scenario, Seen
-from .suite import CHECKS, check
+from .suite import CHAT_CHECKS, CHECKS, check
 
-__all__ = ["CHECKS", "Harness", "Pause", "Scenario", "Seen", "check"]
+__all__ = ["CHAT_CHECKS", "CHECKS", "Harness", "Pause", "Scenario", "Seen", "check"]

@@ -14,10 +14,15 @@ Body = Callable[[dict[str, Any]], Any]
 
 @dataclass(frozen=True, slots=True)
 class Seen:
-    """One message that the model was sent. `role` is system, user, assistant or tool."""
+    """One message that the model was sent. `role` is system, user, assistant or tool.
+
+    Only the chat checks read `calls`, the ids of a reply's tool calls, and `answers`, the id of a result's call.
+    """
 
     role: str
     text: str
+    calls: Sequence[str] = ()
+    answers: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +55,10 @@ class Scenario:
         self.calls: list[tuple[str, dict[str, Any]]] = []
         # The harness appends each piece of text that a stream's reader gets.
         self.chunks: list[str] = []
+        # For the chat checks, the harness appends the text that its runtime's hook for summaries is given.
+        self.summarised: list[str] = []
+        # Before it calls `run_tool`, it sets this to the context object that its runtime gave the tool.
+        self.tool_context: object = None
         self._script = Script(steps, offset=sum(turn.role == "assistant" for turn in history))
 
     @property
@@ -85,3 +94,11 @@ class Harness(Protocol):
 
     async def resume(self, governance: Governance, scenario: Scenario, pause: Pause) -> str | Pause:
         """Go on with a paused run, in a newly built agent."""
+
+
+class ChatHarness(Harness, Protocol):
+    async def chat(self, governance: Governance, scenario: Scenario, saved: dict[str, Any]) -> str | Pause:
+        """Run one turn of a chat in a newly built agent, keeping the chat in the way that is usual for the runtime.
+
+        `saved` starts empty, and holds whatever must last between turns. `scenario.history` begins a new chat.
+        """

@@ -3,14 +3,16 @@
 import asyncio
 import contextlib
 import tempfile
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+from ...approvals import Approvals
 from ...governance import Governance
 from ..fake_core import FakeCore
 from .scenario import Harness, Pause, Scenario
 
+T = TypeVar("T")
 E = TypeVar("E", bound=BaseException)
 Check = Callable[["Trial"], Awaitable[None]]
 
@@ -19,6 +21,9 @@ _checks: dict[str, Check] = {}
 
 CHECKS: dict[str, str] = {}
 """Each check's name, and the promise that it proves."""
+
+CHAT_CHECKS: dict[str, str] = {}
+"""The same for the checks of several turns, which need a harness with a `chat` method."""
 
 
 class Trial:
@@ -34,6 +39,16 @@ class Trial:
         self._cleanup.push_async_callback(governance.aclose)
         return governance
 
+    def approvals(self, policy: Mapping[str, Any]) -> Approvals:
+        """Where a person decides the requests that this policy makes."""
+        return self.governance(policy=policy).approvals
+
+    def start(self, work: Awaitable[T]) -> asyncio.Future[T]:
+        """Run the work in the background, until the check ends at the latest."""
+        running = asyncio.ensure_future(work)
+        self._cleanup.callback(running.cancel)
+        return running
+
     async def run(self, scenario: Scenario, **options: Any) -> str | Pause:
         return await self.harness.run(self.governance(**options), scenario)
 
@@ -47,19 +62,28 @@ class Trial:
         return done[-1]
 
 
-def proves(promise: str) -> Callable[[Check], Check]:
+def proves(promise: str, listed_in: dict[str, str] = CHECKS) -> Callable[[Check], Check]:
     def register(function: Check) -> Check:
-        _checks[function.__name__], CHECKS[function.__name__] = function, promise
+        _checks[function.__name__], listed_in[function.__name__] = function, promise
         return function
 
     return register
 
 
+def proves_of_chats(promise: str) -> Callable[[Check], Check]:
+    return proves(promise, CHAT_CHECKS)
+
+
 async def check(harness: Harness, name: str) -> None:
     """Raise `AssertionError` unless the adapter keeps this promise, and has closed every row afterwards."""
+    await check_in(Trial, harness, name)
+
+
+async def check_in(trial: Callable[..., Trial], harness: Harness, name: str) -> None:
+    """As `check`, with a subclass of `Trial` that can put the policy behind a server."""
     with FakeCore() as core, tempfile.TemporaryDirectory() as folder:
         async with contextlib.AsyncExitStack() as cleanup, asyncio.timeout(_TIME_LIMIT):
-            await _checks[name](Trial(harness, core, Path(folder), cleanup))
+            await _checks[name](trial(harness, core, Path(folder), cleanup))
             # Before closing, which would end whatever the adapter had left open.
             core.assert_closed()
 

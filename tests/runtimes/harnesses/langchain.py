@@ -6,8 +6,10 @@ from types import MappingProxyType
 from typing import Any
 
 from langchain.agents import create_agent
+from langchain.agents.middleware import before_model
+from langchain.tools import ToolRuntime
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.messages import AIMessage, AIMessageChunk, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.tools import StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -39,7 +41,7 @@ class Model(BaseChatModel):
         return asyncio.run(self._agenerate(messages))
 
     async def _agenerate(self, messages, stop=None, run_manager=None, **_):
-        turn = await self.scenario.turn([Seen(ROLES.get(each.type, each.type), shown(each)) for each in messages])
+        turn = await self.scenario.turn(list(map(seen_in, messages)))
         calls = [{"name": each.name, "args": dict(each.arguments), "id": each.id} for each in turn.calls]
         message = AIMessage(turn.text, tool_calls=calls, usage_metadata=USAGE)
         return ChatResult(generations=[ChatGeneration(message=message)])
@@ -59,12 +61,25 @@ def chunks(result):
     yield ChatGenerationChunk(message=AIMessageChunk("", tool_calls=message.tool_calls, usage_metadata=USAGE))
 
 
+def seen_in(message):
+    calls = [call["id"] for call in getattr(message, "tool_calls", ())]
+    return Seen(ROLES.get(message.type, message.type), shown(message), calls, getattr(message, "tool_call_id", None))
+
+
+def message_for(turn):
+    if turn.role == "tool":
+        return ToolMessage(turn.text, tool_call_id=turn.answers)
+    calls = [{"name": "pay", "args": {}, "id": each} for each in turn.calls]
+    return AIMessage(turn.text, tool_calls=calls) if turn.role == "assistant" else (turn.role, turn.text)
+
+
 def shown(message):
     return message.text + "".join(json.dumps(call["args"]) for call in getattr(message, "tool_calls", ()))
 
 
 def tool_of(scenario, name):
-    async def run(text: str | None = None, amount: int | None = None):
+    async def run(runtime: ToolRuntime, text: str | None = None, amount: int | None = None):
+        scenario.tool_context = runtime
         return await scenario.run_tool(name, {"text": text, "amount": amount})
 
     return StructuredTool.from_function(coroutine=run, name=name, description=name)
@@ -81,10 +96,15 @@ class Harness:
     async def resume(self, governance, scenario, pause):
         return await drive(governance, scenario, Command(resume=True), pause.state)
 
+    async def chat(self, governance, scenario, saved):
+        summariser = before_model(lambda state, _: scenario.summarised.extend(map(shown, state["messages"])))
+        given = {"messages": [*map(message_for, scenario.history), ("user", scenario.prompt)]}
+        return await drive(governance, scenario, given, saved.setdefault("saver", InMemorySaver()), summariser)
 
-async def drive(governance, scenario, given, saver):
+
+async def drive(governance, scenario, given, saver, *others):
     tools = [tool_of(scenario, name) for name in scenario.tools]
-    middleware = [GovernanceMiddleware(governance)]
+    middleware = [*others, GovernanceMiddleware(governance)]
     agent = create_agent(Model(scenario=scenario), tools, middleware=middleware, checkpointer=saver)
     if scenario.stream:
         async for mode, item in agent.astream(given, THREAD, stream_mode=["messages", "values"]):

@@ -8,7 +8,7 @@ from mcp import Client, types
 from mcp.server.lowlevel import Server
 
 from openbox_governance.runtimes.mcp import relay
-from openbox_governance.testing.conformance import Seen
+from openbox_governance.testing.conformance import CHAT_CHECKS, Seen
 
 NO_MODEL = "The model is the client's, and the proxy never sees it."
 OTHER_PROCESS = "A tool runs in the server's process, where the proxy sees nothing."
@@ -19,6 +19,7 @@ class Harness:
         dict.fromkeys(("model_calls", "blocked_prompt", "model_error", "masked_prompt", "masked_reply"), NO_MODEL)
         | dict.fromkeys(("streams", "masked_stream"), NO_MODEL)
         | dict.fromkeys(("sub_agents", "hook_attribution", "caught_refusal"), OTHER_PROCESS)
+        | dict.fromkeys(CHAT_CHECKS, "The chat is the client's, and the proxy never sees it.")
         | {"pause": "A connection cannot be saved and resumed, so a call waits for its approval."}
     )
 

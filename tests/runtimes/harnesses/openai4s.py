@@ -5,7 +5,7 @@ import threading
 import warnings
 from types import MappingProxyType, SimpleNamespace
 
-from openai4s.agent import AgentEngine
+from openai4s.agent import AgentEngine, RunState
 from openai4s.agent.events import TextDelta
 from openai4s.agent.runtime import LocalActionExecutor
 from openai4s.tools.base import Tool
@@ -15,9 +15,19 @@ from openbox_governance.testing.conformance import Seen
 
 
 class Harness:
-    cannot = MappingProxyType({"pause": "OpenAI4S has no interrupt that a run could be resumed from."})
+    cannot = MappingProxyType(
+        dict.fromkeys(("pause", "chat_during_pause"), "OpenAI4S has no interrupt that a run could be resumed from.")
+        | {"decorated_tool_in_chat": "The runtime gives a tool no context object, so there is nothing to leave out."}
+    )
 
     async def run(self, governance, scenario):
+        return await self.chat(governance, scenario, {})
+
+    async def chat(self, governance, scenario, saved):
+        """The engine changes a `RunState` in place, however its run ends."""
+        state = RunState([*saved.get("messages", map(message_for, scenario.history))])
+        state.messages.append({"role": "user", "content": scenario.prompt})
+        saved["messages"] = state.messages
         loop, waiting, over = asyncio.get_running_loop(), [], threading.Event()
 
         def wait_for(work):
@@ -30,9 +40,8 @@ class Harness:
                 raise KeyboardInterrupt from None  # how a synchronous run is cancelled
 
         def run():
-            turns = [*scenario.history, Seen("user", scenario.prompt)]
             try:
-                return agent.run([{"role": turn.role, "content": turn.text} for turn in turns])
+                return agent.run(state)
             except KeyboardInterrupt:
                 return None
 
@@ -47,12 +56,34 @@ class Harness:
                 future.cancel()
 
 
+def seen_in(message):
+    calls = [call["id"] for call in message.get("tool_calls") or ()]
+    return Seen(message["role"], message["content"], calls, message.get("tool_call_id"))
+
+
+def message_for(turn):
+    calls = {"tool_calls": [{"id": each, "name": "pay", "arguments": {}} for each in turn.calls]} if turn.calls else {}
+    return {
+        "role": turn.role,
+        "content": turn.text,
+        **calls,
+        **({"tool_call_id": turn.answers} if turn.answers else {}),
+    }
+
+
 def engine_for(scenario, wait_for):
     def complete(messages, on_delta):
-        turn = wait_for(scenario.turn([Seen(each["role"], each["content"]) for each in messages]))
+        turn = wait_for(scenario.turn(list(map(seen_in, messages))))
         for character in turn.text if scenario.stream else "":
             on_delta(character)
-        return reply(turn.text, [(call.name, dict(call.arguments)) for call in turn.calls] or [final(turn.text)])
+        made = reply(turn.text, [(call.name, dict(call.arguments)) for call in turn.calls] or [final(turn.text)])
+        for call, each in zip(made["tool_calls"], turn.calls, strict=False):
+            call["id"] = call["wire_id"] = each.id
+        return made
+
+    def summarise(state):
+        scenario.summarised += [each["content"] for each in state.messages]
+        return state.messages
 
     def emit(event):
         if isinstance(event, TextDelta):
@@ -63,7 +94,8 @@ def engine_for(scenario, wait_for):
 
     catalog = {name: tool(name) for name in scenario.tools}
     executor = LocalActionExecutor(None, dispatch, lambda *_: None, None, tool_catalog=catalog)
-    return AgentEngine(SimpleNamespace(complete=complete), executor, event_sink=SimpleNamespace(emit=emit))
+    hooks = {"event_sink": SimpleNamespace(emit=emit), "context_policy": SimpleNamespace(prepare=summarise)}
+    return AgentEngine(SimpleNamespace(complete=complete), executor, **hooks)
 
 
 def tool(name):

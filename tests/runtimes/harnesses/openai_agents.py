@@ -1,6 +1,16 @@
 from types import MappingProxyType
 
-from agents import Agent, Model, ModelResponse, Usage, function_tool, set_tracing_disabled
+from agents import (
+    Agent,
+    Model,
+    ModelResponse,
+    RunConfig,
+    RunContextWrapper,
+    SQLiteSession,
+    Usage,
+    function_tool,
+    set_tracing_disabled,
+)
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
 
 from openbox_governance.runtimes.openai_agents import GovernedRunner
@@ -25,7 +35,27 @@ class Harness:
         return outcome(result)
 
     async def resume(self, governance, scenario, pause):
-        return outcome(await GovernedRunner(governance).resume(built(scenario), pause.run_id))
+        return outcome(await GovernedRunner(governance).resume(built(scenario), pause.run_id, session=pause.state))
+
+    async def chat(self, governance, scenario, saved):
+        if "session" not in saved:
+            saved["session"] = SQLiteSession("chat")
+            await saved["session"].add_items([item for turn in scenario.history for item in items_for(turn)])
+
+        def summarise(request):
+            scenario.summarised.append(str(request.model_data.input))
+            return request.model_data
+
+        options = {"session": saved["session"], "run_config": RunConfig(call_model_input_filter=summarise)}
+        result = await GovernedRunner(governance).run(built(scenario), scenario.prompt, **options)
+        return outcome(result, saved["session"])
+
+
+def items_for(turn):
+    if turn.role == "tool":
+        return [{"type": "function_call_output", "call_id": turn.answers, "output": turn.text}]
+    calls = [{"type": "function_call", "call_id": each, "name": "pay", "arguments": "{}"} for each in turn.calls]
+    return calls or [{"role": turn.role, "content": turn.text}]
 
 
 class Scripted(Model):
@@ -55,10 +85,10 @@ def seen_in(items):
     for item in items:
         if item.get("type") == "function_call":
             reply = item["call_id"].split("_")[1]
-            seen.append(Seen("system" if reply in replies else "assistant", item["arguments"]))
+            seen.append(Seen("system" if reply in replies else "assistant", item["arguments"], [item["call_id"]]))
             replies.add(reply)
         elif item.get("type") == "function_call_output":
-            seen.append(Seen("tool", str(item["output"])))
+            seen.append(Seen("tool", str(item["output"]), answers=item["call_id"]))
         else:
             seen.append(Seen(item["role"], str(item["content"])))
     return seen
@@ -66,7 +96,8 @@ def seen_in(items):
 
 def built(scenario, name="agent", **settings):
     def tool(name):
-        async def body(text: str | None = None, amount: int | None = None):
+        async def body(context: RunContextWrapper, text: str | None = None, amount: int | None = None):
+            scenario.tool_context = context
             return await scenario.run_tool(name, {"text": text, "amount": amount})
 
         return function_tool(body, name_override=name)
@@ -74,5 +105,5 @@ def built(scenario, name="agent", **settings):
     return Agent(name, **{"model": Scripted(scenario), "tools": list(map(tool, scenario.tools)), **settings})
 
 
-def outcome(result):
-    return Pause(result.run_id, result.approval_ids) if result.approval_ids else result.final_output
+def outcome(result, session=None):
+    return Pause(result.run_id, result.approval_ids, session) if result.approval_ids else result.final_output

@@ -13,16 +13,26 @@ from openbox_governance.testing.conformance import Seen
 
 MODEL = types.Model(id="scripted", name="scripted", api="scripted", provider="scripted", base_url="")
 SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}, "amount": {"type": "integer"}}}
+NO_INTERRUPT = 'OpenProgram has no interrupt, so `govern` refuses `on_approval="pause"`.'
 
 
 class Harness:
-    cannot = MappingProxyType({"pause": 'OpenProgram has no interrupt, so `govern` refuses `on_approval="pause"`.'})
+    cannot = MappingProxyType(
+        dict.fromkeys(("pause", "chat_during_pause"), NO_INTERRUPT)
+        | {"decorated_tool_in_chat": "The runtime gives a tool no context object, so there is nothing to leave out."}
+    )
     _running = 0
 
     async def run(self, governance, scenario):
+        return await self.chat(governance, scenario, {})
+
+    async def chat(self, governance, scenario, saved):
         with self._home():
-            agent = govern(agent_for(scenario), governance)
-            await agent.prompt(scenario.prompt)
+            agent = govern(agent_for(scenario, saved.get("messages")), governance)
+            try:
+                await agent.prompt(scenario.prompt)
+            finally:
+                saved["messages"] = agent.state.messages
         if agent.state.error:
             raise RuntimeError(agent.state.error)
         return shown(agent.state.messages[-1])
@@ -46,15 +56,29 @@ class Harness:
                 self._undo.close()
 
 
-def agent_for(scenario):
-    history = [
-        said([types.TextContent(text=turn.text)])
-        if turn.role == "assistant"
-        else types.UserMessage(content=turn.text, timestamp=0)
-        for turn in scenario.history
-    ]
+def message_for(turn):
+    text = [types.TextContent(text=turn.text)]
+    if turn.role == "tool":
+        return types.ToolResultMessage(tool_call_id=turn.answers, tool_name="pay", content=text, timestamp=0)
+    if turn.role == "assistant":
+        return said([types.ToolCall(id=each, name="pay") for each in turn.calls] or text)
+    return types.UserMessage(content=turn.text, timestamp=0)
+
+
+def seen_in(message):
+    calls = [part.id for part in message.content if getattr(part, "type", None) == "toolCall"]
+    role = "tool" if message.role == "toolResult" else message.role
+    return Seen(role, shown(message), calls, getattr(message, "tool_call_id", None))
+
+
+def agent_for(scenario, history=None):
+    async def summarise(messages, cancel):
+        scenario.summarised += map(shown, messages)
+        return messages
+
+    history = list(history or map(message_for, scenario.history))
     state = {"model": MODEL, "tools": [tool_for(scenario, name) for name in scenario.tools], "messages": history}
-    agent = Agent(AgentOptions(initial_state=state, stream_fn=stream_for(scenario)))
+    agent = Agent(AgentOptions(initial_state=state, stream_fn=stream_for(scenario), transform_context=summarise))
 
     def read(event):
         if event.type == "message_update" and event.assistant_message_event.type == "text_delta":
@@ -76,12 +100,9 @@ def tool_for(scenario, name):
 
 def stream_for(scenario):
     async def stream(model, context, options=None):
-        seen = [Seen("tool" if each.role == "toolResult" else each.role, shown(each)) for each in context.messages]
+        seen = list(map(seen_in, context.messages))
         turn = await scenario.turn([Seen("system", context.system_prompt or ""), *seen])
-        calls = [
-            types.ToolCall(id=f"call-{len(seen)}-{n}", name=each.name, arguments=dict(each.arguments))
-            for n, each in enumerate(turn.calls)
-        ]
+        calls = [types.ToolCall(id=each.id, name=each.name, arguments=dict(each.arguments)) for each in turn.calls]
         yield types.EventStart(partial=said([]))
         for end in range(0, len(turn.text), 4):
             partial = said([types.TextContent(text=turn.text[: end + 4])])

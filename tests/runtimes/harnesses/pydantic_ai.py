@@ -1,7 +1,8 @@
 import json
 from types import MappingProxyType
 
-from pydantic_ai import Agent, DeferredToolRequests, Tool
+from pydantic_ai import Agent, DeferredToolRequests, RunContext, Tool, capture_run_messages
+from pydantic_ai.capabilities import ProcessHistory
 from pydantic_ai.messages import (
     ModelMessagesTypeAdapter,
     ModelRequest,
@@ -11,10 +12,13 @@ from pydantic_ai.messages import (
     TextPart,
     TextPartDelta,
     ToolCallPart,
+    ToolReturnPart,
     UserPromptPart,
+    repair_messages,
 )
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
+from openbox_governance import OpenBoxError
 from openbox_governance.runtimes.pydantic_ai import GovernanceCapability
 from openbox_governance.testing.conformance import Pause, Seen
 
@@ -23,10 +27,7 @@ class Harness:
     cannot = MappingProxyType({})
 
     async def run(self, governance, scenario):
-        history = [
-            ModelRequest([UserPromptPart(turn.text)]) if turn.role == "user" else ModelResponse([TextPart(turn.text)])
-            for turn in scenario.history
-        ]
+        history = list(map(message_for, scenario.history))
         return outcome(
             await built(governance, scenario).run(scenario.prompt, message_history=history, **read(scenario))
         )
@@ -40,10 +41,36 @@ class Harness:
         )
         return outcome(result)
 
+    async def chat(self, governance, scenario, saved):
+        """The application saves the messages of a run that failed too, and adds a prompt that never became one."""
+
+        def summarise(messages):
+            scenario.summarised += [each.text for each in seen(messages)]
+            return messages
+
+        agent = built(governance, scenario, also=[ProcessHistory(summarise)])
+        history = repair_messages(saved.get("messages") or list(map(message_for, scenario.history)))
+        with capture_run_messages() as messages:
+            try:
+                result = await agent.run(scenario.prompt, message_history=history)
+            except OpenBoxError:
+                has_prompt = scenario.prompt in str(messages)
+                saved["messages"] = messages if has_prompt else [*history, message_for(Seen("user", scenario.prompt))]
+                raise
+        saved["messages"] = ModelMessagesTypeAdapter.validate_json(result.all_messages_json())
+        return outcome(result)
+
+
+def message_for(turn):
+    if turn.role == "assistant":
+        return ModelResponse([ToolCallPart("pay", {}, each) for each in turn.calls] or [TextPart(turn.text)])
+    return ModelRequest([ToolReturnPart("pay", turn.text, turn.answers) if turn.answers else UserPromptPart(turn.text)])
+
 
 def built(governance, scenario, also=(), **settings):
     def tool(name):
-        async def body(text: str | None = None, amount: int | None = None):
+        async def body(context: RunContext, text: str | None = None, amount: int | None = None):
+            scenario.tool_context = context
             return await scenario.run_tool(name, {"text": text, "amount": amount})
 
         return Tool(body, name=name)
@@ -72,12 +99,12 @@ def model_of(scenario):
 def seen(messages):
     for message in messages:
         if isinstance(message, ModelResponse):
-            yield Seen(
-                "assistant", "".join(str(getattr(p, "content", None) or getattr(p, "args", "")) for p in message.parts)
-            )
+            text = "".join(str(getattr(p, "content", None) or getattr(p, "args", "")) for p in message.parts)
+            yield Seen("assistant", text, [call.tool_call_id for call in message.tool_calls])
         else:
             for part in message.parts:
-                yield Seen("user" if isinstance(part, UserPromptPart) else "tool", str(getattr(part, "content", "")))
+                role = "user" if isinstance(part, UserPromptPart) else "tool"
+                yield Seen(role, str(getattr(part, "content", "")), answers=getattr(part, "tool_call_id", None))
 
 
 def read(scenario):

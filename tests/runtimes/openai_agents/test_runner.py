@@ -239,3 +239,11 @@ def test_run_sync_runs_and_ctrl_c_closes_it(fake_core, governed):
     finally:
         signal.signal(signal.SIGINT, before)
     assert fake_core.events[-1]["status"] == "cancelled"
+
+
+async def test_calls_with_no_result_in_the_input_get_one_behind_the_last_of_them(governed):
+    calls = [{"type": "function_call", "call_id": f"call_1_{n}", "name": "pay", "arguments": "{}"} for n in (1, 2)]
+    given = [{"role": "user", "content": "Pay"}, *calls, {"role": "user", "content": "Well?"}]
+    scenario = Scenario(["Fine."] * 2)
+    await governed().run(built(scenario), given)
+    assert [seen.answers for seen in scenario.requests[0]] == [None, None, None, "call_1_1", "call_1_2", None]

@@ -1,0 +1,31 @@
+"""A chat's earlier turns, which a model call sends along: prompts to withhold, and tool results to mask."""
+
+from ..policy import Action, Policy
+from ..protocol.events import GovernanceEvent
+from .evaluation import Evaluation
+
+
+def withheld_prompts(evaluation: Evaluation) -> dict[str, str]:
+    """The earlier prompts that the model may not see, each with the id of the rule that refuses it."""
+    event, policy, facts = evaluation.event, evaluation.policy, evaluation.facts
+    answered, unanswered = event.additions.answered_prompts or [], event.additions.unanswered_prompts or []
+    if not (answered or unanswered):
+        return {}
+    values = evaluation.known() | {"context": event.context, "model": None if event.lacks("model") else event.model}
+    kinds = ("prompt",) if evaluation.leaves_model_unjudged else ("prompt", "model")
+    withheld = {}
+    for was_answered, prompts in ((True, answered), (False, unanswered)):
+        for text, kind in ((text, kind) for text in prompts for kind in kinds):
+            action = Action(kind, None, values | {"prompt": text})
+            if (rule_id := policy.rule_against_earlier(action, facts, was_answered=was_answered)) is not None:
+                withheld[text] = rule_id
+    return withheld
+
+
+def masked_results(policy: Policy, event: GovernanceEvent) -> list[object] | None:
+    """The earlier tool results under the masks of results and of prompts. None if they have nothing to mask."""
+    sent = masked = event.additions.earlier_results if event.kind == "model" else None
+    for redactor in (policy.redactor("tool_result"), policy.redactor("prompt")):
+        if masked and redactor is not None:
+            masked = redactor.mask(masked)
+    return None if masked is sent else masked

@@ -1,0 +1,94 @@
+"""The turns that came before a run: prompts that were refused then, and tool results that no mask has seen.
+
+Nothing is saved between turns. Our engine judges the earlier turns again at the start of each run, so the next turn
+may arrive in any process.
+"""
+
+import hashlib
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+from ..protocol.additions import Wants
+from ..protocol.redaction import masked_output
+from ..protocol.values import to_json
+from ..protocol.verdicts import Verdict
+from .conversation import WITHHELD, EarlierTurns, History, Masks, key_of
+
+_MAX_REFUSED = 10_000
+
+
+class RefusedPrompts:
+    """Digests of the latest prompts that were refused, for a policy server that does not judge earlier turns."""
+
+    def __init__(self) -> None:
+        self._digests: dict[bytes, None] = {}
+        self._lock = threading.Lock()
+
+    def __bool__(self) -> bool:
+        return bool(self._digests)
+
+    def add(self, session_id: object, prompt: str) -> None:
+        with self._lock:
+            self._digests[_digest(session_id, prompt)] = None
+            if len(self._digests) > _MAX_REFUSED:
+                del self._digests[next(iter(self._digests))]
+
+    def has(self, session_id: object, prompt: str) -> bool:
+        return _digest(session_id, prompt) in self._digests
+
+
+class ChatScreen:
+    """Which earlier turns one run has had judged, and what came of it."""
+
+    def __init__(self, masks: Masks) -> None:
+        self._masks = masks
+        self._judged_prompts: set[tuple[str | None, str]] = set()
+        self._scanned_results: set[object] = set()
+        # The prompt and the model of the last model call. While they stay, the chat only grows by the run's own turns.
+        self._last_call: tuple[str, str | None] | None = None
+
+    def note_call(self, prompt: str, model: str | None) -> None:
+        self._last_call = prompt, model
+
+    def unscreened(self, history: Iterable[Any], prompt: str, model: str | None, wants: Wants) -> EarlierTurns:
+        """What this model call must send along. Rules may read the model, so a new one has the prompts judged again."""
+        needs_prompts = wants.earlier_prompts and self._last_call != (prompt, model)
+        needs_results = wants.earlier_results and (self._last_call is None or self._last_call[0] != prompt)
+        if not (isinstance(history, History) and (needs_prompts or needs_results)):
+            return EarlierTurns()
+        earlier, current = history.earlier_turns(), (prompt, self._masks.apply(prompt), WITHHELD)
+
+        def unjudged(prompts: list[str]) -> list[str]:
+            found = dict.fromkeys(prompts if needs_prompts else ())
+            return [text for text in found if text not in current and (model, text) not in self._judged_prompts]
+
+        results = {key_of(value): value for value in earlier.results if needs_results}
+        unscanned = [value for key, value in results.items() if key not in self._scanned_results]
+        return EarlierTurns(unjudged(earlier.answered), unjudged(earlier.unanswered), unscanned)
+
+    def admit(self, sent: EarlierTurns, model: str | None, verdict: Verdict) -> None:
+        """Add what the verdict says of these turns to the run's masks."""
+        masked = verdict.additions.masked_results
+        results = masked_output(sent.results, to_json(sent.results), {"output": masked}) if masked else sent.results
+        for value, screened in zip(sent.results, results, strict=True):
+            self._scanned_results.update((key_of(value), key_of(screened)))
+            if screened is not value:
+                self._masks.remember(value, screened)
+                self._masks.covers_results = True
+        # Until the model is known, the rules about models have not had their say.
+        for text in () if verdict.additions.model_unjudged else (*sent.answered, *sent.unanswered):
+            self._judged_prompts.update(((model, text), (model, self._masks.apply(text))))
+        for text in verdict.additions.withheld or ():
+            self._masks.remember(text, WITHHELD)
+
+    def withhold_refused(self, history: Iterable[Any], prompt: str, refused: RefusedPrompts, session: object) -> None:
+        """Withhold each unanswered prompt that this process saw refused."""
+        if refused and isinstance(history, History) and self._last_call is None:
+            for text in history.earlier_turns().unanswered:
+                if text != prompt and refused.has(session, text):
+                    self._masks.remember(text, WITHHELD)
+
+
+def _digest(session_id: object, prompt: str) -> bytes:
+    return hashlib.sha256(ascii((session_id, prompt)).encode()).digest()

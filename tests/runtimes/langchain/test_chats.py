@@ -1,0 +1,101 @@
+"""What a checkpointer, a summariser and injected arguments add to the chat checks."""
+
+from typing import Annotated
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import SummarizationMiddleware
+from langchain.tools import InjectedState, ToolRuntime, tool
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+
+from openbox_governance import Governance, GovernanceBlockedError
+from openbox_governance.runtimes.langchain import GovernanceMiddleware
+from openbox_governance.store import records
+from openbox_governance.testing import call
+from openbox_governance.testing.conformance import Scenario
+from tests.runtimes.harnesses.langchain import THREAD, Model
+
+CARD = "4111 1111 1111 1111"
+SECRET = {"id": "secret", "event": "prompt", "when": 'prompt.contains("secret")', "verdict": "block"}
+
+
+def said(text):
+    return {"messages": [("user", text)]}
+
+
+def agent_of(governance, scenario, tools=(), before=(), model=Model):
+    middleware = [*before, GovernanceMiddleware(governance)]
+    return create_agent(model(scenario=scenario), tools, middleware=middleware, checkpointer=InMemorySaver())
+
+
+def test_the_summarisers_own_model_and_the_saved_chat_get_nothing_masked_or_refused():
+    summaries, scenario = Scenario(["A summary."] * 9), Scenario(["Fine."] * 9)
+    summariser = SummarizationMiddleware(Model(scenario=summaries), trigger=("messages", 5), keep=("messages", 1))
+    old = [("user", f"Use {CARD}"), AIMessage("", tool_calls=[{"name": "look", "args": {}, "id": "1"}])]
+    old += [ToolMessage(f'{{"found": "{CARD}"}}', tool_call_id="1"), AIMessage("Found."), ("user", "The secret?")]
+    policy = {"rules": [SECRET], "redact": [{"find": ["card"], "in": ["prompt"]}]}
+    with Governance(policy=policy, store=":memory:") as governance:
+        agent = agent_of(governance, scenario, before=[summariser])
+        with pytest.raises(GovernanceBlockedError):
+            agent.invoke({"messages": old}, THREAD)
+        assert summaries.requests == []
+        agent.invoke(said("Go on"), THREAD)
+    assert summaries.shown_to_model.count("CREDIT_CARD") == 2
+    for text in (summaries.shown_to_model, scenario.shown_to_model, str(agent.get_state(THREAD).values)):
+        assert "4111 " not in text and "The secret" not in text
+
+
+def test_screening_early_adds_no_update_and_no_second_verdict(fake_core):
+    class Named(Model):
+        model_name: str = "named"
+
+    fake_core.on(model=True).redact(CARD, "<CARD>")
+    with Governance(**fake_core.options) as governance:
+        agent = agent_of(governance, Scenario(["Fine."]), model=Named)
+        updates = list(agent.stream(said(f"Use {CARD}"), THREAD, stream_mode="updates"))
+    assert [list(update) for update in updates] == [["model"]]
+    assert [start["llm_model"] for start in fake_core.find(model=True)] == ["named"]
+    assert agent.get_state(THREAD).values["messages"][0].text == "Use <CARD>"
+
+
+@pytest.mark.parametrize("is_approved", [False, True])
+def test_a_new_prompt_withdraws_its_own_threads_request_and_the_record_says_why(store_address, store, is_approved):
+    paid, other = [], {"configurable": {"thread_id": "2"}}
+
+    @tool
+    def pay():
+        """Pay."""
+        paid.append("paid")
+
+    policy = {"rules": [{"id": "ask", "tool": "pay", "verdict": "require_approval"}]}
+    with Governance(policy=policy, store=store_address, on_approval="pause") as governance:
+        agent = agent_of(governance, Scenario([call("pay"), "Fine."]), [pay])
+        left, kept = (agent.invoke(said("Pay"), thread)["__interrupt__"][0].value for thread in (THREAD, other))
+        if is_approved:
+            governance.approvals.approve(left["approval_id"], by="finance")
+        agent.invoke(said("Any news?"), THREAD)
+        assert [request.id for request in governance.approvals.pending()] == [kept["approval_id"]]
+        governance.approvals.approve(kept["approval_id"], by="finance")
+        for thread in (THREAD, other):
+            agent.invoke(Command(resume=True), thread)
+        assert (paid, governance.approvals.resumable()) == (["paid"], [])
+    with store.read() as tx:
+        last = [each for each in records.of_run(tx, left["run_id"]) if each.kind == "approval"][-1]
+    assert last.verdict == "cancelled" and "the chat moved on" in last.body["reason"]
+
+
+def test_a_decorated_tool_is_gated_once_and_without_what_the_graph_injects(fake_core):
+    with Governance(**fake_core.options) as governance:
+
+        @tool
+        @governance.tool
+        def look(text: str, runtime: ToolRuntime, state: Annotated[dict, InjectedState], config: RunnableConfig):
+            """Look."""
+            return f"{runtime.tool_call_id} {state['messages'][0].text} {config['configurable']['thread_id']}"
+
+        state = agent_of(governance, Scenario([call("look", text="a"), "Done."]), [look]).invoke(said("Hi"), THREAD)
+    assert state["messages"][-2].text == "call_1_1 Hi 1"
+    assert [start["activity_input"][0] for start in fake_core.find(tool="look")] == [{"text": "a"}]
