@@ -11,6 +11,9 @@ def withheld_prompts(evaluation: Evaluation) -> dict[str, str]:
     answered, unanswered = event.additions.answered_prompts or [], event.additions.unanswered_prompts or []
     if not (answered or unanswered):
         return {}
+    if policy.asks_about_prompts:
+        # The reply to a prompt that never had its yes is the application's own, such as an apology.
+        unanswered = [*unanswered, *facts.unapproved(answered)]
     values = evaluation.known() | {"context": event.context, "model": None if event.lacks("model") else event.model}
     kinds = ("prompt",) if evaluation.leaves_model_unjudged else ("prompt", "model")
     withheld = {}

@@ -94,6 +94,14 @@ class RunFacts:
     def has_passed(self, prompt: object) -> bool:
         return self.run.prompt_tag == self.store.tag("prompt", str(prompt))
 
+    def set_unapproved(self, prompt: object, is_unapproved: bool) -> None:
+        """A prompt is unapproved from when a person is asked about it until it goes to a model."""
+        (facts.note_unapproved if is_unapproved else facts.note_approved)(self.tx, self._prompt_tag(prompt))
+
+    def unapproved(self, prompts: list[str]) -> set[str]:
+        by_tag = {self._prompt_tag(prompt): prompt for prompt in prompts}
+        return {by_tag[tag] for tag in facts.unapproved_among(self.tx, list(by_tag))}
+
     def append(self, entry: records.Entry) -> None:
         records.append(self.tx, self.run.lane, entry)
 
@@ -101,6 +109,9 @@ class RunFacts:
         """A session's runs are in different lanes, and two of them must not each miss the other's tool."""
         if self.session:
             self.tx.lock(self.session)
+
+    def _prompt_tag(self, prompt: object) -> str:
+        return self.store.tag("unapproved prompt", self.session or self.run.owner, str(prompt))
 
     def _account(self, rule_id: str, per: str | None) -> str:
         return self.store.tag("limit", rule_id, *(() if per is None else (per,)))

@@ -73,6 +73,9 @@ class Policy:
         self.vouches = any(rule.when is not None and rule.when.vouches for rule in self.rules)
         self.needs_usage = bool(paths & _USAGE or bounds.budgets.keys() & {"tokens", "cost_usd"})
         self.judges_earlier_prompts = any(rule.judges_earlier_prompt(False) for rule in self.rules)
+        self.asks_about_prompts = any(
+            rule.verdict == "require_approval" and rule.judges_earlier_prompt(False) for rule in self.rules
+        )
         # Bounded, because a model can make up tool names.
         self._candidates = lru_cache(maxsize=1024)(self._select)
 

@@ -1,7 +1,7 @@
 """The turns that came before a run: prompts that were refused then, and tool results that no mask has seen.
 
-Nothing is saved between turns. Our engine judges the earlier turns again at the start of each run, so the next turn
-may arrive in any process.
+The kernel saves nothing between turns. Our engine judges the earlier turns again at the start of each run, so the
+next turn may arrive in any process.
 """
 
 import hashlib

@@ -1,4 +1,4 @@
-"""What `after` and `limit` read: the tools that were used, and the amounts charged to each limit's account."""
+"""What rules read of the past: the tools that were used, each limit's charges, and the prompts that had no yes."""
 
 from collections.abc import Sequence
 from decimal import Context, Decimal
@@ -8,6 +8,7 @@ from .database import Transaction
 
 # The thread's own decimal context belongs to the application, which may have lowered its precision.
 _EXACT = Context(prec=60)
+_MAX_PARAMETERS = 500
 
 
 def used_tools(tx: Transaction, scopes: Sequence[str]) -> set[str]:
@@ -18,6 +19,23 @@ def used_tools(tx: Transaction, scopes: Sequence[str]) -> set[str]:
 def note_use(tx: Transaction, scopes: Sequence[str], tool: str) -> None:
     for scope in scopes:
         tx.execute("INSERT INTO used_tools (scope, tool) VALUES (?, ?) ON CONFLICT DO NOTHING", (scope, tool))
+
+
+def note_unapproved(tx: Transaction, prompt_tag: str) -> None:
+    tx.execute("INSERT INTO unapproved_prompts (tag) VALUES (?) ON CONFLICT DO NOTHING", (prompt_tag,))
+
+
+def note_approved(tx: Transaction, prompt_tag: str) -> None:
+    tx.execute("DELETE FROM unapproved_prompts WHERE tag = ?", (prompt_tag,))
+
+
+def unapproved_among(tx: Transaction, prompt_tags: Sequence[str]) -> set[str]:
+    found: set[str] = set()
+    for start in range(0, len(prompt_tags), _MAX_PARAMETERS):
+        some = prompt_tags[start : start + _MAX_PARAMETERS]
+        sql = f"SELECT tag FROM unapproved_prompts WHERE tag IN ({', '.join('?' * len(some))})"
+        found.update(row[0] for row in tx.execute(sql, some).fetchall())
+    return found
 
 
 def spent(tx: Transaction, account: str, window_seconds: float | None) -> Decimal:

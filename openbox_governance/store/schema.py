@@ -110,4 +110,5 @@ STEPS = (
     Migration(1, "create the tables", _FORMAT_1_TABLES),
     Migration(2, "count calls with unknown tokens", _UNCOUNTED_CALLS),
     Migration(3, "refuse format-1 processes", _REFUSE_FORMAT_1),
+    Migration(4, "keep unapproved prompts", "CREATE TABLE unapproved_prompts (tag TEXT PRIMARY KEY) {compact}"),
 )

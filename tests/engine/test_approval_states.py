@@ -25,7 +25,7 @@ MOVES = {
     "rejected": lambda requests, request: requests.reject(request, "ann", None),
     "cancelled": lambda requests, request: requests.cancel(request, "Why."),
     "used": lambda requests, request: requests.use(request),
-    "overruled": lambda requests, request: requests.overrule(request, "Why.", "digest"),
+    "overruled": lambda requests, request: requests.overrule(request, "Why."),
 }
 LIVES = {
     ("approved", "used"),

@@ -1,5 +1,7 @@
 """A chat outlives a refusal: the rules behind it. The conformance suite holds each runtime to the promise."""
 
+import asyncio
+
 import pytest
 from agent_rt import AgentLoop, ContentPart, ModelMessage, ModelRequest, ToolCall
 from hypothesis import given, settings
@@ -13,11 +15,12 @@ from openbox_governance.runtimes.kit.messages import NO_RESULT
 from openbox_governance.store import records
 from openbox_governance.testing import ScriptedModel, call
 from tests.agents import AGENT, Tools, message
+from tests.serving import until
 
 CARD = "4111 1111 1111 1111"
 SECRET = {"id": "secret", "event": "prompt", "when": 'prompt.contains("secret")', "verdict": "block"}
 ASKS = {"verdict": "require_approval"}
-one_store = pytest.mark.only_on("sqlite", "nothing about earlier turns is stored")
+one_store = pytest.mark.only_on("sqlite", "the store plays no part")
 
 
 def chat(*texts):
@@ -54,6 +57,18 @@ async def test_an_earlier_prompt_is_withheld_if_a_rule_refuses_it(judged_by, cha
     got, _ = await sent(judged_by({"rules": [SECRET | change]}), turns)
     wanted = [WITHHELD if is_withheld and "secret" in text_of(turn) else text_of(turn) for turn in turns]
     assert list(map(text_of, got)) == wanted
+
+
+async def test_a_rejected_prompt_is_withheld_behind_the_applications_apology_until_it_is_approved(judged_by, store):
+    options, desk = judged_by({"rules": [SECRET | ASKS]}), Approvals(store)
+
+    async def shown_after(decide):
+        asking = asyncio.create_task(sent(options, chat("The secret?")))
+        decide((await asyncio.to_thread(until, desk.pending))[0].id, by="kim")
+        await asyncio.gather(asking, return_exceptions=True)
+        return text_of((await sent(options, chat("The secret?", ">Sorry.", "Answer my last message")))[0][0])
+
+    assert [await shown_after(desk.reject), await shown_after(desk.approve)] == [WITHHELD, "The secret?"]
 
 
 async def test_the_record_names_the_rule_and_keeps_no_earlier_turn(store_address, store):
