@@ -62,6 +62,9 @@ GRANTS = pick(
     *(Grant(tool="pay", value=150), Grant(tool="ship", value=1)),
 )
 
+# One of the runs, requests or grants that there are, counted from the newest.
+WHICH = pick(0, 1, 2, 3, 4, 5)
+
 MOVES = []
 
 
@@ -83,8 +86,13 @@ class Steps(list):
 
 @st.composite
 def next_steps(draw, model):
-    function, needs = draw(pick(*MOVES).filter(lambda option: option[1](model)))
-    return Steps(function(draw, model, draw(pick(*reversed(needs(model))))))
+    """A move that is not possible does nothing. Drawing another instead would keep a failure from shrinking."""
+    (function, needs), which = draw(pick(*MOVES)), draw(WHICH)
+    return Steps(function(draw, model, chosen(found, which)) if (found := needs(model)) else [])
+
+
+def chosen(options, which):
+    return options[-1 - which % len(options)]
 
 
 def runs(model, *states):
@@ -103,13 +111,17 @@ def pending(model):
 
 def turn(draw, model, *calls, among=None):
     """The calls are made in a run that is going, or in a new one."""
-    if run := draw(pick(*reversed(free_runs(model) if among is None else among), None)):
-        starts = []
-    else:
-        run = model.last_number + 1
-        starts = [("start", replace(draw(STARTS), run=run))]
+    new = replace(draw(STARTS), run=model.last_number + 1)
+    run = chosen([new.run, *(free_runs(model) if among is None else among)], draw(WHICH))
+    starts = [("start", new)] if run == new.run else []
     first = model.last_number + len(starts) + 1
     return [*starts, ("turn", [replace(call, number=n, run=run) for n, call in enumerate(calls, first)])]
+
+
+@move(1)
+def nothing(draw, model, _):
+    """It is the first move, so it is what each needless move of a failing example shrinks to."""
+    return []
 
 
 # The agent

@@ -22,7 +22,7 @@ SEED = os.environ.get("MODEL_SEED", "1")
 # Examples are drawn in small batches. In a large one, Hypothesis makes most of them by varying a few.
 BATCH = settings(
     max_examples=10,
-    stateful_step_count=45,
+    stateful_step_count=70,
     phases=[Phase.generate, Phase.shrink],
     report_multiple_bugs=False,
     database=None,
