@@ -152,7 +152,7 @@ def _open_request(
     evaluation.requests.open(request)
     facts.set_idle(True)
     if event.kind == "model" and policy.asks_about_prompts:
-        facts.set_unapproved(event.prompt, True)
+        facts.note_asked(event.prompt)
     evaluation.approval_id = request.id
     return decision
 

@@ -11,14 +11,15 @@ def withheld_prompts(evaluation: Evaluation) -> dict[str, str]:
     answered, unanswered = event.additions.answered_prompts or [], event.additions.unanswered_prompts or []
     if not (answered or unanswered):
         return {}
-    if policy.asks_about_prompts:
-        # The reply to a prompt that never had its yes is the application's own, such as an apology.
-        unanswered = [*unanswered, *facts.unapproved(answered)]
+    # What a person decided outranks the look of the chat: a reply may be the application's own apology.
+    decided = facts.approvals_of([*answered, *unanswered]) if policy.asks_about_prompts else {}
     values = evaluation.known() | {"context": event.context, "model": None if event.lacks("model") else event.model}
     kinds = ("prompt",) if evaluation.leaves_model_unjudged else ("prompt", "model")
     withheld = {}
-    for was_answered, prompts in ((True, answered), (False, unanswered)):
-        for text, kind in ((text, kind) for text in prompts for kind in kinds):
+    for text, has_reply in (dict.fromkeys(answered, True) | dict.fromkeys(unanswered, False)).items():
+        # A hook may add a message behind the run's own prompt, which has just passed its gate.
+        was_answered = facts.has_passed(text) or decided.get(text, has_reply)
+        for kind in kinds:
             action = Action(kind, None, values | {"prompt": text})
             if (rule_id := policy.rule_against_earlier(action, facts, was_answered=was_answered)) is not None:
                 withheld[text] = rule_id

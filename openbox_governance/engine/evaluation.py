@@ -71,7 +71,7 @@ class Evaluation:
         """The action is going ahead, or its output is being handed on."""
         self.facts.admit(self.event, decision)
         if self.event.kind == "model" and self.policy.asks_about_prompts:
-            self.facts.set_unapproved(self.event.prompt, False)
+            self.facts.note_approved(self.event.prompt)
         if self.policy.vouches:
             args = self._args_of_result() if self.event.kind == "tool_result" else None
             self.facts.provenance.note(self.policy, self.event, args)

@@ -94,13 +94,18 @@ class RunFacts:
     def has_passed(self, prompt: object) -> bool:
         return self.run.prompt_tag == self.store.tag("prompt", str(prompt))
 
-    def set_unapproved(self, prompt: object, is_unapproved: bool) -> None:
-        """A prompt is unapproved from when a person is asked about it until it goes to a model."""
-        (facts.note_unapproved if is_unapproved else facts.note_approved)(self.tx, self._prompt_tag(prompt))
+    def note_asked(self, prompt: object) -> None:
+        facts.note_asked(self.tx, self._prompt_tag(prompt))
 
-    def unapproved(self, prompts: list[str]) -> set[str]:
+    def note_approved(self, prompt: object) -> None:
+        facts.note_approved(self.tx, self._prompt_tag(prompt))
+
+    def approvals_of(self, prompts: list[str]) -> dict[str, bool]:
+        """For each of these prompts that a person was asked about, whether it had its yes the last time."""
         by_tag = {self._prompt_tag(prompt): prompt for prompt in prompts}
-        return {by_tag[tag] for tag in facts.unapproved_among(self.tx, list(by_tag))}
+        asked = facts.asked_among(self.tx, list(by_tag))
+        # With no session, the yes may have been given in another chat.
+        return {by_tag[tag]: is_approved for tag, is_approved in asked.items() if self.session or not is_approved}
 
     def append(self, entry: records.Entry) -> None:
         records.append(self.tx, self.run.lane, entry)
@@ -111,7 +116,7 @@ class RunFacts:
             self.tx.lock(self.session)
 
     def _prompt_tag(self, prompt: object) -> str:
-        return self.store.tag("unapproved prompt", self.session or self.run.owner, str(prompt))
+        return self.store.tag("asked prompt", self.session or self.run.owner, str(prompt))
 
     def _account(self, rule_id: str, per: str | None) -> str:
         return self.store.tag("limit", rule_id, *(() if per is None else (per,)))

@@ -5,6 +5,7 @@ next turn may arrive in any process.
 """
 
 import hashlib
+import itertools
 import threading
 from collections.abc import Iterable
 from typing import Any
@@ -16,6 +17,10 @@ from ..protocol.verdicts import Verdict
 from .conversation import WITHHELD, EarlierTurns, History, Masks, key_of
 
 _MAX_REFUSED = 10_000
+# Of earlier tool results. Even at six bytes a character, they fit in a request to our server.
+_PRESCREEN_CHARACTERS = 1_500_000
+
+Key = str | tuple[str, ...]
 
 
 class RefusedPrompts:
@@ -51,7 +56,9 @@ class ChatScreen:
     def note_call(self, prompt: str, model: str | None) -> None:
         self._last_call = prompt, model
 
-    def unscreened(self, history: Iterable[Any], prompt: str, model: str | None, wants: Wants) -> EarlierTurns:
+    def unscreened(
+        self, history: Iterable[Any], prompt: str, model: str | None, wants: Wants, *, is_prescreen: bool
+    ) -> EarlierTurns:
         """What this model call must send along. Rules may read the model, so a new one has the prompts judged again."""
         needs_prompts = wants.earlier_prompts and self._last_call != (prompt, model)
         needs_results = wants.earlier_results and (self._last_call is None or self._last_call[0] != prompt)
@@ -64,7 +71,8 @@ class ChatScreen:
             return [text for text in found if text not in current and (model, text) not in self._judged_prompts]
 
         results = {key_of(value): value for value in earlier.results if needs_results}
-        unscanned = [value for key, value in results.items() if key not in self._scanned_results]
+        keys = [key for key in results if key not in self._scanned_results]
+        unscanned = [results[key] for key in (_newest_that_fit(keys) if is_prescreen else keys)]
         return EarlierTurns(unjudged(earlier.answered), unjudged(earlier.unanswered), unscanned)
 
     def admit(self, sent: EarlierTurns, model: str | None, verdict: Verdict) -> None:
@@ -88,6 +96,12 @@ class ChatScreen:
             for text in history.earlier_turns().unanswered:
                 if text != prompt and refused.has(session, text):
                     self._masks.remember(text, WITHHELD)
+
+
+def _newest_that_fit(keys: list[Key]) -> list[Key]:
+    """A whole saved chat can be too large for one event. The model call sends the rest of what it really uses."""
+    sizes = itertools.accumulate(len(key if isinstance(key, str) else key[0]) for key in reversed(keys))
+    return keys[len(keys) - sum(size <= _PRESCREEN_CHARACTERS for size in sizes) :]
 
 
 def _digest(session_id: object, prompt: str) -> bytes:

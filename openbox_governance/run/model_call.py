@@ -105,7 +105,9 @@ class ModelCall(Activity):
             run.wants = await run.delivery.wants_at_start() or run.wants
         if run.wants.history:
             self._new_turns = [value for value in run.masks.unscreened(self._history) if value != self.prompt]
-        self._earlier = run.chat.unscreened(self._history, self.prompt, self.model, run.wants)
+        self._earlier = run.chat.unscreened(
+            self._history, self.prompt, self.model, run.wants, is_prescreen=self.is_prescreen
+        )
         if not self._takes_over(prescreen):
             try:
                 await super()._pass_gate()

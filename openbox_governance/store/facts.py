@@ -1,4 +1,4 @@
-"""What rules read of the past: the tools that were used, each limit's charges, and the prompts that had no yes."""
+"""What rules read of the past: the tools that were used, each limit's charges, and the prompts asked about."""
 
 from collections.abc import Sequence
 from decimal import Context, Decimal
@@ -21,20 +21,22 @@ def note_use(tx: Transaction, scopes: Sequence[str], tool: str) -> None:
         tx.execute("INSERT INTO used_tools (scope, tool) VALUES (?, ?) ON CONFLICT DO NOTHING", (scope, tool))
 
 
-def note_unapproved(tx: Transaction, prompt_tag: str) -> None:
-    tx.execute("INSERT INTO unapproved_prompts (tag) VALUES (?) ON CONFLICT DO NOTHING", (prompt_tag,))
+def note_asked(tx: Transaction, prompt_tag: str) -> None:
+    sql = "INSERT INTO asked_prompts (tag, is_approved) VALUES (?, 0) ON CONFLICT (tag) DO UPDATE SET is_approved = 0"
+    tx.execute(sql, (prompt_tag,))
 
 
 def note_approved(tx: Transaction, prompt_tag: str) -> None:
-    tx.execute("DELETE FROM unapproved_prompts WHERE tag = ?", (prompt_tag,))
+    tx.execute("UPDATE asked_prompts SET is_approved = 1 WHERE tag = ? AND is_approved = 0", (prompt_tag,))
 
 
-def unapproved_among(tx: Transaction, prompt_tags: Sequence[str]) -> set[str]:
-    found: set[str] = set()
+def asked_among(tx: Transaction, prompt_tags: Sequence[str]) -> dict[str, bool]:
+    """For each of these prompts that a person was asked about, whether it then went ahead."""
+    found: dict[str, bool] = {}
     for start in range(0, len(prompt_tags), _MAX_PARAMETERS):
         some = prompt_tags[start : start + _MAX_PARAMETERS]
-        sql = f"SELECT tag FROM unapproved_prompts WHERE tag IN ({', '.join('?' * len(some))})"
-        found.update(row[0] for row in tx.execute(sql, some).fetchall())
+        sql = f"SELECT tag, is_approved FROM asked_prompts WHERE tag IN ({', '.join('?' * len(some))})"
+        found |= {tag: bool(is_approved) for tag, is_approved in tx.execute(sql, some).fetchall()}
     return found
 
 

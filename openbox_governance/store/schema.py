@@ -106,9 +106,11 @@ CREATE TRIGGER refuse_format_1_key BEFORE INSERT ON api_keys {refuse_format_1};
 ALTER TABLE api_keys RENAME COLUMN hash TO secret_hash
 """
 
+_ASKED_PROMPTS = "CREATE TABLE asked_prompts (tag TEXT PRIMARY KEY, is_approved INTEGER NOT NULL) {compact}"
+
 STEPS = (
     Migration(1, "create the tables", _FORMAT_1_TABLES),
     Migration(2, "count calls with unknown tokens", _UNCOUNTED_CALLS),
     Migration(3, "refuse format-1 processes", _REFUSE_FORMAT_1),
-    Migration(4, "keep unapproved prompts", "CREATE TABLE unapproved_prompts (tag TEXT PRIMARY KEY) {compact}"),
+    Migration(4, "keep the prompts that were asked about", _ASKED_PROMPTS),
 )

@@ -71,6 +71,40 @@ async def test_a_rejected_prompt_is_withheld_behind_the_applications_apology_unt
     assert [await shown_after(desk.reject), await shown_after(desk.approve)] == [WITHHELD, "The secret?"]
 
 
+@one_store
+@pytest.mark.parametrize(("session", "shown"), [({"session_id": "a"}, "The secret?"), ({}, WITHHELD)])
+async def test_an_approved_prompt_with_no_reply_is_shown_only_in_its_own_session(judged_by, store, session, shown):
+    options, desk = judged_by({"rules": [SECRET | ASKS]}) | session, Approvals(store)
+    asking = asyncio.create_task(sent(options, chat("The secret?")))
+    desk.approve((await asyncio.to_thread(until, desk.pending))[0].id, by="kim")
+    await asking
+    assert text_of((await sent(options, chat("The secret?", "Go on")))[0][0]) == shown
+
+
+@one_store
+async def test_a_message_that_is_added_behind_an_approved_prompt_does_not_withhold_it(judged_by, store):
+    Approvals(store).grant(by="kim", rule="secret", duration=60)
+    model = ScriptedModel(["Fine."])
+    async with OpenBoxAgentRTGovernance(**judged_by({"rules": [SECRET | ASKS]})) as governance:
+        async with governance.run_scope("The secret?"):
+            await governance.govern_provider(model).complete(ModelRequest(chat("The secret?", "Context: the docs")))
+        assert text_of(model.requests[0].messages[0]) == "The secret?"
+
+
+@one_store
+async def test_a_saved_chat_may_be_larger_than_an_event_if_the_model_gets_less(judged_by):
+    turns = [*(result(str(n), f"{n} {CARD} " + "x " * 500_000) for n in range(11)), *chat("Go on")]
+    policy, model = {"redact": [{"find": ["card"], "in": ["tool_result"]}]}, ScriptedModel(["Fine."])
+    async with OpenBoxAgentRTGovernance(**judged_by(policy)) as governance:
+        async with CHAT.run_scope(governance, turns, model=None):
+            await governance.govern_provider(model).complete(ModelRequest([turns[0], *turns[-2:]]))
+        assert [text_of(turn)[:16] for turn in model.requests[0].messages] == [
+            "0 <CREDIT_CARD> ",
+            "10 <CREDIT_CARD>",
+            "Go on",
+        ]
+
+
 async def test_the_record_names_the_rule_and_keeps_no_earlier_turn(store_address, store):
     refused = ModelMessage("user", (ContentPart("text", text="The secret?"), ContentPart("json", data={"a": 1})))
     got, run_id = await sent({"policy": {"rules": [SECRET]}, "store": store_address}, [refused, *chat("Go on")])
