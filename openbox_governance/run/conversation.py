@@ -77,6 +77,8 @@ class Masks:
     def __init__(self) -> None:
         self._screened: set[object] = set()
         self._masked: dict[str | tuple[str, ...], Any] = {}
+        # The withheld prompts that no mask changes.
+        self._only_withheld: set[object] = set()
         # A run's model calls may come from several threads.
         self._lock = threading.Lock()
         self._screened_to, self._rewritten_to = Bookmark(), Bookmark()
@@ -98,25 +100,43 @@ class Masks:
         key = key_of(value)
         with self._lock:
             self._screened.update((key, key_of(masked)))
+            if isinstance(masked, str) and masked != value:
+                if masked != WITHHELD:
+                    self._only_withheld.discard(key)
+                elif self._masked.get(key, value) == value:
+                    self._only_withheld.add(key)
             if masked is not value and self._masked.get(key) != WITHHELD:
                 if key in self._applied and (key not in self._masked or self._masked[key] != masked):
                     self._rewritten_to = Bookmark()
                 self._masked[key] = masked
 
     def saved(self) -> list[object]:
-        return [[key if isinstance(key, str) else list(key), to_json(masked)] for key, masked in self._masked.items()]
+        return [
+            [key if isinstance(key, str) else list(key), to_json(masked), key in self._only_withheld]
+            for key, masked in self._masked.items()
+        ]
 
     def restore(self, saved: list[Any]) -> None:
-        self._masked = {key if isinstance(key, str) else tuple(key): masked for key, masked in saved}
+        self._masked = {key if isinstance(key, str) else tuple(key): masked for key, masked, *_ in saved}
+        self._only_withheld = {key for key, _, *is_only_withheld in saved if any(is_only_withheld)}
         self.covers_results = True
 
     def apply(self, value: Any) -> Any:
         """The masked form, or the same object when there is none."""
         return self._masked.get(key_of(value), value) if self._masked else value
 
-    def turn(self, turn: Any, values: list[Any], rebuild: Callable[[Any, list[Any]], Any]) -> Any:
+    def apply_for_saving(self, value: Any) -> Any:
+        """As `apply`, but a withheld prompt keeps its text, so that a later turn can judge it again.
+
+        One that a mask changes stays withheld. Its real text may not be saved, and its rule could miss the masked one.
+        """
+        return value if isinstance(value, str) and value in self._only_withheld else self.apply(value)
+
+    def turn(
+        self, turn: Any, values: list[Any], rebuild: Callable[[Any, list[Any]], Any], *, withholding: bool = True
+    ) -> Any:
         """The turn with the masked form of its `values`, or the same object when they have none."""
-        masked = list(map(self.apply, values))
+        masked = list(map(self.apply if withholding else self.apply_for_saving, values))
         return turn if all(map(operator.is_, masked, values)) else rebuild(turn, masked)
 
     def turns(self, history: History, rebuild: Callable[[Any, list[Any]], Any]) -> tuple[Any, ...]:

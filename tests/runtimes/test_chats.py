@@ -210,3 +210,15 @@ def test_a_completed_chat_answers_each_call_once_before_the_next_prompt_and_lose
     assert sorted(map(id, kept)) == sorted(map(id, messages))
     assert [each for each in kept if each.role != "tool"] == [each for each in messages if each.role != "tool"]
     assert CHAT.completed(completed) == completed
+
+
+@one_store
+async def test_a_chat_to_be_saved_keeps_a_withheld_prompt_unless_a_mask_could_hide_it_from_its_rule(judged_by):
+    policy = {"rules": [SECRET], "redact": [{"find": ["card"], "in": ["prompt"]}]}
+    turns = chat("The secret?", f"The secret {CARD}", CARD, "Go on")
+    async with OpenBoxAgentRTGovernance(**judged_by(policy)) as governance:
+        scope = CHAT.run_scope(governance, turns, model="m")
+        async with scope:
+            saved, shown = CHAT.masked(turns, scope, withholding=False), CHAT.masked(turns, scope)
+    assert list(map(text_of, saved)) == ["The secret?", WITHHELD, "<CREDIT_CARD>", "Go on"]
+    assert list(map(text_of, shown)) == [WITHHELD, WITHHELD, "<CREDIT_CARD>", "Go on"]

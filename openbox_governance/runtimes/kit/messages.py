@@ -92,12 +92,20 @@ class MessageFormat(ABC, Generic[M]):
         prompt = self.prompt(messages) if prompt is None else prompt
         return governance.model_call(prompt, model=model, history=self._history(messages))
 
-    def masked(self, messages: Sequence[M], scope: ModelCall | PausableScope) -> list[M]:
-        """The chat with every mask of the open scope's run applied. A message that needs none is the same object."""
+    def masked(self, messages: Sequence[M], scope: ModelCall | PausableScope, *, withholding: bool = True) -> list[M]:
+        """The chat with every mask of the open scope's run applied. A message that needs none is the same object.
+
+        Pass `withholding=False` for a chat that is saved, and that no model reads. A withheld prompt then keeps its
+        text, provided that a later turn can judge it again.
+        """
         masks = scope.run.masks
         if not masks:
             return list(messages)
-        masked = masks.turns(self._history(messages), self.with_values)
+        # Another policy server does not judge earlier turns, so only the notice protects the next process.
+        if withholding or not scope.run.wants.notes:
+            masked = masks.turns(self._history(messages), self.with_values)
+        else:
+            masked = tuple(masks.turn(m, self.values_of(m), self.with_values, withholding=False) for m in messages)
         if not masks.covers_results:
             return list(masked)
         return [masks.turn(each, self.results_of(each), self.with_results) for each in masked]
