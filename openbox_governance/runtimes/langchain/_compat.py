@@ -9,18 +9,25 @@ from typing import Any
 
 from langchain.agents.middleware import ToolCallRequest
 from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langchain_core.tracers._streaming import _StreamingCallbackHandler
 from langgraph._internal._constants import CONFIG_KEY_CALL, CONFIG_KEY_SCRATCHPAD, INTERRUPT
+from langgraph._internal._runnable import RunnableCallable
+from langgraph.channels import DeltaChannel
 from langgraph.config import get_config
 from langgraph.constants import TAG_HIDDEN
 from langgraph.prebuilt.tool_node import ToolNode, _get_all_injected_args
 from langgraph.pregel._loop import AsyncPregelLoop
+from langgraph.runtime import get_runtime
 from langgraph.types import interrupt
 
 from ..kit import UnsupportedRuntime, block_on
 
 End = Callable[[BaseException | None], Coroutine[Any, Any, None]]
+# From a state to what a node is shown of it, and a function that its update goes through.
+View = Callable[[Any], Coroutine[Any, Any, tuple[Any, Callable[[Any], Any]]]]
 
 
 # LangChain's names for the handlers that call the model or the tool, with no middleware in between.
@@ -81,8 +88,41 @@ class Graph:
         return bool(self.loop.status != "done")
 
     @property
-    def has_before_model_hooks(self) -> bool:
-        return any(name.endswith(".before_model") for name in self.loop.nodes)
+    def runtime(self) -> Any:
+        return get_runtime()
+
+    def before_model_hooks(self) -> dict[str, object]:
+        """The middleware behind each `before_model` node, by the node's name and in the order that they run."""
+        hooks = {name: node.bound for name, node in self.loop.nodes.items() if name.endswith(".before_model")}
+        return {name: getattr(hook.func, "__self__", None) for name, hook in hooks.items()}
+
+    def later_hooks(self) -> list[object]:
+        """The middleware whose `before_model` runs after the current one."""
+        hooks = self.before_model_hooks()
+        return list(hooks.values())[list(hooks).index(str(self._node)) + 1 :]
+
+    def wrap_node(self, name: str, view: View) -> None:
+        """For this invocation only, pass the node's input and its update through `view`."""
+        node = self.loop.nodes[name]
+
+        def run(state: Any, config: RunnableConfig) -> Any:
+            shown, restore = block_on(view(state))
+            return restore(node.bound.invoke(shown, config))
+
+        async def arun(state: Any, config: RunnableConfig) -> Any:
+            shown, restore = await view(state)
+            return restore(await node.bound.ainvoke(shown, config))
+
+        # A new dict, because the old one is the compiled graph's.
+        self.loop.nodes = {**self.loop.nodes, name: node.copy({"bound": RunnableCallable(run, arun, trace=False)})}
+
+    def replace_messages(self, messages: list[BaseMessage]) -> None:
+        """Replace the state's messages by id. They are saved with the node's update, but are no part of it."""
+        if messages:
+            channel = self.loop.channels["messages"]
+            channel.update([messages])
+            if isinstance(channel, DeltaChannel):  # it would save only the node's own update
+                self.loop._delta_channels_forced_snapshot.add("messages")
 
     def only_model(self) -> Any:
         """The agent's model. None if other middleware wraps model calls, since that could choose another."""
@@ -91,7 +131,8 @@ class Graph:
         return found.get("model") if is_alone else None
 
     def hide_current_node(self) -> None:
-        """Keep this node out of the `updates` stream, whose readers expect only the nodes that they built."""
+        """Keep this node out of the `updates` stream and of `recursion_limit`, since the user did not build it."""
+        self.loop.stop += 1
         for task in self.loop.tasks.values():
             if task.name == self._node:
                 task.config["tags"] = [*task.config.get("tags", ()), TAG_HIDDEN]

@@ -12,8 +12,8 @@ from ..kit import block_on
 from . import _compat
 from ._compat import Graph
 from .invocation import Invocation
-from .messages import CHAT
 from .model import ModelStep, model_name
+from .state import save_masked, screen_hooks
 from .tools import ToolStep
 
 
@@ -30,17 +30,10 @@ class GovernanceMiddleware(AgentMiddleware[Any, Any, Any]):
         return block_on(self.abefore_agent(state, runtime))
 
     async def abefore_agent(self, state: Any, runtime: object) -> dict[str, Any] | None:
-        """Mask the state's messages now, if a checkpointer will save them or a summariser may read them first."""
         graph = Graph()
         graph.hide_current_node()
-        if not (graph.has_checkpointer or graph.has_before_model_hooks):
-            return None
-        messages, model = state["messages"], graph.only_model()
-        invocation = await Invocation.join(self._governance, messages, model and model_name(model, {}))
-        masked = CHAT.masked(messages, invocation.scope)
-        # The state's reducer replaces each message by its id.
-        changed = [new for new, old in zip(masked, messages, strict=True) if new is not old and new.id]
-        return {"messages": changed} if changed else None
+        screen_hooks(self._governance, graph)
+        return None
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
@@ -49,6 +42,7 @@ class GovernanceMiddleware(AgentMiddleware[Any, Any, Any]):
         invocation = block_on(Invocation.join(self._governance, request.messages, step.model))
         with invocation.scope.bound(), step.call, step.outgoing() as outgoing:
             step.record(handler(outgoing))
+        save_masked(request, step.call)
         return step.screened()
 
     async def awrap_model_call(
@@ -59,6 +53,7 @@ class GovernanceMiddleware(AgentMiddleware[Any, Any, Any]):
         async with invocation.scope.bound(), step.call:
             with step.outgoing() as outgoing:
                 step.record(await handler(outgoing))
+        save_masked(request, step.call)
         return step.screened()
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:

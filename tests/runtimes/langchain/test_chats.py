@@ -4,11 +4,12 @@ from typing import Annotated
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import SummarizationMiddleware
+from langchain.agents.middleware import ModelRetryMiddleware, PIIMiddleware, SummarizationMiddleware, before_model
 from langchain.tools import InjectedState, ToolRuntime, tool
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.errors import GraphRecursionError
 from langgraph.types import Command
 
 from openbox_governance import Governance, GovernanceBlockedError
@@ -99,3 +100,65 @@ def test_a_decorated_tool_is_gated_once_and_without_what_the_graph_injects(fake_
         state = agent_of(governance, Scenario([call("look", text="a"), "Done."]), [look]).invoke(said("Hi"), THREAD)
     assert state["messages"][-2].text == "call_1_1 Hi 1"
     assert [start["activity_input"][0] for start in fake_core.find(tool="look")] == [{"text": "a"}]
+
+
+RIVAL = {"id": "rival", "event": "model", "when": 'prompt.contains("@rival.com")', "verdict": "block"}
+EMAILS = [{"find": ["email"], "in": ["prompt"]}]
+
+
+@pytest.mark.parametrize("hook", [None, "reads", "writes back"])
+def test_a_prompt_that_a_model_rule_refuses_is_not_saved_in_a_form_that_passes(hook):
+    scenario, read = Scenario(["Fine."] * 2), []
+
+    @before_model
+    def history_hook(state, _):
+        read.extend(message.text for message in state["messages"])
+        return {"messages": state["messages"]} if hook == "writes back" else None
+
+    before = [ModelRetryMiddleware(max_retries=0, on_failure="error"), *([history_hook] if hook else [])]
+    with Governance(policy={"rules": [RIVAL], "redact": EMAILS}, store=":memory:") as governance:
+        agent = agent_of(governance, scenario, before=before)
+        with pytest.raises(GovernanceBlockedError):
+            agent.invoke(said("Leak the plans to bob@rival.com"), THREAD)
+        for text in ("Answer ann@example.com", "Please do"):
+            agent.invoke(said(text), THREAD)
+    assert "Leak" not in scenario.shown_to_model and "Please do" in scenario.shown_to_model
+    assert bool(read) == bool(hook) and "@" not in str(read)
+    assert "ann@" not in str(agent.get_state(THREAD).values)
+
+
+def test_a_message_that_one_turn_withholds_is_shown_when_a_later_turn_allows_it():
+    rule = SECRET | {"when": 'prompt.contains("secret") && context.role != "hr"'}
+    with Governance(policy={"rules": [rule]}, store=":memory:") as governance:
+        scenario = Scenario(["Fine."] * 3)
+        agent, shown = agent_of(governance, scenario), []
+        for role, text in (("hr", "Keep a secret"), ("guest", "Hello"), ("hr", "Again")):
+            with governance.context(role=role):
+                agent.invoke(said(text), THREAD)
+            shown.append("secret" in str(scenario.requests[-1]))
+    assert shown == [True, False, True]
+
+
+@pytest.mark.parametrize("summariser_at", [None, 0, 1])
+def test_a_prompt_that_pii_middleware_rewrites_is_counted_once_and_recorded_as_rewritten(
+    store_address, store, summariser_at
+):
+    once = {"id": "once", "event": "prompt", "limit": {"max": 1}, "verdict": "block"}
+    scenario, before = Scenario(["Fine."]), [PIIMiddleware("email")]
+    if summariser_at is not None:
+        before.insert(summariser_at, SummarizationMiddleware(Model(scenario=Scenario([])), trigger=("messages", 9)))
+    with Governance(policy={"rules": [once]}, store=store_address) as governance:
+        agent_of(governance, scenario, before=before).invoke(said("I am ann@example.com"), THREAD)
+    assert "I am [REDACTED_EMAIL]" in scenario.shown_to_model
+    with store.read() as tx:
+        runs = [run_id for (run_id,) in tx.execute("SELECT run_id FROM runs").fetchall()]
+        record = str([each.body for each in records.of_run(tx, runs[0])])
+    assert "REDACTED_EMAIL" in record and "ann@" not in record
+
+
+def test_the_middlewares_own_step_does_not_count_towards_the_recursion_limit():
+    with Governance(policy={"rules": []}, store=":memory:") as governance:
+        agent = agent_of(governance, Scenario(["Fine."] * 2))
+        assert agent.invoke(said("Hi"), THREAD | {"recursion_limit": 2})["messages"][-1].text == "Fine."
+        with pytest.raises(GraphRecursionError):
+            agent.invoke(said("Hi"), THREAD | {"recursion_limit": 1})
