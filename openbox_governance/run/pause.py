@@ -1,7 +1,7 @@
 """A run that can leave the process and come back."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ..blocking import settled
 from ..errors import Blocked
@@ -153,10 +153,10 @@ async def cancel_paused(kernel: Kernel, run_id: str, why: str) -> None:
     await scope.close()
 
 
-async def withdraw_turns(kernel: Kernel, turn_ids: list[str]) -> None:
-    """Cancel the runs that paused at these turns, and so their requests. Their chat has gone on without them."""
+async def withdraw_turns(kernel: Kernel, turn_ids: Sequence[str], run_ids: Sequence[str] = ()) -> None:
+    """Cancel these runs and those that paused at these turns, and so their requests. Their chat has gone on."""
     holding = kernel.checkpoints.holding(list(map(turn_mark, turn_ids))) if turn_ids else ()
-    for run_id in dict.fromkeys(run_id for _, run_id, _ in holding):
+    for run_id in dict.fromkeys([*run_ids, *(run_id for _, run_id, _ in holding)]):
         with contextlib.suppress(CannotResume):  # another process is resuming or withdrawing it
             scope = ResumedScope(kernel, run_id, lambda _: None)
             run = await scope.open()

@@ -1,6 +1,6 @@
 """Saving a run that waits for approval, and checking that whoever resumes it is the agent that paused it."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from openbox_core.errors import OpenBoxConfigError
@@ -41,10 +41,10 @@ def pause(scope: PausableScope, runtime: str, agent: str | None, state: State, t
     scope.pause({**state, "runtime": runtime, "agent": agent})
 
 
-async def withdraw_abandoned(governance: Governance, turn_ids: list[str]) -> None:
-    """Withdraw the requests of the runs that paused at these turns, which can no longer be resumed."""
+async def withdraw_abandoned(governance: Governance, turn_ids: Sequence[str] = (), run_ids: Sequence[str] = ()) -> None:
+    """Withdraw the requests of these runs and of those that paused at these turns. None of them can be resumed."""
     if governance.options.on_approval == "pause" and not is_in_run():
-        await withdraw_turns(governance._kernel, turn_ids)
+        await withdraw_turns(governance._kernel, turn_ids, run_ids)
 
 
 def resume_scope(

@@ -161,6 +161,27 @@ class Graph:
             for each in raised
         ]
 
+    async def dropped_interrupts(self) -> list[Any]:
+        """The values of the interrupts that were open when this invocation's input came. Ask before hiding a node."""
+        loop = self.loop
+        thread = {key: loop.checkpoint_config["configurable"].get(key, "") for key in ("thread_id", "checkpoint_ns")}
+        # The loop has set `stop` from the step of the checkpoint that it started from.
+        for step in range(loop.stop - loop.config["recursion_limit"] - 2, -1, -1):
+            query = {"config": {"configurable": thread}, "filter": {"step": step}, "limit": 1}
+            try:
+                if isinstance(loop, AsyncPregelLoop):
+                    found = [each async for each in self.loop.checkpointer.alist(**query)]
+                else:
+                    found = list(loop.checkpointer.list(**query))
+            except NotImplementedError:
+                break
+            writes = found[0].pending_writes or () if found else ()
+            values = [each.value for _, channel, raised in writes if channel == INTERRUPT for each in raised]
+            # `update_state` adds a checkpoint behind the interrupted one.
+            if values or not found or found[0].metadata.get("source") != "update":
+                return values
+        return []
+
     def interrupt(self, value: Any) -> None:
         """Always raises. A resume value is not an approval, so each one is skipped."""
         while True:

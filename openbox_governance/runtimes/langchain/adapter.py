@@ -11,7 +11,7 @@ from .. import kit
 from ..kit import block_on
 from . import _compat
 from ._compat import Graph
-from .invocation import Invocation
+from .invocation import Invocation, withdraw_dropped
 from .model import ModelStep, model_name
 from .state import save_masked, screen_hooks
 from .tools import ToolStep
@@ -31,6 +31,7 @@ class GovernanceMiddleware(AgentMiddleware[Any, Any, Any]):
 
     async def abefore_agent(self, state: Any, runtime: object) -> dict[str, Any] | None:
         graph = Graph()
+        await withdraw_dropped(self._governance, graph)
         graph.hide_current_node()
         screen_hooks(self._governance, graph)
         return None

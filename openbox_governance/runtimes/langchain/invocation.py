@@ -70,11 +70,10 @@ class Invocation:
 
     async def _open(self, messages: Sequence[BaseMessage], model: str | None) -> None:
         governance, graph = self._governance, self._graph
-        for value in graph.open_interrupts():
-            if isinstance(value, dict) and value.get("type") == _KIND:
-                self.scope = kit.resume_scope(governance, value["run_id"], _RUNTIME, graph.agent_name, self._accept)
-                await self.scope.open()
-                return
+        if paused := _paused_runs(graph.open_interrupts()):
+            self.scope = kit.resume_scope(governance, paused[0], _RUNTIME, graph.agent_name, self._accept)
+            await self.scope.open()
+            return
         if governance.options.on_approval == "pause" and not graph.has_checkpointer and not kit.is_in_run():
             raise OpenBoxConfigError(
                 'on_approval="pause" needs somewhere to keep the graph. '
@@ -111,3 +110,13 @@ class Invocation:
             scope.stopped("handed over" if isinstance(error, ParentCommand) else "interrupted", "completed")
             error = None
         await scope.close(error)
+
+
+async def withdraw_dropped(governance: Governance, graph: Graph) -> None:
+    """New input makes the graph drop its interrupts, whatever the chat now says about their calls."""
+    if governance.options.on_approval == "pause" and graph.has_checkpointer:
+        await kit.withdraw_abandoned(governance, run_ids=_paused_runs(await graph.dropped_interrupts()))
+
+
+def _paused_runs(interrupts: list[Any]) -> list[str]:
+    return [value["run_id"] for value in interrupts if isinstance(value, dict) and value.get("type") == _KIND]

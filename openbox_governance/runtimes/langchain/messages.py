@@ -79,16 +79,23 @@ def with_result(message: ToolMessage, content: Any) -> ToolMessage:
 
 
 def abandoned_replies(messages: Sequence[BaseMessage]) -> list[str]:
-    """The ids of the replies that have a call with no result, and a new prompt after them."""
-    abandoned: list[str] = []
+    """The ids of the replies that a paused run may still hold, though a new prompt has come after them.
+
+    Each has a call with no result, or is the last with calls, since the application may have answered those itself.
+    """
+    abandoned: list[str | None] = []
+    last_with_calls = passed = None
     waiting: dict[str, str | None] = {}
     for message in messages:
         waiting.pop(CHAT.call_answered_by(message) or "", None)
         waiting |= dict.fromkeys(CHAT.calls_in(message), message.id)
-        if isinstance(message, HumanMessage):
-            abandoned += filter(None, dict.fromkeys(waiting.values()))
+        if CHAT.calls_in(message):
+            last_with_calls = message.id
+        elif isinstance(message, HumanMessage):
+            abandoned += waiting.values()
             waiting.clear()
-    return abandoned
+            passed = last_with_calls
+    return list(filter(None, dict.fromkeys([*abandoned, passed])))
 
 
 def with_text(message: M, text: str) -> M:

@@ -1,16 +1,27 @@
 """What a checkpointer, a summariser and injected arguments add to the chat checks."""
 
+import asyncio
+import functools
 from typing import Annotated
 
 import pytest
-from langchain.agents import create_agent
-from langchain.agents.middleware import ModelRetryMiddleware, PIIMiddleware, SummarizationMiddleware, before_model
+from langchain.agents import AgentState, create_agent
+from langchain.agents.middleware import (
+    ModelRetryMiddleware,
+    PIIMiddleware,
+    SummarizationMiddleware,
+    before_agent,
+    before_model,
+)
 from langchain.tools import InjectedState, ToolRuntime, tool
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
+from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphRecursionError
+from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
 from langgraph.types import Command
+from openbox_core.errors import OpenBoxError
 
 from openbox_governance import Governance, GovernanceBlockedError
 from openbox_governance.runtimes.langchain import GovernanceMiddleware
@@ -162,3 +173,53 @@ def test_the_middlewares_own_step_does_not_count_towards_the_recursion_limit():
         assert agent.invoke(said("Hi"), THREAD | {"recursion_limit": 2})["messages"][-1].text == "Fine."
         with pytest.raises(GraphRecursionError):
             agent.invoke(said("Hi"), THREAD | {"recursion_limit": 1})
+
+
+@before_agent
+def patch_calls(state, _):
+    """Answers each call that has no result, as the middleware of deep agents does."""
+    *earlier, latest = state["messages"]
+    results = [
+        ToolMessage("Cancelled", tool_call_id=each["id"]) for m in earlier for each in getattr(m, "tool_calls", ())
+    ]
+    return {"messages": [RemoveMessage(id=REMOVE_ALL_MESSAGES), *earlier, *results, latest]}
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("has_turn_mark", [True, False], ids=["this release", "the release before"])
+@pytest.mark.parametrize("result_from", ["nobody", "middleware", "input", "update_state"])
+def test_a_new_prompt_withdraws_the_request_whoever_answers_its_call(monkeypatch, result_from, has_turn_mark, is_async):
+    @tool
+    def pay(amount: int = 5):
+        """Pay."""
+
+    policy = {"rules": [{"id": "ask", "tool": "pay", "verdict": "require_approval"}]}
+    with Governance(policy=policy, store=":memory:", on_approval="pause", session_id="shared") as governance:
+        before, other = [patch_calls] * (result_from == "middleware"), {"configurable": {"thread_id": "2"}}
+        agent = agent_of(governance, Scenario([call("pay"), "Fine."]), [pay], before)
+        bystander = agent_of(governance, Scenario([call("pay", amount=6)]), [pay])
+        with monkeypatch.context() as patch:
+            if not has_turn_mark:
+                patch.setattr("openbox_governance.run.pause.turn_mark", lambda _: "none")
+            left = agent.invoke(said("Pay"), THREAD)
+            kept = bystander.invoke(said("Pay"), other)["__interrupt__"][0].value
+        news, result = said("Any news?"), ToolMessage("Pending", tool_call_id=left["messages"][-1].tool_calls[0]["id"])
+        if result_from == "input":
+            news["messages"].insert(0, result)
+        elif result_from == "update_state":
+            agent.update_state(THREAD, {"messages": [result]}, as_node="tools")
+        asyncio.run(agent.ainvoke(news, THREAD)) if is_async else agent.invoke(news, THREAD)
+        assert [request.id for request in governance.approvals.pending()] == [kept["approval_id"]]
+        with pytest.raises(OpenBoxError, match="the chat moved on"):
+            governance.approvals.approve(left["__interrupt__"][0].value["approval_id"], by="finance")
+
+
+def test_a_state_that_saves_only_deltas_is_saved_masked():
+    class State(AgentState):
+        messages: Annotated[list, DeltaChannel(lambda chat, writes: functools.reduce(add_messages, writes, chat))]
+
+    with Governance(policy={"rules": [], "redact": EMAILS}, store=":memory:") as governance:
+        model, middleware = Model(scenario=Scenario(["Fine."])), [GovernanceMiddleware(governance)]
+        agent = create_agent(model, middleware=middleware, state_schema=State, checkpointer=InMemorySaver())
+        agent.invoke({"messages": [HumanMessage("I am ann@example.com", id="1")]}, THREAD)
+    assert [message.text for message in agent.get_state(THREAD).values["messages"]] == ["I am <EMAIL_ADDRESS>", "Fine."]
