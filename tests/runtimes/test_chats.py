@@ -14,7 +14,9 @@ from openbox_governance.runtimes.agent_rt.messages import CHAT, text_of
 from openbox_governance.runtimes.kit.messages import NO_RESULT
 from openbox_governance.store import records
 from openbox_governance.testing import ScriptedModel, call
+from openbox_governance.testing.conformance import Scenario
 from tests.agents import AGENT, Tools, message
+from tests.runtimes.test_conformance import harness_of
 from tests.serving import until
 
 CARD = "4111 1111 1111 1111"
@@ -125,9 +127,10 @@ async def test_what_was_withheld_or_masked_stays_so_after_a_pause(tmp_path):
     options = {"policy": policy, "store": tmp_path / "store.db", "on_approval": "pause"}
     async with OpenBoxAgentRTGovernance(**options) as governance:
         loop = governance.govern_loop(AgentLoop(model, tool_registry=tools.registry))
-        paused = await loop.run(AGENT, [*old, *chat(f"The secret {CARD}", "Pay")])
+        paused = await loop.run(AGENT, [*old, *chat(f"The secret {CARD}", "Another secret", "Pay")])
         governance.approvals.approve(*paused.approval_ids, by="finance")
-        await loop.resume(AGENT, paused.run_id)
+        resumed = await loop.resume(AGENT, paused.run_id)
+    assert "Another secret" in repr(paused.messages) and "Another secret" in repr(resumed.messages)
     shown = repr(model.requests[-1].messages)
     assert "secret" not in shown and "old <CREDIT_CARD>" in shown
     assert f"new {CARD}" in shown  # a mask of prompts does not cover the run's own results
@@ -222,3 +225,22 @@ async def test_a_chat_to_be_saved_keeps_a_withheld_prompt_unless_a_mask_could_hi
             saved, shown = CHAT.masked(turns, scope, withholding=False), CHAT.masked(turns, scope)
     assert list(map(text_of, saved)) == ["The secret?", WITHHELD, "<CREDIT_CARD>", "Go on"]
     assert list(map(text_of, shown)) == [WITHHELD, WITHHELD, "<CREDIT_CARD>", "Go on"]
+
+
+@pytest.mark.parametrize("runtime", ["agent_rt", "openai4s", "openai_agents", "openprogram", "pydantic_ai"])
+async def test_a_prompt_that_one_turn_withholds_is_not_lost_from_the_saved_chat(runtime):
+    harness, saved = harness_of(runtime), {}
+
+    async def say(prompt, *rules):
+        scenario = Scenario(["Fine."] * 10, {"pay": None}, prompt=prompt)
+        async with OpenBoxAgentRTGovernance(policy={"rules": list(rules)}, store=":memory:") as governance:
+            await harness.chat(governance, scenario, saved)
+        return scenario
+
+    for prompt in ("One secret", "Another secret"):
+        await say(prompt)
+    for prompt in ("Hello", "Go on"):
+        later = await say(prompt, SECRET)
+        assert "secret" not in later.shown_to_model
+        assert runtime == "openai_agents" or "secret" not in str(later.summarised)
+    assert "Another secret" in (await say("Once more")).shown_to_model.partition("One secret")[2]

@@ -82,8 +82,7 @@ class GovernedAgentLoop:
             async with kit.closing(scope):
                 CHAT.note_unanswered(scope, unanswered_calls(history))
                 with scope.bound():
-                    # The loop gets masked messages, so that its result can start the next turn of the chat.
-                    return await turns.first(CHAT.masked(messages, scope))
+                    return await turns.first(messages)
         finally:
             await run_finalizers(self._finalizers)
 

@@ -1,17 +1,17 @@
 """Drives the inner loop through one governed run: its first turn, and those that the turn-end check asks for."""
 
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agent_rt import AgentConfig, AgentRunLimits, AgentRunResult, ContentPart, ModelMessage, checkpoint_from_result
 
 from .. import kit
-from ..kit import PausableScope, Status, TurnEndHook
+from ..kit import PausableScope, Status, TurnEndHook, WithheldPrompts
 from ._compat import keeping_cancellation
 from .checkpoints import RUNTIME, GovernedRunResult, loop_fields, saved
-from .messages import text_of
+from .messages import CHAT, text_of
 
 # Any other reason, known or not, is a failure.
 STATUS: dict[str, Status] = {
@@ -31,11 +31,13 @@ class Turns:
     settings: dict[str, Any]
     hook: TurnEndHook | None
     began: float = field(default_factory=time.monotonic)
+    withheld: WithheldPrompts[ModelMessage] = field(default_factory=WithheldPrompts)
 
-    async def first(self, messages: Any) -> GovernedRunResult:
-        return await self.after(await self._run(messages, self._settings()))
+    async def first(self, messages: Sequence[ModelMessage]) -> GovernedRunResult:
+        return await self.after(await self._run(self._masked(messages), self._settings()))
 
     async def resumed(self, result: AgentRunResult) -> GovernedRunResult:
+        result = replace(result, messages=tuple(self._masked(result.messages)))
         if result.termination_reason == "waiting_for_approval":
             result = await self._go_on(result, self._settings())
         return await self.after(result)
@@ -47,7 +49,7 @@ class Turns:
             if step.kind == "accept":
                 break
             if step.kind == "pause":
-                kit.pause(self.scope, RUNTIME, self.agent.name, saved(result, self.settings))
+                kit.pause(self.scope, RUNTIME, self.agent.name, saved(self._named(result), self.settings))
                 return self._named(replace(result, termination_reason="waiting_for_approval"))
             if step.kind == "limit":
                 self.scope.stopped("max_continuations")
@@ -57,7 +59,7 @@ class Turns:
             else:
                 result = await self._continue(result, step.text)
         if result.termination_reason == "waiting_for_approval" and (waiting := self.scope.approval_ids):
-            kit.pause(self.scope, RUNTIME, self.agent.name, saved(result, self.settings))
+            kit.pause(self.scope, RUNTIME, self.agent.name, saved(self._named(result), self.settings))
             return replace(self._named(result), approval_ids=waiting)
         self.scope.stopped(result.termination_reason, STATUS.get(result.termination_reason, "failed"))
         return self._named(result)
@@ -88,5 +90,11 @@ class Turns:
             limits = replace(limits, timeout_seconds=max(limits.timeout_seconds - time.monotonic() + self.began, 1e-9))
         return self.settings | {"limits": limits}
 
+    def _masked(self, messages: Sequence[ModelMessage]) -> list[ModelMessage]:
+        """The loop gets masked messages, since its hooks read them and its result starts the chat's next turn."""
+        self.withheld = CHAT.withheld(messages, self.scope)
+        return CHAT.masked(messages, self.scope)
+
     def _named(self, result: AgentRunResult) -> GovernedRunResult:
+        result = replace(result, messages=tuple(self.withheld.put_back(result.messages)))
         return GovernedRunResult(**loop_fields(result), run_id=kit.run_id_of(self.scope))

@@ -19,7 +19,7 @@ from ...run.reply import Reply
 from ...run.state import RunState
 from ...run.tool_call import ToolCall, Validate
 from ...run.turn_end import MAX_CONTINUATIONS, Check, TurnEndHook
-from .messages import MessageFormat
+from .messages import MessageFormat, WithheldPrompts
 from .pausing import can_pause, pause, paused_state, refuse_pause, resume_scope, waiting_calls, withdraw_abandoned
 from .scopes import (
     closing,
@@ -71,6 +71,7 @@ __all__ = [
     "TurnEndHook",
     "UnsupportedRuntime",
     "Validate",
+    "WithheldPrompts",
     "block_on",
     "can_pause",
     "changed_arguments",

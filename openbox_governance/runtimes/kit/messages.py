@@ -18,6 +18,29 @@ NO_RESULT = (
 )
 
 
+class WithheldPrompts(Generic[M]):
+    """The prompts that a run's hooks see as notices, to be put back in the chat that the run hands on.
+
+    `shown` and `kept` are one chat, masked with and without withholding.
+    """
+
+    def __init__(self, shown: Sequence[M] = (), kept: Sequence[M] = ()) -> None:
+        pairs = list(zip(shown, kept, strict=True))
+        notices = [notice for notice, prompt in pairs if notice is not prompt and notice != prompt]
+        self._pairs = [pair for pair in pairs if pair[0] in notices]
+
+    def put_back(self, messages: Sequence[M]) -> list[M]:
+        """Equal notices are told apart by their order, so they stay if a hook has dropped or added one of them."""
+        chat = list(messages)
+        for notice, _ in self._pairs:
+            places = [index for index, each in enumerate(chat) if each == notice]
+            prompts = [prompt for each, prompt in self._pairs if each == notice]
+            if len(places) == len(prompts):
+                for index, prompt in zip(places, prompts, strict=True):
+                    chat[index] = prompt
+        return chat
+
+
 class MessageFormat(ABC, Generic[M]):
     """An adapter says how to read and rebuild one message. The other methods work on a whole chat."""
 
@@ -109,6 +132,10 @@ class MessageFormat(ABC, Generic[M]):
         if not masks.covers_results:
             return list(masked)
         return [masks.turn(each, self.results_of(each), self.with_results) for each in masked]
+
+    def withheld(self, messages: Sequence[M], scope: PausableScope) -> WithheldPrompts[M]:
+        """The prompts in whose place `masked` puts a notice."""
+        return WithheldPrompts(self.masked(messages, scope), self.masked(messages, scope, withholding=False))
 
     def outgoing(self, messages: Sequence[M], call: ModelCall) -> list[M]:
         """The chat as the model is to get it: masked, and with a result behind each call."""

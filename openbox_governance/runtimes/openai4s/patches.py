@@ -8,6 +8,7 @@ import contextvars
 import copy
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from openai4s.agent import AgentEngine, RunState, runtime
@@ -104,6 +105,7 @@ def _run_engine(governance: Governance, engine: Any, given: Any, proceed: Callab
     governed.cancellation = _Cancellation(engine.cancellation, run)
     siblings = run.parent.children if run.parent else set()
     with scope, Binding(current, run):
+        withheld = CHAT.withheld(messages, scope)
         siblings.add(run)
         try:
             background.remember(engine.executor.dispatcher)
@@ -118,11 +120,13 @@ def _run_engine(governance: Governance, engine: Any, given: Any, proceed: Callab
             raise
         finally:
             siblings.discard(run)
+            if isinstance(given, RunState):
+                given.messages[:] = withheld.put_back(given.messages)
         reason = result.stop_reason
         scope.stopped(
             reason, "completed" if reason == "submitted" else "cancelled" if reason == "cancelled" else "failed"
         )
-    return result
+    return replace(result, history_messages=tuple(map(dict, withheld.put_back(result.history_messages))))
 
 
 class _Cancellation:

@@ -129,7 +129,11 @@ class GovernedRunner:
             async with scope:
                 # Masked here too, since sessions and input guardrails get the input before any model does.
                 given = given if isinstance(given, RunState) else masked_input(given, scope)
-                return _noted(await start(agent, given, **options), scope, agent)
+                withheld = CHAT.withheld(items_of(turns), scope)
+                result = await start(agent, given, **options)
+                if isinstance(result.input, list):
+                    result.input = withheld.put_back(result.input)
+                return _noted(result, scope, agent)
 
     @contextlib.asynccontextmanager
     async def _prepared(self, original: Agent[Any], options: dict[str, Any]) -> AsyncIterator[Agent[Any]]:

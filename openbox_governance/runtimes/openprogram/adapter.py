@@ -54,7 +54,7 @@ class _Runner:
             if launch.task is not None and not launch.task.done():
                 launch.task.cancel()
                 await asyncio.wait([launch.task])
-        agent.replace_messages(launch.masked(list(agent.state.messages)))
+        agent.replace_messages(launch.masked(list(agent.state.messages), withholding=False))
         if launch.refusal is not None:
             # A refused prompt would otherwise reach the model as the next prompt's history.
             kept = list(agent.state.messages)

@@ -34,9 +34,9 @@ class Launch:
     refusal: Refusal | None = None
     scopes: list[PausableScope] = field(default_factory=list)
 
-    def masked(self, messages: list[Any]) -> list[Any]:
+    def masked(self, messages: list[Any], *, withholding: bool = True) -> list[Any]:
         for scope in self.scopes:
-            messages = CHAT.masked(messages, scope)
+            messages = CHAT.masked(messages, scope, withholding=withholding)
         return messages
 
 

@@ -10,15 +10,15 @@ from typing import Any
 
 from pydantic_ai import AgentRunResult, RunContext
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, WrapModelRequestHandler, WrapRunHandler
-from pydantic_ai.messages import ModelMessage, ModelResponse
+from pydantic_ai.messages import ModelMessage, ModelResponse, UserPromptPart
 from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.toolsets import AbstractToolset
 
 from ...governance import Governance
 from .. import kit
-from ..kit import PausableScope
+from ..kit import PausableScope, WithheldPrompts
 from . import pausing, unsupported
-from .messages import CHAT, text_in
+from .messages import CHAT, prompt_parts, put_back, text_in
 from .model import first_model_name, governed_model
 from .outputs import OutputGate, function_names
 from .tools import GovernedToolset
@@ -58,6 +58,9 @@ class _GovernedRun(OutputGate):
         self.governance = source.governance
         self._source = source
         self._scope: PausableScope | None = None
+        self._withheld: WithheldPrompts[UserPromptPart] = WithheldPrompts()
+        # The run's own list of messages. The one that `wrap_run` gets is replaced as the run begins.
+        self._history: list[ModelMessage] = []
         self.is_duplicate = False
 
     def get_ordering(self) -> CapabilityOrdering:
@@ -85,7 +88,10 @@ class _GovernedRun(OutputGate):
         scope = self._scope = pausing.resumed_scope(self.governance, ctx) or self._new_scope(ctx)
         async with scope:
             CHAT.note_unanswered(scope, pausing.unanswered_calls(ctx.messages))
-            result = await handler()
+            try:
+                result = await handler()
+            finally:
+                put_back(self._history, self._withheld)
             pausing.pause_if_waiting(scope, ctx, result.output)
         return result
 
@@ -93,13 +99,23 @@ class _GovernedRun(OutputGate):
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: WrapModelRequestHandler
     ) -> ModelResponse:
         """Other capabilities' history processors, such as a summariser, run inside this hook."""
+        self._history = ctx.messages
         request_context.messages = await self.process_history(ctx, request_context.messages)
-        return await handler(request_context)
+        response = await handler(request_context)
+        if not response.tool_calls:  # a streamed result is often saved before its run has ended
+            put_back(self._history, self._withheld)
+        return response
 
     async def process_history(self, ctx: RunContext[Any], messages: list[ModelMessage]) -> list[ModelMessage]:
         """What this returns becomes the run's history, which is the chat that an application saves."""
-        masked = messages if self._scope is None else CHAT.masked(messages, self._scope)
-        return messages if all(map(operator.is_, masked, messages)) else masked
+        if self._scope is None:
+            return messages
+        masked = CHAT.masked(messages, self._scope)
+        if all(map(operator.is_, masked, messages)):
+            return messages
+        kept = prompt_parts(CHAT.masked(messages, self._scope, withholding=False))
+        self._withheld = WithheldPrompts(prompt_parts(masked), self._withheld.put_back(kept))
+        return masked
 
     async def on_run_error(self, ctx: RunContext[Any], *, error: BaseException) -> AgentRunResult[Any]:
         """Only this hook can put another error in the place of the run's own. One from `wrap_run` is dropped."""

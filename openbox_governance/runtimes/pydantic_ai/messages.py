@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -17,7 +18,7 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 
-from ..kit import WITHHELD, MessageFormat
+from ..kit import WITHHELD, MessageFormat, WithheldPrompts
 
 
 def text_in(content: str | Sequence[Any]) -> str:
@@ -53,6 +54,19 @@ class _Messages(MessageFormat[ModelMessage]):
 
 
 CHAT = _Messages()
+
+
+def prompt_parts(messages: Sequence[ModelMessage]) -> list[UserPromptPart]:
+    return [part for message in messages for part in message.parts if isinstance(part, UserPromptPart)]
+
+
+def put_back(messages: Sequence[ModelMessage], withheld: WithheldPrompts[UserPromptPart]) -> None:
+    """In place, as a streamed result shares these messages. By parts, as the runtime merges requests in a row."""
+    prompts = iter(withheld.put_back(prompt_parts(messages)))
+    for message in messages:
+        parts: Any = [next(prompts) if isinstance(part, UserPromptPart) else part for part in message.parts]
+        if not all(map(operator.is_, parts, message.parts)):
+            message.parts = parts
 
 
 def value_of(part: Any) -> Any:

@@ -247,3 +247,13 @@ async def test_calls_with_no_result_in_the_input_get_one_behind_the_last_of_them
     scenario = Scenario(["Fine."] * 2)
     await governed().run(built(scenario), given)
     assert [seen.answers for seen in scenario.requests[0]] == [None, None, None, "call_1_1", "call_1_2", None]
+
+
+SECRET = {"id": "secret", "event": "prompt", "when": 'prompt.contains("secret")', "verdict": "block"}
+
+
+async def test_the_input_list_of_a_result_keeps_a_withheld_prompt(governed):
+    scenario, turns = Scenario(["Fine."], {}), [{"role": "user", "content": text} for text in ("A secret", "Go on")]
+    result = await governed(policy={"rules": [SECRET]}).run(built(scenario), turns)
+    assert "secret" not in scenario.shown_to_model
+    assert result.to_input_list()[:2] == turns

@@ -7,7 +7,7 @@ from openbox_core.errors import OpenBoxConfigError
 from pydantic import BaseModel
 from pydantic_ai import DeferredToolResults, ModelRetry, PromptedOutput, Tool
 from pydantic_ai.capabilities import AbstractCapability, BatchModelRequests, CapabilityOrdering, NativeTool
-from pydantic_ai.messages import BinaryContent, ModelResponse, TextPart, ThinkingPart
+from pydantic_ai.messages import BinaryContent, ModelRequest, ModelResponse, TextPart, ThinkingPart
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.native_tools import WebSearchTool
 from pydantic_ai.tools import ToolDefinition
@@ -317,3 +317,19 @@ async def test_batched_requests_are_refused(govern):
 def test_it_needs_a_governance():
     with pytest.raises(TypeError, match="needs a Governance"):
         GovernanceCapability("openbox.yaml")
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+async def test_the_messages_of_a_result_keep_a_withheld_prompt(is_streamed):
+    rule = {"id": "secret", "event": "prompt", "when": 'prompt.contains("secret")', "verdict": "block"}
+    scenario, history = Scenario([call("pay"), "Paid."], {"pay": None}), [ModelRequest.user_text_prompt("A secret")]
+    async with Governance(policy={"rules": [rule]}, store=":memory:") as governance:
+        agent = built(governance, scenario)
+        if is_streamed:
+            async with agent.run_stream("Pay", message_history=history) as result:
+                await result.get_output()
+                assert "A secret" in str(result.all_messages())
+        else:
+            result = await agent.run("Pay", message_history=history)
+    assert "secret" not in scenario.shown_to_model
+    assert "A secret" in str(result.all_messages())
