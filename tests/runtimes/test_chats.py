@@ -242,5 +242,5 @@ async def test_a_prompt_that_one_turn_withholds_is_not_lost_from_the_saved_chat(
     for prompt in ("Hello", "Go on"):
         later = await say(prompt, SECRET)
         assert "secret" not in later.shown_to_model
-        assert runtime == "openai_agents" or "secret" not in str(later.summarised)
+        assert "secret" not in str(later.summarised)
     assert "Another secret" in (await say("Once more")).shown_to_model.partition("One secret")[2]

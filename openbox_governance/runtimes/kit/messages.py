@@ -8,6 +8,7 @@ from ...governance import Governance
 from ...run.conversation import EarlierTurns, History
 from ...run.model_call import ModelCall
 from ...run.pause import PausableScope
+from ...run.state import RunState
 
 M = TypeVar("M")
 
@@ -115,17 +116,20 @@ class MessageFormat(ABC, Generic[M]):
         prompt = self.prompt(messages) if prompt is None else prompt
         return governance.model_call(prompt, model=model, history=self._history(messages))
 
-    def masked(self, messages: Sequence[M], scope: ModelCall | PausableScope, *, withholding: bool = True) -> list[M]:
+    def masked(
+        self, messages: Sequence[M], scope: ModelCall | PausableScope | RunState, *, withholding: bool = True
+    ) -> list[M]:
         """The chat with every mask of the open scope's run applied. A message that needs none is the same object.
 
         Pass `withholding=False` for a chat that is saved, and that no model reads. A withheld prompt then keeps its
         text, provided that a later turn can judge it again.
         """
-        masks = scope.run.masks
+        run = scope if isinstance(scope, RunState) else scope.run
+        masks = run.masks
         if not masks:
             return list(messages)
         # Another policy server does not judge earlier turns, so only the notice protects the next process.
-        if withholding or not scope.run.wants.notes:
+        if withholding or not run.wants.notes:
             masked = masks.turns(self._history(messages), self.with_values)
         else:
             masked = tuple(masks.turn(m, self.values_of(m), self.with_values, withholding=False) for m in messages)

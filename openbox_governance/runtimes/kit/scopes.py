@@ -46,6 +46,12 @@ def current_run(governance: Governance) -> RunState | None:
     return frame.run if frame else None
 
 
+def has_masks(governance: Governance) -> bool:
+    """Whether the current run has masked or withheld anything."""
+    run = current_run(governance)
+    return run is not None and bool(run.masks)
+
+
 def enclosing_runs() -> list[RunState]:
     """The runs of any `Governance` around the calling code, from the outermost inwards."""
     return list(dict.fromkeys(frame.run for frame in frames()))[::-1]

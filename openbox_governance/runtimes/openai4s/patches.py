@@ -121,7 +121,7 @@ def _run_engine(governance: Governance, engine: Any, given: Any, proceed: Callab
         finally:
             siblings.discard(run)
             if isinstance(given, RunState):
-                given.messages[:] = withheld.put_back(given.messages)
+                given.messages[:] = map(dict, withheld.put_back(given.messages))
         reason = result.stop_reason
         scope.stopped(
             reason, "completed" if reason == "submitted" else "cancelled" if reason == "cancelled" else "failed"

@@ -10,6 +10,7 @@ from typing import Any
 from agents import Agent, FunctionTool, Handoff, RunConfig, RunContextWrapper, RunState
 from agents import tool as runtime
 from agents.run_internal.guardrails import agent_tool_input_guardrails
+from agents.run_internal.session_persistence import _session_get_items
 from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval
 from openbox_core.errors import OpenBoxConfigError
@@ -102,6 +103,14 @@ def retarget(handoff: Handoff[Any, Any], govern: Callable[[Any], Any]) -> None:
 def is_model_explicit(model: object) -> bool:
     """Whether the application named the model, as opposed to getting the default."""
     return bool(getattr(model, "_model_is_explicit", True))
+
+
+async def session_items(session: Any, limit: int | None, context: Any) -> list[Any]:
+    """Read a session as the runtime does, which passes the run's context to one that takes it."""
+    wrapper = context if isinstance(context, RunContextWrapper) else RunContextWrapper(context)
+    if limit is None:
+        return await _session_get_items(session, wrapper=wrapper)
+    return await _session_get_items(session, limit, wrapper=wrapper)
 
 
 def original_input(state: RunState[Any]) -> str | list[Any]:

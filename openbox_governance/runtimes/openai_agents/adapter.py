@@ -12,8 +12,8 @@ from agents import Agent, RunConfig, Runner, RunResult, RunResultStreaming, RunS
 
 from ...governance import Governance
 from .. import kit
-from ..kit import PausableScope
-from . import _compat
+from ..kit import Binding, PausableScope
+from . import _compat, filters
 from .checkpoints import RUNTIME, rebuilt, release_decided, resumption, saved
 from .copies import Copies
 from .messages import CHAT, Input, items_of, masked_input
@@ -119,9 +119,10 @@ class GovernedRunner:
             if isinstance(given, RunState):
                 given = await rebuilt(given, agent, options.pop("context", None))
             turns = _compat.original_input(given) if isinstance(given, RunState) else given
+            earlier = [] if isinstance(given, RunState) else await filters.filtered_session_items(options)
             scope = CHAT.run_scope(
                 self._governance,
-                items_of(turns),
+                [*earlier, *items_of(turns)],
                 model=first_model_name(agent, options["run_config"]),
                 agent_name=self._governance.options.agent_name or agent.name,
                 can_pause=self._governance.options.on_approval == "pause",
@@ -145,7 +146,8 @@ class GovernedRunner:
         owns_provider = config is None or (isinstance(config, dict) and "model_provider" not in config)
         config = options["run_config"] = copies.config(RunConfig(**config) if isinstance(config, dict) else config)
         try:
-            yield agent
+            with Binding(filters.run_config, config):
+                yield agent
         finally:
             if owns_provider:
                 await config.model_provider.aclose()

@@ -7,7 +7,8 @@ from typing import Any
 from agents import Agent, FunctionTool, Handoff, RunConfig, handoff
 
 from ...governance import Governance
-from . import _compat
+from ..kit import Binding
+from . import _compat, filters
 from .model import GovernedProvider, first_model_name, governed_model
 from .tools import Arguments, EarlyVerdicts, HandoffGate, ToolGate
 from .unsupported import admit_ungated, refuse_sandbox
@@ -52,8 +53,10 @@ class Copies:
 
     def config(self, config: RunConfig | None) -> RunConfig:
         config = config or RunConfig()
+        given = config.call_model_input_filter
         return replace(
             config,
+            call_model_input_filter=None if given is None else filters.masking_model_filter(given, self._governance),
             model=governed_model(config.model, self._governance),
             model_provider=GovernedProvider(config.model_provider, self._governance),
             # The runtime's traces go to its vendor, and would hold text from before it was masked.
@@ -104,10 +107,12 @@ def _subagent_body(tool: FunctionTool, child: Agent[Any], governance: Governance
 
     async def run(context: Any, text: str) -> Any:
         prompt = Arguments(text).values.get("input")
-        model = first_model_name(child, config_of(getattr(context, "run_config", None)))
+        config = config_of(getattr(context, "run_config", None))
+        model = first_model_name(child, config)
         async with governance.run_scope(
             prompt if isinstance(prompt, str) else text, model=model, agent_name=child.name
         ):
-            return await start(context, text)
+            with Binding(filters.run_config, config):
+                return await start(context, text)
 
     return run

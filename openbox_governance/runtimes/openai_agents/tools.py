@@ -16,7 +16,7 @@ from pydantic_core import to_jsonable_python
 from ...governance import Governance
 from .. import kit
 from ..kit import Binding, Paused, Refusal, ToolCall
-from . import _compat
+from . import _compat, filters
 
 
 class Arguments:
@@ -159,6 +159,9 @@ class HandoffGate:
             # A handoff of the caller's own making may choose its agent only now.
             target = self._govern(await self.handoff.on_invoke_handoff(context, arguments.after(call.args).text))
             call.result = {"assistant": target.name}
+        # Set only when needed, since a conversation that the provider holds can have no filter.
+        if filters.needs_masking(self.handoff, self.governance):
+            self.governed.input_filter = filters.masking_handoff_filter(self.handoff, self.governance)
         return target
 
     def _as_result(self, context: RunContextWrapper[Any], error: Exception) -> Any:

@@ -12,6 +12,7 @@ from pydantic_ai import AgentRunResult, RunContext
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, WrapModelRequestHandler, WrapRunHandler
 from pydantic_ai.messages import ModelMessage, ModelResponse, UserPromptPart
 from pydantic_ai.models import Model, ModelRequestContext
+from pydantic_ai.output import OutputContext
 from pydantic_ai.toolsets import AbstractToolset
 
 from ...governance import Governance
@@ -101,10 +102,13 @@ class _GovernedRun(OutputGate):
         """Other capabilities' history processors, such as a summariser, run inside this hook."""
         self._history = ctx.messages
         request_context.messages = await self.process_history(ctx, request_context.messages)
-        response = await handler(request_context)
-        if not response.tool_calls:  # a streamed result is often saved before its run has ended
-            put_back(self._history, self._withheld)
-        return response
+        return await handler(request_context)
+
+    async def after_output_process(self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any) -> Any:
+        """A streamed result is often saved before its run has ended. A retry would withhold the prompts again."""
+        output = await super().after_output_process(ctx, output_context=output_context, output=output)
+        put_back(self._history, self._withheld)
+        return output
 
     async def process_history(self, ctx: RunContext[Any], messages: list[ModelMessage]) -> list[ModelMessage]:
         """What this returns becomes the run's history, which is the chat that an application saves."""

@@ -257,3 +257,49 @@ async def test_the_input_list_of_a_result_keeps_a_withheld_prompt(governed):
     result = await governed(policy={"rules": [SECRET]}).run(built(scenario), turns)
     assert "secret" not in scenario.shown_to_model
     assert result.to_input_list()[:2] == turns
+
+
+def folding(data):
+    return data.clone(input_history=({"role": "assistant", "content": str(data.input_history)},))
+
+
+def folding_request(request):
+    return agents.run_config.ModelInputData([{"role": "assistant", "content": str(request.model_data.input)}], None)
+
+
+def latest_only(request):
+    return agents.run_config.ModelInputData(request.model_data.input[-1:], None)
+
+
+@pytest.mark.parametrize(
+    ("config", "settings"),
+    [
+        ({"nest_handoff_history": True}, {}),
+        ({}, {"nest_handoff_history": True}),
+        ({"nest_handoff_history": True, "handoff_history_mapper": agents.default_handoff_history_mapper}, {}),
+        ({"handoff_input_filter": folding}, {}),
+        ({}, {"input_filter": folding}),
+        ({"call_model_input_filter": folding_request}, {}),
+        ({"call_model_input_filter": latest_only, "nest_handoff_history": True}, {}),
+    ],
+)
+async def test_a_sessions_history_is_masked_before_a_handoff_or_a_filter_folds_it(governed, config, settings):
+    session = SQLiteSession("chat")
+    await session.add_items(
+        [
+            {"role": "user", "content": "A secret"},
+            {"type": "function_call", "call_id": "call_0_9", "name": "look", "arguments": "{}"},
+            {"type": "function_call_output", "call_id": "call_0_9", "output": f"Found {CARD}"},
+        ]
+    )
+    first, second = Scenario([call("transfer_to_b")] * 3, {}), Scenario(["Fine."] * 5, {})
+    agent = built(first, "a", handoffs=[handoff(built(second, "b"), **settings)])
+    runner = governed(policy={"rules": [SECRET], "redact": [{"find": ["card"], "in": ["tool_result"]}]})
+    await runner.run(agent, "Go on", session=session, run_config=config)
+    shown = first.shown_to_model + second.shown_to_model
+    assert "secret" not in shown and "4111" not in shown
+    assert "Found <CREDIT_CARD>" in second.shown_to_model
+    assert [item["content"] for item in await session.get_items() if item.get("role") == "user"] == [
+        "A secret",
+        "Go on",
+    ]

@@ -319,15 +319,15 @@ def test_it_needs_a_governance():
         GovernanceCapability("openbox.yaml")
 
 
-@pytest.mark.parametrize("is_streamed", [False, True])
-async def test_the_messages_of_a_result_keep_a_withheld_prompt(is_streamed):
+@pytest.mark.parametrize("reading", ["run", "get_output", "stream_text"])
+async def test_the_messages_of_a_result_keep_a_withheld_prompt(reading):
     rule = {"id": "secret", "event": "prompt", "when": 'prompt.contains("secret")', "verdict": "block"}
     scenario, history = Scenario([call("pay"), "Paid."], {"pay": None}), [ModelRequest.user_text_prompt("A secret")]
     async with Governance(policy={"rules": [rule]}, store=":memory:") as governance:
         agent = built(governance, scenario)
-        if is_streamed:
+        if reading != "run":
             async with agent.run_stream("Pay", message_history=history) as result:
-                await result.get_output()
+                assert await result.get_output() if reading == "get_output" else [t async for t in result.stream_text()]
                 assert "A secret" in str(result.all_messages())
         else:
             result = await agent.run("Pay", message_history=history)
