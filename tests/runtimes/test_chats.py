@@ -144,7 +144,8 @@ async def test_with_another_server_a_process_withholds_the_prompts_that_it_saw_r
         with governance.context(session_id="a"):
             with pytest.raises(GovernanceBlockedError):
                 await loop.run(AGENT, chat("The secret?"))
-            await loop.run(AGENT, chat("The secret?", "Go on"))
+            later = await loop.run(AGENT, chat("The secret?", "Go on"))
+            assert "secret" not in repr(later.messages)  # the next process could not withhold it
         with governance.context(session_id="b"):
             await loop.run(AGENT, chat("The secret?", "Go on"))
     assert [text_of(request.messages[1]) for request in model.requests] == [WITHHELD, "The secret?"]
