@@ -71,15 +71,17 @@ def set_agent_behind(tool: FunctionTool, agent: Agent[Any] | None) -> None:
     tool._agent_instance = agent
 
 
-def rebuild_agent_tool(tool: FunctionTool, child: Agent[Any], govern: ResolveConfig) -> tuple[Invoke, ResolveConfig]:
-    """The body of an `as_tool` tool over a governed agent, and how it gets its config from its parent's.
+def rebuild_agent_tool(
+    tool: FunctionTool, child: Agent[Any], govern: ResolveConfig
+) -> tuple[Invoke, ResolveConfig, object]:
+    """The body of an `as_tool` tool over a governed agent, how it gets its config from its parent's, and its session.
 
     `as_tool` keeps its agent and its settings in a closure, so this builds the same function over other cells.
     """
     body: Any = inspect.unwrap(getattr(tool.on_invoke_tool, "_invoke_tool_impl", tool.on_invoke_tool))
     is_closure = inspect.isfunction(body) and body.__closure__ is not None
     cells = dict(zip(body.__code__.co_freevars, body.__closure__, strict=True)) if is_closure else {}
-    if not {"self", "resolve_run_config"} <= cells.keys():
+    if not {"self", "resolve_run_config", "session"} <= cells.keys():
         raise OpenBoxConfigError(
             f'The agent behind tool "{tool.name}" cannot be governed, because its on_invoke_tool was replaced. '
             "Use the tool as as_tool() made it, or call GovernedRunner.run inside a function_tool."
@@ -91,7 +93,7 @@ def rebuild_agent_tool(tool: FunctionTool, child: Agent[Any], govern: ResolveCon
 
     cells["self"], cells["resolve_run_config"] = types.CellType(child), types.CellType(governed_config)
     rebuilt = types.FunctionType(body.__code__, body.__globals__, closure=tuple(cells.values()))
-    return agent_tool_input_guardrails()(rebuilt), governed_config
+    return agent_tool_input_guardrails()(rebuilt), governed_config, cells["session"].cell_contents
 
 
 def retarget(handoff: Handoff[Any, Any], govern: Callable[[Any], Any]) -> None:

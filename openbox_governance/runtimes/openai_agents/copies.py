@@ -9,6 +9,7 @@ from agents import Agent, FunctionTool, Handoff, RunConfig, handoff
 from ...governance import Governance
 from ..kit import Binding
 from . import _compat, filters
+from .messages import CHAT, items_of
 from .model import GovernedProvider, first_model_name, governed_model
 from .tools import Arguments, EarlyVerdicts, HandoffGate, ToolGate
 from .unsupported import admit_ungated, refuse_sandbox
@@ -103,15 +104,15 @@ class Copies:
 
 def _subagent_body(tool: FunctionTool, child: Agent[Any], governance: Governance, govern: _compat.ResolveConfig) -> Any:
     """The body of an agent as a tool, which runs it as a governed sub-agent."""
-    start, config_of = _compat.rebuild_agent_tool(tool, child, govern)
+    start, config_of, session = _compat.rebuild_agent_tool(tool, child, govern)
 
     async def run(context: Any, text: str) -> Any:
         prompt = Arguments(text).values.get("input")
         config = config_of(getattr(context, "run_config", None))
         model = first_model_name(child, config)
-        async with governance.run_scope(
-            prompt if isinstance(prompt, str) else text, model=model, agent_name=child.name
-        ):
+        earlier = await filters.filtered_session_items({"session": session, "run_config": config, "context": context})
+        given = items_of(prompt if isinstance(prompt, str) else text)
+        async with CHAT.run_scope(governance, [*earlier, *given], model=model, agent_name=child.name):
             with Binding(filters.run_config, config):
                 return await start(context, text)
 

@@ -303,3 +303,15 @@ async def test_a_sessions_history_is_masked_before_a_handoff_or_a_filter_folds_i
         "A secret",
         "Go on",
     ]
+
+
+async def test_a_sub_agents_own_session_is_masked_before_its_filter_folds_it(governed):
+    session = SQLiteSession("notes")
+    await session.add_items([{"role": "user", "content": "A secret"}, {"role": "assistant", "content": CARD}])
+    first, second = Scenario([call("ask", input="Go on"), "Done."], {}), Scenario(["Fine."] * 5, {})
+    config = agents.RunConfig(call_model_input_filter=folding_request)
+    tool = built(second, "b").as_tool("ask", "Asks b.", session=session, run_config=config)
+    runner = governed(policy={"rules": [SECRET], "redact": [{"find": ["card"], "in": ["prompt"]}]})
+    await runner.run(built(first, "a").clone(tools=[tool]), "Hello")
+    assert "<CREDIT_CARD>" in second.shown_to_model
+    assert "secret" not in second.shown_to_model and "4111" not in second.shown_to_model
