@@ -1,5 +1,7 @@
 """One event, inside one transaction: decide it, count it and record it."""
 
+from dataclasses import replace
+
 from ..policy import Action, Decision, Policy
 from ..policy.budgets import TOKENS_UNKNOWN
 from ..protocol.events import GovernanceEvent, start_key
@@ -39,7 +41,10 @@ class Evaluation:
             return actions
         # Every model call repeats the prompt, and nobody should be asked about it twice.
         skips = {"prompt": self.facts.has_passed(event.prompt), "model": self.leaves_model_unjudged}
-        return [action for action in actions if not skips[action.event]]
+        actions = [action for action in actions if not skips[action.event]]
+        if event.additions.replaces and self.facts.run.prompt_tag is not None:
+            return [replace(action, is_rewritten=action.event == "prompt") for action in actions]
+        return actions
 
     def known(self) -> dict[str, object]:
         """What conditions see of the run."""

@@ -46,6 +46,8 @@ class Action:
     why_unknown: str = ""
     # Whether it may happen in place of the action before it, so that a limit counts only one of them.
     is_alternative: bool = False
+    # It is a new text for a prompt that has been counted, so only a limit that reads the text counts it again.
+    is_rewritten: bool = False
 
 
 class Facts(Protocol):

@@ -81,7 +81,10 @@ class Policy:
 
     def decide(self, action: Action, facts: Facts | None = None) -> Decision:
         """The strictest matching rule wins; among equals, the first by id. Without `facts`, nothing came before."""
-        return self._decide(action, facts, *self._candidates(action.event, action.tool))
+        rules, variables = self._candidates(action.event, action.tool)
+        if action.is_rewritten:
+            rules = tuple(rule for rule in rules if rule.limit is None or ("prompt",) in rule.paths)
+        return self._decide(action, facts, rules, variables)
 
     def rule_against_earlier(self, action: Action, facts: Facts, *, was_answered: bool) -> str | None:
         """The id of a rule that refuses this earlier prompt of a chat, if there is one."""

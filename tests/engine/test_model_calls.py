@@ -216,3 +216,20 @@ def test_tokens_that_are_only_in_the_total_are_priced_as_output(under):
     with pytest.raises(GovernanceHaltError, match="cost_usd"), governance.run_scope():
         ask(governance, reply=Reply("Hi", input_tokens=1, output_tokens=1, total_tokens=6_000_000))
         ask(governance)
+
+
+def test_a_prompt_that_is_rewritten_after_its_prescreen_counts_once(under, store):
+    once = {"id": "once", "event": "prompt", "limit": {"max": 1}, "verdict": "block"}
+    governance = under(policy := {"rules": [once]})
+    with governance.run_scope("hi", model="house"):
+        ask(governance, prompt="hi, with the docs")
+    with pytest.raises(GovernanceBlockedError, match="once"):
+        ask(governance)
+    assert not differences(policy, store)
+
+
+def test_a_limit_that_reads_the_prompt_still_judges_the_rewritten_text(under):
+    never = {"id": "never", "event": "prompt", "when": 'prompt == "wire"', "limit": {"max": 0}, "verdict": "block"}
+    governance = under({"rules": [never]})
+    with pytest.raises(GovernanceBlockedError, match="never"), governance.run_scope("hi", model="house"):
+        ask(governance, prompt="wire")
