@@ -1,5 +1,6 @@
 """From the policy's decision to the verdict, with what our kernel must know to carry it out."""
 
+import functools
 from typing import cast
 
 from ..policy import Decision, Policy
@@ -33,6 +34,7 @@ def verdict_of(evaluation: Evaluation, decision: Decision, recorded: GovernanceE
     )
 
 
+@functools.lru_cache(maxsize=4)
 def _wants(policy: Policy) -> Wants:
     return Wants(
         notes=True,

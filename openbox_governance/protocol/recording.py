@@ -1,5 +1,6 @@
 """Which parts of an event are content, for the engine to mask: for the record, and for whoever gets the value."""
 
+import operator
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -24,13 +25,14 @@ _STRUCTURE = frozenset(
 )
 # Sent along for the engine to read. They belong to earlier events or runs, and are not recorded again.
 _LENT = ("prompt", "args", "answered_prompts", "unanswered_prompts", "earlier_results")
+_lent_values, _NOTHING_LENT = operator.attrgetter(*_LENT), (None,) * len(_LENT)
 _SECRET_HEADER = re.compile("auth|cookie|token|key|secret|signature", re.IGNORECASE)
 
 
 def as_recorded(event: GovernanceEvent, mask: Mask | None) -> GovernanceEvent:
     """The event as the record keeps it: with no credentials, and with its content masked."""
     additions, payload = event.additions, event.payload
-    if additions.other or any(getattr(additions, name) is not None for name in _LENT):
+    if additions.other or _lent_values(additions) != _NOTHING_LENT:
         other = {name: value for name, value in additions.other.items() if name not in _LENT}
         cleared: dict[str, Any] = dict.fromkeys(_LENT)
         additions = replace(additions, **cleared, other=other)

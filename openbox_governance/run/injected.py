@@ -16,13 +16,14 @@ _CONTEXTS = {
     ("langgraph", "ToolRuntime"),
     ("pydantic_ai", "RunContext"),
 }
+_PLAIN = {str, int, float, bool, list, dict, type(None)}
 # LangChain passes these as plain dicts, or as any class, so only the annotation tells.
 _ANNOTATIONS = {("langchain_core", "RunnableConfig"), ("langgraph", "InjectedState"), ("langgraph", "InjectedStore")}
 
 
 def is_context(value: object) -> bool:
     """Whether the value is a runtime's context object."""
-    return any(_name(kind) in _CONTEXTS for kind in type(value).__mro__)
+    return type(value) not in _PLAIN and any(_name(kind) in _CONTEXTS for kind in type(value).__mro__)
 
 
 def annotated_as_injected(function: Callable[..., Any]) -> set[str]:
