@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..blocking import yielding_lock
+from ..deadlines import before_waiting
 from ..policy import Policy, PolicyError, load_policy, load_policy_text
 from ..policy.lint import silent_misses
 from ..policy.source import read_source
@@ -53,6 +54,7 @@ class LivePolicy:
     def current(self) -> Policy:
         """Costs one `stat`. After a change every caller waits for the reload, so none is judged by the old rules."""
         if self._path is not None and self._look() != self._seen:
+            before_waiting(_CHANGING_SECONDS)
             with self._lock:
                 self._reload(self._path)
         return self._policy

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
 
 from ..store import StoreError
+from ..store.database import Unavailable
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -85,6 +86,6 @@ class CircuitBreaker:
             return work(*args)
         except StoreError as fault:
             # Any other failure may be this one request's fault.
-            if getattr(fault.__cause__, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
+            if isinstance(fault, Unavailable):
                 self._why, self._until = str(fault), time.monotonic() + REST_SECONDS
             raise

@@ -21,6 +21,14 @@ class Deadlock(StoreError):
     """The database undid this transaction to let another go on, so it can be tried again."""
 
 
+class Unavailable(StoreError):
+    """The store is locked, down or too slow. The same work may succeed later."""
+
+
+class BadData(StoreError):
+    """The database cannot hold or read a value, so trying again will not help."""
+
+
 class InUse(StoreError):
     """The tables cannot be changed while another process is using them."""
 

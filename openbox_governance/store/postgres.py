@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 import threading
+import time
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from ..blocking import own_work
+from ..deadlines import before_waiting
 from .database import READ_STEPS, Cursor, Deadlock, InUse, NotPermitted, StoreError, check_steps
 
 LANES = 16
@@ -123,7 +125,8 @@ class PostgresDatabase:
 
     @contextlib.contextmanager
     def _transaction(self, begin: str, *, checked: bool = True) -> Iterator[_Transaction]:
-        if self._closed or not self._slots.acquire(timeout=BUSY_SECONDS):
+        deadline = before_waiting(BUSY_SECONDS)
+        if self._closed or not self._slots.acquire(timeout=max(deadline - time.monotonic(), 0)):
             raise StoreError(f"The store at {self.where} is {'closed' if self._closed else 'too busy'}.")
         connection = None
         try:

@@ -4,15 +4,20 @@ import contextlib
 import os
 import sqlite3
 import threading
+import time
 import weakref
 from collections.abc import Iterator, Mapping
 from types import TracebackType
 
+from ..deadlines import AT_ONCE, WouldWait, before_waiting, by
 from . import sqlite_connection
-from .database import READ_STEPS, InUse, StoreError, check_steps
+from .database import READ_STEPS, BadData, InUse, StoreError, Unavailable, check_steps
 from .sqlite_connection import FORMAT_2_FUNCTION, MEMORY, Connection
 
 BUSY_SECONDS = 10.0
+_LONGEST_PAUSE_SECONDS = 0.02
+
+_BEGIN_READING = "BEGIN"
 
 _open: weakref.WeakSet["SqliteDatabase"] = weakref.WeakSet()
 _held_for_fork: list["SqliteDatabase"] = []
@@ -49,7 +54,7 @@ class SqliteDatabase:
         return _Transaction(self, "BEGIN IMMEDIATE", durable)
 
     def read(self) -> "_Transaction":
-        return _Transaction(self, "BEGIN", False)
+        return _Transaction(self, _BEGIN_READING, False)
 
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[Connection]:
@@ -71,23 +76,26 @@ class SqliteDatabase:
         # The file is rebuilt, in case a row that moved between pages left a copy that `secure_delete` missed. Then the
         # write-ahead log, which holds old pages, is emptied. Neither can run inside a transaction.
         with _Transaction(self, "VACUUM", False) as connection:
-            if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                raise StoreError(
-                    f"Another program is reading {self.where}, so old copies of what was erased are still in its "
-                    "files. Close that program and run this again."
-                )
+            for _ in _tries():
+                if not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                    return
+        raise StoreError(
+            f"Another program is reading {self.where}, so old copies of what was erased are still in its "
+            "files. Close that program and run this again."
+        )
 
     def forget(self) -> None:
-        with contextlib.suppress(StoreError), _Transaction(self, "PRAGMA busy_timeout = 0", False) as connection:
-            try:
-                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-            finally:
-                connection.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000:.0f}")
+        with contextlib.suppress(StoreError, WouldWait):
+            by(AT_ONCE, self._empty_log)
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
             self._disconnect()
+
+    def _empty_log(self) -> None:
+        with _Transaction(self, "PRAGMA wal_checkpoint(TRUNCATE)", False):
+            pass
 
     def _connect(self) -> Connection:
         if self._closed:
@@ -96,9 +104,9 @@ class SqliteDatabase:
             self._immutable = not sqlite_connection.is_writable(self.where) and not sqlite_connection.has_log(
                 self.where
             )
-            connection = sqlite_connection.connect_read_only(self.where, BUSY_SECONDS, immutable=self._immutable)
+            connection = sqlite_connection.connect_read_only(self.where, immutable=self._immutable)
         else:
-            connection = sqlite_connection.connect(self.where, BUSY_SECONDS)
+            connection = sqlite_connection.connect(self.where)
         try:
             # An upgrade needs the file to itself, so one can have happened only while there was no connection.
             if self.steps is not None:
@@ -136,7 +144,8 @@ class SqliteDatabase:
             self._connection = None
 
     def _failure(self, cause: BaseException) -> StoreError:
-        return StoreError(f"The store at {self.where} failed: {cause}. Check the disk, the file and who else holds it.")
+        kind = BadData if isinstance(cause, sqlite3.DataError | sqlite3.IntegrityError) else StoreError
+        return kind(f"The store at {self.where} failed: {cause}. Check the disk, the file and who else holds it.")
 
 
 class _Transaction:
@@ -148,15 +157,32 @@ class _Transaction:
         self._durable = durable
 
     def __enter__(self) -> Connection:
+        """We wait here and not inside SQLite, so that the connection stays free for readers and waits can be cut."""
+        if (connection := self._try_to_begin(0)) is not None:
+            return connection
+        for _ in _tries():
+            if (connection := self._try_to_begin(_LONGEST_PAUSE_SECONDS)) is not None:
+                return connection
+        raise Unavailable(
+            f"The store at {self._database.where} failed: database is locked. Check who else holds the file."
+        )
+
+    def _try_to_begin(self, patience: float) -> Connection | None:
         database = self._database
-        database._lock.acquire()
+        if not database._lock.acquire(timeout=patience):
+            return None
         try:
             database._check_file()
             connection = database._connection or database._connect()
             if self._durable:
                 connection.execute("PRAGMA synchronous = FULL")
             connection.execute(self._begin)
+            if self._begin is _BEGIN_READING:
+                connection.execute("PRAGMA schema_version")  # takes the read lock, which BEGIN alone does not
         except BaseException as error:
+            if sqlite_connection.is_busy(error):
+                self.__exit__(WouldWait, WouldWait(), None)
+                return None
             self.__exit__(type(error), error, None)
             raise
         return connection
@@ -181,6 +207,16 @@ class _Transaction:
             database._lock.release()
         if isinstance(error, sqlite3.Error | OSError):
             raise database._failure(error) from error
+
+
+def _tries() -> Iterator[None]:
+    """Yields once for each try, with pauses that grow, until the deadline."""
+    deadline, pause = before_waiting(BUSY_SECONDS), 0.0005
+    yield
+    while (left := deadline - time.monotonic()) > 0:
+        time.sleep(min(pause, left))
+        pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
+        yield
 
 
 def _before_fork() -> None:

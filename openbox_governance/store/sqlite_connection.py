@@ -3,7 +3,6 @@
 import contextlib
 import os
 import sqlite3
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -22,7 +21,7 @@ class Connection(sqlite3.Connection):
         """A write transaction already holds the whole file."""
 
 
-def connect(path: str, wait: float) -> Connection:
+def connect(path: str) -> Connection:
     """Makes the file if it is missing. The connection holds a shared lock on it until it is closed."""
     if path != MEMORY and not os.path.exists(path):
         # SQLite gives its side files the mode of this one. An existing file is never opened here, because
@@ -30,10 +29,10 @@ def connect(path: str, wait: float) -> Connection:
         os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
         with contextlib.suppress(FileExistsError):
             os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-    with _opening(path, wait) as connection:
+    with _opening(path) as connection:
         # A commit logs whole pages, and a record is small. This takes effect only in a new file.
         connection.execute("PRAGMA page_size = 2048")
-        _use_write_ahead_log(connection, wait)
+        connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = NORMAL")
         # Each checkpoint waits for the disk twice. At the default, that would be every 170 calls.
         connection.execute("PRAGMA wal_autocheckpoint = 8000")
@@ -41,9 +40,9 @@ def connect(path: str, wait: float) -> Connection:
     return connection
 
 
-def connect_read_only(path: str, wait: float, *, immutable: bool) -> Connection:
+def connect_read_only(path: str, *, immutable: bool) -> Connection:
     """With `immutable`, SQLite takes no lock and makes no side files, so it can read from a read-only folder."""
-    with _opening(f"{Path(path).as_uri()}?immutable={int(immutable)}", wait, uri=True) as connection:
+    with _opening(f"{Path(path).as_uri()}?immutable={int(immutable)}", uri=True) as connection:
         connection.execute("PRAGMA query_only = ON")
     return connection
 
@@ -51,13 +50,13 @@ def connect_read_only(path: str, wait: float, *, immutable: bool) -> Connection:
 def connect_exclusive(path: str) -> Connection | None:
     """Inside a write transaction, with every other connection locked out. None if another has the file open."""
     try:
-        with _opening(path, 0) as connection:
+        with _opening(path) as connection:
             connection.execute("PRAGMA locking_mode = EXCLUSIVE")
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA secure_delete = ON")
             connection.execute("BEGIN EXCLUSIVE")
     except sqlite3.OperationalError as fault:
-        if _is_busy(fault):
+        if is_busy(fault):
             return None
         raise
     return connection
@@ -74,9 +73,9 @@ def has_log(path: str) -> bool:
 
 
 @contextlib.contextmanager
-def _opening(target: str, wait: float, *, uri: bool = False) -> Iterator[Connection]:
-    """A new connection, which is closed if setting it up fails."""
-    connection = Connection(target, timeout=wait, isolation_level=None, check_same_thread=False, uri=uri)
+def _opening(target: str, *, uri: bool = False) -> Iterator[Connection]:
+    """A new connection, which is closed if setting it up fails. It never waits for a lock: its caller tries again."""
+    connection = Connection(target, timeout=0, isolation_level=None, check_same_thread=False, uri=uri)
     try:
         connection.create_function(FORMAT_2_FUNCTION, 0, int)
         connection.execute("PRAGMA trusted_schema = ON")  # the usual default, without which a trigger cannot name it
@@ -86,18 +85,5 @@ def _opening(target: str, wait: float, *, uri: bool = False) -> Iterator[Connect
         raise
 
 
-def _use_write_ahead_log(connection: sqlite3.Connection, wait: float) -> None:
-    # Changing the journal mode does not wait for a lock, so processes that start together must retry.
-    deadline = time.monotonic() + wait
-    while True:
-        try:
-            connection.execute("PRAGMA journal_mode = WAL")
-            return
-        except sqlite3.OperationalError as fault:
-            if not _is_busy(fault) or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
-
-
-def _is_busy(fault: sqlite3.OperationalError) -> bool:
-    return fault.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
+def is_busy(fault: BaseException) -> bool:
+    return getattr(fault, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY

@@ -14,6 +14,7 @@ from openbox_governance.protocol.reading import BadEvent
 from openbox_governance.server.group_commit import MOST, MOST_BYTES, GroupCommit
 from openbox_governance.server.service import Service
 from openbox_governance.store import StoreError, keys, open_store, records
+from openbox_governance.store.database import BadData
 from tests.serving import tool_start
 
 CAP = {"rules": [{"id": "cap", "tool": "pay", "limit": {"sum": "args.amount", "max": 100}, "verdict": "block"}]}
@@ -86,7 +87,7 @@ async def test_a_group_is_one_commit_and_durable_if_any_of_it_uses_an_approval(s
         connection.set_trace_callback(statements.append)
     statements.clear()
     await at_once(service, [(pay("a"), "a"), (pay("b") | {"metadata": metadata}, "a"), (pay("c"), "a")])
-    assert statements.count("BEGIN IMMEDIATE") == 1
+    assert len(waits) == 1
     assert ("PRAGMA synchronous = FULL" in statements) == bool(metadata)
 
 
@@ -94,17 +95,15 @@ async def test_a_group_is_one_commit_and_durable_if_any_of_it_uses_an_approval(s
 async def test_all_that_queue_for_a_locked_store_share_one_wait(service, store_address, monkeypatch):
     monkeypatch.setattr("openbox_governance.server.group_commit.REST_SECONDS", 600)
     await service.verdict(pay("first"), "a")
-    statements = []
-    with service.store.read() as connection:
-        connection.execute("PRAGMA busy_timeout = 10")
-        connection.set_trace_callback(statements.append)
+    waits = []
+    monkeypatch.setattr("openbox_governance.store.sqlite.before_waiting", lambda _: waits.append(1) or 0)
     with contextlib.closing(sqlite3.connect(store_address, isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
         replies = await at_once(service, [(pay(f"run {n}"), "a") for n in range(MOST + 2)])
         with pytest.raises(StoreError, match="locked"):
             await service.poll("first", "call", "a")
-    assert {type(reply) for reply in replies} == {StoreError}
-    assert statements.count("BEGIN IMMEDIATE") == 1
+    assert all(isinstance(reply, StoreError) for reply in replies)
+    assert len(waits) == 1
 
 
 @pytest.mark.only_on("sqlite", "only a local store commits events together")
@@ -112,7 +111,7 @@ async def test_an_event_that_the_store_refuses_fails_alone(service):
     with service.store.write() as tx:
         tx.execute("CREATE TRIGGER no BEFORE INSERT ON runs WHEN new.run_id = 'bad' BEGIN SELECT RAISE(FAIL, ''); END")
     replies = await at_once(service, [(pay(run_id), "a") for run_id in ("before", "bad", "after")])
-    assert [type(reply) for reply in replies] == [dict, StoreError, dict]
+    assert [type(reply) for reply in replies] == [dict, BadData, dict]
 
 
 async def test_each_event_of_a_group_keeps_its_own_owner_and_verdict(service):

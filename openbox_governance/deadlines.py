@@ -1,0 +1,39 @@
+"""How long the current piece of work may wait for a lock, a database or a file.
+
+Code on an event loop tries its work under `AT_ONCE`. If that raises `WouldWait`, nothing has been changed, and the
+same work is done again in a thread, under a real deadline.
+"""
+
+import math
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+AT_ONCE = -math.inf
+
+_deadline: ContextVar[float | None] = ContextVar("openbox_deadline", default=None)
+
+
+class WouldWait(Exception):
+    """The work cannot be done without waiting, and its caller must not wait."""
+
+
+def by(deadline: float, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Do the work with waits that end at this moment on the monotonic clock."""
+    token = _deadline.set(deadline)
+    try:
+        return work(*args, **kwargs)
+    finally:
+        _deadline.reset(token)
+
+
+def before_waiting(usual_seconds: float) -> float:
+    """Call this before any wait. It returns when the wait must end, or raises `WouldWait`."""
+    deadline = _deadline.get()
+    if deadline == AT_ONCE:
+        raise WouldWait
+    return time.monotonic() + usual_seconds if deadline is None else deadline
