@@ -61,5 +61,6 @@ def open_backend(options: GovernanceOptions, engine_name: str) -> Backend:
         )
     policy = LivePolicy(DEFAULT_POLICY if options.policy is None else options.policy)
     engine = Engine(policy, open_store(options.store))
-    close_abandoned(engine.store)
+    # Bounded, so that a start does not slow down as the store fills. The next one takes the rest.
+    close_abandoned(engine.store, most_silent=20)
     return Backend(Outbox(EmbeddedTransport(engine)), StoredCheckpoints(options.store, engine.store), engine)

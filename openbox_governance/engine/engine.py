@@ -20,8 +20,8 @@ from .earlier_turns import masked_results
 from .evaluation import Evaluation
 from .facts import RunFacts
 from .policies import LivePolicy
-from .runs import NotYours, find_or_add_run
-from .verdicts import verdict_of
+from .runs import NotYours, answer_heartbeat, find_or_add_run, is_heartbeat
+from .verdicts import verdict_of, wants_of
 
 log = logging.getLogger("openbox_governance")
 
@@ -109,6 +109,8 @@ class Engine:
 
     def _answer(self, tx: Transaction, policy: Policy, arrival: _Arrival) -> Verdict:
         event, holder = arrival.event, None if arrival.owner else leases.this_process()
+        if is_heartbeat(event):
+            return answer_heartbeat(self.store, tx, event.run_id, arrival.owner, wants_of(policy))
         run = find_or_add_run(tx, policy, event, arrival.owner, holder)
         earlier = earlier_attempt(tx, event, arrival.sent)
         if run.ended_at is not None and not (earlier and event.kind == "run_ended"):

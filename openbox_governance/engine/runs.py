@@ -3,9 +3,11 @@
 import zlib
 
 from ..policy import Policy
+from ..protocol.additions import VerdictAdditions, Wants
 from ..protocol.events import GovernanceEvent, end_key, start_key
 from ..protocol.reading import BadEvent
 from ..protocol.recording import ending_in_place_of
+from ..protocol.verdicts import Verdict
 from ..store import Store, Transaction, approvals, leases, paused, provenance, records, runs
 from ..store.clock import now
 from ..store.leases import LEASE_SECONDS
@@ -37,7 +39,7 @@ def find_or_add_run(tx: Transaction, policy: Policy, event: GovernanceEvent, own
             if depth > MAX_DEPTH:
                 raise BadEvent(f"sub-agents are nested more than {MAX_DEPTH} deep")
             ids = (event.run_id, event.workflow_id, owner, _agent_name(policy, event))
-            run = Run(*ids, line[0], line[1], depth, lane, "running", None, holder, "", None, now())
+            run = Run(*ids, line[0], line[1], depth, lane, "running", None, holder, "", None, now(), alive_at=now())
             runs.add(tx, run)
     if run.owner != owner:
         raise NotYours("this run belongs to another key")
@@ -122,37 +124,84 @@ def _with_descendants(tx: Transaction, run_id: str) -> list[str]:
     return [run_id, *(each for child in runs.children(tx, run_id) for each in _with_descendants(tx, child.run_id))]
 
 
-def lapsed_runs(store: Store, lease_seconds: float = LEASE_SECONDS) -> list[str]:
+def is_heartbeat(event: GovernanceEvent) -> bool:
+    return event.kind == "note" and event.name == "alive"
+
+
+def answer_heartbeat(store: Store, tx: Transaction, run_id: str, owner: str, wants: Wants) -> Verdict:
+    """Count a sign of life for the run and its parents. Nothing is judged or recorded, and no run is made."""
+    additions = VerdictAdditions(wants=wants)
+    if (run := runs.find_locked(tx, run_id)) is None:
+        return Verdict("allow", additions=additions)
+    if run.owner != owner:
+        raise NotYours("this run belongs to another key")
+    if run.ended_at is not None:
+        return Verdict("halt", "This run has already ended.", additions=additions)
+    facts = RunFacts(store, tx, run, {})
+    for each in facts.line:
+        runs.change(tx, each, alive_at=now())
+    if (halted := facts.halted()) is not None:
+        return Verdict("halt", halted.reason, halted.rule_id, additions=additions)
+    return Verdict("allow", additions=additions)
+
+
+def lapsed_runs(store: Store) -> list[str]:
     """The ids of the open runs whose process has gone. A run that can be resumed is never among them."""
+    cutoff = _cutoff(LEASE_SECONDS)
     with store.read() as tx:
-        return [run.run_id for run in runs.unended(tx) if _has_lapsed(tx, run, lease_seconds)]
+        return [run.run_id for run in _suspects(tx, cutoff, None) if _has_lapsed(tx, run, cutoff)]
 
 
-def close_abandoned(store: Store, lease_seconds: float = LEASE_SECONDS) -> int:
-    closed = 0
-    for run_id in lapsed_runs(store, lease_seconds):
+def close_abandoned(store: Store, lease_seconds: float | None = LEASE_SECONDS, most_silent: int | None = None) -> int:
+    """Close the runs whose process is dead, and those that were silent for the lease. Returns how many.
+
+    With no lease, silence closes nothing. `most_silent` bounds how many silent runs are looked at, oldest first.
+    """
+    # Fixed now, so that time spent waiting for the store is not taken for silence.
+    cutoff, closed = _cutoff(lease_seconds), 0
+    with store.read() as tx:
+        suspects = _suspects(tx, cutoff, most_silent)
+    for suspect in suspects:
         with store.write() as tx:
-            run = runs.find_locked(tx, run_id)
-            if run is not None and run.ended_at is None and _has_lapsed(tx, run, lease_seconds):
+            run = runs.find_locked(tx, suspect.run_id)
+            if run is None or run.ended_at is not None:
+                continue
+            if _has_lapsed(tx, run, cutoff):
                 end_for(tx, run, "abandoned", "Its process ended, or fell silent, without ending it.")
                 closed += 1
+            else:
+                runs.change(tx, run, alive_at=min(_last_sign_of_life(tx, run) if _may_lapse(tx, run) else now(), now()))
     if closed:
         store.forget()
     return closed
 
 
-def _has_lapsed(tx: Transaction, run: Run, lease_seconds: float) -> bool:
-    if paused.is_saved(tx, run.run_id):
+def _cutoff(lease_seconds: float | None) -> int:
+    return 0 if lease_seconds is None else now() - round(lease_seconds * 1e6)
+
+
+def _suspects(tx: Transaction, cutoff: int, most_silent: int | None) -> list[Run]:
+    """The runs that may have lapsed. One that turns out to be alive is not among them again for a lease."""
+    dead = [holder for holder in runs.holders_on(tx, leases.this_machine()) if leases.is_alive(holder) is False]
+    orphans = [run for holder in dead for run in runs.held_by(tx, holder)]
+    return list({run.run_id: run for run in [*orphans, *runs.not_seen_since(tx, cutoff, most_silent)]}.values())
+
+
+def _may_lapse(tx: Transaction, run: Run) -> bool:
+    return not paused.is_saved(tx, run.run_id) and not leases.is_alive(run.holder)
+
+
+def _has_lapsed(tx: Transaction, run: Run, cutoff: int) -> bool:
+    if not _may_lapse(tx, run):
         return False
-    alive = leases.is_alive(run.holder)
-    if alive is not None:
-        return not alive
+    if leases.is_alive(run.holder) is False:
+        return True
     # A client of the server keeps its saved state elsewhere, and may be silent for as long as it likes.
-    return run.status != "paused" and _last_sign_of_life(tx, run) < now() - lease_seconds * 1e6
+    return run.status != "paused" and _last_sign_of_life(tx, run) < cutoff
 
 
 def _last_sign_of_life(tx: Transaction, run: Run) -> int:
     last = records.last_time(tx, run.run_id) or run.started_at
     waits = [request.expires_at for request in approvals.of_run(tx, run.run_id) if request.state == "pending"]
-    signs: list[int] = [last, *waits, *(_last_sign_of_life(tx, child) for child in runs.children(tx, run.run_id))]
-    return max(signs)
+    below = [_last_sign_of_life(tx, child) for child in runs.children(tx, run.run_id)]
+    return max(last, run.alive_at, *waits, *below)

@@ -16,7 +16,7 @@ from .provenance import TRUSTED
 def verdict_of(evaluation: Evaluation, decision: Decision, recorded: GovernanceEvent, redacted: object) -> Verdict:
     """`recorded` is the event as the record keeps it, and `redacted` is what its receiver may have."""
     policy, event = evaluation.policy, evaluation.event
-    additions = VerdictAdditions(wants=_wants(policy))
+    additions = VerdictAdditions(wants=wants_of(policy))
     may_go_ahead = decision.verdict in ("allow", "require_approval")
     if decision.verdict == "require_approval":
         additions.approval_id = evaluation.approval_id
@@ -35,7 +35,7 @@ def verdict_of(evaluation: Evaluation, decision: Decision, recorded: GovernanceE
 
 
 @functools.lru_cache(maxsize=4)
-def _wants(policy: Policy) -> Wants:
+def wants_of(policy: Policy) -> Wants:
     return Wants(
         notes=True,
         prompt=True,

@@ -15,7 +15,7 @@ def this_process() -> str:
 def is_alive(holder: str | None) -> bool | None:
     """None when that cannot be told from here: another machine or container, or a system with no /proc."""
     machine, _, process = (holder or "").partition(" ")
-    if not machine or machine != _machine():
+    if not machine or machine != this_machine():
         return None
     pid, _, born = process.partition(" ")
     try:
@@ -33,12 +33,13 @@ def pid_of(holder: str) -> str:
 
 @functools.cache
 def _name(pid: int) -> str:
-    machine = _machine()
+    machine = this_machine()
     return f"{machine} {pid} {_born(pid) if machine else ''}"
 
 
 @functools.cache
-def _machine() -> str:
+def this_machine() -> str:
+    """What the name of each process that can be seen from here starts with. Empty if none can."""
     try:
         return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}/{os.stat('/proc/self/ns/pid').st_ino}"
     except OSError:

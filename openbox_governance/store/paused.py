@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from . import leases
+from . import leases, runs
 from .clock import now
 from .database import Transaction
 
@@ -32,6 +32,8 @@ class Saved:
 def put(
     tx: Transaction, run_id: str, workflow_id: str, agent: str, state: Any, marks: Mapping[str, Sequence[str]]
 ) -> None:
+    if (run := runs.find_locked(tx, run_id)) is not None:
+        runs.change(tx, run, holder=None)  # it outlives this process, so no sweep needs to look at it
     drop(tx, run_id)
     values = (run_id, workflow_id, agent, json.dumps(state), json.dumps(list(marks)), now())
     columns = "run_id, workflow_id, agent, state, approval_ids, paused_at, spent"

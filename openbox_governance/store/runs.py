@@ -1,11 +1,15 @@
 """The status and usage of each run. These rows summarize the record, and the hash chain does not cover them."""
 
 import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from .database import Transaction
 from .records import lock_lane
+
+# The two databases have no common word for this.
+NO_LIMIT = 2**62
 
 
 @dataclass(slots=True)
@@ -36,6 +40,8 @@ class Run:
     unpriced_calls: int = 0
     # Model calls that did not report all their tokens.
     uncounted_calls: int = 0
+    # When it was last known to be alive. Its records may show a later time, since an event does not update this.
+    alive_at: int = 0
 
 
 _FIELDS = [field.name for field in dataclasses.fields(Run)]
@@ -65,9 +71,24 @@ def open_in_workflow(tx: Transaction, workflow_id: str, owner: str) -> Run | Non
     return Run(*row) if row else None
 
 
-def unended(tx: Transaction) -> list[Run]:
-    rows = tx.execute(f"SELECT {COLUMNS} FROM runs WHERE ended_at IS NULL AND status IN ('running', 'paused')")
+def not_seen_since(tx: Transaction, moment: int, limit: int | None) -> list[Run]:
+    """The running runs whose `alive_at` is before this moment, oldest first."""
+    where = "ended_at IS NULL AND status = 'running' AND alive_at < ?"
+    rows = tx.execute(
+        f"SELECT {COLUMNS} FROM runs WHERE {where} ORDER BY alive_at LIMIT ?", (moment, limit or NO_LIMIT)
+    )
     return [Run(*row) for row in rows.fetchall()]
+
+
+def holders_on(tx: Transaction, machine: str) -> Iterator[str]:
+    """The processes of this machine that hold a run. Each takes one step in the index, however many runs it holds."""
+    sql, holder = "SELECT holder FROM runs WHERE holder > ? ORDER BY holder LIMIT 1", machine
+    while machine and (row := tx.execute(sql, (holder,)).fetchone()) and row[0].startswith(machine):
+        yield (holder := row[0])
+
+
+def held_by(tx: Transaction, holder: str) -> list[Run]:
+    return [Run(*row) for row in tx.execute(f"SELECT {COLUMNS} FROM runs WHERE holder = ?", (holder,)).fetchall()]
 
 
 def children(tx: Transaction, run_id: str) -> list[Run]:

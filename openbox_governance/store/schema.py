@@ -108,9 +108,19 @@ ALTER TABLE api_keys RENAME COLUMN hash TO secret_hash
 
 _ASKED_PROMPTS = "CREATE TABLE asked_prompts (tag TEXT PRIMARY KEY, is_approved INTEGER NOT NULL) {compact}"
 
+# The indexes let a sweep read only the runs that may have lapsed. No process holds a run whose state is saved.
+_SIGNS_OF_LIFE = """
+ALTER TABLE runs ADD COLUMN alive_at BIGINT NOT NULL DEFAULT 0;
+UPDATE runs SET holder = NULL WHERE run_id IN (SELECT run_id FROM paused WHERE spent = 0);
+DROP INDEX runs_open;
+CREATE INDEX runs_open ON runs (status, alive_at) WHERE ended_at IS NULL;
+CREATE INDEX runs_by_holder ON runs (holder) WHERE holder IS NOT NULL
+"""
+
 STEPS = (
     Migration(1, "create the tables", _FORMAT_1_TABLES),
     Migration(2, "count calls with unknown tokens", _UNCOUNTED_CALLS),
     Migration(3, "refuse format-1 processes", _REFUSE_FORMAT_1),
     Migration(4, "keep the prompts that were asked about", _ASKED_PROMPTS),
+    Migration(5, "keep each run's last sign of life", _SIGNS_OF_LIFE),
 )

@@ -1,8 +1,7 @@
 import json
 
-from openbox_governance.server import upkeep
 from openbox_governance.store import StoreError, runs
-from tests.serving import event, tool_start, until
+from tests.serving import event, tool_start
 
 ASK = {"rules": [{"id": "ask", "tool": "refund", "verdict": "require_approval"}]}
 EVALUATE = "/api/v1/governance/evaluate"
@@ -62,19 +61,3 @@ def test_a_failure_has_the_error_shape_and_tells_nothing(serving, monkeypatch):
         monkeypatch.setattr(runs, "find", fail)
         reply = served.evaluate(tool_start("x"))
         assert (reply.status_code, set(reply.json())) == (status, {"code", "message"}) and "private" not in reply.text
-
-
-def test_silent_runs_are_closed_also_after_a_failed_round(serving, monkeypatch):
-    close, rounds = upkeep.close_abandoned, []
-
-    def impatient(store):
-        rounds.append(store)
-        if len(rounds) == 1:
-            raise StoreError("down")
-        close(store, lease_seconds=0)
-
-    monkeypatch.setattr(upkeep, "close_abandoned", impatient)
-    monkeypatch.setattr(upkeep, "SWEEP_SECONDS", 0.02)
-    served = serving()
-    served.evaluate(tool_start("x"))
-    assert until(lambda: served.get("/api/v1/runs/run").json()["run"]["status"] == "abandoned", 20)

@@ -14,6 +14,7 @@ import psycopg
 import pytest
 
 from openbox_governance.audit import head, verify
+from openbox_governance.engine.runs import close_abandoned
 from openbox_governance.store import StoreError, migrate_store, migrations, open_as_it_is, open_store, runs, schema
 from openbox_governance.store import postgres as driver
 from openbox_governance.store import sqlite as sqlite_driver
@@ -85,7 +86,15 @@ def test_older_runs_have_no_uncounted_calls(old):
     with open_store(old) as store, store.read() as tx:
         found = tx.execute("SELECT status, uncounted_calls FROM runs ORDER BY status").fetchall()
         assert found == [("completed", 0), ("completed", 0), ("paused", 0)]
-        assert [run.uncounted_calls for run in runs.unended(tx)] == [0]
+
+
+def test_an_older_paused_run_is_held_by_no_process_and_outlasts_a_sweep(old):
+    with open_store(old) as store:
+        assert close_abandoned(store, lease_seconds=0) == 0
+        with store.read() as tx:
+            (run_id,) = tx.execute("SELECT run_id FROM paused").fetchone()
+            run = runs.find(tx, run_id)
+    assert (run.status, run.holder, run.alive_at) == ("paused", None, 0)
 
 
 def test_a_store_of_this_format_takes_a_later_step_once(store_address, add_step):
