@@ -125,7 +125,8 @@ def _with_descendants(tx: Transaction, run_id: str) -> list[str]:
 
 
 def is_heartbeat(event: GovernanceEvent) -> bool:
-    return event.kind == "note" and event.name == "alive"
+    """Only our SDK's note is one. Another client's signal of that name is recorded like any other."""
+    return event.kind == "note" and event.name == "alive" and event.additions.note is not None
 
 
 def answer_heartbeat(store: Store, tx: Transaction, run_id: str, owner: str, wants: Wants) -> Verdict:
@@ -170,7 +171,7 @@ def close_abandoned(store: Store, lease_seconds: float | None = LEASE_SECONDS, m
                 end_for(tx, run, "abandoned", "Its process ended, or fell silent, without ending it.")
                 closed += 1
             else:
-                runs.change(tx, run, alive_at=min(_last_sign_of_life(tx, run) if _may_lapse(tx, run) else now(), now()))
+                _clear_suspicion(tx, run)
     if closed:
         store.forget()
     return closed
@@ -184,7 +185,15 @@ def _suspects(tx: Transaction, cutoff: int, most_silent: int | None) -> list[Run
     """The runs that may have lapsed. One that turns out to be alive is not among them again for a lease."""
     dead = [holder for holder in runs.holders_on(tx, leases.this_machine()) if leases.is_alive(holder) is False]
     orphans = [run for holder in dead for run in runs.held_by(tx, holder)]
-    return list({run.run_id: run for run in [*orphans, *runs.not_seen_since(tx, cutoff, most_silent)]}.values())
+    found = {run.run_id: run for run in [*orphans, *runs.not_seen_since(tx, cutoff, most_silent)]}
+    # Parents first, or the record that closes a sub-agent would pass for a sign of life.
+    return sorted(found.values(), key=lambda run: run.depth)
+
+
+def _clear_suspicion(tx: Transaction, run: Run) -> None:
+    """Keep what the look at this run found, so that the next sweeps pass over it."""
+    alive_at = min(_last_sign_of_life(tx, run), now()) if _may_lapse(tx, run) else now()
+    runs.change(tx, run, alive_at=alive_at, holder=None if leases.is_alive(run.holder) is False else run.holder)
 
 
 def _may_lapse(tx: Transaction, run: Run) -> bool:
