@@ -12,6 +12,7 @@ RESULTS = ("tool_result", "reply", "operation_result")
 _CAVEATS = {
     "mask_unconfirmed": "A mask was sent to a client that is not known to apply it. The real value may have gone on.",
     "usage_unknown": "The model did not report all its tokens, so the run's totals may be too low.",
+    "given_back": "The call did not run, so what it had added to limits was given back.",
 }
 
 
@@ -43,7 +44,7 @@ def event_of(record: Record) -> RecordedEvent:
 
 
 def caveats_of(record: Record) -> tuple[str, ...]:
-    """Where the record may not show what really happened."""
+    """What a reader should know beside the verdict, such as where the record may not show what really happened."""
     return tuple(caveat for name, caveat in _CAVEATS.items() if record.body.get(name))
 
 

@@ -1,13 +1,13 @@
 """A run's facts as they were at a moment of the record."""
 
 from bisect import bisect_right
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
 from ..engine.facts import RunFacts
-from ..policy import Decision
-from ..protocol.events import GovernanceEvent
+from ..policy import Charge
 from ..store import Store, Transaction, runs
 
 
@@ -17,6 +17,8 @@ class Timeline:
 
     at: int = 0
     totals: dict[tuple[str, str | None], list[tuple[int, Decimal]]] = field(default_factory=dict)
+    # By run and call, its charges with their places in `totals`.
+    reserved: dict[str, dict[str, list[tuple[Charge, int]]]] = field(default_factory=dict)
     # By top-level run, the ids of the requests that wait.
     waiting: dict[str, set[str]] = field(default_factory=dict)
 
@@ -47,8 +49,17 @@ class PastFacts(RunFacts):
         before = bisect_right(totals, start, key=lambda total: total[0])
         return totals[-1][1] - (totals[before - 1][1] if before else 0)
 
-    def admit(self, event: GovernanceEvent, decision: Decision) -> None:
-        for charge in decision.charges:
+    def charge(self, charges: Sequence[Charge], activity_id: str | None = None) -> None:
+        for charge in charges:
             total = self.spent(charge.rule_id, charge.per, None) + charge.amount
-            self._time.totals.setdefault((charge.rule_id, charge.per), []).append((self._time.at, total))
-        super().admit(event, replace(decision, charges=()))
+            totals = self._time.totals.setdefault((charge.rule_id, charge.per), [])
+            if activity_id is not None:
+                reserved = self._time.reserved.setdefault(self.run.run_id, {})
+                reserved.setdefault(activity_id, []).append((charge, len(totals)))
+            totals.append((self._time.at, total))
+
+    def undo_charges(self, activity_id: str) -> None:
+        """For a call that was let go and did not start. One that was refused at the time would have run."""
+        for charge, place in self._time.reserved.get(self.run.run_id, {}).pop(activity_id, ()):
+            totals = self._time.totals[charge.rule_id, charge.per]
+            totals[place:] = [(at, total - charge.amount) for at, total in totals[place:]]

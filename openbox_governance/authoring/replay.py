@@ -85,6 +85,7 @@ class _Replay:
         if record.kind == "run_ended":
             self._open.pop(record.run_id, None)
             self._time.waiting.pop(record.run_id, None)
+            self._time.reserved.pop(record.run_id, None)
         if outcome is not None and outcome.differs and record.body:
             self._in_step = False
         return outcome
@@ -118,6 +119,10 @@ class _Replay:
         if event.activity_id in run.refused or (resumes is not None and resumes not in run.waited):
             return None
         evaluation.take_facts()
+        if "given_back" in record.body:
+            facts.undo_charges(event.activity_id)
+        elif "prescreen_given_back" in record.body:
+            facts.undo_charges(str(event.additions.replaces))
         if record.kind not in _JUDGED or (record.kind in _OUTPUTS and (echo or facts.halted())):
             return None
         decision = self._decide(evaluation, None if echo else Witness(record, self._in_step))

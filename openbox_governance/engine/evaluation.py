@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ..policy import Action, Decision, Policy
+from ..policy import Action, Charge, Decision, Policy
 from ..policy.budgets import TOKENS_UNKNOWN
 from ..protocol.events import GovernanceEvent, start_key
 from ..protocol.reading import read_event
@@ -13,6 +13,9 @@ from .actions import ALLOW, actions_of, decide_all
 from .approvals import Requests
 from .facts import RunFacts
 from .runs import settle
+
+_CALLS = ("tool", "model")
+_GIVEN_UP = Decision("block", None, "Its start arrived after its caller had reported that it did not run.")
 
 
 class Evaluation:
@@ -70,11 +73,16 @@ class Evaluation:
         # A signal can only be stopped. The pre-screen that follows it is what waits, and what counts.
         if self.event.kind in ("prompt", "run_started") and decision.verdict in ("allow", "require_approval"):
             return ALLOW
+        # A start that timed out can be overtaken by its own completion. Nothing would then give its charges back.
+        if decision.charges and self.event.kind in _CALLS and self.facts.was_given_up(self.event.activity_id):
+            return decision if decision.verdict in ("block", "halt") else _GIVEN_UP
         return redaction.in_reasons(self.policy, decision)
 
     def admit(self, decision: Decision) -> None:
         """The action is going ahead, or its output is being handed on."""
-        self.facts.admit(self.event, decision)
+        if decision.charges:
+            self._charge(decision.charges)
+        self.facts.admit(self.event)
         if self.event.kind == "model" and self.policy.asks_about_prompts:
             self.facts.note_approved(self.event.prompt)
         if self.policy.vouches:
@@ -88,10 +96,16 @@ class Evaluation:
             runs.add_tags(facts.tx, run.run_id, self.tags)
             if not run.tags:
                 runs.change(facts.tx, run, tags=joined)
+        is_unstarted = event.additions.outcome == "not run" and event.kind in ("tool_result", "reply")
+        if is_unstarted and (rule_ids := facts.give_back(event.activity_id)):
+            self.noted["given_back"] = rule_ids
         if event.kind == "reply":
             self.noted |= usage.count(self.policy, facts, event)
         elif event.kind == "model" and event.additions.replaces and run.model_calls:
             facts.count(model_calls=-1)  # the pre-screen was counted in this call's place
+            # Its completion travels beside this start, and may come second.
+            if event.additions.replaces.isprintable() and (rule_ids := facts.give_back(event.additions.replaces)):
+                self.noted["prescreen_given_back"] = rule_ids
         elif event.kind == "note" and event.name in ("paused", "resumed"):
             runs.change(facts.tx, run, status="paused" if event.name == "paused" else "running")
             facts.set_idle(event.name == "paused")
@@ -121,6 +135,15 @@ class Evaluation:
         """Other SDKs do not send the prompt along, so their conditions see it as it was recorded."""
         kept = records.last_prompt(self.facts.tx, self.event.run_id)
         return (read_event(kept.body["event"]).prompt or "") if kept and kept.body else ""
+
+    def _charge(self, charges: tuple[Charge, ...]) -> None:
+        event = self.event
+        if event.kind == "model":
+            # A prompt is counted once for all the model calls that repeat it, so its charges outlast this call.
+            of_prompts = self.policy.prompt_rule_ids
+            self.facts.charge([charge for charge in charges if charge.rule_id in of_prompts])
+            charges = tuple(charge for charge in charges if charge.rule_id not in of_prompts)
+        self.facts.charge(charges, event.activity_id if event.kind in _CALLS else None)
 
     def _args_of_result(self) -> object:
         if self.event.additions.args is not None:

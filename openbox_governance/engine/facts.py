@@ -1,12 +1,13 @@
 """A run with its parents, inside one transaction: what rules may know of them, and what an action adds."""
 
 import json
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
-from ..policy import Decision
+from ..policy import Charge, Decision
 from ..protocol.events import GovernanceEvent
-from ..store import Store, Transaction, approvals, facts, records, runs
+from ..store import Store, Transaction, approvals, facts, records, reservations, runs
 from ..store.clock import now
 from ..store.runs import Run
 from .provenance import Provenance
@@ -79,10 +80,29 @@ class RunFacts:
     def stands(self, text: str) -> bool:
         return self.provenance.vouches_for(text)
 
-    def admit(self, event: GovernanceEvent, decision: Decision) -> None:
+    def charge(self, charges: Sequence[Charge], activity_id: str | None = None) -> None:
+        """Add to the limits. With an `activity_id`, they are given back if that call turns out not to have run."""
+        reserved = []
+        for charge in charges:
+            account = self._account(charge.rule_id, charge.per)
+            at = facts.charge(self.tx, charge.rule_id, account, charge.amount)
+            reserved.append(reservations.Reserved(charge.rule_id, account, at, charge.amount))
+        if reserved and activity_id is not None:
+            reservations.keep(self.tx, self.run.run_id, activity_id, reserved)
+
+    def give_back(self, activity_id: str) -> list[str]:
+        """Undo the charges of a call that never started. Returns the ids of their rules."""
+        reserved = sorted(reservations.release(self.tx, self.run.run_id, activity_id))
+        for each in reserved:
+            self._lock_session()
+            facts.give_back(self.tx, each.account, each.at, each.amount)
+        return [each.rule_id for each in reserved]
+
+    def was_given_up(self, activity_id: str) -> bool:
+        return reservations.is_released(self.tx, self.run.run_id, activity_id)
+
+    def admit(self, event: GovernanceEvent) -> None:
         """The action is going ahead, so from now on it counts."""
-        for charge in decision.charges:
-            facts.charge(self.tx, self._account(charge.rule_id, charge.per), charge.amount)
         if event.kind == "tool":
             facts.note_use(self.tx, self.scopes, str(event.name))
             self.count(tool_calls=1)

@@ -8,7 +8,7 @@ from ..protocol.events import GovernanceEvent, end_key, start_key
 from ..protocol.reading import BadEvent
 from ..protocol.recording import ending_in_place_of
 from ..protocol.verdicts import Verdict
-from ..store import Store, Transaction, approvals, leases, paused, provenance, records, runs
+from ..store import Store, Transaction, approvals, leases, paused, provenance, records, reservations, runs
 from ..store.clock import now
 from ..store.leases import LEASE_SECONDS
 from ..store.records import Entry
@@ -97,6 +97,7 @@ def settle(tx: Transaction, run: Run, status: str) -> None:
     runs.change(tx, run, status=status, ended_at=now(), holder=None)
     paused.drop(tx, run.run_id)
     provenance.drop_unshared(tx, run.run_id)
+    reservations.drop_of_run(tx, run.run_id)
 
 
 def end_for(tx: Transaction, run: Run, status: str, reason: str) -> None:

@@ -63,6 +63,7 @@ class Policy:
         # By id, which is also the order in which limits must take their locks.
         self.rules = tuple(sorted(rules, key=lambda rule: rule.id))
         self.events = frozenset(rule.event for rule in self.rules)
+        self.prompt_rule_ids = frozenset(rule.id for rule in self.rules if rule.event == "prompt")
         self._prices, self._redactors = prices, redactors
         self._default = _ALLOWED
         if default != "allow":

@@ -9,6 +9,7 @@ from .database import Transaction
 # The thread's own decimal context belongs to the application, which may have lowered its precision.
 _EXACT = Context(prec=60)
 _MAX_PARAMETERS = 500
+_ROWS_AT_ONCE = _MAX_PARAMETERS // 3
 
 
 def used_tools(tx: Transaction, scopes: Sequence[str]) -> set[str]:
@@ -49,13 +50,28 @@ def spent(tx: Transaction, account: str, window_seconds: float | None) -> Decima
     return _EXACT.subtract(total, _last(tx, account, now() - round(window_seconds * 1e6))[1])
 
 
-def charge(tx: Transaction, account: str, amount: Decimal) -> None:
-    """Each row holds the running total as exact decimal text, so a window costs two look-ups."""
+def charge(tx: Transaction, rule_id: str, account: str, amount: Decimal) -> int:
+    """Returns the row's time. A row holds the running total as exact decimal text, so a window costs two look-ups."""
     tx.lock(f"account {account}")
     at, total = _last(tx, account, 2**62)
     # A clock that was set back must not put this charge before the last one.
-    values = (account, max(now(), at + 1), str(_EXACT.add(total, amount)))
-    tx.execute("INSERT INTO charges (account, at, total) VALUES (?, ?, ?)", values)
+    at = max(now(), at + 1)
+    values = (account, at, str(_EXACT.add(total, amount)), rule_id)
+    tx.execute("INSERT INTO charges (account, at, total, rule_id) VALUES (?, ?, ?, ?)", values)
+    return at
+
+
+def give_back(tx: Transaction, account: str, at: int, amount: Decimal) -> None:
+    """Take the charge of this time out of every total that holds it, as if it had never been made."""
+    tx.lock(f"account {account}")
+    rows = tx.execute("SELECT at, total FROM charges WHERE account = ? AND at >= ?", (account, at)).fetchall()
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        some = rows[start : start + _ROWS_AT_ONCE]
+        tx.execute(
+            f"INSERT INTO charges (account, at, total) VALUES {', '.join(['(?, ?, ?)'] * len(some))} "
+            "ON CONFLICT (account, at) DO UPDATE SET total = excluded.total",
+            [value for when, total in some for value in (account, when, str(_EXACT.subtract(Decimal(total), amount)))],
+        )
 
 
 def _last(tx: Transaction, account: str, until: int) -> tuple[int, Decimal]:

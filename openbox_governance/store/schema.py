@@ -117,10 +117,18 @@ CREATE INDEX runs_open ON runs (status, alive_at) WHERE ended_at IS NULL;
 CREATE INDEX runs_by_holder ON runs (holder) WHERE holder IS NOT NULL
 """
 
+_RESERVATIONS = """
+CREATE TABLE reservations (
+    run_id TEXT NOT NULL, activity_id TEXT NOT NULL, charges TEXT NOT NULL, PRIMARY KEY (run_id, activity_id)
+) {compact};
+ALTER TABLE charges ADD COLUMN rule_id TEXT
+"""
+
 STEPS = (
     Migration(1, "create the tables", _FORMAT_1_TABLES),
     Migration(2, "count calls with unknown tokens", _UNCOUNTED_CALLS),
     Migration(3, "refuse format-1 processes", _REFUSE_FORMAT_1),
     Migration(4, "keep the prompts that were asked about", _ASKED_PROMPTS),
     Migration(5, "keep each run's last sign of life", _SIGNS_OF_LIFE),
+    Migration(6, "keep what each call has charged", _RESERVATIONS),
 )
