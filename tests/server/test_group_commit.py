@@ -87,7 +87,7 @@ async def test_a_group_is_one_commit_and_durable_if_any_of_it_uses_an_approval(s
         connection.set_trace_callback(statements.append)
     statements.clear()
     await at_once(service, [(pay("a"), "a"), (pay("b") | {"metadata": metadata}, "a"), (pay("c"), "a")])
-    assert len(waits) == 1
+    assert statements.count("BEGIN IMMEDIATE") == 1
     assert ("PRAGMA synchronous = FULL" in statements) == bool(metadata)
 
 
