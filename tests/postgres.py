@@ -1,11 +1,14 @@
 """A real PostgreSQL server that lasts for one test session, or one xdist worker."""
 
+import contextlib
 import itertools
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import psycopg
@@ -38,6 +41,18 @@ class Postgres:
         self.stop()
         self.start()
 
+    @contextlib.contextmanager
+    def frozen(self):
+        """Every process of this server is stopped, with its connections open."""
+        parent = int((self._home / "data" / "postmaster.pid").read_text().split()[0])
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(stopped(parent))
+            for status in Path("/proc").glob("[0-9]*/status"):
+                with contextlib.suppress(OSError):  # it has just ended
+                    if f"\nPPid:\t{parent}\n" in status.read_text():
+                        stack.enter_context(stopped(int(status.parent.name)))
+            yield
+
     def new_database(self):
         """The URL of a new, empty database."""
         name = f"test_{next(self._numbers)}"
@@ -65,12 +80,50 @@ class Postgres:
             raise RuntimeError(f"{program} failed: {done.stderr}{log.read_text()[-2000:] if log.exists() else ''}")
 
 
+@contextlib.contextmanager
+def stopped(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGCONT)
+
+
+@contextlib.contextmanager
+def pgbouncer(server, sessions):
+    """The URL of a new database behind PgBouncer in transaction mode, whose clients share this many sessions."""
+    program = shutil.which("pgbouncer", path=f"/usr/sbin:{os.environ['PATH']}") or _missing("PgBouncer", "pgbouncer")
+    name = server.new_database().rpartition("/")[2]
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    settings = server._home / f"{name}.ini"
+    settings.write_text(
+        f"[databases]\n{name} = host=127.0.0.1 port={server.port} user=postgres\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n"
+        f"pool_mode = transaction\ndefault_pool_size = {sessions}\n"
+    )
+    with subprocess.Popen([program, "-q", settings], cwd=server._home, user=server._user) as process:
+        try:
+            while process.poll() is None:
+                with contextlib.suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)):
+                    break
+                time.sleep(0.01)
+            yield f"postgresql://postgres@127.0.0.1:{port}/{name}"
+        finally:
+            process.kill()
+
+
+def _missing(name, package):
+    missing = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+    missing(f"{name} is not installed. Install Debian's {package} package.")
+
+
 @pytest.fixture(scope="session")
 def postgres_server():
     found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda path: float(path.parts[-3]))
     if not found:
-        missing = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        missing("PostgreSQL is not installed. Install Debian's postgresql package.")
+        _missing("PostgreSQL", "postgresql")
     # Not under pytest's own directory, which the server's user cannot enter.
     with tempfile.TemporaryDirectory(prefix="postgres-") as home:
         server = Postgres(found[-1].parent, Path(home))

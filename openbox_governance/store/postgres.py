@@ -1,13 +1,14 @@
-"""A store in PostgreSQL, which several replicas can share."""
+"""A store in PostgreSQL, which several replicas can share.
+
+Nothing outlives a transaction in the server's session, so a pooler such as PgBouncer may stand in between.
+"""
 
 import contextlib
 import functools
 import hashlib
-import os
+import math
 import re
-import threading
 import time
-import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,20 +17,36 @@ from psycopg.conninfo import conninfo_to_dict
 
 from ..blocking import own_work
 from ..deadlines import before_waiting
-from .database import READ_STEPS, Cursor, Deadlock, InUse, NotPermitted, StoreError, check_steps
+from .database import READ_STEPS, BadData, Cursor, Deadlock, InUse, NotPermitted, StoreError, Unavailable, check_steps
+from .postgres_connections import Connection, Pool, TimedOut
 
 LANES = 16
 MAX_CONNECTIONS = 16
+# The limits for a caller with no deadline: to begin, lock or commit; for a statement; for an upgrade's step or VACUUM.
 BUSY_SECONDS = 10
+STATEMENT_SECONDS = 120
+UPKEEP_SECONDS = 6 * 3600
+# The server ends a writer that is silent for this long, which frees its locks. One that is only busy sends a pulse.
+FROZEN_SECONDS = 3.0
+# A writer leaves the queue for a lock after this long, and joins it again. So a frozen replica's other connections do
+# not each take the lock in turn. It is longer than the server's usual `deadlock_timeout`.
+TURN_SECONDS = 2.0
+# The server gives a wait up this long before we would, which keeps the connection.
+_MARGIN_SECONDS = 0.05
 
-_open: weakref.WeakSet["PostgresDatabase"] = weakref.WeakSet()
-# Closing a connection in a forked child would close it for the parent, so the child keeps them, unused.
-_inherited: list[object] = []
+# Each statement sees what was committed before it, so a read after `lock` is current.
+_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL openbox.checks_steps = 'on'"
+_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 
-
-_ERRORS: Mapping[type[psycopg.Error], type[StoreError]] = {
-    psycopg.errors.DeadlockDetected: Deadlock,
-    psycopg.errors.InsufficientPrivilege: NotPermitted,
+# By SQLSTATE, or by its class.
+_ERRORS: Mapping[str, type[StoreError]] = {
+    "40P01": Deadlock,
+    "42501": NotPermitted,
+    "25006": Unavailable,  # read-only, after a failover
+    "25P03": Unavailable,  # ended as frozen
+    "25P04": Unavailable,  # the server's `transaction_timeout`
+    "23": BadData,  # it breaks a constraint
+    "54": BadData,  # too large for a row or an index
 }
 _DIALECT = {
     "integer_key": "BIGINT PRIMARY KEY",
@@ -51,18 +68,38 @@ _DIALECT = {
 class _Transaction:
     lanes = LANES
 
-    def __init__(self, connection: psycopg.Connection[Any]) -> None:
-        self._connection = connection
+    def __init__(self, connection: Connection, lock_timeout: int) -> None:
+        self._connection, self._lock_timeout = connection, lock_timeout
         self._locked: set[str] = set()
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Cursor:
-        return self._connection.execute(_translated(sql), parameters)
+        try:
+            return self._connection.execute(_translated(sql), parameters)
+        except UnicodeEncodeError:
+            raise psycopg.DataError("a text holds half of a surrogate pair") from None
 
     def lock(self, name: str) -> None:
         if name not in self._locked:
             key = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True)
-            self.execute("SELECT pg_advisory_xact_lock(?)", (key,))
+            if not self.execute("SELECT pg_try_advisory_xact_lock(?)", (key,)).fetchone()[0]:
+                self._wait_for(key)
             self._locked.add(name)
+
+    def _wait_for(self, key: int) -> None:
+        end, first = before_waiting(BUSY_SECONDS) - _MARGIN_SECONDS, "SAVEPOINT turn"
+        while True:
+            turn = _milliseconds(min(TURN_SECONDS, end - time.monotonic()))
+            sql = (
+                f"{first}; SET LOCAL lock_timeout = {turn}; SELECT pg_advisory_xact_lock({key}); RELEASE turn; "
+                f"SET LOCAL lock_timeout = {self._lock_timeout}"
+            )
+            try:
+                self._connection.execute(sql.encode(), prepare=False)
+                return
+            except psycopg.errors.LockNotAvailable:
+                if time.monotonic() >= end - _MARGIN_SECONDS:
+                    raise
+                first = "ROLLBACK TO turn"
 
 
 class PostgresDatabase:
@@ -74,23 +111,20 @@ class PostgresDatabase:
         self.where = (
             f"postgresql://{settings.get('host', '')}:{settings.get('port', 5432)}/{settings.get('dbname', '')}"
         )
-        waits = {"connect_timeout": BUSY_SECONDS, "tcp_user_timeout": BUSY_SECONDS * 1000}
-        self._settings: dict[str, Any] = waits | settings | {"client_encoding": "UTF8"}
+        waits = {"connect_timeout": BUSY_SECONDS // 2, "tcp_user_timeout": BUSY_SECONDS * 1000}
+        self._pool = Pool(waits | settings | {"client_encoding": "UTF8"}, MAX_CONNECTIONS, BUSY_SECONDS)
         self.steps: str | None = None
-        self._closed = False
-        self._reset()
-        _open.add(self)
 
     def write(self, *, durable: bool = False) -> contextlib.AbstractContextManager[_Transaction]:
-        # Each statement sees what was committed before it, so a read after `lock` is current. All are durable.
-        return self._transaction("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL openbox.checks_steps = 'on'")
+        """Every transaction is durable. One whose commit was not answered raises `Unavailable`, yet may be kept."""
+        return self._transaction(_WRITE, STATEMENT_SECONDS)
 
     def read(self) -> contextlib.AbstractContextManager[_Transaction]:
-        return self._transaction("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        return self._transaction(_READ, STATEMENT_SECONDS)
 
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[_Transaction]:
-        with self.write() as tx:
+        with self._transaction(_WRITE, UPKEEP_SECONDS) as tx:
             try:
                 tx.lock("schema")
                 # Every transaction begins by reading `settings`, so this waits for those under way and holds new ones.
@@ -104,82 +138,89 @@ class PostgresDatabase:
 
     def scrub(self) -> None:
         """Frees the old rows for reuse. The server's write-ahead log and backups are beyond our reach."""
-        with self._transaction("VACUUM records, approvals, paused", checked=False):
-            pass
+        with self._transaction(_READ, UPKEEP_SECONDS) as tx:
+            tx.execute("COMMIT")  # VACUUM cannot run inside a transaction
+            tx.execute("VACUUM records, approvals, paused")
 
     def forget(self) -> None:
         """Autovacuum does this."""
 
     def close(self) -> None:
-        self._closed = True
-        self._drop_idle()
-
-    def _reset(self) -> None:
-        self._idle: list[psycopg.Connection[Any]] = []
-        self._slots = threading.BoundedSemaphore(MAX_CONNECTIONS)
-
-    def _drop_idle(self) -> None:
-        with contextlib.suppress(IndexError):
-            while True:
-                self._idle.pop().close()
+        self._pool.close()
 
     @contextlib.contextmanager
-    def _transaction(self, begin: str, *, checked: bool = True) -> Iterator[_Transaction]:
-        deadline = before_waiting(BUSY_SECONDS)
-        if self._closed or not self._slots.acquire(timeout=max(deadline - time.monotonic(), 0)):
-            raise StoreError(f"The store at {self.where} is {'closed' if self._closed else 'too busy'}.")
-        connection = None
-        try:
-            with own_work():
-                checked = checked and self.steps is not None
-                # The check shares a round trip with the statement that begins the transaction.
-                cursor = self._begun(f"{begin}; {READ_STEPS}" if checked else begin)
-                connection = cursor.connection
-                if checked:
+    def _transaction(self, begin: str, statement_seconds: float) -> Iterator[_Transaction]:
+        deadline, begun_by = before_waiting(math.inf), before_waiting(BUSY_SECONDS)
+        if self._pool.closed:
+            raise StoreError(f"The store at {self.where} is closed.")
+        if time.monotonic() >= deadline or not self._pool.take_slot(begun_by):
+            raise Unavailable(f"The store at {self.where} is too busy.")
+        connection, lock_timeout = None, _milliseconds(begun_by - time.monotonic() - _MARGIN_SECONDS)
+        with own_work():
+            try:
+                # The limits and the check share a round trip with the statement that begins the transaction.
+                sql = f"{begin}; {_limits(begin is _WRITE, lock_timeout, deadline)}"
+                connection, cursor = self._begun(sql if self.steps is None else f"{sql}; {READ_STEPS}", begun_by)
+                if self.steps is not None:
                     while cursor.nextset():
                         pass
                     check_steps(self, cursor.fetchone())
-                yield _Transaction(connection)
+                has_deadline = deadline < math.inf
+                connection.deadline, connection.patience = deadline, math.inf if has_deadline else statement_seconds
+                if begin is _WRITE:
+                    self._pool.keep_alive(connection)
+                yield _Transaction(connection, lock_timeout)
+                connection.patience = math.inf if has_deadline else BUSY_SECONDS
                 connection.commit()
-        except psycopg.Error as fault:
-            cause = fault.diag.message_primary or str(fault).partition("\n")[0]  # the rest may quote a row
-            kind = _ERRORS.get(type(fault), StoreError)
-            raise kind(f"The store at {self.where} failed: {cause}. Check the database.") from None
-        finally:
-            if connection is not None:
-                self._give_back(connection)
-            self._slots.release()
+            except psycopg.Error as fault:
+                if isinstance(fault, psycopg.errors.ReadOnlySqlTransaction) and connection is not None:
+                    connection.discard()  # a new one may reach the new primary
+                    self._pool.drop_idle()
+                raise self._failure(fault) from None
+            finally:
+                if connection is not None:
+                    connection.patience = BUSY_SECONDS
+                self._pool.give_back(connection)
 
-    def _begun(self, begin: str) -> psycopg.Cursor[Any]:
+    def _begun(self, begin: str, deadline: float) -> tuple[Connection, psycopg.Cursor[Any]]:
         """A kept connection may have died with a restart. Nothing has run on it, so a new one can take its place."""
-        with contextlib.suppress(IndexError):
-            kept = self._idle.pop()
+        kept = self._pool.take_idle()
+        while True:
+            connection = kept or self._pool.connect(deadline)
+            connection.deadline, connection.patience = deadline, math.inf
             try:
-                return kept.execute(begin)
+                return connection, connection.execute(begin.encode(), prepare=False)
             except BaseException as fault:
-                is_dead = kept.broken and isinstance(fault, psycopg.Error)
-                kept.close()
-                if not is_dead:
+                was_dead = kept is not None and connection.broken and isinstance(fault, psycopg.Error)
+                connection.discard()
+                if was_dead:
+                    self._pool.drop_idle()
+                if not was_dead or isinstance(fault, TimedOut):
                     raise
-                self._drop_idle()
-        connection = psycopg.connect(**self._settings, autocommit=True)
-        try:
-            # A replica that hangs while it holds a lane must not stop the others for long.
-            connection.execute(
-                f"SET lock_timeout = '{BUSY_SECONDS}s'; SET idle_in_transaction_session_timeout = '{BUSY_SECONDS * 3}s'"
-            )
-            return connection.execute(begin)
-        except BaseException:
-            connection.close()
-            raise
+                kept = None
 
-    def _give_back(self, connection: psycopg.Connection[Any]) -> None:
-        with contextlib.suppress(psycopg.Error):
-            connection.rollback()
-        if self._closed or connection.info.transaction_status is not psycopg.pq.TransactionStatus.IDLE:
-            connection.close()
-        else:
-            self._idle.append(connection)
+    def _failure(self, fault: psycopg.Error) -> StoreError:
+        state = fault.sqlstate or ""
+        usual = Unavailable if isinstance(fault, psycopg.OperationalError) else StoreError
+        kind = BadData if isinstance(fault, psycopg.DataError) else _ERRORS.get(state) or _ERRORS.get(state[:2], usual)
+        cause = fault.diag.message_primary or str(fault).partition("\n")[0]  # the rest may quote a row
+        return kind(f"The store at {self.where} failed: {cause}. Check the database.")
+
+
+def _limits(holds_locks: bool, lock_timeout: int, deadline: float) -> str:
+    """What the server itself enforces, so that it does not go on for a client that is frozen or has given up."""
+    silence = _milliseconds(FROZEN_SECONDS if holds_locks else STATEMENT_SECONDS)
+    sql = f"SET LOCAL lock_timeout = {lock_timeout}; SET LOCAL idle_in_transaction_session_timeout = {silence}"
+    if holds_locks:
+        sql += f"; SET LOCAL tcp_user_timeout = {silence}"  # for a client that froze while it read a large result
+    if deadline < math.inf:
+        sql += f"; SET LOCAL statement_timeout = {_milliseconds(deadline - time.monotonic())}"
+    return sql
+
+
+def _milliseconds(seconds: float) -> int:
+    """Within what the server takes. To it, 0 means no limit."""
+    return int(min(max(seconds * 1000, 1), 2**31 - 1))
 
 
 def _read_url(url: str) -> dict[str, Any]:
@@ -198,13 +239,3 @@ def _read_url(url: str) -> dict[str, Any]:
 @functools.lru_cache(maxsize=512)
 def _translated(sql: str) -> bytes:
     return sql.replace("%", "%%").replace("?", "%s").encode()
-
-
-def _after_fork() -> None:
-    for database in _open:
-        _inherited.append(database._idle)
-        database._reset()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
