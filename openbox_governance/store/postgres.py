@@ -7,18 +7,16 @@ import contextlib
 import functools
 import hashlib
 import math
-import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
 
 from ..blocking import own_work
 from ..deadlines import before_waiting
 from .database import READ_STEPS, BadData, Cursor, Deadlock, InUse, NotPermitted, StoreError, Unavailable, check_steps
-from .postgres_connections import Connection, Pool, TimedOut
+from .postgres_connections import Connection, Pool, TimedOut, read_url
 
 LANES = 16
 MAX_CONNECTIONS = 16
@@ -107,7 +105,7 @@ class PostgresDatabase:
     dialect: Mapping[str, str] = _DIALECT
 
     def __init__(self, url: str) -> None:
-        settings = _read_url(url)
+        settings = read_url(url)
         self.where = (
             f"postgresql://{settings.get('host', '')}:{settings.get('port', 5432)}/{settings.get('dbname', '')}"
         )
@@ -221,19 +219,6 @@ def _limits(holds_locks: bool, lock_timeout: int, deadline: float) -> str:
 def _milliseconds(seconds: float) -> int:
     """Within what the server takes. To it, 0 means no limit."""
     return int(min(max(seconds * 1000, 1), 2**31 - 1))
-
-
-def _read_url(url: str) -> dict[str, Any]:
-    with contextlib.suppress(psycopg.Error, UnicodeError):  # the message may quote the password
-        settings = conninfo_to_dict(url)
-        # A bare @ or / in a password moves a part of it into the fields that messages show.
-        shown = f"{settings.get('host')}{settings.get('dbname')}"
-        if "@" not in shown and re.fullmatch(r"[\d,]*", str(settings.get("port", ""))):
-            return settings
-    raise StoreError(
-        "The store's URL cannot be read. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
-        "with the password percent-encoded."
-    )
 
 
 @functools.lru_cache(maxsize=512)

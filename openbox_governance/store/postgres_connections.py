@@ -6,6 +6,7 @@ A frozen server's kernel still acknowledges packets, so no TCP or server setting
 import contextlib
 import math
 import os
+import re
 import threading
 import time
 import weakref
@@ -14,9 +15,11 @@ from concurrent.futures import Future
 from typing import Any
 
 import psycopg
+from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 
 from ..blocking import own_work
+from .database import StoreError
 
 # How often a transaction that holds locks shows the server that its process is not frozen.
 PULSE_SECONDS = 0.5
@@ -181,6 +184,19 @@ class Pool:
                     # One that began just now found us still running.
                     if not self._pulsed or not self._pulsing.acquire(blocking=False):
                         return
+
+
+def read_url(url: str) -> dict[str, Any]:
+    with contextlib.suppress(psycopg.Error, UnicodeError):  # the message may quote the password
+        settings = conninfo_to_dict(url)
+        # A bare @ or / in a password moves a part of it into the fields that messages show.
+        shown = f"{settings.get('host')}{settings.get('dbname')}"
+        if "@" not in shown and re.fullmatch(r"[\d,]*", str(settings.get("port", ""))):
+            return settings
+    raise StoreError(
+        "The store's URL cannot be read. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
+        "with the password percent-encoded."
+    )
 
 
 def _left(deadline: float) -> float:

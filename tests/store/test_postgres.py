@@ -155,7 +155,7 @@ def test_a_restart_between_two_writes_goes_unnoticed(store, postgres):
 
 
 def test_a_store_with_no_free_connection_says_so(store, monkeypatch):
-    monkeypatch.setattr(driver, "BUSY_SECONDS", 0)
+    monkeypatch.setattr(driver, "BUSY_SECONDS", 1)
     with contextlib.ExitStack() as stack, pytest.raises(StoreError, match="too busy"):
         for _ in range(driver.MAX_CONNECTIONS + 1):
             stack.enter_context(store.read())

@@ -39,7 +39,7 @@ def execute(store, *statement):
 def test_a_frozen_server_ends_every_kind_of_wait(store, postgres, monkeypatch, step, has_deadline):
     def write(stack):
         if step == "connect":
-            stack.enter_context(store.read())  # takes the one connection that is kept
+            store.write.__self__._pool.drop_idle()
         if step in ("connect", "begin"):
             stack.enter_context(postgres.frozen())
         if not has_deadline:
