@@ -27,10 +27,25 @@ class Approvals:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def pending(self) -> list[Approval]:
-        """The requests that wait, oldest first."""
+    def pending(self, *, limit: int | None = None, after: str | None = None) -> list[Approval]:
+        """The requests that wait, oldest first: all of them, or at most `limit`.
+
+        `after` is the id of the last request of the page before. It keeps its place once it has been decided.
+        """
+        if limit is not None and (type(limit) is not int or limit < 1):
+            raise ValueError("limit must be a whole number, 1 or more")
         with self._store.read() as tx:
-            return [approval_of(request) for request in approvals.pending(tx)]
+            last = None if after is None else _find(tx, after)
+            if after is not None and last is None:
+                raise ValueError(f"there is no request {after!r} to go on after; start again from the first page")
+            found = approvals.pending(tx, last, limit)
+        return [approval_of(request) for request in found]
+
+    def find(self, approval_id: str) -> Approval | None:
+        """The request with this id, if it waits."""
+        with self._store.read() as tx:
+            request = _find(tx, approval_id)
+        return approval_of(request) if request is not None and state_now(request) == "pending" else None
 
     def approve(
         self,
@@ -54,7 +69,7 @@ class Approvals:
             requests.approve(request, _person(by), masked_words(tx, request.run_id, reason), edit)
             if grant is not None:
                 from_request(self._store, tx, request, grant, by, _seconds(duration))
-        wakeup.wake(request.run_id)
+        wakeup.wake_request(request.id)
         if grant == "call":
             asked = details_of(request).event
             _warn_if_useless(subjects.opaque_types(asked), subjects.unknown_fields(asked))
@@ -63,13 +78,12 @@ class Approvals:
         with self._store.write(durable=True) as tx:
             requests, request = self._waiting(tx, approval_id)
             requests.reject(request, _person(by), masked_words(tx, request.run_id, reason))
-        wakeup.wake(request.run_id)
+        wakeup.wake_request(request.id)
 
     def resumable(self) -> list[PausedRun]:
         """The paused runs that wait for no decision any more."""
         with self._store.read() as tx:
-            undecided = {request.run_id for request in approvals.pending(tx)}
-            return [paused_run_of(saved) for saved in paused.waiting(tx) if saved.run_id not in undecided]
+            return [paused_run_of(saved) for saved in paused.waiting(tx)]
 
     def cancel(self, run_id: str, *, by: str = "the application", reason: str | None = None) -> None:
         """End a paused run and delete its saved state. A run that is going is halted at its next gate."""
@@ -80,8 +94,7 @@ class Approvals:
                 raise NotWaiting(f"No run {run_id!r} is open in the store at {self._store.where}.")
             stopped = stop(RunFacts(self._store, tx, run, {}), _person(by), reason)
         self._store.forget()
-        for each in stopped:
-            wakeup.wake(each)
+        wakeup.wake_runs(set(stopped))
 
     def grant(
         self,
@@ -131,6 +144,10 @@ class Approvals:
             why = f" {request.note}" if state == "cancelled" and request.note else ""
             raise NotWaiting(f"Request {approval_id} is no longer waiting: it was {state}{by}.{why}")
         return Requests(tx, run), request
+
+
+def _find(tx: Transaction, approval_id: str) -> Request | None:
+    return approvals.find(tx, approval_id) if approval_id.isprintable() else None
 
 
 def _edit(store: Store, request: Request, edited: JsonObject) -> tuple[JsonObject, str] | None:

@@ -45,7 +45,7 @@ class TerminalPrompt:
         if no_terminal not in ("wait", "reject"):
             raise ValueError('no_terminal must be "wait" or "reject"')
         self._approvals = governance.approvals
-        self._approvals.pending()  # with a policy server this raises, and here the caller sees it
+        self._approvals.pending(limit=1)  # with a policy server this raises, and here the caller sees it
         self._by = by or keyboard.os_user()
         self._no_terminal = no_terminal
         self._type_ahead = type_ahead
@@ -68,7 +68,7 @@ class TerminalPrompt:
     def _work(self) -> None:
         while (approval_id := self._next()) is not None:
             with _turn, contained("The terminal prompt", Exception):
-                if (request := self._waiting(approval_id)) is not None:
+                if (request := self._approvals.find(approval_id)) is not None:
                     self._ask(request)
 
     def _next(self) -> str | None:
@@ -77,9 +77,6 @@ class TerminalPrompt:
                 return self._queue.popleft()
             self._thread = None
             return None
-
-    def _waiting(self, approval_id: str) -> Approval | None:
-        return next((request for request in self._approvals.pending() if request.id == approval_id), None)
 
     def _ask(self, request: Approval) -> None:
         keys = keyboard.find()
@@ -92,7 +89,7 @@ class TerminalPrompt:
             keyboard.discard_typed(keys)
         _say(screen, "Approve? [y/N] ")
         try:
-            answer = keyboard.read_line(keys, lambda: self._waiting(request.id) is not None)
+            answer = keyboard.read_line(keys, lambda: self._approvals.find(request.id) is not None)
         except (EOFError, OSError):
             self._unasked(request)
             return
@@ -102,7 +99,7 @@ class TerminalPrompt:
                 # A yes that was meant for this request must not land on the next.
                 _say(screen, "Press Enter for the next request. ")
                 with suppress(EOFError, OSError):
-                    keyboard.read_line(keys, lambda: any(map(self._waiting, self._queue.copy())))
+                    keyboard.read_line(keys, lambda: any(map(self._approvals.find, self._queue.copy())))
             return
         decide = self._approvals.approve if answer.strip().lower() in ("y", "yes") else self._approvals.reject
         try:

@@ -1,16 +1,16 @@
 """`openbox-governance approvals`: list and decide requests, and manage grants."""
 
 import json
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from ..defaults import DEFAULT_STORE
 from ..plain_text import visible
+from .approval_options import arguments_in, seconds_in, with_changes
 from .common import AsJson, StoreAddress
 from .store import current_store
 
@@ -33,18 +33,26 @@ Args = Annotated[str | None, typer.Option("--args", metavar="JSON", help="All th
 
 
 @app.command("list")
-def list_requests(store: StoreAddress = DEFAULT_STORE, as_json: AsJson = False) -> None:
+def list_requests(
+    store: StoreAddress = DEFAULT_STORE,
+    as_json: AsJson = False,
+    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Show at most this many.")] = None,
+    after: Annotated[str | None, typer.Option(metavar="ID", help="The last request of the page before.")] = None,
+) -> None:
     """Show the requests that wait, oldest first, with their real values."""
     from ..approvals.showing import render
 
     with _queue(store) as approvals:
-        waiting = approvals.pending()
+        found = approvals.pending(limit=limit and limit + 1, after=after)
+    waiting = found[:limit]
     if as_json:
         _print_json(waiting)
     else:
         typer.echo("\n\n".join(map(render, waiting)) or "No request is waiting.")
         if waiting:
             typer.echo("\nDecide with `openbox-governance approvals approve ID` or `approvals reject ID`.", err=True)
+    if len(found) > len(waiting):
+        typer.echo(f"More are waiting. For the next page, pass --after {waiting[-1].id}", err=True)
 
 
 @app.command()
@@ -63,12 +71,12 @@ def approve(
         raise typer.BadParameter("use either --args or --set")
     if duration is not None and grant is None:
         raise typer.BadParameter("--for goes with --grant")
-    edited, lasts = _arguments(args), _seconds(duration)
+    edited, lasts = arguments_in(args), seconds_in(duration)
     with _queue(store) as approvals:
         if changes:
-            asked = {request.id: request.args for request in approvals.pending()}
+            asked = approvals.find(approval_id)
             # If it is not waiting, `approve` says why.
-            edited = _with_changes(asked[approval_id], changes) if approval_id in asked else {}
+            edited = with_changes(asked.args, changes) if asked else {}
         approvals.approve(approval_id, by=_person(by), reason=reason, args=edited, grant=grant, duration=lasts)
     typer.echo(f"Approved {visible(approval_id)}{'' if edited is None else ', as edited'}.")
 
@@ -122,7 +130,7 @@ def grant(
         raise typer.BadParameter("give either --rule, or --tool with --args")
     if session is None and duration is None:
         raise typer.BadParameter("a grant needs an end: give --for, --session or both")
-    call, lasts = _arguments(args), _seconds(duration)
+    call, lasts = arguments_in(args), seconds_in(duration)
     with _queue(store) as approvals:
         given = approvals.grant(by=_person(by), rule=rule, tool=tool, args=call, session_id=session, duration=lasts)
     if as_json:
@@ -184,50 +192,3 @@ def _person(by: str | None) -> str:
     from ..approvals.keyboard import os_user
 
     return os_user() if by is None else by
-
-
-def _seconds(text: str | None) -> float | None:
-    from ..policy.document import Node
-    from ..policy.errors import Location, PolicyError
-    from ..policy.scalars import duration
-
-    if text is None:
-        return None
-    try:
-        return duration(Node(Location("--for", 1), text), "it")
-    except PolicyError:
-        wanted = "give a duration above 0, such as 90s, 15m, 24h, 7d or 1h30m"
-        raise typer.BadParameter(wanted, param_hint="--for") from None
-
-
-def _arguments(text: str | None) -> dict[str, Any] | None:
-    if text is None:
-        return None
-    if not isinstance(value := _json(text, "--args"), dict):
-        raise typer.BadParameter('give a JSON object, such as {"amount": 20}', param_hint="--args")
-    return value
-
-
-def _with_changes(args: dict[str, Any], changes: list[str]) -> dict[str, Any]:
-    changed = dict(args)
-    for change in changes:
-        name, equals, text = change.partition("=")
-        # A mistyped name would otherwise approve the very value that was meant to change.
-        if not equals or name not in args:
-            known = visible(", ".join(args)) or "none"
-            raise typer.BadParameter(f"give NAME=VALUE for an argument ({known}), or use --args", param_hint="--set")
-        changed[name] = text if isinstance(args[name], str) else _json(text, f"--set {visible(name)}")
-    return changed
-
-
-def _json(text: str, option: str) -> object:
-    try:
-        return json.loads(text, parse_constant=_finite, parse_float=_finite)
-    except (ValueError, RecursionError) as fault:
-        raise typer.BadParameter(f"it is not JSON: {visible(str(fault))}", param_hint=option) from None
-
-
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(f"{text} is not a finite number")
-    return number

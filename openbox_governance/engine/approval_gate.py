@@ -92,12 +92,14 @@ def withdraw_unawaited(evaluation: Evaluation) -> None:
         activity_id = event.activity_id
     else:
         return
-
-    def is_its_own(request: Request) -> bool:
-        # The end of one piece of work inside a tool says nothing about the others.
-        return request.activity_id == activity_id and event.span_id in (None, details_of(request).event.span_id)
-
-    if evaluation.requests.cancel_open(why, is_its_own):
+    if not isinstance(activity_id, str) or not activity_id.isprintable():
+        return
+    still_open = filter(is_open, evaluation.requests.of_activity(activity_id))
+    # The end of one piece of work inside a tool says nothing about the others.
+    its_own = [request for request in still_open if event.span_id in (None, details_of(request).event.span_id)]
+    for request in its_own:
+        evaluation.requests.cancel(request, why)
+    if its_own:
         evaluation.facts.set_idle(False)
 
 

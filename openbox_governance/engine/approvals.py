@@ -7,13 +7,12 @@ Waiting, pausing, edits, grants and expiry all go through these moves, and each 
 lock on the run's lane, so the first decision wins. Whatever it passes for the record must be masked already.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ..protocol.events import GovernanceEvent
 from ..protocol.reading import read_event
 from ..protocol.values import JsonObject
-from ..store import Transaction, approvals, records
+from ..store import Transaction, approvals, paused, records
 from ..store.approvals import Request, State
 from ..store.clock import now
 from ..store.records import Entry
@@ -96,6 +95,9 @@ class Requests:
             request = approvals.find(self._tx, successor)
         return request
 
+    def of_activity(self, activity_id: str) -> list[Request]:
+        return approvals.of_activity(self._tx, self._run.run_id, activity_id)
+
     def open(self, request: Request) -> None:
         if request.state != "pending":
             raise IllegalMove(f"request {request.id} must begin as pending, not {request.state}")
@@ -126,12 +128,9 @@ class Requests:
     def cancel(self, request: Request, why: str) -> None:
         self._move(request, "cancelled", why)
 
-    def cancel_open(self, why: str, wanted: Callable[[Request], bool] = lambda _: True) -> bool:
-        """Cancel the wanted requests that are still open. Returns whether there were any."""
-        found = [each for each in approvals.of_run(self._tx, self._run.run_id) if is_open(each) and wanted(each)]
-        for request in found:
+    def cancel_open(self, why: str) -> None:
+        for request in filter(is_open, approvals.of_run(self._tx, self._run.run_id)):
             self.cancel(request, why)
-        return bool(found)
 
     def replace(self, request: Request, successor_id: str) -> None:
         """From now on a poll for this request is answered for its successor."""
@@ -149,6 +148,7 @@ class Requests:
         if state not in MOVES.get(request.state, ()):
             raise IllegalMove(f"request {request.id} is {request.state}, and cannot become {state}")
         approvals.set_state(self._tx, request, state, note, by)
+        paused.note_wait(self._tx, request.run_id)
         body = {"approval_id": request.id, "activity_id": request.activity_id, "by": by, "reason": note, **recorded}
         body["tags"] = details_of(request).tags
         entry = Entry(

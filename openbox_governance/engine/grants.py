@@ -24,8 +24,8 @@ class Cover(NamedTuple):
 
 def covering(evaluation: Evaluation, subject: Subject, asking: list[str]) -> Cover:
     """A grant for the call itself answers every rule. Any other grant answers its own rule."""
-    given = _usable_for(evaluation) if asking else []
-    if not (subject.opaque or subject.unknown) and (exact := _for_the_call(evaluation, subject, given)):
+    given = _usable_for(evaluation, subject) if asking else []
+    if not (subject.opaque or subject.unknown) and (exact := _for_a_call(given)):
         return Cover(exact[:1], [])
     by_rule = {grant.rule_id: grant for grant in given if grant.rule_id is not None}
     unanswered = [rule for rule in asking if rule not in by_rule]
@@ -35,7 +35,7 @@ def covering(evaluation: Evaluation, subject: Subject, asking: list[str]) -> Cov
 def why_not_covered(evaluation: Evaluation, subject: Subject) -> str | None:
     """A sentence for the approver, if a grant looks as if it should have covered this call."""
     why = cannot_be_granted(subject.opaque, subject.unknown)
-    if not why or not _for_the_call(evaluation, subject, _usable_for(evaluation)):
+    if not why or not _for_a_call(_usable_for(evaluation, subject)):
         return None
     return f"The grant for this call does not apply: {why}"
 
@@ -57,20 +57,21 @@ def as_recorded(given: list[StoredGrant]) -> dict[str, object]:
     return {"grants": [{"id": grant.id, "by": grant.granted_by} for grant in given]} if given else {}
 
 
-def _for_the_call(evaluation: Evaluation, subject: Subject, given: list[StoredGrant]) -> list[StoredGrant]:
-    """A grant that was given for plain data covers that data in any class."""
-    bound = for_grant(evaluation.facts.store, subject.fingerprint, evaluation.event.additions.classes)
-    return [grant for grant in given if grant.fingerprint in (subject.fingerprint, bound)]
+def _for_a_call(given: list[StoredGrant]) -> list[StoredGrant]:
+    return [grant for grant in given if grant.fingerprint is not None]
 
 
-def _usable_for(evaluation: Evaluation) -> list[StoredGrant]:
-    facts = evaluation.facts
-    return usable(facts.store, facts.tx, facts.session, evaluation.event.context.get("session_id"))
+def _usable_for(evaluation: Evaluation, subject: Subject) -> list[StoredGrant]:
+    """The grants for rules, and for this call. One that was given for plain data covers that data in any class."""
+    facts, event = evaluation.facts, evaluation.event
+    calls = [subject.fingerprint, for_grant(facts.store, subject.fingerprint, event.additions.classes)]
+    return grants.usable(facts.tx, sessions_of(facts.store, facts.session, event.context.get("session_id")), calls)
 
 
-def usable(store: Store, tx: Transaction, session: str | None, session_id: object) -> list[StoredGrant]:
-    sessions = {None, session, None if session_id is None else any_owners_session(store, session_id)}
-    return [grant for grant in grants.in_force(tx) if grant.session in sessions]
+def sessions_of(store: Store, session: str | None, session_id: object) -> list[str]:
+    """The names under which a grant for this session may be kept."""
+    names = [session, None if session_id is None else any_owners_session(store, session_id)]
+    return [name for name in names if name is not None]
 
 
 def rules_that_ask(decision: Decision) -> list[str]:

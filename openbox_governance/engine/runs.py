@@ -84,7 +84,7 @@ def _began(tx: Transaction, run: Run, activity_id: str) -> bool:
     """A call can be judged, and asked about, more than once. Any one yes may have let it start."""
     starts = records.with_key(tx, run.run_id, start_key(activity_id))
     return any(start.verdict in ("allow", None) for start in starts) or any(
-        request.activity_id == activity_id and request.state == "used" for request in approvals.of_run(tx, run.run_id)
+        request.state == "used" for request in approvals.of_activity(tx, run.run_id, activity_id)
     )
 
 
@@ -115,10 +115,17 @@ def stop(facts: RunFacts, by: str, reason: str | None) -> list[str]:
     body = {"by": by, "reason": why, "tags": run.tags.split()}
     facts.append(Entry(run.run_id, f"note stopped {now()}", "note", "stopped", "halt", None, body))
     Requests(tx, run).cancel_open(why)
-    saved = paused.find_locked(tx, run.run_id)
-    if saved is not None and not saved.is_held():
+    if _is_set_aside(tx, run):
         end_for(tx, run, "cancelled", why)
     return _with_descendants(tx, run.run_id)
+
+
+def _is_set_aside(tx: Transaction, run: Run) -> bool:
+    """Whether it is paused with no process at work on it, so that none would end it."""
+    if (saved := paused.find_locked(tx, run.run_id)) is not None:
+        return not saved.is_held()
+    # A client of the server saves its state in a store of its own, which may be lost. A live holder is about to save.
+    return run.status == "paused" and not leases.is_alive(run.holder)
 
 
 def _with_descendants(tx: Transaction, run_id: str) -> list[str]:

@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 
 from ..policy import Policy
-from ..store import Store
-from . import grants, redaction
+from ..store import Store, grants
+from . import redaction
 from .facts import session_tag
+from .grants import sessions_of
 
 
 def refused_tools(policy: Policy, store: Store, names: Iterable[str], session_id: object, can_ask: bool) -> set[str]:
@@ -14,11 +15,15 @@ def refused_tools(policy: Policy, store: Store, names: Iterable[str], session_id
     if not any(doubtful.values()):
         return set(doubtful)
     session = None if session_id is None else session_tag(store, "", session_id)
+    sessions = sessions_of(store, session, session_id)
+    spellings = {name: {name, redaction.mask(policy, name)} for name, needs in doubtful.items() if needs}
     with store.read() as tx:
-        given = grants.usable(store, tx, session, session_id)
-    rules, tools = {grant.rule_id for grant in given}, {grant.tool for grant in given}
+        rules = {grant.rule_id for grant in grants.usable(tx, sessions, ())}
+        granted = {
+            name
+            for name, tools in spellings.items()
+            if any(tool.isprintable() and grants.any_for_tool(tx, sessions, tool) for tool in tools)
+        }
     return {
-        name
-        for name, needs in doubtful.items()
-        if not any(need <= rules or name in tools or redaction.mask(policy, name) in tools for need in needs)
+        name for name, needs in doubtful.items() if name not in granted and not any(need <= rules for need in needs)
     }

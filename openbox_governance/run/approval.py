@@ -56,7 +56,7 @@ async def _await_status(
     began = time.monotonic()
     deadline = began + options.approval_max_wait_seconds
     while True:
-        with wakeup.alarm(run.run_id, run.standing_refusal) as alarm:
+        with wakeup.alarm(run.run_id, activity_id, run.standing_refusal) as alarm:
             run.check(action)
             status = await _poll(run, action, activity_id, deadline)
             if status.state == "approved" or status.asked_again is not None:

@@ -3,6 +3,7 @@
 from ..store.keys import Key
 from . import review
 from .models import (
+    ApprovalsQuery,
     ApprovalsReply,
     DecisionBody,
     DecisionPath,
@@ -26,9 +27,9 @@ async def health(service: Service) -> HealthReply:
     return HealthReply(status="ok")
 
 
-async def list_approvals(service: Service, key: Key) -> ApprovalsReply:
+async def list_approvals(service: Service, key: Key, query: ApprovalsQuery) -> ApprovalsReply:
     """List the requests that wait, oldest first. An auditor gets no arguments, prompt or context."""
-    return ApprovalsReply(await service.slow(review.waiting, service, key))
+    return ApprovalsReply(await service.slow(review.waiting, service, key, query))
 
 
 async def decide(service: Service, key: Key, path: DecisionPath, body: DecisionBody) -> DecisionReply:

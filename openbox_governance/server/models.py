@@ -121,6 +121,11 @@ class KeyReply(BaseModel):
     message: str
 
 
+class ApprovalsQuery(BaseModel):
+    limit: int | None = Field(None, ge=1, description="At most this many. Without it, all.")
+    after: str | None = Field(None, description="The id of the last request of the page before, decided or not.")
+
+
 class ApprovalsReply(RootModel[list[Approval]]):
     """A list of requests, each with id, run_id, tool, args and reason."""
 

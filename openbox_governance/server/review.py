@@ -7,16 +7,19 @@ from ..approvals import Approval, NotWaiting
 from ..audit import AuditError, RunSummary, RunTree, list_runs, read_filter, run_tree
 from ..store import approvals
 from ..store.keys import Key
-from .models import DecisionBody, DecisionPath, RunsQuery
+from .models import ApprovalsQuery, DecisionBody, DecisionPath, RunsQuery
 from .service import Refused, Service
 
 PAGE = 50
 READERS = ("approver", "auditor")
 
 
-def waiting(service: Service, key: Key) -> list[Approval]:
+def waiting(service: Service, key: Key, query: ApprovalsQuery) -> list[Approval]:
     """The pending requests. Only an approver sees their real values; an auditor can read the masked record."""
-    pending = service.approvals.pending()
+    try:
+        pending = service.approvals.pending(limit=query.limit, after=query.after)
+    except ValueError as fault:
+        raise Refused(400, "bad_request", f"The requests were not listed: {fault}.") from None
     if key.role == "approver":
         return pending
     return [

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from .clock import now
 from .database import Transaction
+from .runs import NO_LIMIT
 
 State = Literal["pending", "approved", "rejected", "expired", "cancelled", "used", "overruled"]
 
@@ -61,11 +62,24 @@ def find(tx: Transaction, approval_id: str) -> Request | None:
 
 def polled(tx: Transaction, run_id: str, name: str) -> Request | None:
     """By its own id, or else the newest request of the activity with that id."""
-    return next(reversed(_select(tx, "run_id = ? AND ? IN (id, activity_id)", run_id, name)), None)
+    if (request := find(tx, name)) is not None and request.run_id == run_id:
+        return request
+    newest = "run_id = ? AND activity_id = ? ORDER BY requested_at DESC LIMIT 1"
+    return next(iter(_select(tx, newest, run_id, name)), None)
 
 
-def pending(tx: Transaction) -> list[Request]:
-    return _select(tx, "state = 'pending' AND expires_at > ?", now())
+def pending(tx: Transaction, after: Request | None = None, limit: int | None = None) -> list[Request]:
+    """The requests that wait, oldest first. `after` only marks a place, so it need not wait any more."""
+    place = (after.requested_at, after.id) if after else (0, "")
+    # With the sum, a page is read in order. The index of deadlines would mean sorting all that wait.
+    deadline = "expires_at" if limit is None else "expires_at + 0"
+    where = f"state = 'pending' AND {deadline} > ? AND (requested_at, id) > (?, ?)"
+    return _select(tx, f"{where} ORDER BY requested_at, id LIMIT ?", now(), *place, min(limit or NO_LIMIT, NO_LIMIT))
+
+
+def count_pending(tx: Transaction) -> int:
+    sql = "SELECT count(*) FROM approvals WHERE state = 'pending' AND expires_at > ?"
+    return int(tx.execute(sql, (now(),)).fetchone()[0])
 
 
 def any_pending_under(tx: Transaction, run_id: str) -> bool:
@@ -80,7 +94,11 @@ def any_pending_under(tx: Transaction, run_id: str) -> bool:
 
 
 def of_run(tx: Transaction, run_id: str) -> list[Request]:
-    return _select(tx, "run_id = ?", run_id)
+    return _select(tx, "run_id = ? ORDER BY requested_at", run_id)
+
+
+def of_activity(tx: Transaction, run_id: str, activity_id: str) -> list[Request]:
+    return _select(tx, "run_id = ? AND activity_id = ? ORDER BY requested_at", run_id, activity_id)
 
 
 def remove(tx: Transaction, approval_id: str) -> None:
@@ -88,5 +106,5 @@ def remove(tx: Transaction, approval_id: str) -> None:
 
 
 def _select(tx: Transaction, where: str, *parameters: Any) -> list[Request]:
-    rows = tx.execute(f"SELECT {_COLUMNS} FROM approvals WHERE {where} ORDER BY requested_at", parameters).fetchall()
+    rows = tx.execute(f"SELECT {_COLUMNS} FROM approvals WHERE {where}", parameters).fetchall()
     return [Request(**dict(zip(_FIELDS, (*row[:-1], json.loads(row[-1] or "{}")), strict=True))) for row in rows]

@@ -9,6 +9,11 @@ from . import leases, runs
 from .clock import now
 from .database import Transaction
 
+# `waits_until` is a copy of this, which lets an index pass over the runs that are not ready.
+_LAST_DEADLINE = (
+    "SELECT max(expires_at) FROM approvals WHERE approvals.run_id = paused.run_id AND approvals.state = 'pending'"
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Saved:
@@ -38,6 +43,7 @@ def put(
     values = (run_id, workflow_id, agent, json.dumps(state), json.dumps(list(marks)), now())
     columns = "run_id, workflow_id, agent, state, approval_ids, paused_at, spent"
     tx.execute(f"INSERT INTO paused ({columns}) VALUES (?, ?, ?, ?, ?, ?, 0)", values)
+    note_wait(tx, run_id)
     for approval_id, names in marks.items():
         for mark in names:
             tx.execute(
@@ -55,8 +61,17 @@ def find_locked(tx: Transaction, run_id: str) -> Saved | None:
 
 
 def waiting(tx: Transaction) -> list[Saved]:
-    """The runs that nobody is resuming. One whose process died in a call is included, so that a resume reports it."""
-    return [saved for saved in _select(tx, "1 = 1") if not saved.is_held()]
+    """The runs that nobody is resuming, and that have no undecided request in this store.
+
+    One whose process died in a call is included, so that a resume reports it.
+    """
+    due = _select(tx, f"waits_until <= ? AND COALESCE(({_LAST_DEADLINE}), 0) <= ?", now(), now())
+    return [saved for saved in due if not saved.is_held()]
+
+
+def note_wait(tx: Transaction, run_id: str) -> None:
+    """Call this when the run is saved, and when one of its requests stops waiting."""
+    tx.execute(f"UPDATE paused SET waits_until = COALESCE(({_LAST_DEADLINE}), 0) WHERE run_id = ?", (run_id,))
 
 
 def is_saved(tx: Transaction, run_id: str) -> bool:

@@ -55,13 +55,18 @@ def runs_before(tx: Transaction, criteria: Criteria, before: tuple[int, str], li
     clauses, values = _content_clauses(criteria)
     holds = " AND ".join(["records.run_id = runs.run_id", *clauses])
     matches = f"EXISTS (SELECT 1 FROM records WHERE {holds})" if clauses else "1 = 1"
-    tagged = " AND run_id IN (SELECT run_id FROM run_tags WHERE tag = ?)" * len(criteria.tags)
+    source, time = "runs WHERE", "started_at"
+    if criteria.tags:
+        # The first tag's index has its runs in order, so a page costs the same for a rare tag and a common one.
+        other = "EXISTS (SELECT 1 FROM run_tags AS other WHERE other.tag = ? AND other.run_id = runs.run_id) AND "
+        source = f"run_tags JOIN runs USING (run_id) WHERE tag = ? AND {other * (len(criteria.tags) - 1)}"
+        time = "run_started_at"
     # The match is a column and not a condition, so that a transaction stays short when few runs match.
     sql = (
-        f"SELECT {matches}, {runs.COLUMNS} FROM runs WHERE started_at >= ? AND (started_at, run_id) < (?, ?){tagged} "
-        "ORDER BY started_at DESC, run_id DESC LIMIT ?"
+        f"SELECT {matches}, {runs.COLUMNS} FROM {source} {time} >= ? AND ({time}, run_id) < (?, ?) "
+        f"ORDER BY {time} DESC, run_id DESC LIMIT ?"
     )
-    rows = tx.execute(sql, (*values, criteria.since or 0, *before, *criteria.tags, limit)).fetchall()
+    rows = tx.execute(sql, (*values, *criteria.tags, criteria.since or 0, *before, limit)).fetchall()
     return [(Run(*row[1:]), bool(row[0])) for row in rows]
 
 

@@ -124,6 +124,26 @@ CREATE TABLE reservations (
 ALTER TABLE charges ADD COLUMN rule_id TEXT
 """
 
+# A query can use an index on an expression only if it repeats that expression, as those in `grants.py` do.
+_LOOK_UPS = """
+DROP INDEX approvals_by_run;
+CREATE INDEX approvals_by_run ON approvals (run_id, activity_id, requested_at);
+CREATE INDEX approvals_waiting_by_run ON approvals (run_id, expires_at) WHERE state = 'pending';
+CREATE INDEX approvals_waiting_in_order ON approvals (requested_at, id, expires_at) WHERE state = 'pending';
+ALTER TABLE paused ADD COLUMN waits_until BIGINT NOT NULL DEFAULT 0;
+CREATE INDEX paused_by_wait ON paused (waits_until);
+CREATE INDEX grants_by_end ON grants ((COALESCE(expires_at, 9000000000000000000)));
+CREATE INDEX grants_by_cover ON grants (
+    (COALESCE(session, '')), (COALESCE(fingerprint, '')), (COALESCE(expires_at, 9000000000000000000))
+);
+CREATE INDEX grants_by_tool ON grants (tool, (COALESCE(session, '')), (COALESCE(expires_at, 9000000000000000000)));
+ALTER TABLE run_tags ADD COLUMN run_started_at BIGINT NOT NULL DEFAULT 0;
+UPDATE run_tags SET run_started_at = COALESCE((SELECT started_at FROM runs WHERE runs.run_id = run_tags.run_id), 0);
+CREATE INDEX run_tags_by_time ON run_tags (tag, run_started_at, run_id);
+CREATE INDEX runs_open_by_workflow ON runs (workflow_id) WHERE ended_at IS NULL;
+CREATE INDEX console_sessions_by_end ON console_sessions (expires_at)
+"""
+
 STEPS = (
     Migration(1, "create the tables", _FORMAT_1_TABLES),
     Migration(2, "count calls with unknown tokens", _UNCOUNTED_CALLS),
@@ -131,4 +151,5 @@ STEPS = (
     Migration(4, "keep the prompts that were asked about", _ASKED_PROMPTS),
     Migration(5, "keep each run's last sign of life", _SIGNS_OF_LIFE),
     Migration(6, "keep what each call has charged", _RESERVATIONS),
+    Migration(7, "index requests, paused runs, grants, tags and sign-ins", _LOOK_UPS),
 )

@@ -4,10 +4,14 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from openbox_governance import ApprovalRejectedError, OpenBoxAgentRTGovernance
+from openbox_governance import ApprovalRejectedError, GovernanceHaltError, OpenBoxAgentRTGovernance
+from openbox_governance.approvals import Approvals
+from openbox_governance.audit import Filter, erase, run_tree, verify
 from openbox_governance.cli.app import app
+from openbox_governance.store.clock import now
 from openbox_governance.testing import call
 from tests.agents import AGENT, Tools, loop_of, user
+from tests.serving import tool_start
 
 POLICY = {"rules": [{"id": "ask", "tool": "pay", "verdict": "require_approval", "reason": "Large."}]}
 ARGS = {"amount": 50, "to": "007"}
@@ -82,3 +86,47 @@ async def test_a_grant_lets_calls_run_until_it_is_revoked(command, asked):
 async def test_part_of_an_id_decides_nothing_and_the_way_out_is_named(command, asked):
     assert "Give its whole id" in command("approve", asked[0][:8], status=1)
     assert len(command("list", "--json")) == 1
+
+
+def test_the_list_is_paged_by_a_cursor_that_outlives_its_request(command, serving, store, monkeypatch):
+    served = serving(POLICY)
+    with monkeypatch.context() as patch:
+        moment = now()
+        patch.setattr("openbox_governance.engine.approval_gate.now", lambda: moment)  # so that the ids break the tie
+        for number in range(5):
+            served.evaluate(tool_start("pay", run_id=f"run {number}"))
+    desk = Approvals(store)
+    ids = [request.id for request in desk.pending()]
+    assert f"--after {ids[1]}" in command("list", "--limit", "2") and "--after" not in command("list", "--limit", "5")
+    desk.reject(ids[1], by="maria")
+    assert (desk.find(ids[1]), desk.find(ids[2]).id, desk.find("\0")) == (None, ids[2], None)
+    assert [request.id for request in desk.pending(limit=2, after=ids[1])] == ids[2:4]
+    assert [request["id"] for request in command("list", "--after", ids[1], "--json")] == ids[2:]
+    page = served.get("/api/v1/approvals", params={"limit": 2, "after": ids[1]})
+    assert [request["id"] for request in page.json()] == ids[2:4]
+    assert served.get("/api/v1/approvals", params={"limit": 10**30, "after": ids[4]}).json() == []
+    for wrong in ({"limit": 0}, {"limit": "few"}, {"after": "unknown"}):
+        assert served.get("/api/v1/approvals", params=wrong).status_code == 400
+    assert "start again from the first page" in command("list", "--after", "unknown", status=2)
+    with pytest.raises(ValueError, match="1 or more"):
+        desk.pending(limit=0)
+
+
+@pytest.mark.parametrize("own_store", ["lost", "kept"])
+async def test_cancelling_on_the_server_ends_a_run_that_was_saved_elsewhere(command, serving, store, own_store):
+    served, tools = serving(POLICY), Tools("pay")
+    async with OpenBoxAgentRTGovernance(**served.options, store="own.db", on_approval="pause") as governance:
+        loop = governance.govern_loop(loop_of([call("pay", **ARGS), "Paid."], tools))
+        with governance.context(customer=42):
+            paused = await loop.run(AGENT, user("Pay the bill"))
+        command("cancel", paused.run_id, "--by", "maria")
+        if own_store == "kept":
+            assert [run.run_id for run in governance.approvals.resumable()] == [paused.run_id]
+            with pytest.raises(GovernanceHaltError, match=r"Stopped by maria|already ended"):
+                await loop.resume(AGENT, paused.run_id)
+            assert governance.approvals.resumable() == []
+    tree = run_tree(store, paused.run_id)
+    assert (tree.run.status, tools.calls) == ("cancelled", [])
+    assert [step.outcome for step in tree.children if step.kind == "tool"] == ["not run"]
+    erased = erase(store, Filter(context={"customer": 42}), by="maria")
+    assert erased.records and not erased.open_runs and verify(store).ok

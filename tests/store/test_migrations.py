@@ -88,6 +88,12 @@ def test_older_runs_have_no_uncounted_calls(old):
         assert found == [("completed", 0), ("completed", 0), ("paused", 0)]
 
 
+def test_older_tags_get_the_start_of_their_run(old):
+    with open_store(old) as store, store.read() as tx:
+        found = tx.execute("SELECT run_started_at, started_at FROM run_tags JOIN runs USING (run_id)").fetchall()
+    assert found and all(copied == started for copied, started in found)
+
+
 def test_an_older_paused_run_is_held_by_no_process_and_outlasts_a_sweep(old):
     with open_store(old) as store:
         assert close_abandoned(store, lease_seconds=0) == 0

@@ -4,12 +4,14 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route
 
+from ...approvals.views import grant_of
 from ...audit import head
 from ...audit.summary import RECENT, verdicts_by_rule
 from ...protocol.values import JsonObject
+from ...store import approvals, grants
 from .. import review
 from ..bodies import parse_object, validated
-from ..models import DecisionBody, DecisionPath, RunsQuery
+from ..models import ApprovalsQuery, DecisionBody, DecisionPath, RunsQuery
 from ..review import READERS
 from ..routing import ApiRoute, read_path, read_query
 from ..service import Refused, service_of
@@ -37,11 +39,14 @@ async def front_door(request: Request) -> Response:
 
 @signed_in(*READERS)
 def inbox(visit: Visit) -> Response:
-    waiting = review.waiting(visit.service, visit.key)
+    waiting = review.waiting(visit.service, visit.key, ApprovalsQuery(limit=review.PAGE, after=None))
     # A page that refreshes itself names the cards that it has, and gets only an empty marker for each.
     shown = visit.request.headers.get("x-shown", "").split()
-    grants = visit.service.approvals.grants()
-    return visit.page("inbox", waiting=waiting[: review.PAGE], total=len(waiting), shown=shown, grants=grants)
+    with visit.service.store.read() as tx:
+        total = approvals.count_pending(tx) if len(waiting) == review.PAGE else len(waiting)
+        given = [grant_of(kept) for kept in grants.in_force(tx, review.PAGE)]
+        has_more = len(grants.in_force(tx, review.PAGE + 1)) > len(given)
+    return visit.page("inbox", waiting=waiting, total=total, shown=shown, grants=given, has_more_grants=has_more)
 
 
 @signed_in("approver")

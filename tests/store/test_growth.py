@@ -1,0 +1,69 @@
+"""Cost follows the work. These count the steps of SQLite's virtual machine on the paths of `benchmarks/growth.py`."""
+
+import pytest
+
+from benchmarks import growth
+from benchmarks.growing_store import GrowingStore
+from openbox_governance import Governance
+from openbox_governance.engine.runs import close_abandoned
+from openbox_governance.store import sqlite_connection
+
+
+class Steps:
+    count = 0
+
+    def step(self):
+        self.count += 1
+
+    def of(self, work, *args):
+        before = self.count
+        work(*args)
+        return self.count - before
+
+
+@pytest.fixture(scope="module")
+def steps():
+    counted, connect = Steps(), sqlite_connection.connect
+
+    def counting(*args):
+        connection = connect(*args)
+        connection.set_progress_handler(counted.step, 1)
+        return connection
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sqlite_connection, "connect", counting)
+        yield counted
+
+
+@pytest.fixture(scope="module")
+def stores(steps, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("growth")
+    with GrowingStore(folder / "few.db", folder, 110) as few, GrowingStore(folder / "many.db", folder, 550) as many:
+        yield few, many
+
+
+@pytest.mark.parametrize("path", growth.FLAT)
+def test_a_path_with_a_fixed_job_is_flat_in_the_size_of_the_store(steps, stores, path):
+    few, many = (steps.of(growth.FLAT[path], it) for it in stores)
+    assert 0 < many < few * 1.1
+
+
+def test_a_new_governance_is_flat_after_an_hour_of_silence_and_a_sweep_looks_at_a_live_run_once(steps, tmp_path, jump):
+    starts, second_sweeps = [], []
+    for size in (30, 150):
+        jump(0)
+        with GrowingStore(tmp_path / f"{size}.db", tmp_path, size) as it:
+            jump(7200)
+            starts.append(steps.of(lambda: Governance(policy=it.policy, store=it.address).close()))
+            close_abandoned(it.store)
+            second_sweeps.append(steps.of(close_abandoned, it.store))
+    assert starts[1] < starts[0] * 2 and second_sweeps[1] == second_sweeps[0]
+
+
+@pytest.mark.parametrize("how", growth.ENDINGS)
+async def test_ending_a_runs_waiting_calls_is_linear(steps, tmp_path, how):
+    each = []
+    for count in (20, 100):
+        before, after = [steps.count async for _ in growth.end_waiting_calls(tmp_path / f"{count}.db", count, how)]
+        each.append((after - before) / count)
+    assert 0 < each[1] < each[0] * 1.2
