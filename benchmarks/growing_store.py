@@ -22,6 +22,7 @@ POLICY = {
         {"id": "cap", "tool": "look_up", "limit": {"max": 10**6}, "verdict": "block"},
     ],
 }
+OWN_TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
 NUMBERS = "WITH RECURSIVE numbers (n) AS (SELECT CAST(1 AS BIGINT) UNION ALL SELECT n + 1 FROM numbers WHERE n < ?)"
 
 
@@ -49,7 +50,7 @@ class GrowingStore:
         self.send("WorkflowStarted", "last")
         if not self.store.is_local:
             with self.store.write() as tx:
-                for table in ("records", "runs", "run_tags", "approvals", "paused", "grants", "console_sessions"):
+                for (table,) in tx.execute(OWN_TABLES).fetchall():
                     tx.execute(f"ANALYZE {table}")  # as autovacuum would have by now
         return self
 
@@ -128,6 +129,7 @@ class GrowingStore:
             "approvals": numbered("id") | {"requested_at": "requested_at + n"},
             "run_tags": {"run_started_at": "run_started_at + n"},
             "paused": {},
+            "paused_waits": {},
             "paused_calls": numbered("mark"),
         }.items():
             self._copy(tx, table, f"run_id = '{run_id}'", numbered("run_id") | changed)

@@ -9,9 +9,9 @@ from . import leases, runs
 from .clock import now
 from .database import Transaction
 
-# `waits_until` is a copy of this, which lets an index pass over the runs that are not ready.
+# When the run's last undecided request expires. `waits_until` is a copy, so that an index finds the ready runs.
 _LAST_DEADLINE = (
-    "SELECT max(expires_at) FROM approvals WHERE approvals.run_id = paused.run_id AND approvals.state = 'pending'"
+    "COALESCE((SELECT max(expires_at) FROM approvals WHERE run_id = paused_waits.run_id AND state = 'pending'), 0)"
 )
 
 
@@ -43,6 +43,7 @@ def put(
     values = (run_id, workflow_id, agent, json.dumps(state), json.dumps(list(marks)), now())
     columns = "run_id, workflow_id, agent, state, approval_ids, paused_at, spent"
     tx.execute(f"INSERT INTO paused ({columns}) VALUES (?, ?, ?, ?, ?, ?, 0)", values)
+    tx.execute("INSERT INTO paused_waits (run_id, waits_until) VALUES (?, 0)", (run_id,))
     note_wait(tx, run_id)
     for approval_id, names in marks.items():
         for mark in names:
@@ -65,13 +66,13 @@ def waiting(tx: Transaction) -> list[Saved]:
 
     One whose process died in a call is included, so that a resume reports it.
     """
-    due = _select(tx, f"waits_until <= ? AND COALESCE(({_LAST_DEADLINE}), 0) <= ?", now(), now())
-    return [saved for saved in due if not saved.is_held()]
+    due = f"SELECT run_id FROM paused_waits WHERE waits_until <= ? AND {_LAST_DEADLINE} <= ?"
+    return [saved for saved in _select(tx, f"run_id IN ({due})", now(), now()) if not saved.is_held()]
 
 
 def note_wait(tx: Transaction, run_id: str) -> None:
     """Call this when the run is saved, and when one of its requests stops waiting."""
-    tx.execute(f"UPDATE paused SET waits_until = COALESCE(({_LAST_DEADLINE}), 0) WHERE run_id = ?", (run_id,))
+    tx.execute(f"UPDATE paused_waits SET waits_until = {_LAST_DEADLINE} WHERE run_id = ?", (run_id,))
 
 
 def is_saved(tx: Transaction, run_id: str) -> bool:
@@ -108,6 +109,7 @@ def drop(tx: Transaction, run_id: str) -> None:
     tx.lock(f"paused {run_id}")
     if tx.execute("DELETE FROM paused WHERE run_id = ?", (run_id,)).rowcount:
         tx.execute("DELETE FROM paused_calls WHERE run_id = ?", (run_id,))
+        tx.execute("DELETE FROM paused_waits WHERE run_id = ?", (run_id,))
 
 
 def _select(tx: Transaction, where: str, *parameters: Any) -> list[Saved]:

@@ -119,9 +119,10 @@ def change(tx: Transaction, run: Run, **values: Any) -> None:
 
 
 def add_tags(tx: Transaction, run_id: str, tags: list[str]) -> None:
-    source = "SELECT ?, run_id, started_at FROM runs WHERE run_id = ?"
+    source = "VALUES (?, ?, COALESCE((SELECT started_at FROM runs WHERE run_id = ?), 0))"
+    sql = f"INSERT INTO run_tags (tag, run_id, run_started_at) {source} ON CONFLICT DO NOTHING"
     for tag in tags:
-        tx.execute(f"INSERT INTO run_tags (tag, run_id, run_started_at) {source} ON CONFLICT DO NOTHING", (tag, run_id))
+        tx.execute(sql, (tag, run_id, run_id))
 
 
 def erase_content(tx: Transaction, run_id: str, keep_tags: set[str]) -> None:

@@ -130,8 +130,9 @@ DROP INDEX approvals_by_run;
 CREATE INDEX approvals_by_run ON approvals (run_id, activity_id, requested_at);
 CREATE INDEX approvals_waiting_by_run ON approvals (run_id, expires_at) WHERE state = 'pending';
 CREATE INDEX approvals_waiting_in_order ON approvals (requested_at, id, expires_at) WHERE state = 'pending';
-ALTER TABLE paused ADD COLUMN waits_until BIGINT NOT NULL DEFAULT 0;
-CREATE INDEX paused_by_wait ON paused (waits_until);
+CREATE TABLE paused_waits (run_id {id} PRIMARY KEY, waits_until BIGINT NOT NULL) {compact};
+INSERT INTO paused_waits (run_id, waits_until) SELECT run_id, 0 FROM paused;
+CREATE INDEX paused_waits_by_end ON paused_waits (waits_until);
 CREATE INDEX grants_by_end ON grants ((COALESCE(expires_at, 9000000000000000000)));
 CREATE INDEX grants_by_cover ON grants (
     (COALESCE(session, '')), (COALESCE(fingerprint, '')), (COALESCE(expires_at, 9000000000000000000))

@@ -100,6 +100,7 @@ def test_an_older_paused_run_is_held_by_no_process_and_outlasts_a_sweep(old):
         with store.read() as tx:
             (run_id,) = tx.execute("SELECT run_id FROM paused").fetchone()
             run = runs.find(tx, run_id)
+            assert tx.execute("SELECT run_id FROM paused_waits").fetchall() == [(run_id,)]
     assert (run.status, run.holder, run.alive_at) == ("paused", None, 0)
 
 
