@@ -122,7 +122,7 @@ async def end_waiting_calls(address, count, how):
             for request in waiting:
                 governance.approvals.approve(request.id, by="maria")
                 await asyncio.sleep(0.001)
-        await asyncio.wait([task])
+        await asyncio.gather(task, return_exceptions=True)
         assert governance.approvals.pending() == []
     yield
 
