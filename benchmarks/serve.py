@@ -29,19 +29,21 @@ rules:
 
 
 def serve(policy, address, port):
-    import uvicorn
     from starlette.responses import Response
     from starlette.routing import Route
 
     from openbox_governance.engine import Engine, LivePolicy
     from openbox_governance.server import create_app
+    from openbox_governance.server.connections import HttpServer
 
     async def empty(request):
         return Response(b"{}", media_type="application/json")
 
     app = create_app(Engine(LivePolicy(policy), open_store(address)))
     app.router.routes.insert(0, Route("/empty", empty, methods=["POST"]))
-    uvicorn.run(app, host="127.0.0.1", port=int(port), access_log=False, server_header=False, log_level="warning")
+    listener = socket.create_server(("127.0.0.1", int(port)), backlog=2048)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    HttpServer(app).run([listener])
 
 
 def requests(path, key):

@@ -10,7 +10,6 @@ import time
 
 import httpx
 import pytest
-import uvicorn
 import yaml
 
 from openbox_governance.engine import Engine, LivePolicy
@@ -18,6 +17,7 @@ from openbox_governance.protocol.polls import write_status
 from openbox_governance.protocol.reading import read_event
 from openbox_governance.protocol.verdicts import write_verdict
 from openbox_governance.server import create_app
+from openbox_governance.server.connections import HttpServer
 from openbox_governance.store import keys, open_store
 
 
@@ -106,7 +106,7 @@ def server_thread(policy_file, address, **app_options):
         app = create_app(Engine(LivePolicy(policy_file), stack.enter_context(open_store(address))), **app_options)
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=1))
+        server = HttpServer(app, log_config=None, log_level=None, timeout_graceful_shutdown=1)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         stack.callback(thread.join, 30)

@@ -22,10 +22,9 @@ def serve(
     """Serve verdicts to agents, and the console to people."""
     if not all(map(importlib.util.find_spec, ("jinja2", "starlette", "uvicorn"))):
         raise OpenBoxConfigError(f"serve needs the server extra. Run: {extra_command('server')}")
-    import uvicorn
-
     from ..engine import Engine, LivePolicy
     from ..server import create_app
+    from ..server.connections import HttpServer
     from ..store import keys, open_store
 
     live = LivePolicy(policy)
@@ -35,10 +34,7 @@ def serve(
         app = create_app(Engine(live, opened))
         for line in greeting(*listener.getsockname()[:2], has_keys=has_keys):
             typer.echo(line, err=True)
-        config = uvicorn.Config(
-            app, log_level="warning", access_log=False, server_header=False, timeout_graceful_shutdown=10
-        )
-        uvicorn.Server(config).run([listener])
+        HttpServer(app).run([listener])
 
 
 def greeting(address: str, port: int, *, has_keys: bool) -> list[str]:

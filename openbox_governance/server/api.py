@@ -22,8 +22,8 @@ from .service import Service
 
 
 async def health(service: Service) -> HealthReply:
-    """Answers 200 while the store can be read, and 503 when it cannot."""
-    await service.key_for("")
+    """Answers 200 while the store takes writes, and 503 within a second when it does not."""
+    await service.check_health()
     return HealthReply(status="ok")
 
 

@@ -13,10 +13,11 @@ from ..engine import Engine
 from ..engine.runs import NotYours
 from ..protocol.reading import BadEvent
 from ..store import StoreError
+from ..store.database import BadData
 from . import api, console, protocol, reference
 from .bodies import as_json
 from .models import ErrorReply
-from .service import Refused, Service
+from .service import Refused, Service, service_of
 from .upkeep import sweeping
 
 log = logging.getLogger("openbox_governance")
@@ -63,8 +64,12 @@ async def _answer_crash(request: Request, fault: Exception) -> Response:
 
 async def _answer_fault(request: Request, fault: Exception) -> Response:
     if isinstance(fault, StoreError):
-        log.error("%s", fault)  # it names the store's address, which is no caller's business
-        fault = Refused(503, "store_unavailable", "The store is not available. Try again.")
+        # It names the store's address, which is no caller's business.
+        service_of(request).log_limit.error(log, str(fault))
+        if isinstance(fault, BadData):
+            fault = Refused(422, "cannot_store", "The store cannot hold a value in this request. Do not send it again.")
+        else:
+            fault = Refused(503, "store_unavailable", "The store is not available. Try again.")
     elif not isinstance(fault, Refused):
         fault = Refused(*next(answer for kind, answer in _FAULTS.items() if isinstance(fault, kind)), str(fault))
     response = as_json(ErrorReply(code=fault.code, message=str(fault)), fault.status)

@@ -16,6 +16,8 @@ from .models import MAX_BYTES
 from .service import Refused
 
 MAX_DEPTH = 64
+# Parsing and scanning more than this on the loop would keep other requests waiting.
+QUICK_BYTES = 32 * 1024
 
 Model = TypeVar("Model", bound=BaseModel)
 

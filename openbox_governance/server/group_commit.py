@@ -3,12 +3,8 @@
 import asyncio
 import bisect
 import itertools
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
-
-from ..store import StoreError
-from ..store.database import Unavailable
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -65,27 +61,3 @@ class GroupCommit(Generic[Item, Result]):
                 else:
                     answer.set_result(result)
             await asyncio.sleep(0)  # these answers go out before the next group is begun
-
-
-T = TypeVar("T")
-
-REST_SECONDS = 1.0
-
-
-class CircuitBreaker:
-    """After a write times out on SQLite's lock, the next ones fail at once, and do not each wait in turn."""
-
-    def __init__(self) -> None:
-        self._why = ""
-        self._until = float("-inf")
-
-    def write(self, work: Callable[..., T], *args: object) -> T:
-        if time.monotonic() < self._until:
-            raise StoreError(self._why)
-        try:
-            return work(*args)
-        except StoreError as fault:
-            # Any other failure may be this one request's fault.
-            if isinstance(fault, Unavailable):
-                self._why, self._until = str(fault), time.monotonic() + REST_SECONDS
-            raise

@@ -2,18 +2,16 @@
 
 from openbox_core.client import APPROVAL_PATH, AUTH_VALIDATE_PATH, EVALUATE_PATH
 from starlette.requests import Request
+from starlette.responses import Response
 
 from ..protocol.polls import write_status
 from ..protocol.reading import sent_by
 from ..protocol.values import JsonObject
 from ..store.keys import Key
-from .bodies import parse_object, read_body
+from .bodies import QUICK_BYTES, as_json, parse_object, read_body
 from .models import EventBody, KeyReply, PollBody, PollReply, VerdictReply
 from .routing import ApiRoute
 from .service import Refused, Service
-
-# Parsing and scanning more than this would keep other requests waiting.
-_QUICK_BYTES = 32 * 1024
 
 
 async def validate(key: Key) -> KeyReply:
@@ -23,16 +21,17 @@ async def validate(key: Key) -> KeyReply:
     )
 
 
-async def evaluate(request: Request, service: Service, key: Key) -> JsonObject:
+async def evaluate(request: Request, service: Service, key: Key) -> Response:
     """Judge and record one event. A repeated event gets its stored verdict."""
     # `EventBody` only documents the event. Other SDKs send other shapes, and the protocol's reader takes them all.
-    body = await read_body(request)
-    is_quick = len(body) < _QUICK_BYTES
-    event = parse_object(body) if is_quick else await service.slow(parse_object, body)
-    event = sent_by(event, request.headers.get("x-openbox-sdk-version", "unknown"))
-    if is_quick:
-        return await service.verdict(event, _owner(key), len(body))
-    return await service.verdict_alone(event, _owner(key))
+    body, owner = await read_body(request), _owner(key)
+
+    def event() -> JsonObject:
+        return sent_by(parse_object(body), request.headers.get("x-openbox-sdk-version", "unknown"))
+
+    if len(body) < QUICK_BYTES:
+        return as_json(await service.verdict(event(), owner, len(body), request.is_disconnected))
+    return await service.large_verdict(event, as_json, owner, len(body), request.is_disconnected)
 
 
 async def poll(service: Service, key: Key, body: PollBody) -> JsonObject:

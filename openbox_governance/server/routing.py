@@ -11,7 +11,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from ..protocol.values import JsonObject
-from .bodies import Model, as_json, parse_object, read_body, validated
+from .bodies import QUICK_BYTES, Model, as_json, parse_object, read_body, validated
 from .models import Body
 from .service import Refused, service_of
 
@@ -58,7 +58,11 @@ class ApiRoute(Route):
         else:
             given = {"request": request, "service": service, "key": key, **await self._validated(request)}
             reply = await self._handler(**{name: value for name, value in given.items() if name in self._takes})
-        return reply if isinstance(reply, Response) else as_json(reply)
+        if isinstance(reply, Response):
+            return reply
+        # What people read, such as a run with its steps, can be large.
+        is_for_people = self.method == "GET" and key is not None and key.role != "agent"
+        return await service.slow(as_json, reply) if is_for_people else as_json(reply)
 
     async def _validated(self, request: Request) -> dict[str, BaseModel]:
         body_model = self.body_model if "body" in self._takes else None
@@ -95,4 +99,6 @@ def is_required(model: type[Body]) -> bool:
 
 async def _read_object(model: type[Body], request: Request) -> JsonObject:
     raw = await read_body(request, model.max_bytes)
+    if len(raw) >= QUICK_BYTES:
+        return await service_of(request).slow(parse_object, raw)
     return parse_object(raw) if raw or is_required(model) else {}

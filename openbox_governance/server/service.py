@@ -1,25 +1,46 @@
 """What the routes share: the engine, the threads that its work runs in, and the check of a caller's key."""
 
+import asyncio
+import functools
+import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextvars import ContextVar
 from typing import TypeVar
 
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
 from ..approvals import Approvals
+from ..deadlines import AT_ONCE, WouldWait, by
 from ..engine import Engine
 from ..protocol.polls import ApprovalStatus
 from ..protocol.reading import read_event
 from ..protocol.values import JsonObject
 from ..protocol.verdicts import write_verdict
 from ..store import keys, sessions
+from ..store.database import Unavailable
 from ..store.keys import Key
-from .group_commit import CircuitBreaker, GroupCommit
+from .group_commit import GroupCommit
+from .log_limit import LogLimit
 from .upkeep import ChainCheck
+from .workers import HEAVY_SECONDS, Caller, Job, Workers
 
 T = TypeVar("T")
 # An event and its owner.
 _Sent = tuple[JsonObject, str]
+_HasHungUp = Callable[[], Awaitable[bool]]
+
+# How long a request may wait, for its turn and for the store together. A large event gets more.
+WAIT_SECONDS = 10.0
+SECONDS_A_MEGABYTE = 2.0
+PAGE_SECONDS = 30.0
+HEALTH_SECONDS = 0.7
+# Threads that agents may borrow with a shared store. They leave connections in its pool for everyone's own thread.
+SPARE_THREADS = 8
+
+_KEYS = Caller("keys", own=3)
+_HEALTH = Caller("health")
+# The name of the key that the current request came with.
+_asker: ContextVar[str] = ContextVar("openbox_asker", default="")
 
 
 class Refused(Exception):
@@ -35,16 +56,31 @@ class Service:
         self.engine, self.store = engine, engine.store
         self.chain = ChainCheck(engine.store)
         self.approvals = Approvals(engine.store)
-        self._breaker = CircuitBreaker()
-        self._keys: GroupCommit[str, Key | None] = GroupCommit(lambda secrets: self.quick(self._find_keys, secrets))
+        self.log_limit = LogLimit()
+        self._is_local = is_local = engine.store.is_local
+        self._workers = Workers(0 if is_local else SPARE_THREADS, one_store_lock=is_local)
+        self._keys: GroupCommit[str, Key | None] = GroupCommit(
+            lambda secrets: self._quick(_KEYS, functools.partial(self._find_keys, secrets))
+        )
         self._verdicts: GroupCommit[_Sent, JsonObject] = GroupCommit(self._judge_together)
-
-    async def quick(self, work: Callable[..., T], *args: object) -> T:
-        """One short transaction. On a local file that costs less than the hop to a thread would."""
-        return work(*args) if self.store.is_local else await self.slow(work, *args)
+        self._probe: asyncio.Task[None] | None = None
 
     async def slow(self, work: Callable[..., T], *args: object) -> T:
-        return await run_in_threadpool(work, *args)
+        """Work that is never done on the loop, such as a page. Each key has two threads for it."""
+        caller = Caller(f"pages of {_asker.get()}", own=2)
+        return await self._workers.do(Job(caller, functools.partial(work, *args), time.monotonic() + PAGE_SECONDS))
+
+    async def check_health(self) -> None:
+        """Raises unless a write can begin in good time. Checks that overlap share one try."""
+        if self._probe is None or self._probe.done():
+            job = Job(_HEALTH, self._begin_a_write, time.monotonic() + HEALTH_SECONDS, self._is_local)
+            self._probe = asyncio.create_task(self._workers.do(job))
+            self._probe.add_done_callback(lambda probe: probe.cancelled() or probe.exception())
+        probe = self._probe
+        await asyncio.wait([probe], timeout=HEALTH_SECONDS)
+        if not probe.done():
+            raise Unavailable(f"The store at {self.store.where} did not answer a health check in time.")
+        probe.result()
 
     async def caller(self, request: Request, *roles: str) -> Key:
         """The bearer key, which must have one of these roles. It is looked up each time, so revoking is instant."""
@@ -54,6 +90,7 @@ class Service:
             raise Refused(401, "unauthorized", "Send a key from `openbox-governance keys create` as a bearer token.")
         if key.role not in roles:
             raise Refused(403, "forbidden", f"This needs a key with the role {' or '.join(roles)}, not {key.role}.")
+        _asker.set(key.name)
         return key
 
     def key_for(self, secret: str) -> Awaitable[Key | None]:
@@ -61,20 +98,57 @@ class Service:
 
     async def signed_in(self, secret: str) -> Key | None:
         """The key that a console session stands for."""
-        return await self.quick(self._find_session, secret) if secret else None
+        key = await self._quick(_KEYS, functools.partial(self._find_session, secret)) if secret else None
+        _asker.set(key.name if key else "")
+        return key
 
-    def verdict(self, event: JsonObject, owner: str, size: int = 0) -> Awaitable[JsonObject]:
+    async def verdict(
+        self, event: JsonObject, owner: str, size: int = 0, has_hung_up: _HasHungUp | None = None
+    ) -> JsonObject:
         """A shared store takes each event alone, since a group would hold many chains and keep other replicas out."""
-        if self.store.is_local:
-            return self._verdicts.ask((event, owner), size)
-        return self.verdict_alone(event, owner)
+        caller, deadline = _agent(owner), time.monotonic() + WAIT_SECONDS
+        if self._is_local and not self._workers.is_heavy(caller):
+            try:
+                return await self._verdicts.ask((event, owner), size)
+            except WouldWait:
+                pass
+        job = Job(caller, lambda: self._evaluate([(event, owner)])[0], deadline, self._is_local, has_hung_up)
+        return await self._judge_alone(job)
 
-    async def verdict_alone(self, event: JsonObject, owner: str) -> JsonObject:
-        """In a transaction of its own, off the event loop."""
-        return (await self.slow(self._evaluate, [(event, owner)]))[0]
+    async def large_verdict(
+        self, read: Callable[[], JsonObject], write: Callable[[JsonObject], T], owner: str, size: int, gone: _HasHungUp
+    ) -> T:
+        """Read, judged and answered in a thread, which the agent's small events do not wait for."""
+        deadline = time.monotonic() + WAIT_SECONDS + SECONDS_A_MEGABYTE * size / 2**20
+        caller = Caller(f"large events of {owner}")
+        job = Job(caller, lambda: write(self._evaluate([(read(), owner)])[0]), deadline, False, gone)
+        return await self._judge_alone(job)
 
     async def poll(self, run_id: str, activity_id: str, owner: str) -> ApprovalStatus | None:
-        return await self.quick(self._breaker.write, self.engine.poll, run_id, activity_id, owner)
+        return await self._quick(_agent(owner), functools.partial(self.engine.poll, run_id, activity_id, owner))
+
+    async def _quick(self, caller: Caller, work: Callable[[], T]) -> T:
+        """One short transaction. On a local file that is free, it costs less than the hop to a thread would."""
+        if self._is_local:
+            try:
+                return by(AT_ONCE, work)
+            except WouldWait:
+                pass
+        return await self._workers.do(Job(caller, work, time.monotonic() + WAIT_SECONDS, self._is_local))
+
+    async def _judge_alone(self, job: Job[T]) -> T:
+        allowed = job.deadline - time.monotonic()
+        try:
+            return await self._workers.do(job)
+        except Unavailable:
+            # It would run out of time again, and a client retries a 503 for ever.
+            if job.processor_seconds > allowed * 0.75:
+                raise Refused(413, "too_large", "This event takes too long to judge. Send less.") from None
+            raise
+
+    def _begin_a_write(self) -> None:
+        with self.store.write():
+            pass
 
     def _find_keys(self, secrets: list[str]) -> list[Key | None]:
         with self.store.read() as tx:
@@ -91,13 +165,25 @@ class Service:
         return [write_verdict(verdict, event) for verdict, (event, _) in zip(verdicts, events, strict=True)]
 
     async def _judge_together(self, sent: list[_Sent]) -> Sequence[JsonObject | Exception]:
+        began = time.thread_time()
         try:
-            return self._breaker.write(self._evaluate, sent)
+            return by(AT_ONCE, self._evaluate, sent)
+        except WouldWait:
+            return [WouldWait() for _ in sent]
         except Exception as fault:
             if len(sent) == 1:
                 return [fault]
+        finally:
+            if (took := time.thread_time() - began) > HEAVY_SECONDS:
+                for _, owner in sent:
+                    self._workers.note_cost(_agent(owner), took)
         # None of them was kept. One agent's bad event must not fail another's.
         return [answer for each in sent for answer in await self._judge_together([each])]
+
+
+@functools.lru_cache(maxsize=1024)
+def _agent(owner: str) -> Caller:
+    return Caller(owner, borrows=True)
 
 
 def service_of(request: Request) -> Service:

@@ -15,6 +15,7 @@ from openbox_governance.server.group_commit import MOST, MOST_BYTES, GroupCommit
 from openbox_governance.server.service import Service
 from openbox_governance.store import StoreError, keys, open_store, records
 from openbox_governance.store.database import BadData
+from openbox_governance.store.database import Unavailable
 from tests.serving import tool_start
 
 CAP = {"rules": [{"id": "cap", "tool": "pay", "limit": {"sum": "args.amount", "max": 100}, "verdict": "block"}]}
@@ -93,17 +94,17 @@ async def test_a_group_is_one_commit_and_durable_if_any_of_it_uses_an_approval(s
 
 @pytest.mark.only_on("sqlite", "only a local store is locked as a whole")
 async def test_all_that_queue_for_a_locked_store_share_one_wait(service, store_address, monkeypatch):
-    monkeypatch.setattr("openbox_governance.server.group_commit.REST_SECONDS", 600)
+    monkeypatch.setattr("openbox_governance.server.service.WAIT_SECONDS", 0.3)
     await service.verdict(pay("first"), "a")
-    waits = []
-    monkeypatch.setattr("openbox_governance.store.sqlite.before_waiting", lambda _: waits.append(1) or 0)
     with contextlib.closing(sqlite3.connect(store_address, isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
-        replies = await at_once(service, [(pay(f"run {n}"), "a") for n in range(MOST + 2)])
+        async with asyncio.timeout(0.3 * MOST / 2):
+            replies = await at_once(service, [(pay(f"run {n}"), "a") for n in range(MOST + 2)])
         with pytest.raises(StoreError, match="locked"):
             await service.poll("first", "call", "a")
-    assert all(isinstance(reply, StoreError) for reply in replies)
-    assert len(waits) == 1
+    assert {type(reply) for reply in replies} == {Unavailable}
+    await service.verdict(pay("last"), "a")
+    assert audit.verify(service.store).records == 2
 
 
 @pytest.mark.only_on("sqlite", "only a local store commits events together")

@@ -73,12 +73,12 @@ def test_clients_that_hang_up_leave_the_others_answered(serving):
 
 @pytest.mark.only_on("sqlite", "only a local store is locked as a whole")
 def test_a_locked_store_gives_503_and_then_recovery(serving, store_address, monkeypatch):
-    monkeypatch.setattr("openbox_governance.store.sqlite.BUSY_SECONDS", 0.2)
+    monkeypatch.setattr("openbox_governance.server.service.WAIT_SECONDS", 0.2)
     served = serving()
     with contextlib.closing(sqlite3.connect(store_address, isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
         assert served.evaluate(tool_start("x", run_id="during")).status_code == 503
-        assert served.get("/health", None).status_code == 200
+        assert served.get("/health", None).status_code == 503
     until(lambda: served.evaluate(tool_start("x", run_id="after")).is_success, 20)
     assert recorded(served.store) == [("after", "allow")]
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .costs import Meter
+from .costs import Meter, counting_look_ups
 from .values import INT_LIMIT, EvaluationError, UnreadableVariable, as_key
 
 _MAX_DEPTH = 64
@@ -22,7 +22,7 @@ class Bindings:
         self, values: Mapping[str, Any], names: frozenset[str], stands: Callable[[str], bool] | None = None
     ) -> None:
         self.values = values
-        self.stands = stands
+        self.stands = stands and counting_look_ups(stands)
         self.known: dict[str | int, Any] = {}
         """The variables that were read, by name, and the current item of each loop, by how deep the loop is."""
         self._names = names

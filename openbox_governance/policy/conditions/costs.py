@@ -4,10 +4,16 @@ Work is counted in steps, not in seconds, so that the same call always gets the 
 reading one variable takes.
 """
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from ...deadlines import before_waiting
+
 MAX_STEPS = 5_000_000
+# A few milliseconds. Longer work counts as a wait, so it is not done on an event loop.
+_QUICK_STEPS = 10_000
+_QUICK_LOOK_UPS = 32
 _CHARACTERS_A_STEP = 32
 _STEPS_A_CALL = 4
 # What these cost does not grow with their operands.
@@ -18,18 +24,37 @@ class TooCostly(Exception):
     """A condition ran out of steps. Unlike other errors, this one cannot be absorbed by `||` or `exists`."""
 
 
+def counting_look_ups(look_up: Callable[[str], bool]) -> Callable[[str], bool]:
+    """For `vouched`, whose look-ups in the store cost far more than a step each."""
+    made = itertools.count()
+
+    def counted(text: str) -> bool:
+        if next(made) >= _QUICK_LOOK_UPS:
+            before_waiting(0)
+        return look_up(text)
+
+    return counted
+
+
 class Meter:
     """The steps that one evaluation has left."""
 
-    __slots__ = ("_left", "patterns")
+    __slots__ = ("_held_back", "_left", "patterns")
 
     def __init__(self) -> None:
-        self._left = MAX_STEPS
+        self._left = min(_QUICK_STEPS, MAX_STEPS)
+        self._held_back = MAX_STEPS - self._left
         self.patterns: set[str] = set()
         """The patterns whose compiling has been paid for."""
 
     def spend(self, steps: int) -> None:
         self._left -= steps
+        if self._left < 0:
+            self._go_on()
+
+    def _go_on(self) -> None:
+        before_waiting(0)
+        self._left, self._held_back = self._left + self._held_back, 0
         if self._left < 0:
             raise TooCostly(f"it needs over {MAX_STEPS:,} steps for values of this size")
 

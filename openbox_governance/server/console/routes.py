@@ -33,7 +33,7 @@ async def front_door(request: Request) -> Response:
     headers = request.headers
     if "text/html" in headers.get("accept", "") or "x-shown" in headers or COOKIE in request.cookies:
         return await inbox(request)
-    await service_of(request).key_for("")  # it fails while the store cannot be read
+    await service_of(request).check_health()
     return PlainTextResponse(_ALIVE, headers={"cache-control": "no-store"})
 
 

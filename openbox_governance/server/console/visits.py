@@ -13,7 +13,7 @@ from starlette.responses import RedirectResponse, Response
 from ...approvals import NotWaiting
 from ...store import sessions
 from ...store.keys import Key
-from ..bodies import read_body
+from ..bodies import QUICK_BYTES, read_body
 from ..models import MAX_BYTES
 from ..review import READERS
 from ..service import Refused, Service, service_of
@@ -94,8 +94,13 @@ async def _form(request: Request, limit: int) -> dict[str, str]:
     ours = site == "same-origin" if site else origin is None or origin.partition("://")[2] == request.url.netloc
     if not ours:
         raise Refused(403, "csrf", "This form was sent from another site.")
+    body = await read_body(request, limit)
+    return _fields(body) if len(body) < QUICK_BYTES else await service_of(request).slow(_fields, body)
+
+
+def _fields(body: bytes) -> dict[str, str]:
     # An emptied edit box must not pass for a form that has none.
-    return dict(parse_qsl((await read_body(request, limit)).decode(errors="replace"), keep_blank_values=True))
+    return dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
 
 
 def _our_page(address: str) -> str:
