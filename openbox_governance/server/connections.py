@@ -79,7 +79,12 @@ class Connection(HttpProtocol):
 
 class HttpServer(uvicorn.Server):
     def __init__(self, app: Starlette, **options: Any) -> None:
-        usual: dict[str, Any] = {"log_level": "warning", "access_log": False, "server_header": False, "timeout_graceful_shutdown": 10}
+        usual: dict[str, Any] = {
+            "log_level": "warning",
+            "access_log": False,
+            "server_header": False,
+            "timeout_graceful_shutdown": 10,
+        }
         options = {**usual, **options}
         super().__init__(uvicorn.Config(app, http=Connection, ws="none", backlog=_ACCEPTED_TOGETHER, **options))
 

@@ -14,8 +14,7 @@ from openbox_governance.protocol.reading import BadEvent
 from openbox_governance.server.group_commit import MOST, MOST_BYTES, GroupCommit
 from openbox_governance.server.service import Service
 from openbox_governance.store import StoreError, keys, open_store, records
-from openbox_governance.store.database import BadData
-from openbox_governance.store.database import Unavailable
+from openbox_governance.store.database import BadData, Unavailable
 from tests.serving import tool_start
 
 CAP = {"rules": [{"id": "cap", "tool": "pay", "limit": {"sum": "args.amount", "max": 100}, "verdict": "block"}]}
