@@ -45,7 +45,9 @@ def usable(tx: Transaction, sessions: Sequence[str], calls: Sequence[str]) -> li
 
 def any_for_tool(tx: Transaction, sessions: Sequence[str], tool: str) -> bool:
     """Whether some call of this tool has a grant in force, for every session or for one of these."""
-    sql = f"SELECT 1 FROM grants WHERE tool = ? AND {_unset_or_among('session', sessions)} AND {_END} > ? LIMIT 1"
+    where = f"tool = ? AND {_unset_or_among('session', sessions)} AND {_END} > ?"
+    # The order is the index's. Without it, PostgreSQL reads the table in the hope of an early match.
+    sql = f"SELECT 1 FROM grants WHERE {where} ORDER BY COALESCE(session, ''), {_END} LIMIT 1"
     return tx.execute(sql, (tool, *sessions, now())).fetchone() is not None
 
 

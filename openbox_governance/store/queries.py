@@ -54,7 +54,8 @@ def runs_before(tx: Transaction, criteria: Criteria, before: tuple[int, str], li
     """Runs before this start time and id, newest first, each with whether it has a matching record."""
     clauses, values = _content_clauses(criteria)
     holds = " AND ".join(["records.run_id = runs.run_id", *clauses])
-    matches = f"EXISTS (SELECT 1 FROM records WHERE {holds})" if clauses else "1 = 1"
+    # Not EXISTS, for which PostgreSQL may read the whole record on every page.
+    matches = f"(SELECT 1 FROM records WHERE {holds} LIMIT 1)" if clauses else "1 = 1"
     source, time = "runs WHERE", "started_at"
     if criteria.tags:
         # The first tag's index has its runs in order, so a page costs the same for a rare tag and a common one.
