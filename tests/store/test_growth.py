@@ -5,8 +5,10 @@ import pytest
 from benchmarks import growth
 from benchmarks.growing_store import GrowingStore
 from openbox_governance import Governance
+from openbox_governance.audit import Filter
+from openbox_governance.audit.search import criteria_of
 from openbox_governance.engine.runs import close_abandoned
-from openbox_governance.store import sqlite_connection
+from openbox_governance.store import grants, queries, sqlite_connection
 
 
 class Steps:
@@ -67,3 +69,18 @@ async def test_ending_a_runs_waiting_calls_is_linear(steps, tmp_path, how):
         before, after = [steps.count async for _ in growth.end_waiting_calls(tmp_path / f"{count}.db", count, how)]
         each.append((after - before) / count)
     assert 0 < each[1] < each[0] * 1.2
+
+
+def test_postgresql_reads_only_the_rows_of_the_page_or_the_tool(postgres, tmp_path):
+    def rows_read(tx, table):
+        sql = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relid = CAST(? AS regclass)"
+        return tx.execute(sql, (table,)).fetchone()[0]
+
+    with GrowingStore(postgres.new_schema(), tmp_path, 1000) as it, it.store.read() as tx:
+        by_tool = criteria_of(it.store, Filter(tools=("rare",)))
+        before = {table: rows_read(tx, table) for table in ("records", "grants")}
+        for _ in range(12):  # until the driver has prepared them, and the database has settled on one plan
+            assert len(queries.runs_before(tx, by_tool, (it.filled_at, ""), 100)) == 100
+            assert not grants.any_for_tool(tx, ["one", "another"], "pay")
+        assert rows_read(tx, "records") - before["records"] < 12 * 2500  # the page has the run of 2,002 records
+        assert rows_read(tx, "grants") - before["grants"] < 12 * 10
