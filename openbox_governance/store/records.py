@@ -4,7 +4,9 @@ An entry's `hash` covers the hash before it, its place, its time, its ids and it
 random salt and the content. So content can be erased, with its salt, and the chain still verifies.
 """
 
+import contextlib
 import json
+import marshal
 import os
 from dataclasses import dataclass
 from hashlib import sha256
@@ -21,6 +23,7 @@ LANE_SIZE = 1 << 48
 SALT_LENGTH = 32
 # The kind of the entry that says which entries were erased. It is never erased itself.
 ERASURE = "erasure"
+_SMALL_BYTES = 32 * 1024
 
 
 @dataclass(slots=True)
@@ -188,10 +191,13 @@ def keep_policy(tx: Transaction, digest: str, text: str) -> None:
 
 
 def _encode(body: dict[str, Any]) -> str:
-    try:
-        return orjson.dumps(body).decode()
-    except TypeError:  # a huge integer or a lone surrogate
-        return json.dumps(body, separators=(",", ":"))
+    """orjson reserves many times a text's size, and crashes the process if it cannot. So it gets only small bodies."""
+    with contextlib.suppress(TypeError, ValueError):  # a huge integer, a lone surrogate, or a subclass
+        if len(marshal.dumps(body, 2)) < _SMALL_BYTES:  # the quickest way to weigh it
+            return orjson.dumps(body).decode()
+    text = json.dumps(body, ensure_ascii=False, separators=(",", ":"))
+    # This writes a lone surrogate as JSON's own escape for it.
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def _framed(text: str | None) -> str:
