@@ -66,7 +66,7 @@ FLAT = {
     "ask, approve and poll": ask_and_approve,
     "a poll in a run with many requests": lambda it: it.engine.poll("busy", "first", it.owner).state,
     "withdraw one of many requests": withdraw,
-    "the tools to offer": lambda it: it.engine.refused_tools(["pay"], "granted", False),
+    "the tools to offer": lambda it: it.engine.tool_filter("granted", False)(["pay"]),
     "a sweep": lambda it: close_abandoned(it.store),
     "a new Governance": lambda it: Governance(policy=it.policy, store=it.address).close(),
     "resumable runs": lambda it: it.approvals.resumable(),

@@ -1,21 +1,30 @@
 """Connects the kernel to where its verdicts come from: a policy server, or the embedded engine."""
 
+import contextlib
+import functools
 import os
+import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from openbox_core.errors import OpenBoxConfigError
+from openbox_core.errors import GovernanceAPIError, OpenBoxConfigError
 
+from .background import Workers, without_stalling
+from .blocking import settled
 from .checkpoints import StoredCheckpoints
+from .deadlines import WouldWait
 from .defaults import DEFAULT_POLICY
 from .options import GovernanceOptions
-from .run.kernel import Kernel
+from .run.kernel import Kernel, ToolFilter
 from .transport.embedded import EmbeddedTransport
 from .transport.outbox import Outbox
 
 if TYPE_CHECKING:
     from .approvals import Approvals
-    from .engine import Engine
+    from .engine import Engine, LivePolicy
+
+# How long a model call waits to learn which tools to hide.
+_ADVICE_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -23,6 +32,8 @@ class Backend:
     outbox: Outbox
     checkpoints: StoredCheckpoints
     engine: "Engine | None" = None
+    policy: "LivePolicy | None" = None
+    workers: Workers | None = None
 
     def approvals(self, kernel: Kernel) -> "Approvals":
         from .approvals.desk import Approvals
@@ -30,29 +41,36 @@ class Backend:
 
         return RemoteApprovals(self.checkpoints, kernel) if self.engine is None else Approvals(self.engine.store)
 
-    def refused_tools(self, names: list[str], session_id: object, can_ask: bool) -> set[str]:
-        return self.engine.refused_tools(names, session_id, can_ask) if self.engine else set()
+    async def tool_filter(self, session_id: object, can_ask: bool) -> ToolFilter:
+        """It is only advice, so a store that is in trouble hides no tool."""
+        if self.engine is not None and self.workers is not None:
+            make = functools.partial(self.engine.tool_filter, session_id, can_ask)
+            if can_ask or self.engine.store.is_local:
+                with contextlib.suppress(WouldWait, GovernanceAPIError):
+                    return without_stalling(make)
+            made = self.workers.submit(make, time.monotonic() + _ADVICE_SECONDS)
+            if await settled(made, _ADVICE_SECONDS) and made.exception() is None:
+                return made.result()
+        return lambda _: set()
 
     def unknown_tools(self, names: list[str]) -> list[str]:
-        return self.engine.policy.unknown_tools(names) if self.engine else []
+        return self.policy.loaded.unknown_tools(names) if self.policy else []
 
 
 def open_backend(options: GovernanceOptions, engine_name: str) -> Backend:
+    timeout = options.timeout_seconds
     # Each side is imported only when it is used.
     if options.api_url is not None:
         from .transport.client import RemoteClient
         from .transport.http import HttpTransport
 
-        transport = HttpTransport(
-            lambda: RemoteClient(options, engine_name),
-            options.timeout_seconds,
-            fail_open=options.on_api_error == "fail_open",
-        )
-        return Backend(Outbox(transport), StoredCheckpoints(options.store))
+        transport = HttpTransport(lambda: RemoteClient(options, engine_name), timeout)
+        outbox = Outbox(transport, timeout, fail_open=options.on_api_error == "fail_open")
+        return Backend(outbox, StoredCheckpoints(options.store, timeout))
 
     from .engine import Engine, LivePolicy
     from .engine.runs import close_abandoned
-    from .store import open_store
+    from .store import leases, open_store
 
     if options.policy is None and not os.path.exists(DEFAULT_POLICY):
         raise OpenBoxConfigError(
@@ -63,4 +81,9 @@ def open_backend(options: GovernanceOptions, engine_name: str) -> Backend:
     engine = Engine(policy, open_store(options.store))
     # Bounded, so that a start does not slow down as the store fills. The next one takes the rest.
     close_abandoned(engine.store, most_silent=20)
-    return Backend(Outbox(EmbeddedTransport(engine)), StoredCheckpoints(options.store, engine.store), engine)
+    workers = Workers("openbox-store")
+    store = engine.store
+    outbox = Outbox(EmbeddedTransport(engine, workers, timeout, store.where, is_local=store.is_local), timeout)
+    if leases.is_alive(leases.this_process()) is None:  # other processes can tell that it lives only by its heartbeat
+        outbox.keep_awake()
+    return Backend(outbox, StoredCheckpoints(options.store, timeout, store), engine, policy, workers)

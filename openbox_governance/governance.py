@@ -55,9 +55,7 @@ class Governance:
                 warnings.warn(f"send_{kind}_start_event is off, so {effect}.", stacklevel=2)
         self._tools_seen: set[str] = set()
         backend = self._backend = open_backend(self.options, self.engine_name)
-        self._kernel = Kernel(
-            self.options, backend.outbox, backend.checkpoints, backend.refused_tools, self.engine_name
-        )
+        self._kernel = Kernel(self.options, backend.outbox, backend.checkpoints, backend.tool_filter, self.engine_name)
         if self.options.instrument:
             hooks.install(self._kernel)
 
@@ -171,7 +169,6 @@ class Governance:
     def close(self) -> None:
         """End the runs that are still open, deliver what is queued, and let go of everything."""
         self._kernel.close()
-        self._backend.checkpoints.close()
         hooks.uninstall(self._kernel)
 
     async def aclose(self) -> None:

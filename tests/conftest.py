@@ -26,6 +26,13 @@ def isolated(monkeypatch, tmp_path):
 
 
 @pytest.fixture(autouse=True)
+def brief_retries(monkeypatch):
+    """Many tests leave their server or store broken, and need not wait for it to come back."""
+    monkeypatch.setattr("openbox_governance.transport.sender.RETRY_AT_CLOSE_SECONDS", 0.1)
+    monkeypatch.setattr("openbox_governance.transport.embedded._RETRY_PAUSES", (0.001,))
+
+
+@pytest.fixture(autouse=True)
 def warm_hooks(request):
     """Installing the hooks reads every loaded module, so they stay in, except for the tests that are about them."""
     about_hooks = request.path.parent.name in ("hooks", "openprogram") or "traps" in request.path.name

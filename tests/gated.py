@@ -30,9 +30,13 @@ class Gated:
         loop = loop_of(steps or [call("pay", amount=5), "done"], self.tools, tool_executor=executor)
         self.requests = loop.provider.requests
         governed = self.governance(**options).govern_loop(loop)
-        if on_event:
-            return await governed.run_streaming(AGENT, messages or user(prompt), on_event)
-        return await governed.run(AGENT, messages or user(prompt))
+        try:
+            if on_event:
+                return await governed.run_streaming(AGENT, messages or user(prompt), on_event)
+            return await governed.run(AGENT, messages or user(prompt))
+        finally:
+            if self.built[-1]._kernel.outbox._backlog:  # a run's end does not wait out an outage
+                await self.built[-1].aclose()
 
     async def refused(self, error, match=None, **options):
         """The run raises, no tool ran, and the record is whole."""

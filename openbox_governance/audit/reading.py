@@ -12,6 +12,8 @@ RESULTS = ("tool_result", "reply", "operation_result")
 _CAVEATS = {
     "mask_unconfirmed": "A mask was sent to a client that is not known to apply it. The real value may have gone on.",
     "usage_unknown": "The model did not report all its tokens, so the run's totals may be too low.",
+    "unchecked": "It went ahead unchecked, during an outage.",
+    "late": "Its gate got no verdict in time, so it was recorded afterwards.",
     "given_back": "The call did not run, so what it had added to limits was given back.",
 }
 

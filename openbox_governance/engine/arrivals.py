@@ -10,6 +10,8 @@ from ..store import Store, Transaction, records
 from ..store.records import Record
 from .usage import is_unknown
 
+RESULTS = ("tool_result", "reply")
+
 
 def read_arrival(store: Store, event: GovernanceEvent) -> GovernanceEvent:
     """The event with the engine's `Reading` of it, where it needs one. Raises `BadEvent`."""
@@ -25,18 +27,22 @@ def read_arrival(store: Store, event: GovernanceEvent) -> GovernanceEvent:
     return with_reading(event, replace(event.additions.read_as or Reading(), unknown=unknown)) if unknown else event
 
 
-def earlier_attempt(tx: Transaction, event: GovernanceEvent, sent: str | None) -> Record | None:
+def earlier_attempt(tx: Transaction, event: GovernanceEvent, sent: str | None, *, is_retry: bool) -> Record | None:
     """The record whose verdict answers this event. An id reused for other input is judged afresh, unless refused.
 
-    `sent` is a hash of the event's `attempt_key`, or None when its sender never retries.
+    `sent` is a hash of the event's `attempt_key`. An embedded sender has none, and says itself when it retries.
     """
     # A resumer that died after closing a refused call's row is followed by one that closes it again.
-    closes_again = event.additions.outcome == "not run"
-    if sent is None and not closes_again:
+    is_repeat = is_retry or event.additions.late or event.additions.outcome == "not run"
+    if sent is None and not is_repeat:
         return None
+    # A refusal that never reached the agent did not stop it, and the record must say so.
+    went_ahead = event.additions.late and event.additions.refused is None and event.kind not in RESULTS
     for record in records.with_key(tx, event.run_id, event.key):
+        if record.verdict is None or (went_ahead and record.verdict != "allow"):
+            continue
         refused = record.verdict in ("block", "halt") and bool(event.activity_id)
-        if record.verdict is not None and (closes_again or refused or record.body.get("sent") == sent):
+        if is_repeat or refused or record.body.get("late") or record.body.get("sent") == sent:
             return record
     return None
 

@@ -11,16 +11,18 @@ from ..protocol.events import GovernanceEvent
 from ..protocol.polls import ApprovalStatus
 from ..protocol.reading import attempt_key
 from ..protocol.recording import without_content
-from ..protocol.verdicts import Verdict
+from ..protocol.verdicts import RUN_HAS_ENDED, Verdict
 from ..store import Store, Transaction, approvals, leases, records, runs
 from ..store.database import again_after_deadlock
-from . import approval_gate, redaction, tool_filter
+from . import approval_gate, redaction
 from .arrivals import decision_in, earlier_attempt, read_arrival
 from .earlier_turns import masked_results
 from .evaluation import Evaluation
 from .facts import RunFacts
+from .late_events import decide_late
 from .policies import LivePolicy
 from .runs import NotYours, answer_heartbeat, find_or_add_run, is_heartbeat
+from .tool_filter import ToolFilter
 from .verdicts import verdict_of, wants_of
 
 log = logging.getLogger("openbox_governance")
@@ -35,6 +37,7 @@ class _Arrival:
     # A hash by which a retry is known. Only a client across a network retries.
     sent: str | None
     recorded: GovernanceEvent
+    is_retry: bool = False
     redacted: object = None
     masked_results: list[object] | None = None
     # The refusal of an event that could not be scanned.
@@ -60,15 +63,18 @@ class Engine:
             self._kept = policy
         return policy
 
-    def evaluate(self, event: GovernanceEvent, owner: str = "") -> Verdict:
-        """The verdict. It is returned only after the event's record has been committed."""
-        return self.evaluate_all([(event, owner)])[0]
+    def evaluate(self, event: GovernanceEvent, owner: str = "", *, is_retry: bool = False) -> Verdict:
+        """The verdict. It is returned only after the event's record has been committed.
+
+        An embedded caller says `is_retry` when an earlier attempt failed, since a failed commit may have been kept.
+        """
+        return self.evaluate_all([(event, owner)], is_retry=is_retry)[0]
 
     @again_after_deadlock
-    def evaluate_all(self, events: Sequence[tuple[GovernanceEvent, str]]) -> list[Verdict]:
+    def evaluate_all(self, events: Sequence[tuple[GovernanceEvent, str]], *, is_retry: bool = False) -> list[Verdict]:
         """Each event with its owner, judged in order and committed together. If one raises, none is kept."""
         policy, verdicts, had_secrets = self.policy, [], False
-        arrivals = [self._prepare(policy, event, owner) for event, owner in events]
+        arrivals = [self._prepare(policy, event, owner, is_retry) for event, owner in events]
         # Using an approval up must survive a power cut, or the call could run twice.
         with self.store.write(durable=any(event.additions.resumes is not None for event, _ in events)) as tx:
             for arrival in arrivals:
@@ -91,30 +97,30 @@ class Engine:
                 raise NotYours("this run belongs to another key")
             return None if run is None else approval_gate.answer_poll(self.store, tx, policy, run, activity_id)
 
-    def refused_tools(self, names: list[str], session_id: object, can_ask: bool) -> set[str]:
-        return tool_filter.refused_tools(self.policy, self.store, names, session_id, can_ask)
+    def tool_filter(self, session_id: object, can_ask: bool) -> ToolFilter:
+        return ToolFilter(self._policy.current(), self.store, session_id, can_ask)
 
     def close(self) -> None:
         self.store.close()
 
-    def _prepare(self, policy: Policy, event: GovernanceEvent, owner: str) -> _Arrival:
+    def _prepare(self, policy: Policy, event: GovernanceEvent, owner: str, is_retry: bool) -> _Arrival:
         event = read_arrival(self.store, event)
         sent = self.store.tag("event", attempt_key(event)) if owner else None
         try:
             recorded, redacted = redaction.for_record(policy, event), redaction.for_receiver(policy, event)
-            return _Arrival(event, owner, sent, recorded, redacted, masked_results(policy, event))
+            return _Arrival(event, owner, sent, recorded, is_retry, redacted, masked_results(policy, event))
         except Unscannable as fault:
             refusal = Decision("block", "redact", f"It cannot be scanned for redaction: {fault}.")
-            return _Arrival(event, owner, sent, without_content(event, str(fault)), refusal=refusal)
+            return _Arrival(event, owner, sent, without_content(event, str(fault)), is_retry, refusal=refusal)
 
     def _answer(self, tx: Transaction, policy: Policy, arrival: _Arrival) -> Verdict:
         event, holder = arrival.event, None if arrival.owner else leases.this_process()
         if is_heartbeat(event):
             return answer_heartbeat(self.store, tx, event.run_id, arrival.owner, wants_of(policy))
         run = find_or_add_run(tx, policy, event, arrival.owner, holder)
-        earlier = earlier_attempt(tx, event, arrival.sent)
+        earlier = earlier_attempt(tx, event, arrival.sent, is_retry=arrival.is_retry)
         if run.ended_at is not None and not (earlier and event.kind == "run_ended"):
-            return Verdict("halt", "This run has already ended.")
+            return Verdict("halt", RUN_HAS_ENDED)
         if event.kind == "note" and event.name == "resumed":
             runs.change(tx, run, holder=holder)
         facts = RunFacts(self.store, tx, run, event.context)
@@ -124,7 +130,11 @@ class Engine:
             return verdict_of(evaluation, facts.halted() or decision_in(earlier), arrival.recorded, arrival.redacted)
         evaluation.take_facts()
         approval_gate.withdraw_unawaited(evaluation)
-        decision = approval_gate.with_approvals(evaluation, facts.halted() or arrival.refusal or evaluation.decide())
+        if event.additions.late:
+            decision = decide_late(evaluation, arrival.refusal)
+        else:
+            refusal = facts.halted() or arrival.refusal
+            decision = approval_gate.with_approvals(evaluation, refusal or evaluation.decide())
         verdict = verdict_of(evaluation, decision, arrival.recorded, arrival.redacted)
         if decision.verdict == "allow":
             evaluation.admit(decision)

@@ -109,6 +109,10 @@ class Evaluation:
         elif event.kind == "note" and event.name in ("paused", "resumed"):
             runs.change(facts.tx, run, status="paused" if event.name == "paused" else "running")
             facts.set_idle(event.name == "paused")
+        elif event.kind in _CALLS and run.status == "paused":
+            # After an outage, the note of a pause can arrive later than the note that the run was resumed.
+            runs.change(facts.tx, run, status="running")
+            facts.set_idle(False)
         elif event.kind == "run_ended":
             settle(facts.tx, run, event.status)
             if facts.root is not run and facts.root.status == "running":

@@ -59,6 +59,11 @@ class LivePolicy:
                 self._reload(self._path)
         return self._policy
 
+    @property
+    def loaded(self) -> Policy:
+        """As it was last read, for advice that must not wait."""
+        return self._policy
+
     def _reload(self, path: str) -> None:
         """Wait until the file's text holds still, and load it. A file may be replaced often with the same text."""
         deadline = time.monotonic() + _CHANGING_SECONDS

@@ -7,7 +7,7 @@ from ..protocol.additions import VerdictAdditions, Wants
 from ..protocol.events import GovernanceEvent, end_key, start_key
 from ..protocol.reading import BadEvent
 from ..protocol.recording import ending_in_place_of
-from ..protocol.verdicts import Verdict
+from ..protocol.verdicts import RUN_HAS_ENDED, Verdict
 from ..store import Store, Transaction, approvals, leases, paused, provenance, records, reservations, runs
 from ..store.clock import now
 from ..store.leases import LEASE_SECONDS
@@ -145,7 +145,7 @@ def answer_heartbeat(store: Store, tx: Transaction, run_id: str, owner: str, wan
     if run.owner != owner:
         raise NotYours("this run belongs to another key")
     if run.ended_at is not None:
-        return Verdict("halt", "This run has already ended.", additions=additions)
+        return Verdict("halt", RUN_HAS_ENDED, additions=additions)
     facts = RunFacts(store, tx, run, {})
     for each in facts.line:
         runs.change(tx, each, alive_at=now())

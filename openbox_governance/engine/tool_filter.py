@@ -9,21 +9,24 @@ from .facts import session_tag
 from .grants import sessions_of
 
 
-def refused_tools(policy: Policy, store: Store, names: Iterable[str], session_id: object, can_ask: bool) -> set[str]:
-    ways = {name: policy.ways_through(name) for name in names}
-    doubtful = {name: needs for name, needs in ways.items() if not needs or (not can_ask and all(needs))}
-    if not any(doubtful.values()):
-        return set(doubtful)
-    session = None if session_id is None else session_tag(store, "", session_id)
-    sessions = sessions_of(store, session, session_id)
-    spellings = {name: {name, redaction.mask(policy, name)} for name, needs in doubtful.items() if needs}
-    with store.read() as tx:
-        rules = {grant.rule_id for grant in grants.usable(tx, sessions, ())}
-        granted = {
-            name
-            for name, tools in spellings.items()
-            if any(tool.isprintable() and grants.any_for_tool(tx, sessions, tool) for tool in tools)
-        }
-    return {
-        name for name, needs in doubtful.items() if name not in granted and not any(need <= rules for need in needs)
-    }
+class ToolFilter:
+    """The policy and the grants of one moment. Only making it reads the store."""
+
+    def __init__(self, policy: Policy, store: Store, session_id: object, can_ask: bool) -> None:
+        self._policy, self._can_ask = policy, can_ask
+        self._rules: set[str | None] = set()
+        self._tools: set[str] = set()
+        if not can_ask:
+            session = None if session_id is None else session_tag(store, "", session_id)
+            sessions = sessions_of(store, session, session_id)
+            with store.read() as tx:
+                self._rules = {grant.rule_id for grant in grants.usable(tx, sessions, ())}
+                self._tools = grants.tools_covered(tx, sessions)
+
+    def __call__(self, names: Iterable[str]) -> set[str]:
+        return {name for name in names if not any(self._is_open(name, way) for way in self._policy.ways_through(name))}
+
+    def _is_open(self, tool: str, approvals_needed: frozenset[str]) -> bool:
+        if self._can_ask or approvals_needed <= self._rules:
+            return True
+        return tool in self._tools or redaction.mask(self._policy, tool) in self._tools

@@ -105,11 +105,13 @@ class Publisher:
             with contained("OpenTelemetry"):
                 use(observation.span)
 
-    def unanswered(self, run_id: str, fault: BaseException, dropped: bool) -> None:
+    def unanswered(self, run_id: str, fault: BaseException) -> None:
         if isinstance(fault, StoreFault):
             error_type = fault.error_type
             self.publish(lambda: StoreFailed(run_id=run_id, error_type=error_type))
-        if dropped and self._otel.meters:
+
+    def dropped(self) -> None:
+        if self._otel.meters:
             with contained("OpenTelemetry"):
                 self._otel.meters.dropped_telemetry.add(1)
 

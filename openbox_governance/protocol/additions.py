@@ -65,6 +65,8 @@ class EventAdditions(_Declared):
     clipped: str | None = None
     # The action, or one in the run, went ahead during an outage.
     unchecked: bool | None = None
+    # Its gate got no verdict. It is sent again to be recorded, as `refused` or as `unchecked`.
+    late: bool | None = None
     # Set by the engine alone.
     read_as: Reading | None = None
 

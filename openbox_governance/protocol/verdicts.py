@@ -21,24 +21,40 @@ _KINDS: dict[str, Any] = {word: CoreVerdict.from_string(word).value for word in 
 _PERMISSIVE = ("allow", "constrain")
 
 
+# Whether an event that met a fault is worth sending again. "while others fail too" is for a fault that may be the
+# event's own, such as a 500.
+Retry = Literal["always", "while others fail too", "without content", "never"]
+RUN_HAS_ENDED = "This run has already ended."
+
+
 class Unanswered(Exception):
     """No usable verdict came back. This is never covered by `fail_open`."""
 
-    def __init__(self, why: str) -> None:
+    def __init__(self, why: str, retry: Retry = "never") -> None:
         # Replies are quoted, and a gateway's error page may repeat the request's headers.
         super().__init__(re.sub(r"(obx_(?:live|test)_|Bearer )[\w.~+/=-]+", r"\1…", why))
+        self.retry = retry
+        # The seconds for which the server asked to be left alone.
+        self.retry_after = 0.0
+
+    @property
+    def may_pass(self) -> bool:
+        return self.retry in ("always", "while others fail too")
 
 
 class Outage(Unanswered):
     """No connection, a timeout or a 5xx."""
 
+    def __init__(self, why: str, retry: Retry = "always") -> None:
+        super().__init__(why, retry)
+
 
 class StoreFault(Unanswered):
     """The embedded engine could not answer, as when its store fails."""
 
-    def __init__(self, cause: Exception) -> None:
+    def __init__(self, cause: Exception, retry: Retry) -> None:
         self.error_type = type(cause).__name__
-        super().__init__(str(cause) or self.error_type)
+        super().__init__(str(cause) or self.error_type, retry)
 
 
 class BadKey(Unanswered):

@@ -78,7 +78,9 @@ class Activity(Row, Scope[Any]):
             self._publish_opening()
         try:
             await self._pass_gate()
-            self.run.commit()
+            if self.run.pausing.is_uncommitted:
+                await self.run.commit()
+                self.run.check(self.name)
         except BaseException as error:
             await self.close(error)
             raise
@@ -107,6 +109,8 @@ class Activity(Row, Scope[Any]):
             own_run, self._own_run = self._own_run, None
             if own_run is not None:
                 await own_run.close(error)
+        if own_run is None:
+            await self.catch_up(error)
 
     def _publish_opening(self) -> None:
         """Its span begins before its gate, so that it covers a wait, and a refused call has one too."""
@@ -147,10 +151,10 @@ class Activity(Row, Scope[Any]):
         except Unjudgeable as fault:
             # The attempt is recorded, though its input cannot be.
             additions = EventAdditions(clipped=str(fault), refused=str(fault))
-            self._begin(factories.activity_started(run.identity, self.activity_id, self.name, [{}], additions))
+            await self._begin(factories.activity_started(run.identity, self.activity_id, self.name, [{}], additions))
             raise Blocked(self.name, f"its input cannot be judged: {fault}") from None
         gate = self._gate("tool" if self.is_tool else "model")
-        self.asked = self._begin(event)
+        self.asked = await self._begin(event)
         verdict = self.verdict = await enforce(run, self.asked, self.name, gate)
         self.screened = self.kernel.options.screen_output or bool(verdict.additions.await_completion)
         try:
@@ -158,8 +162,8 @@ class Activity(Row, Scope[Any]):
         except (UnusableRedaction, Unjudgeable) as fault:
             raise Blocked(self.name, f"the verdict cannot be applied: {fault}", verdict.rule_id) from None
 
-    def _begin(self, event: GovernanceEvent) -> Future[Verdict]:
-        self.run.commit()
+    async def _begin(self, event: GovernanceEvent) -> Future[Verdict]:
+        await self.run.commit()
         with self.run.lock:
             self.run.check(self.name)
             self.run.rows[self.activity_id] = self

@@ -82,7 +82,7 @@ async def _await_status(
 async def waiting_duplicate(run: RunState, tool: str, args: JsonObject) -> str | None:
     """Why this call is refused, if a paused turn of the same chat still means to make the very same one."""
     marks = chat_marks(run.current_context().get("session_id"), run.pausing.unanswered, tool, args)
-    for workflow_id, run_id, approval_id in run.kernel.checkpoints.holding(marks) if marks else ():
+    for workflow_id, run_id, approval_id in await run.kernel.checkpoints.holding(marks) if marks else ():
         if run_id == run.run_id:
             continue
         asked = run.kernel.outbox.poll(workflow_id, run_id, approval_id)

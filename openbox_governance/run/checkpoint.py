@@ -76,24 +76,31 @@ class Checkpoint:
 
 
 class CheckpointStore(Protocol):
-    """A resumer claims a run, and then either releases it untouched or commits to acting on it."""
+    """A resumer claims a run, and then either releases it untouched or commits to acting on it.
 
-    def put(self, identity: RunIdentity, state: JsonObject, marks: Mapping[str, Sequence[str]]) -> None:
+    The coroutines raise if the store does not answer in time. `release` and `drop` never wait or raise.
+    """
+
+    async def put(self, identity: RunIdentity, state: JsonObject, marks: Mapping[str, Sequence[str]]) -> None:
         """`marks` has, for each approval that the run waits for, the names under which `holding` finds it."""
 
-    def claim(self, run_id: str) -> tuple[JsonObject, bool]:
+    async def claim(self, run_id: str) -> tuple[JsonObject, bool]:
         """The run's state, and whether an earlier holder died after `commit`. Only one caller gets it."""
 
     def release(self, run_id: str) -> None:
         """Undo a claim under which nothing has run."""
 
-    def commit(self, run_id: str) -> None:
+    async def commit(self, run_id: str) -> None:
         """Note, for good, that this state is being acted on."""
 
-    def is_lost(self, run_id: str) -> bool:
+    async def is_lost(self, run_id: str) -> bool:
         """Whether the claim is known to have passed to another process. It never raises."""
 
     def drop(self, run_id: str) -> None: ...
 
-    def holding(self, marks: Sequence[str]) -> list[tuple[str, str, str]]:
+    async def holding(self, marks: Sequence[str]) -> list[tuple[str, str, str]]:
         """The workflow, run and approval ids of the waiting calls that have one of these marks."""
+
+    def close(self) -> None: ...
+
+    def after_fork(self) -> None: ...

@@ -32,9 +32,9 @@ async def gate(kernel: Kernel, own: CustomEvent) -> Verdict:
 def telemetry(kernel: Kernel, own: CustomEvent) -> None:
     run = next((frame.run for frame in frames() if frame.run.kernel is kernel and not frame.run.ended), None)
     if run is None:
-        kernel.outbox.drop("", "telemetry() was called outside a run")
+        kernel.outbox.drop("telemetry() was called outside a run")
         return
     try:
         run.send(custom_event(run.identity, own))
     except Unjudgeable as fault:
-        kernel.outbox.drop(run.run_id, str(fault))
+        kernel.outbox.drop(fault)

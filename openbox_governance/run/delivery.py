@@ -4,63 +4,53 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 
-from ..blocking import settled
+from ..blocking import settled, would_stall_event_loop
 from ..protocol.additions import Wants
 from ..protocol.events import GovernanceEvent
 from ..protocol.verdicts import Verdict
 from ..transport.outbox import Outbox
-from .wakeup import ring
 
 
 class Delivery:
     """Events travel side by side, except that each waits for the barriers and for those that its sender names."""
 
-    def __init__(self, outbox: Outbox) -> None:
-        self._outbox = outbox
-        # Every later event waits for these, such as the run's start.
-        self.barriers: list[Future[Verdict]] = []
-        self._in_flight: set[Future[Verdict]] = set()
+    def __init__(self, outbox: Outbox, run_id: str, parent: "Delivery | None") -> None:
+        self._outbox, self._run_id = outbox, run_id
+        # The run's first event: its start, or the note that it was resumed.
+        self.first: Future[Verdict] | None = None
+        # A sub-agent that got ahead of its parent's start would be judged without the parent's budgets and facts.
+        self._barriers: list[Future[Verdict]] = list(parent._barriers) if parent else []
         self._asked_at: dict[Future[Verdict], float] = {}
 
     def send(self, event: GovernanceEvent, after: Sequence[Future[Verdict]], *, gate: bool) -> Future[Verdict]:
-        """Call `arrived` once its verdict has been taken in."""
         began = time.monotonic()
-        future = (self._outbox.ask if gate else self._outbox.tell)(event, (*self.barriers, *after))
-        self._in_flight.add(future)
+        future = (self._outbox.ask if gate else self._outbox.tell)(event, (*self._barriers, *after))
         if gate:
             self._asked_at[future] = began
         return future
 
-    def send_last(self, event: GovernanceEvent) -> Future[Verdict]:
-        return self._outbox.tell(event, self.in_flight(), last=True)
+    def add_barrier(self, sent: Future[Verdict]) -> None:
+        """Every later event waits for this one. It must have been sent behind the barriers so far."""
+        self._barriers = [*self._barriers[:1], sent]
 
-    def arrived(self, future: Future[Verdict]) -> None:
-        self._in_flight.discard(future)
-
-    def in_flight(self) -> tuple[Future[Verdict], ...]:
-        return tuple(self._in_flight.copy())
+    def queued(self) -> Sequence[Future[Verdict]]:
+        """The run's events that have not been recorded yet, from before a pause too."""
+        return self._outbox.queued(self._run_id)
 
     def asked_at(self, gate: Future[Verdict]) -> float:
         """When the gate's event was sent, on the monotonic clock. It is told once."""
         return self._asked_at.pop(gate, None) or time.monotonic()
 
     async def wants_at_start(self) -> Wants | None:
-        """What the answer to the run's start asks for. Every event waits for that answer, so this costs no time."""
-        if not self.barriers:
+        """What the answer to the run's start asks for. Raises `Unanswered` if that is still to come."""
+        if (first := self.first) is None:
             return None
-        await settled(start := self.barriers[0])
-        return start.result().additions.wants if start.exception() is None else None
+        if not first.done():
+            await settled(reached := self._outbox.reach(first))
+            reached.result()
+        return first.result().additions.wants if first.exception() is None else None
 
-    def flushed(self) -> Future[None] | None:
-        """A future that is set when all that is in flight now has arrived. None if nothing is."""
-        if not (futures := self.in_flight()):
-            return None
-        joined: Future[None] = Future()
-
-        def count(_: object) -> None:
-            if all(future.done() for future in futures):
-                ring(joined)
-
-        for future in futures:
-            future.add_done_callback(count)
-        return joined
+    async def catch_up(self) -> None:
+        """Wait until the run's events so far have been recorded, unless there is an outage."""
+        if (queued := self.queued()) and not (self._outbox.is_down and would_stall_event_loop()):
+            await self._outbox.catch_up(queued)

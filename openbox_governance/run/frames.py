@@ -1,10 +1,10 @@
 """Which run and activity the current code is in. Each open scope adds a frame, as a call does to a stack."""
 
-import contextvars
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+from ..blocking import block_on
 from .context import bound_context
 from .kernel import Kernel
 from .row import Row
@@ -62,10 +62,8 @@ def offered_tools(kernel: Kernel, names: Iterable[str]) -> list[str]:
     frame = frame_in(kernel)
     context = frame.run.current_context() if frame else {"session_id": options.session_id, **bound_context.get()}
     gated = [name for name in names if options.gates_tool(name)]
-    # Outside the run, so that reading a changed policy file is not taken for the agent's own work.
-    refused = contextvars.Context().run(
-        kernel.refused_tools, gated, context.get("session_id"), options.on_approval != "refuse"
-    )
+    at_hand = frame.activity.tool_filter if frame and frame.activity else None
+    refused = (at_hand or block_on(kernel.tool_filter(context.get("session_id"))))(gated)
     return [name for name in names if name not in refused]
 
 

@@ -72,6 +72,15 @@ async def enforce(run: RunState, asked: Future[Verdict], action: str, gate: Gate
     return verdict
 
 
+async def learn_wants(run: RunState, action: str) -> None:
+    """Wait to hear what the policy needs. Without that, a chat's earlier turns could reach the model unscreened."""
+    try:
+        run.wants = await run.delivery.wants_at_start() or run.wants
+    except Unanswered as fault:
+        if not (isinstance(fault, Outage) and run.kernel.options.on_api_error == "fail_open"):
+            raise NoVerdict(action, str(fault)) from None
+
+
 async def _ask_a_person(run: RunState, verdict: Verdict, action: str, gate: Gate) -> None:
     if not gate.is_resumed:
         _publish_request(run, gate, verdict)

@@ -2,7 +2,7 @@
 
 import atexit
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from typing import Protocol
 
 from ..observe.publisher import Publisher
@@ -13,8 +13,10 @@ from .blind_spots import BlindSpots
 from .chat import RefusedPrompts
 from .checkpoint import CheckpointStore
 
-# From tool names, a session id and whether a person can be asked, to the tools that are certain to be refused.
-RefusedTools = Callable[[list[str], object, bool], set[str]]
+# From the names of tools to those that are certain to be refused.
+ToolFilter = Callable[[list[str]], set[str]]
+# Makes one, for a session's id and whether a person can be asked.
+NewToolFilter = Callable[[object, bool], Coroutine[None, None, ToolFilter]]
 
 _open: set["Kernel"] = set()
 
@@ -24,6 +26,8 @@ class OpenRun(Protocol):
 
     def disown(self) -> None: ...
 
+    def beat(self) -> None: ...
+
 
 class Kernel:
     def __init__(
@@ -31,23 +35,29 @@ class Kernel:
         options: GovernanceOptions,
         outbox: Outbox,
         checkpoints: CheckpointStore,
-        refused_tools: RefusedTools,
+        new_tool_filter: NewToolFilter,
         engine_name: str,
     ) -> None:
         self.options = options
         self.outbox = outbox
+        # Its callers count on reading an event in the store as soon as the step that sent it has returned.
+        self.is_embedded = options.api_url is None
         self.checkpoints = checkpoints
-        self.refused_tools = refused_tools
+        self._new_tool_filter = new_tool_filter
         self.engine_name = engine_name
         self.publisher = Publisher(options)
-        outbox.on_unanswered = self.publisher.unanswered
+        outbox.on_fault, outbox.on_dropped = self.publisher.unanswered, self.publisher.dropped
+        outbox.on_heartbeat = self._beat
         self.blind_spots = BlindSpots(instrument=options.instrument)
         self.refused_prompts = RefusedPrompts()
         self.closed = False
         self.has_explained_waiting = False
-        # Only so that closing can end them. A run is found through the context, never through this.
+        # Only so that they can be kept alive and ended. A run is found through the context, never through this.
         self.open_runs: set[OpenRun] = set()
         _open.add(self)
+
+    async def tool_filter(self, session_id: object) -> ToolFilter:
+        return await self._new_tool_filter(session_id, self.options.on_approval != "refuse")
 
     def close(self) -> None:
         self.closed = True
@@ -57,7 +67,12 @@ class Kernel:
         try:
             self.outbox.close()
         finally:
+            self.checkpoints.close()
             self.publisher.listeners.close()
+
+    def _beat(self) -> None:
+        for run in list(self.open_runs):
+            run.beat()
 
 
 def _close_all() -> None:
@@ -70,6 +85,7 @@ def _after_fork() -> None:
         for run in list(kernel.open_runs):
             run.disown()
         kernel.outbox.after_fork()
+        kernel.checkpoints.after_fork()
 
 
 atexit.register(_close_all)

@@ -18,6 +18,7 @@ from ..protocol.values import JsonObject, to_json
 from ..protocol.verdicts import Verdict
 from .activity import Activity, NewRun
 from .conversation import EarlierTurns, History
+from .gate import learn_wants
 from .kernel import Kernel
 from .redacted_view import redacted_prompt
 from .reply import Reply
@@ -102,7 +103,7 @@ class ModelCall(Activity):
         if run.prompt is not None and self.prompt == run.masks.apply(run.prompt):
             self.prompt = run.prompt  # conditions see the real prompt
         if run.prompt is None and not run.wants.notes and self._history:
-            run.wants = await run.delivery.wants_at_start() or run.wants
+            await learn_wants(run, self.name)
         if run.wants.history:
             self._new_turns = [value for value in run.masks.unscreened(self._history) if value != self.prompt]
         self._earlier = run.chat.unscreened(
@@ -119,6 +120,9 @@ class ModelCall(Activity):
             run.chat.withhold_refused(self._history, self.prompt, self.kernel.refused_prompts, session_id)
         if not self.is_prescreen:
             run.chat.note_call(self.prompt, self.model)
+            if self.kernel.options.hide_refused_tools:
+                self.tool_filter = await self.kernel.tool_filter(run.current_context().get("session_id"))
+                run.check(self.name)
 
     def _takes_over(self, prescreen: object) -> bool:
         """Go on in the pre-screen's row if that judged all that this call sends. Otherwise close that row."""
@@ -182,9 +186,11 @@ class ModelCall(Activity):
 
     def _report_usage(self, cause: BaseException) -> None:
         """A call that was cut short is billed all the same. Nothing may wait here, so later events queue behind it."""
-        sent = self.report(cause, self._completion(with_reply=False), gate=self.needs_usage and not self.reports_end)
-        if sent is not None and self.needs_usage:
-            self.run.delivery.barriers.append(sent)
+        with self.run.lock:
+            completion = self._completion(with_reply=False)
+            sent = self.report(cause, completion, gate=self.needs_usage and not self.reports_end)
+            if sent is not None and self.needs_usage:
+                self.run.delivery.add_barrier(sent)
 
     def _completion(self, *, with_reply: bool = True) -> Completion:
         reply = self.reply

@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Callable, Sequence
 
-from ..blocking import settled
 from ..errors import Blocked
 from ..protocol.values import JsonObject
 from ..protocol.verdicts import Verdict
@@ -30,10 +29,15 @@ class PausableScope(RunScope):
     async def open(self) -> RunState:
         run = await super().open()
         # `RunScope` skips this check, so that a call outside any run reaches its own gate and is recorded.
-        if (verdict := _blocked_start(run)) is not None:
-            refusal = Blocked("The run", verdict.reason, verdict.rule_id)
-            await self.close(refusal)
-            raise refusal
+        try:
+            if self._prompt is None and self._kernel.is_embedded:
+                await run.delivery.catch_up()
+                run.check("The run")
+            if (verdict := _blocked_start(run)) is not None:
+                raise Blocked("The run", verdict.reason, verdict.rule_id)
+        except BaseException as error:
+            await self.close(error)
+            raise
         return run
 
     def pause(self, runtime_state: JsonObject) -> None:
@@ -44,7 +48,14 @@ class PausableScope(RunScope):
 
     async def close(self, error: BaseException | None = None) -> None:
         run = self.run
-        if run.pausing.is_uncommitted and not run.ended and self._kernel.checkpoints.is_lost(run.run_id):
+        try:
+            # A generator that is being closed by the collector may not wait.
+            can_ask = run.pausing.is_uncommitted and not run.ended and not isinstance(error, GeneratorExit)
+            is_lost = can_ask and await self._kernel.checkpoints.is_lost(run.run_id)
+        except BaseException as fault:
+            await self._end(fault)
+            raise
+        if is_lost:
             # Saving or ending the run now would undo the work of whoever holds it.
             run.suspend("failed")
             if error is None:
@@ -74,8 +85,7 @@ class PausableScope(RunScope):
                 row.cut_off()
         run.note("paused")
         # Whoever resumes the run must not overtake these events.
-        if (flushed := run.delivery.flushed()) is not None:
-            await settled(flushed)
+        await run.delivery.catch_up()
         run.check("The pause")
         context = run.current_context()
         checkpoint = Checkpoint(
@@ -94,7 +104,8 @@ class PausableScope(RunScope):
             call.approval_id: chat_marks(context.get("session_id"), [key], call.tool, call.given) + turn
             for key, call in run.pausing.calls.items()
         }
-        self._kernel.checkpoints.put(run.identity, checkpoint.saved(), marks)
+        self._has_checkpoint = True  # even a save that fails may be kept
+        await self._kernel.checkpoints.put(run.identity, checkpoint.saved(), marks)
         run.suspend()
 
 
@@ -112,7 +123,7 @@ class ResumedScope(PausableScope):
     async def open(self) -> RunState:
         if open_frame() is not None:
             raise CannotResume(f"Run {self._run_id} cannot be resumed inside another run. Resume it from outside.")
-        state, died = self._kernel.checkpoints.claim(self._run_id)
+        state, died = await self._kernel.checkpoints.claim(self._run_id)
         try:
             checkpoint = Checkpoint.restored(self._run_id, state)
             if not died:
@@ -155,7 +166,7 @@ async def cancel_paused(kernel: Kernel, run_id: str, why: str) -> None:
 
 async def withdraw_turns(kernel: Kernel, turn_ids: Sequence[str], run_ids: Sequence[str] = ()) -> None:
     """Cancel these runs and those that paused at these turns, and so their requests. Their chat has gone on."""
-    holding = kernel.checkpoints.holding(list(map(turn_mark, turn_ids))) if turn_ids else ()
+    holding = await kernel.checkpoints.holding(list(map(turn_mark, turn_ids))) if turn_ids else ()
     for run_id in dict.fromkeys([*run_ids, *(run_id for _, run_id, _ in holding)]):
         with contextlib.suppress(CannotResume):  # another process is resuming or withdrawing it
             scope = ResumedScope(kernel, run_id, lambda _: None)
@@ -168,8 +179,9 @@ async def withdraw_turns(kernel: Kernel, turn_ids: Sequence[str], run_ids: Seque
 
 def _blocked_start(run: RunState) -> Verdict | None:
     """Our engine's block of the run's start, if it has come. Nothing waits for it: the first gate repeats it."""
-    answered = (start.result() for start in run.delivery.barriers if start.done() and start.exception() is None)
-    return next((verdict for verdict in answered if verdict.kind == "block" and verdict.is_from_our_engine), None)
+    start = run.delivery.first
+    verdict = start.result() if start and start.done() and start.exception() is None else None
+    return verdict if verdict and verdict.kind == "block" and verdict.is_from_our_engine else None
 
 
 def _restored(kernel: Kernel, checkpoint: Checkpoint) -> RunState:

@@ -4,6 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from concurrent.futures import Future
 
+from ..blocking import would_stall_event_loop
 from ..errors import Refusal
 from ..observe.events import Event, Status
 from ..observe.publisher import Observation
@@ -11,8 +12,9 @@ from ..protocol import factories
 from ..protocol.additions import Outcome
 from ..protocol.factories import Completion
 from ..protocol.verdicts import Verdict
+from ..transport.backlog import when_landed
 from .endings import Abandoned, ending_for
-from .kernel import Kernel
+from .kernel import Kernel, ToolFilter
 from .state import RunState, new_id
 
 
@@ -21,6 +23,8 @@ class Row(ABC):
 
     is_tool = False
     run: RunState
+    # A model call fetches it at its gate, so that listing the tools for its request waits for nothing.
+    tool_filter: ToolFilter | None = None
 
     def __init__(self, kernel: Kernel, name: str, *, gated: bool, reports_end: bool) -> None:
         self.kernel, self.name, self.gated, self.reports_end = kernel, name, gated, reports_end
@@ -35,6 +39,7 @@ class Row(ABC):
         # The completion waits for the start, and for the events about work inside the activity.
         self.start: tuple[Future[Verdict], ...] = ()
         self._operations: set[Future[Verdict]] = set()
+        self._end: Future[Verdict] | None = None
         self._refusal_inside: Refusal | None = None
 
     @abstractmethod
@@ -59,7 +64,14 @@ class Row(ABC):
                 completion.additions.unchecked = True
             about = (run.identity, self.activity_id, self.name)
             event = factories.activity_completed(*about, ending_for(cause), time.monotonic() - self.began, completion)
-            return run.send(event, (*self.start, *self._operations.copy()), gate=gate)
+            self._end = run.send(event, (*self.start, *self._operations.copy()), gate=gate)
+            return self._end
+
+    async def catch_up(self, error: BaseException | None) -> None:
+        """With an embedded engine, a call that has returned is in the record, unless the store is in trouble."""
+        may_wait = (error is None or isinstance(error, Exception)) and not would_stall_event_loop()
+        if self._end and not self._end.done() and self.kernel.is_embedded and may_wait:
+            await self.kernel.outbox.catch_up([self._end])
 
     def cut_off(self) -> None:
         """Close a row that is still open when its run ends."""
@@ -76,7 +88,7 @@ class Row(ABC):
     def wait_for(self, operation: Future[Verdict]) -> None:
         """Keep this activity's completion behind an event about work inside it."""
         self._operations.add(operation)
-        operation.add_done_callback(self._operations.discard)
+        when_landed(operation, self._operations.discard)
 
     def publish_end(self, status: Status, error_type: str | None) -> None:
         """Only the first call counts."""

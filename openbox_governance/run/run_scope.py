@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import Any
 
-from ..blocking import settled
 from ..errors import Blocked, Halted, Refusal
 from ..protocol import factories
 from ..protocol.events import Ending, Status
@@ -79,12 +78,12 @@ class RunScope(Scope[RunState]):
         # A halt in reply to a completion takes effect at the next gate. If none came, the run keeps its result.
         overriding = refusal if overrides(refusal, error) and run.refused_something else None
         cause = overriding or error
-        sent = run.end(ending_for(cause) if cause else self._ending, self._reason)
+        run.end(ending_for(cause) if cause else self._ending, self._reason)
         if run.parent is not None and refusal is not None and not isinstance(refusal, Halted):
             (run.opened_by.refused_inside if run.opened_by else run.parent.refuse)(refusal)
         # A generator that is being closed by the collector may not wait.
-        if sent is not None and not isinstance(error, GeneratorExit):
-            await settled(sent)
+        if not isinstance(error, GeneratorExit):
+            await run.delivery.catch_up()
         if overriding is not None:
             raise overriding
 

@@ -70,7 +70,7 @@ class RunState:
         self.prescreen: OpenRow | None = None
         # The requests for approval that are being polled.
         self.awaited: set[str] = set()
-        self.delivery = Delivery(kernel.outbox)
+        self.delivery: Delivery = Delivery(kernel.outbox, self.run_id, parent.delivery if parent else None)
         self.pausing = Pausing()
         self.observation = Observation()
 
@@ -90,17 +90,23 @@ class RunState:
         self.kernel.open_runs.add(self)
         self._publish_start(resumed)
         if resumed:
-            self.note("resumed", is_barrier=True)
+            self.delivery.first = self.note("resumed", is_barrier=True)
         elif self.kernel.options.send_chain_start_event:
             opened_by = self.opened_by.activity_id if self.opened_by else None
             event = factories.run_started(self.identity, self.parent.run_id if self.parent else None, opened_by)
-            self.delivery.barriers.append(self.send(event))
+            self.delivery.first = self.send(event)
+            self.delivery.add_barrier(self.delivery.first)
 
-    def commit(self) -> None:
+    def beat(self) -> None:
+        """Tell our engine that the run's process lives, so that a silent run is not closed as abandoned."""
+        if not (self.ended or self.delivery.queued()):
+            self.note("alive")
+
+    async def commit(self) -> None:
         """Something is about to run. From here a crash must not lead to a second resume."""
         if self.pausing.is_uncommitted:
             try:
-                self.kernel.checkpoints.commit(self.run_id)
+                await self.kernel.checkpoints.commit(self.run_id)
             except CannotResume:
                 self.suspend("failed")
                 raise
@@ -117,11 +123,15 @@ class RunState:
     def current_context(self) -> JsonObject:
         return {**self.context, **bound_context.get(), **self.pinned_context}
 
-    def note(self, name: str, *, is_barrier: bool = False, **fields: object) -> None:
+    def note(self, name: str, *, is_barrier: bool = False, **fields: object) -> Future[Verdict] | None:
         """Record what the protocol has no event for. Only our engine asks for such notes."""
-        if self.wants.notes:
-            sent = self.send(factories.note(self.identity, name, fields), self.delivery.in_flight())
-            self.delivery.barriers += [sent] if is_barrier else []
+        if not self.wants.notes:
+            return None
+        with self.lock:
+            sent = self.send(factories.note(self.identity, name, fields), self.delivery.queued())
+            if is_barrier:
+                self.delivery.add_barrier(sent)
+        return sent
 
     def send(
         self, event: GovernanceEvent, after: Sequence[Future[Verdict]] = (), *, gate: bool = False
@@ -135,7 +145,8 @@ class RunState:
             lends_prompt = gate and self.wants.prompt and self.prompt is not None
             event.stamp(self.current_context(), self.prompt_as_sent if lends_prompt else None)
             future = self.delivery.send(event, after, gate=gate)
-        future.add_done_callback(self.delivery.arrived if gate else self._hear)
+        if not gate:
+            future.add_done_callback(self._hear)
         return future
 
     def refuse(self, refusal: Refusal) -> None:
@@ -159,22 +170,22 @@ class RunState:
         if self.ended:
             raise Halted(action, "its run has already ended")
 
-    def end(self, ending: Ending, reason: str | None = None) -> Future[Verdict] | Future[None] | None:
+    def end(self, ending: Ending, reason: str | None = None) -> None:
         """Close every row and queue the terminal event. Nothing here waits, so nothing can cut it short."""
         options = self.kernel.options
         with self.lock:
             if self.ended:
-                return None
+                return
             for row in list(self.rows.values()):
                 row.cut_off()
             self._leave(ending.status, ending.error_type)
             if not (options.send_chain_start_event and options.send_chain_end_event):
-                return self.delivery.flushed()
+                return
             additions = EventAdditions(termination_reason=reason or None, continuations=self.continuations or None)
             additions.unchecked = self.unchecked or None
             event = factories.run_ended(self.identity, ending, self.observation.seconds, additions)
             event.stamp(self.current_context(), None)
-            return self.delivery.send_last(event)
+            self.delivery.send(event, self.delivery.queued(), gate=False)
 
     def suspend(self, status: Status = "paused") -> None:
         """Leave this process with no terminal event. The run has been saved, or another process has taken it over."""
@@ -205,7 +216,6 @@ class RunState:
             self.wants = verdict.additions.wants or Wants()
             if verdict.kind == "halt" and not self.ended:
                 self._stop(Halted("The next action", verdict.reason or "no reason given", verdict.rule_id))
-        self.delivery.arrived(future)
 
     def _publish_start(self, resumed: bool) -> None:
         outer = self.opened_by or self.parent

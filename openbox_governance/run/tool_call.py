@@ -86,7 +86,7 @@ class ToolCall(Activity):
             try:
                 return await super()._pass_gate()
             except GateAgain as again:
-                self._supersede(again.edited)
+                await self._supersede(again.edited)
             except Paused as paused:
                 self._keep_pending(paused)
                 raise
@@ -103,9 +103,9 @@ class ToolCall(Activity):
             gate.can_pause, gate.is_resumed = self._can_pause, self._pending is not None
         return gate
 
-    def _begin(self, event: GovernanceEvent) -> Future[Verdict]:
+    async def _begin(self, event: GovernanceEvent) -> Future[Verdict]:
         if self._pending is None:
-            return super()._begin(event)
+            return await super()._begin(event)
         # Its start was sent before the pause. The saved verdict goes through the gate, which polls for the answer.
         self.run.rows[self.activity_id] = self
         saved: Future[Verdict] = Future()
@@ -138,7 +138,7 @@ class ToolCall(Activity):
             if self.run.wants.notes:
                 event = self._start_event()
                 event.additions.refused = duplicate
-                self._begin(event)
+                await self._begin(event)
             raise Blocked(self.name, duplicate)
 
     def _keep_pending(self, paused: Paused) -> None:
@@ -149,7 +149,8 @@ class ToolCall(Activity):
         about = (paused.approval_id, self.name, self._given, self._judged, self.asked.result())
         self.run.pausing.calls[self._key] = PendingCall(self.activity_id, self.call_id, *about)
 
-    def _supersede(self, edited: JsonObject | None) -> None:
+    async def _supersede(self, edited: JsonObject | None) -> None:
+        await self.run.commit()
         self._require_unchanged()
         if edited is not None:
             args = edited_arguments(self.args, self._judged, edited)
@@ -159,7 +160,6 @@ class ToolCall(Activity):
             except Exception as fault:
                 raise Blocked(self.name, f"the approver's edit does not suit the tool: {fault}") from None
             self.args = args
-        self.run.commit()
         closed = self.report(Superseded("it was approved, and goes on under a new id"))
         self._resumes, self._pending, self.activity_id = self.activity_id, None, new_id()
         self.closed, self.outcome, self.start = False, None, (closed,) if closed else ()

@@ -7,6 +7,8 @@ from typing import Any, ParamSpec, Protocol, TypeVar
 
 from openbox_core.errors import GovernanceAPIError
 
+from ..protocol.verdicts import Retry
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -16,6 +18,8 @@ READ_STEPS = "SELECT value FROM settings WHERE name = 'steps'"
 class StoreError(GovernanceAPIError):
     """The store cannot be read or written."""
 
+    retry: Retry = "while others fail too"
+
 
 class Deadlock(StoreError):
     """The database undid this transaction to let another go on, so it can be tried again."""
@@ -24,9 +28,13 @@ class Deadlock(StoreError):
 class Unavailable(StoreError):
     """The store is locked, down or too slow. The same work may succeed later."""
 
+    retry = "always"
+
 
 class BadData(StoreError):
     """The database cannot hold or read a value, so trying again will not help."""
+
+    retry = "without content"
 
 
 class InUse(StoreError):

@@ -43,12 +43,17 @@ def usable(tx: Transaction, sessions: Sequence[str], calls: Sequence[str]) -> li
     return _select(tx, where, *sessions, *calls, now())
 
 
-def any_for_tool(tx: Transaction, sessions: Sequence[str], tool: str) -> bool:
-    """Whether some call of this tool has a grant in force, for every session or for one of these."""
+def tools_covered(tx: Transaction, sessions: Sequence[str]) -> set[str]:
+    """The tools of which some call has a grant in force, for every session or for one of these."""
     where = f"tool = ? AND {_unset_or_among('session', sessions)} AND {_END} > ?"
     # The order is the index's. Without it, PostgreSQL reads the table in the hope of an early match.
     sql = f"SELECT 1 FROM grants WHERE {where} ORDER BY COALESCE(session, ''), {_END} LIMIT 1"
-    return tx.execute(sql, (tool, *sessions, now())).fetchone() is not None
+    covered, tool = set(), ""
+    # From one tool to the next through the index, since there may be many grants for few tools.
+    while tool := tx.execute("SELECT min(tool) FROM grants WHERE tool > ?", (tool,)).fetchone()[0]:
+        if tx.execute(sql, (tool, *sessions, now())).fetchone():
+            covered.add(tool)
+    return covered
 
 
 def remove(tx: Transaction, grant_id: str) -> bool:

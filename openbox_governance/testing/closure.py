@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from .events import COMPLETED, STARTED, TERMINAL, EventKey, RawEvent, event_key, is_hook, run_key
+from .events import COMPLETED, STARTED, TERMINAL, EventKey, RawEvent, event_key, is_hook, is_late, run_key
 
 
 @dataclass
@@ -30,10 +30,15 @@ def _without_retries(arrivals: Sequence[Arrival]) -> list[RawEvent]:
     for arrival in reversed(arrivals):
         content = {**arrival.event, "timestamp": None}
         attempts = later[event_key(arrival.event)]
-        if arrival.acknowledged or content not in attempts:
+        if arrival.acknowledged or not any(attempt == content or _is_resent(attempt) for attempt in attempts):
             kept.append(arrival.event)
         attempts.append(content)
     return kept[::-1]
+
+
+def _is_resent(event: RawEvent) -> bool:
+    """Whether it stands in for an event that did not get through, as a late or a clipped copy."""
+    return is_late(event) or (isinstance(metadata := event.get("metadata"), dict) and "clipped" in metadata)
 
 
 def _run_faults(events: list[RawEvent]) -> Iterator[str]:

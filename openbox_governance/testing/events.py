@@ -31,6 +31,11 @@ def is_hook(event: RawEvent) -> bool:
     return bool(event.get("hook_trigger"))
 
 
+def is_late(event: RawEvent) -> bool:
+    """Whether it is a gate's event that got no verdict, sent again only to be recorded."""
+    return isinstance(metadata := event.get("metadata"), dict) and bool(metadata.get("late"))
+
+
 def _spans(event: RawEvent) -> list[dict[str, Any]]:
     return (event.get("spans") or []) if is_hook(event) else []
 
@@ -68,6 +73,8 @@ class EventFilter:
         if activity is not None and event.get("activity_type") != activity:
             return False
         if event_type is not None and event.get("event_type") != event_type:
+            return False
+        if activity is not None and self.event is None and is_late(event):
             return False
         if self.hook:
             if not any(self.hook in (True, span.get("hook_type")) for span in _spans(event)):

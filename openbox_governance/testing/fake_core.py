@@ -59,7 +59,8 @@ class FakeCore:
     def on(self, *, times: int | None = None, **filters: Unpack[FilterKeywords]) -> ReplyRule:
         """Add a rule for the events that meet every filter, or for the first `times` of them.
 
-        `tool="name"` and `model=True` mean the start, unless `event` or `hook` is given too. Hook events
+        `tool="name"` and `model=True` mean the start, unless `event` or `hook` is given too. Without `event`
+        they do not match the late copy by which a start that got no verdict is recorded afterwards. Hook events
         match `hook="http_request"` or `hook=True`, at both stages, and no other `tool`, `model` or `event`
         filter. `where` is a function of the event. With no filter, every event matches.
         """

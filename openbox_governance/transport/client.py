@@ -13,7 +13,7 @@ from openbox_core.errors import OpenBoxAuthError
 from ..options import GovernanceOptions
 from ..protocol.events import GovernanceEvent
 from ..protocol.polls import ApprovalStatus, read_status
-from ..protocol.verdicts import BadKey, Outage, Unanswered, Verdict, read_verdict, unreadable
+from ..protocol.verdicts import BadKey, Outage, Retry, Unanswered, Verdict, read_verdict, unreadable
 from ..version import __version__
 from .connections import Connections, outcomes
 from .identity import client_settings
@@ -21,6 +21,9 @@ from .identity import client_settings
 T = TypeVar("T")
 
 _ATTEMPTS = 4
+# The outbox leaves an event alone for no longer than this, whatever the server asks.
+_LONGEST_RETRY_AFTER_SECONDS = 60
+_RETRY: dict[int, Retry] = {400: "without content", 408: "always", 413: "without content", 422: "without content"}
 _backoff = tenacity.wait_random_exponential(multiplier=0.1, min=0.02, max=2)
 
 
@@ -28,6 +31,7 @@ class _Again(Exception):
     def __init__(self, fault: Unanswered, delay: float = 0) -> None:
         self.fault = fault
         self.delay = delay
+        fault.retry_after = min(delay, _LONGEST_RETRY_AFTER_SECONDS) if delay > 0 else 0
 
 
 class RemoteClient:
@@ -121,11 +125,11 @@ def _check(outcome: httpx.Response | Exception, throttled: list[Unanswered]) -> 
     if status in (401, 403):
         raise BadKey(f"it answered {status}. Check api_key and the identity settings")
     if status == 429:
-        throttled.append(Unanswered(f"{said}. Send fewer events, or raise timeout_seconds"))
+        throttled.append(Unanswered(f"{said}. Send fewer events, or raise timeout_seconds", retry="always"))
         raise _Again(throttled[-1], _retry_after(outcome))
     if status >= 500:
-        raise _Again(Outage(said), _retry_after(outcome))
-    raise Unanswered(said)
+        raise _Again(Outage(said, "while others fail too" if status == 500 else "always"), _retry_after(outcome))
+    raise Unanswered(said, _RETRY.get(status, "never"))
 
 
 def _retry_after(response: httpx.Response) -> float:

@@ -1,19 +1,28 @@
 """The transport to an engine in this process."""
 
-from collections.abc import Callable, Sequence
+import asyncio
+import weakref
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Protocol, TypeVar
 
-from ..blocking import Finished, own_work
+from ..background import TooLate, Workers, without_stalling
+from ..blocking import own_work, settled
 from ..protocol.events import GovernanceEvent
 from ..protocol.polls import ApprovalStatus
 from ..protocol.verdicts import StoreFault, Unanswered, Verdict
+from .base import Attempt
 
 T = TypeVar("T")
 
+# A gate tries again after each of these pauses, which is long enough for a database to restart.
+_RETRY_PAUSES = (0.05, 0.25, 0.7)
+# The store has the same deadline, and its own error says more than ours.
+_GRACE_SECONDS = 0.05
+
 
 class EmbeddedEngine(Protocol):
-    def evaluate(self, event: GovernanceEvent) -> Verdict: ...
+    def evaluate(self, event: GovernanceEvent, *, is_retry: bool = False) -> Verdict: ...
 
     def poll(self, run_id: str, activity_id: str) -> ApprovalStatus | None: ...
 
@@ -21,40 +30,91 @@ class EmbeddedEngine(Protocol):
 
 
 class EmbeddedTransport:
-    """Calls the engine at once, on the caller's thread. That costs less than a hop to another, and keeps the order."""
+    """Calls the engine on the caller's thread if the store is a file that is free, and otherwise on a worker's."""
 
-    def __init__(self, engine: EmbeddedEngine) -> None:
-        self._engine = engine
+    def __init__(self, engine: EmbeddedEngine, workers: Workers, timeout: float, where: str, *, is_local: bool) -> None:
+        self._engine, self._workers, self._timeout = engine, workers, timeout
+        self._where, self._is_local = where, is_local
+        self.after_fork()
 
-    def evaluate(
-        self, event: GovernanceEvent, after: Sequence[Future[Verdict]], *, gate: bool = True, last: bool = False
-    ) -> Future[Verdict]:
-        return _call(lambda: self._engine.evaluate(event))
+    def evaluate_at_once(self, event: GovernanceEvent) -> Verdict | None:
+        return self._at_once(lambda: self._engine.evaluate(event))
 
-    def poll(self, workflow_id: str, run_id: str, activity_id: str) -> Future[ApprovalStatus]:
-        def ask() -> ApprovalStatus:
-            if (status := self._engine.poll(run_id, activity_id)) is None:
-                raise Unanswered("the store does not hold this request for approval")
-            return status
+    def poll_at_once(self, run_id: str, activity_id: str) -> ApprovalStatus | None:
+        return self._at_once(lambda: self._engine.poll(run_id, activity_id))
 
-        return _call(ask)
+    async def evaluate(self, event: GovernanceEvent, attempt: Attempt) -> Verdict:
+        for pause in _RETRY_PAUSES if attempt.is_gate else ():
+            try:
+                return await self._evaluate_in_turn(event, attempt)
+            except Unanswered as fault:
+                if fault.retry != "always" or attempt.seconds_left <= pause:
+                    raise
+            attempt.is_retry = True
+            await asyncio.sleep(pause)
+        return await self._evaluate_in_turn(event, attempt)
 
-    def validate_key(self) -> Future[bool]:
-        return Finished(True)
+    async def poll(self, workflow_id: str, run_id: str, activity_id: str, attempt: Attempt) -> ApprovalStatus:
+        asked = self._workers.submit(lambda: self._engine.poll(run_id, activity_id), attempt.deadline)
+        if (status := await self._outcome(asked, attempt)) is None:
+            raise Unanswered("the store does not hold this request for approval")
+        return status
+
+    async def validate_key(self, attempt: Attempt) -> bool:
+        return True
+
+    def out_of_time(self, attempt: Attempt) -> Unanswered:
+        late = f"the store at {self._where} did not answer in {self._timeout:g} s (timeout_seconds)"
+        return StoreFault(TimeoutError(f"{late}. Check whether it is locked or down"), retry="always")
+
+    async def disconnect(self) -> None:
+        """Nothing here belongs to the loop."""
 
     def close(self) -> None:
+        self._workers.close()
         with own_work():
             self._engine.close()
 
     def after_fork(self) -> None:
-        """The store looks after its own connection."""
+        """The store looks after its own connections."""
+        self._workers.after_fork()
+        self._turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
+    def _at_once(self, work: Callable[[], T]) -> T | None:
+        if not self._is_local:
+            return None
+        try:
+            return without_stalling(work)
+        except Exception:  # nothing was kept, and a worker meets the same fault and reports it
+            return None
 
-def _call(work: Callable[[], T]) -> Future[T]:
-    try:
-        with own_work():
-            return Finished(work())
-    except Exception as fault:
-        failed: Future[T] = Future()
-        failed.set_exception(fault if isinstance(fault, Unanswered) else StoreFault(fault))
-        return failed
+    async def _evaluate_in_turn(self, event: GovernanceEvent, attempt: Attempt) -> Verdict:
+        """A run's events take turns in the store anyway. Queuing here keeps their order, and the workers free."""
+        turn = self._turns.setdefault(event.run_id, asyncio.Lock())
+        try:
+            async with asyncio.timeout(attempt.seconds_left):
+                await turn.acquire()
+        except TimeoutError:
+            raise self.out_of_time(attempt) from None
+        try:
+            working, is_retry = attempt.unfinished, attempt.is_retry
+            if working is None or (working.done() and working.exception() is not None):
+                working = self._workers.submit(
+                    lambda: self._engine.evaluate(event, is_retry=is_retry), attempt.deadline
+                )
+            attempt.unfinished = working
+            return await self._outcome(working, attempt)
+        finally:
+            turn.release()
+
+    async def _outcome(self, working: Future[T], attempt: Attempt) -> T:
+        if not await settled(working, max(attempt.seconds_left, 0) + _GRACE_SECONDS):
+            raise self.out_of_time(attempt)
+        try:
+            return working.result()
+        except TooLate:
+            raise self.out_of_time(attempt) from None
+        except Unanswered:
+            raise
+        except Exception as fault:
+            raise StoreFault(fault, getattr(fault, "retry", "never")) from None

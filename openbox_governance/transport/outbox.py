@@ -1,98 +1,232 @@
-"""The kernel's one way to a verdict, whoever gives it."""
+"""The kernel's one way to a verdict and to the record, whoever keeps them."""
 
+import asyncio
 import logging
 import threading
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future
 from typing import TypeVar
 
-from ..blocking import Finished
+from ..background import LoopThread
+from ..blocking import Finished, settled
 from ..protocol.events import GovernanceEvent
 from ..protocol.polls import ApprovalStatus
-from ..protocol.verdicts import Unanswered, Verdict
-from .base import Transport
+from ..protocol.resending import as_late
+from ..protocol.verdicts import RUN_HAS_ENDED, Outage, Unanswered, Verdict
+from .backlog import Backlog, Full, Queued
+from .base import Attempt, Transport
+from .sender import Sender
 
 log = logging.getLogger("openbox_governance")
 
-MAX_QUEUED = 10_000
-
 T = TypeVar("T")
+
+# A sixth of the time for which our engine lets a run be silent.
+HEARTBEAT_SECONDS = 600.0
+# `catch_up` ends once nothing at all has been answered for this long.
+PATIENCE_SECONDS = 2.0
+_PATIENCE_WHEN_DOWN_SECONDS = 0.25
+_CLOSED = "this Governance is closed; build a new one"
 
 
 class Outbox:
-    """Hands events to the transport. It bounds those that wait in the background, and counts those that are lost."""
+    """Sends each event behind those that it must follow, and keeps it until it has been recorded."""
 
-    def __init__(self, transport: Transport) -> None:
-        self._transport = transport
-        self._lock = threading.Lock()
-        self._queued = 0
+    def __init__(self, transport: Transport, timeout: float, *, fail_open: bool = False) -> None:
+        self._transport, self._timeout, self._fail_open = transport, timeout, fail_open
+        self._is_closed = False
         self.dropped = self._dropped_at_close = 0
-        # Told of each request that fails: its run's id, the fault, and whether telemetry was lost.
-        self.on_unanswered: Callable[[str, BaseException, bool], None] = lambda *_: None
+        # Told of each request's first fault, with its run's id, and of each event that is lost.
+        self.on_fault: Callable[[str, Unanswered], None] = lambda *_: None
+        self.on_dropped: Callable[[], None] = lambda: None
+        # Called at intervals while the outbox's loop runs.
+        self.on_heartbeat: Callable[[], None] = lambda: None
+        self._begin()
 
-    def ask(self, event: GovernanceEvent, after: Sequence[Future[Verdict]] = ()) -> Future[Verdict]:
-        """Send an event whose verdict someone waits for. The future fails with `Unanswered`."""
-        return self._reporting_faults(self._transport.evaluate(event, after), event.run_id)
+    def ask(self, event: GovernanceEvent, after: Iterable[Future[Verdict]] = ()) -> Future[Verdict]:
+        """Send an event whose verdict someone waits for. The future fails with `Unanswered`.
 
-    def tell(
-        self, event: GovernanceEvent, after: Sequence[Future[Verdict]] = (), *, last: bool = False
-    ) -> Future[Verdict]:
-        """Send an event in the background. One that cannot be queued or delivered is counted."""
-        with self._lock:
-            self._queued += 1
-            # A run waits for its last event, so those are bounded by the number of runs.
-            full = self._queued > MAX_QUEUED and not last
-        if full:
-            future: Future[Verdict] = Future()
-            future.set_exception(Unanswered(f"{MAX_QUEUED:,} events are already waiting to be sent"))
-        else:
-            future = self._transport.evaluate(event, after, gate=False, last=last)
-        future.add_done_callback(self._account)
-        return self._reporting_faults(future, event.run_id, telemetry=True)
+        If the fault may pass, the event is recorded later, with what became of its action.
+        """
+        return self._send(event, after, is_gate=True)
 
-    def drop(self, run_id: str, why: str) -> None:
-        """Count an event that could not even be queued."""
-        with self._lock:
-            self.dropped += 1
-        log.warning("An event was not recorded: %s.", why)
-        self.on_unanswered(run_id, Unanswered(why), True)
+    def tell(self, event: GovernanceEvent, after: Iterable[Future[Verdict]] = ()) -> Future[Verdict]:
+        """Send an event in the background. The future ends when it has been recorded, or dropped and counted."""
+        return self._send(event, after, is_gate=False)
+
+    @property
+    def is_down(self) -> bool:
+        """Whether the last attempt met an outage."""
+        return self._sender.is_down
+
+    def queued(self, run_id: str) -> list[Queued]:
+        """The run's events that have not been recorded yet."""
+        return self._backlog.of_run(run_id) if self._backlog.has_run(run_id) else []
+
+    async def catch_up(self, events: Iterable[Future[Verdict]]) -> None:
+        """Wait until these events have been recorded, unless there is an outage."""
+        sender = self._sender
+        heard_at = began = time.monotonic()
+        for queued in _still_queued(events):
+            while not queued.landed.done():
+                answers = sender.answers
+                await settled(queued.landed, _PATIENCE_WHEN_DOWN_SECONDS)
+                now = time.monotonic()
+                heard_at = now if sender.answers > answers or queued.landed.done() else heard_at
+                if now - heard_at >= (_PATIENCE_WHEN_DOWN_SECONDS if sender.is_down else PATIENCE_SECONDS):
+                    sender.is_down = True
+                    return
+                if now - began > self._timeout:
+                    return
+
+    def reach(self, sent: Future[Verdict]) -> Future[None]:
+        """Wait for an event that was told, as a gate behind it would. The future fails with `Unanswered`."""
+        if not isinstance(sent, Queued):
+            return Finished(None)
+        return self._request("", lambda attempt: self._sender.follow(Queued(sent.event, [sent], attempt)))
 
     def poll(self, workflow_id: str, run_id: str, activity_id: str) -> Future[ApprovalStatus]:
-        return self._reporting_faults(self._transport.poll(workflow_id, run_id, activity_id), run_id)
+        if not self._backlog.has_run(run_id) and (status := self._transport.poll_at_once(run_id, activity_id)):
+            return Finished(status)
+        return self._request(run_id, lambda attempt: self._transport.poll(workflow_id, run_id, activity_id, attempt))
 
     def validate_key(self) -> Future[bool]:
-        return self._transport.validate_key()
+        return self._request("", self._transport.validate_key)
+
+    def keep_awake(self) -> None:
+        """Start the loop, and so the heartbeat, though nothing has had to wait yet."""
+        self._loop.start(lambda: asyncio.sleep(0))
+
+    def drop(self, why: object) -> None:
+        """Count an event that will never be recorded."""
+        with self._lock:
+            dropped = self.dropped = self.dropped + 1
+        if dropped & (dropped - 1) == 0:  # at 1, 2, 4, 8…, so that the log is not flooded
+            log.warning("An event was not recorded (%d so far): %s", dropped, why)
+        self.on_dropped()
 
     def close(self) -> None:
+        """Deliver what is queued, within the time limit, and then stop."""
+        self._is_closed = True
         try:
-            self._transport.close()
+            self._loop.close(self._drain)
         finally:
+            self._transport.close()
             if self.dropped > self._dropped_at_close:
                 self._dropped_at_close = self.dropped
                 log.warning("Events that did not reach the record, in all: %d (dropped_events).", self.dropped)
 
     def after_fork(self) -> None:
-        self._lock = threading.Lock()
-        self._queued = self.dropped = self._dropped_at_close = 0
+        """What is queued is the parent's to deliver."""
+        self.dropped = self._dropped_at_close = 0
+        self._begin()
         self._transport.after_fork()
 
-    def _reporting_faults(self, future: Future[T], run_id: str, *, telemetry: bool = False) -> Future[T]:
-        if type(future) is Finished:
-            return future
+    def _begin(self) -> None:
+        self._lock = threading.RLock()
+        self._backlog = Backlog()
+        self._sender = Sender(self._transport, self._timeout, self._fail_open, lambda *args: self.on_fault(*args))
+        self._loop: LoopThread = LoopThread("openbox-outbox", self._beat)
 
-        def check(done: Future[T]) -> None:
-            if (fault := done.exception()) is not None:
-                self.on_unanswered(run_id, fault, telemetry)
+    def _send(self, event: GovernanceEvent, after: Iterable[Future[Verdict]], *, is_gate: bool) -> Future[Verdict]:
+        earlier = _still_queued(after)
+        is_next = not (earlier or self._backlog.has_run(event.run_id))
+        if is_next and (verdict := self._transport.evaluate_at_once(event)) is not None:
+            self._sender.answers += 1
+            return Finished(verdict)
+        queued = Queued(event, earlier, Attempt(time.monotonic() + self._timeout, is_gate))
+        self._backlog.add(queued)
+        try:
+            if not is_gate:
+                self._backlog.reserve(queued)
+            carry = self._carry_gate if is_gate else self._carry
+            if self._is_closed or not self._loop.start(lambda: carry(queued)):
+                raise Unanswered(_CLOSED)
+        except Unanswered as fault:
+            self._land(queued, fault)
+        return queued
 
-        future.add_done_callback(check)
+    async def _carry_gate(self, gate: Queued) -> None:
+        try:
+            self._land(gate, await self._sender.ask(gate))
+        except asyncio.CancelledError:
+            self._land(gate, Unanswered(_CLOSED))
+        except Unanswered as fault:
+            if not fault.may_pass:
+                return self._land(gate, fault)
+            gate.set_exception(fault)
+            gate.event = as_late(gate.event, went_ahead=self._fail_open and isinstance(fault, Outage))
+            try:
+                self._backlog.reserve(gate)
+            except Full as full:
+                return self._land(gate, full)
+            await self._carry(gate)
+
+    async def _carry(self, queued: Queued) -> None:
+        try:
+            self._land(queued, await self._sender.deliver(queued))
+        except asyncio.CancelledError:
+            self._land(queued, queued.fault or Unanswered("this Governance was closed before it could be sent"))
+        except Unanswered as fault:
+            self._land(queued, fault)
+
+    def _land(self, queued: Queued, outcome: Verdict | Unanswered) -> None:
+        self._backlog.remove(queued)
+        was_awaited = queued.attempt.is_gate and not queued.done()
+        if isinstance(outcome, Unanswered) and not was_awaited:
+            self.drop(outcome)
+        elif isinstance(outcome, Verdict) and queued.fault and outcome.reason == RUN_HAS_ENDED:
+            self.drop("its run was ended before it arrived")
+        queued.after.clear()
+        queued.attempt.unfinished = None
+        queued.tried.set()
+        if not queued.done():
+            _set(queued, outcome)
+        queued.landed.set_result(None)
+
+    def _request(self, run_id: str, send: Callable[[Attempt], Awaitable[T]]) -> Future[T]:
+        future: Future[T] = Future()
+        attempt = Attempt(time.monotonic() + self._timeout)
+
+        async def request() -> None:
+            try:
+                future.set_result(await send(attempt))
+            except asyncio.CancelledError:
+                future.set_exception(Unanswered(_CLOSED))
+            except Unanswered as fault:
+                self.on_fault(run_id, fault)
+                future.set_exception(fault)
+
+        if self._is_closed or not self._loop.start(request):
+            future.set_exception(Unanswered(_CLOSED))
         return future
 
-    def _account(self, future: Future[Verdict]) -> None:
-        fault = future.exception()
-        with self._lock:
-            self._queued -= 1
-            self.dropped += fault is not None
-            dropped = self.dropped
-        # At 1, 2, 4, 8…, so that an outage does not flood the log.
-        if fault is not None and dropped & (dropped - 1) == 0:
-            log.warning("An event was not recorded (%d so far): %s", dropped, fault)
+    async def _beat(self) -> None:
+        while True:
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+            self.on_heartbeat()
+
+    async def _drain(self) -> None:
+        seconds = self._sender.begin_closing()
+        while tasks := set(self._loop.tasks):
+            for task in (await asyncio.wait(tasks, timeout=seconds))[1]:
+                task.cancel()
+            seconds = 0.05
+        await self._transport.disconnect()
+
+
+def _still_queued(events: Iterable[Future[Verdict]]) -> list[Queued]:
+    """With those that were dropped for want of room, which a gate must not overtake."""
+    return [
+        each
+        for each in events
+        if isinstance(each, Queued) and (not each.landed.done() or isinstance(each.exception(), Full))
+    ]
+
+
+def _set(future: Future[Verdict], outcome: Verdict | Unanswered) -> None:
+    if isinstance(outcome, Unanswered):
+        future.set_exception(outcome)
+    else:
+        future.set_result(outcome)

@@ -37,7 +37,7 @@ async def test_gates_and_runs_end_in_time_however_many_wait(fake_core, few_conne
         async with asyncio.timeout(6):
             outcomes = await asyncio.gather(*(ran(governance) for _ in range(60)))
     assert set(outcomes) == {mode == "fail_open" and fault != "429"}
-    assert governance.dropped_events == 60 * 3
+    assert governance.dropped_events == 60 * 4
 
 
 async def test_a_hung_start_does_not_let_the_first_call_go_unchecked(fake_core):
@@ -61,7 +61,8 @@ async def test_waiting_for_our_own_connections_is_no_outage(fake_core, few_conne
     assert len(fake_core.find(tool="pay")) < 30
 
 
-async def test_each_return_of_the_server_is_used_and_each_loss_is_reported(fake_core, caplog):
+async def test_each_return_of_the_server_is_used_and_each_loss_is_reported(fake_core, caplog, monkeypatch):
+    monkeypatch.setattr("openbox_governance.transport.sender.RETRY_AT_CLOSE_SECONDS", 5)
     async with Governance(**fake_core.options, timeout_seconds=5) as governance:
         for _ in range(3):
             gone = fake_core.on().reply({}, status=503, headers={"Retry-After": "60"})
@@ -71,13 +72,14 @@ async def test_each_return_of_the_server_is_used_and_each_loss_is_reported(fake_
             assert await ran(governance)
         governance.telemetry({"event_type": "SignalReceived"})
     governance.close()
-    assert governance.dropped_events == 3 * 3 + 1
+    assert governance.dropped_events == 1
     assert caplog.text.count("in all") == 1
-    assert "in all: 10 " in caplog.messages[-1]
+    assert "in all: 1 " in caplog.messages[-1]
+    fake_core.assert_closed()
 
 
 def test_a_hung_server_cannot_grow_the_queue(fake_core, monkeypatch):
-    monkeypatch.setattr("openbox_governance.transport.outbox.MAX_QUEUED", 20)
+    monkeypatch.setattr("openbox_governance.transport.backlog.MAX_QUEUED", 20)
     fake_core.on().hang()
     with Governance(**fake_core.options, timeout_seconds=0.5) as governance, governance.run_scope():
         for _ in range(200):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from openbox_governance import Governance
-from openbox_governance.audit import verify
+from openbox_governance.audit import newest_run, run_tree, verify
 from openbox_governance.engine.runs import close_abandoned
 from openbox_governance.errors import Blocked, Expired, NoVerdict, WaitTimedOut
 from openbox_governance.store import open_store, sqlite
@@ -103,11 +103,12 @@ each_fault = pytest.mark.parametrize(("fault", "why"), FAULTS.values(), ids=FAUL
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
     monkeypatch.setattr(sqlite, "BUSY_SECONDS", 0.02)
+    monkeypatch.setattr("openbox_governance.transport.outbox.PATIENCE_SECONDS", 0.25)
 
 
 @each_fault
 async def test_a_failing_store_refuses_the_action_and_serves_again_when_the_fault_ends(fault, why):
-    async with governed() as governance:
+    async with governed(timeout_seconds=1) as governance:
         pay, paid = payer(governance)
         await pay("before")
         with fault(), pytest.raises(NoVerdict, match=rf"trail\.db.*({why})"):
@@ -118,12 +119,16 @@ async def test_a_failing_store_refuses_the_action_and_serves_again_when_the_faul
 
 
 @each_fault
-async def test_a_store_that_fails_while_a_tool_runs_does_not_cost_its_result(fault, why, caplog):
+async def test_a_store_that_fails_while_a_tool_runs_does_not_cost_its_result(fault, why):
     async with governed() as governance:
         with contextlib.ExitStack() as stack:
             pay, _ = payer(governance, lambda: stack.enter_context(fault()))
             assert await pay() == "x" * 50_000
-    assert "An event was not recorded" in caplog.text
+    assert governance.dropped_events == 0
+    with open_store(FILE) as store:
+        assert [step.outcome for step in run_tree(store, newest_run(store)).children if step.kind == "tool"] == [
+            "completed"
+        ]
     assert is_whole()
 
 

@@ -133,7 +133,7 @@ def test_an_outage_under_fail_open_is_marked_unchecked_and_counted(build, fake_c
         pass
     governance.close()
     assert [span.attributes["openbox.unchecked"] for span in otel.spans] == [True, True]
-    assert otel.points("openbox.telemetry.dropped")[0].value == 3
+    assert otel.points("openbox.telemetry.dropped")[0].value == 4
 
 
 def test_tokens_and_gate_time_are_measured(build, fake_core, otel):

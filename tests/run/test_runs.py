@@ -199,6 +199,7 @@ async def test_no_answer_to_the_last_completion_costs_the_result(governance, fak
     reply = ({}, answer, {"Retry-After": "3600"}) if isinstance(answer, int) else (answer,)
     fake_core.on(event="ActivityCompleted").reply(*reply)
     result = await governance.govern_loop(loop_of(["ok"])).run(AGENT, user())
+    await governance.aclose()
     assert result.termination_reason == "completed"
 
 

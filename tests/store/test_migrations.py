@@ -305,7 +305,7 @@ def test_store_migrate_fills_an_empty_database_but_makes_no_file(store_address):
 
 # Root may write anywhere, so the process gives that up once it has imported what it needs.
 AS_A_READER = """
-import os, sys
+import os, sys, urllib.parse
 from openbox_governance.audit import verify
 from openbox_governance.store import StoreError, open_as_it_is, open_store
 if os.geteuid() == 0:
