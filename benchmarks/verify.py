@@ -3,6 +3,7 @@
 The records are copies of a real run's, appended by the store's own code.
 """
 
+import dataclasses
 import itertools
 import json
 import os
@@ -17,20 +18,24 @@ COMMAND = [sys.executable, "-m", "openbox_governance"]
 
 
 def fill(path, count):
-    from openbox_governance.store import open_store, records
+    from openbox_governance.store import open_store, records, runs
 
     with open_store(path) as store:
         with store.read() as tx:
-            samples = records.of_run(tx, tx.execute("SELECT run_id FROM runs").fetchone()[0])
+            row = runs.find(tx, tx.execute("SELECT run_id FROM runs WHERE ended_at IS NOT NULL").fetchone()[0])
+            samples = records.of_run(tx, row.run_id)
             have = records.head(tx, 0)[0]
-        numbers = iter(range(have, count))
-        while batch := list(itertools.islice(numbers, 20_000)):
+        numbers = iter(range(have, count, len(samples)))
+        while batch := list(itertools.islice(numbers, 1000)):
             with store.write() as tx:
-                for number in batch:
-                    run, place = divmod(number, len(samples))
-                    like = samples[place]
-                    content = (like.kind, like.name, like.verdict, like.rule_id, like.body)
-                    records.append(tx, 0, records.Entry(f"{run:036}", like.event_key, *content))
+                for run_id in (f"{number:036}" for number in batch):
+                    runs.add(tx, dataclasses.replace(row, run_id=run_id, root_id=run_id))
+                    for like in samples:
+                        body = like.body | (
+                            {"event": like.body["event"] | {"run_id": run_id}} if like is samples[0] else {}
+                        )
+                        content = (like.kind, like.name, like.verdict, like.rule_id, body)
+                        records.append(tx, 0, records.Entry(run_id, like.event_key, *content))
 
 
 def measure(path, count):
@@ -44,7 +49,7 @@ def measure(path, count):
         found = json.load(child.stdout)
         usage = os.wait4(child.pid, 0)[2]
     wall = time.perf_counter() - began
-    assert found["ok"] and found["records"] == read == count, found
+    assert found["ok"] and found["records"] == read >= count, found
     megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
     print(
         f"{count:>9,} records, {os.path.getsize(path) / 2**20:.0f} MB: {wall:.1f} s, "

@@ -12,6 +12,7 @@ from ..store import Store, StoreError, records
 from ..store.records import ERASURE, GENESIS, LANE_SIZE, SALT_LENGTH, RawRecord, chain_hash, content_digest
 from .filters import AuditError
 from .search import Progress
+from .verify_runs import first_mismatch
 
 PAGE = 500
 _POLICY_KEY = '"policy":"'
@@ -19,7 +20,10 @@ _POLICY_KEY = '"policy":"'
 
 @dataclass(frozen=True, slots=True)
 class Verification:
-    """`records` and `erased` count what was found sound. `record_id` is the first bad record, where there is one."""
+    """`records` and `erased` count what was found sound. `record_id` is the first bad record, where there is one.
+
+    `run_id` is set when the chain is whole, and that run is listed otherwise than its records show.
+    """
 
     ok: bool
     records: int
@@ -27,6 +31,7 @@ class Verification:
     head: str | None = None
     record_id: int | None = None
     problem: str | None = None
+    run_id: str | None = None
 
 
 class _Broken(Exception):
@@ -47,6 +52,9 @@ def verify(store: Store, saved_head: str | None = None, progress: Progress | Non
         walk.run(progress)
     except _Broken as fault:
         return Verification(False, walk.sound, walk.erased, None, fault.record_id, fault.problem)
+    if (found := first_mismatch(store)) is not None:
+        run_id = str(found.run_id)
+        return Verification(False, walk.sound, walk.erased, problem=f"Run {run_id} {found.problem}", run_id=run_id)
     return Verification(True, walk.sound, walk.erased, _token(walk.ends))
 
 

@@ -19,11 +19,13 @@ from .store import current_store
 
 if TYPE_CHECKING:
     from ..audit import Filter
+    from ..store import Store
 
 app = typer.Typer(help="Prove, export and erase the record.", no_args_is_help=True, rich_markup_mode=None)
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Count what would be erased.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask at the terminal.")]
 Scrub = Annotated[bool, typer.Option(help="Then rebuild the file so that no old copy is left. Agents wait meanwhile.")]
+_RUNS_DIFFER = "The chain is whole, but the list of runs does not agree with it."
 
 
 @app.command()
@@ -32,7 +34,7 @@ def verify(
     store: StoreAddress = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
-    """Check that no record was changed, moved or removed."""
+    """Check that no record was changed, moved or removed, and that the list of runs agrees with the record."""
     from .. import audit
     from ..store import open_as_it_is
 
@@ -45,7 +47,7 @@ def verify(
         if saved is None:
             typer.echo("A lost tail or a rewritten chain shows only against a head saved elsewhere: pass --head.")
     else:
-        typer.echo(visible(f"The chain is broken. {found.problem}"))
+        typer.echo(visible(f"{'The chain is broken.' if found.run_id is None else _RUNS_DIFFER} {found.problem}"))
     raise typer.Exit(0 if found.ok else 1)
 
 
@@ -138,7 +140,7 @@ def prune(
     store: StoreAddress = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
-    """Erase the content of every record from before a date."""
+    """Erase the content of every record from before a date, and the counts that no rule can still read."""
     from ..audit import Filter, read_period
 
     _remove(Filter(until=read_period(before)[0]), store, dry_run=dry_run, yes=yes, scrub=scrub, as_json=as_json)
@@ -157,6 +159,8 @@ def _remove(wanted: "Filter", address: str, *, dry_run: bool, yes: bool, scrub: 
                 typer.confirm(f"Erase {count:,} records from {store.where} for good?", abort=True, err=True)
         with progress("Counting" if dry_run else "Erasing") as report:
             done = audit.erase(store, wanted, by=os_user(), dry_run=dry_run, progress=report)
+        if wanted.until is not None and not dry_run:
+            _prune_facts(store, wanted.until)
         # Also when nothing matched, so that a second run finishes the work of one that was cut short.
         if scrubbed := scrub and not dry_run:
             typer.echo("Removing old copies from the store's files.", err=True)
@@ -170,3 +174,10 @@ def _remove(wanted: "Filter", address: str, *, dry_run: bool, yes: bool, scrub: 
         for run_id in done.open_runs:
             typer.echo(f"Run {visible(run_id)} is still open, so it keeps its content. Run this again once it ends.")
     raise typer.Exit(1 if done.open_runs else 0)
+
+
+def _prune_facts(store: "Store", before: int) -> None:
+    from ..engine.pruning import prune_facts
+
+    if why := prune_facts(store, before):
+        typer.echo(f"What limits and `after` have counted was kept, because {why}.", err=True)

@@ -104,7 +104,7 @@ class RunFacts:
     def admit(self, event: GovernanceEvent) -> None:
         """The action is going ahead, so from now on it counts."""
         if event.kind == "tool":
-            facts.note_use(self.tx, self.scopes, str(event.name))
+            facts.note_use(self.tx, self.scopes[0], self.session, str(event.name))
             self.count(tool_calls=1)
         elif event.kind == "model":
             self.count(model_calls=1)
@@ -118,7 +118,8 @@ class RunFacts:
         facts.note_asked(self.tx, self._prompt_tag(prompt))
 
     def note_approved(self, prompt: object) -> None:
-        facts.note_approved(self.tx, self._prompt_tag(prompt))
+        # With no session the yes counts for no later call, so there is nothing to keep.
+        (facts.note_approved if self.session else facts.forget_asked)(self.tx, self._prompt_tag(prompt))
 
     def approvals_of(self, prompts: list[str]) -> dict[str, bool]:
         """For each of these prompts that a person was asked about, whether it had its yes the last time."""

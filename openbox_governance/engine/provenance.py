@@ -35,8 +35,10 @@ class Provenance:
     run: Run
     root: Run
     session: str | None
-    # The values that a rule has asked about, and that nothing vouches for.
+    # The first values that a rule has asked about, and that nothing vouches for.
     unvouched: list[UnvouchedValue] = field(default_factory=list)
+    _answers: dict[str, bool] = field(default_factory=dict)
+    _lookup: provenance.Lookup | None = None
 
     def note(self, policy: Policy, event: GovernanceEvent, args: object) -> None:
         """Called for an event that has been allowed. `args` are those of the call that a result answers."""
@@ -50,28 +52,33 @@ class Provenance:
         else:
             return
         provenance.add(self.tx, self.run.run_id, self.run.root_id, self.session, seen)
+        self._answers, self._lookup = {}, None
 
     def vouches_for(self, text: str) -> bool:
-        wanted = _hashed(self.store, text)
-        found = provenance.holding(self.tx, self.run.root_id, self.session, wanted) if wanted else ()
-        # A tool that repeats its arguments repeats the model, and the model vouches for nothing.
-        own = [seen for seen in found if wanted not in seen.asked]
-        if any(seen.trusted for seen in own):
-            return True
-        if (value := UnvouchedValue(text, own[0].source if own else None)) not in self.unvouched:
-            self.unvouched.append(value)
-        return False
+        if text not in self._answers:
+            self._answers[text] = self._look_up(text)
+        return self._answers[text]
 
     def sentences(self, masked_by: Policy | None = None) -> list[str]:
         """Where each unvouched value came from. The record's sentences are masked, and an approver's are not."""
         told = []
-        for each in self.unvouched[:_MAX_ORIGINS]:
+        for each in self.unvouched:
             value = repr((redaction.mask(masked_by, each.value) if masked_by else each.value)[:200])
             if each.source is None:
                 told.append(f"{value} came from the model: it is in no prompt and no result.")
             else:
                 told.append(f"{value} came from {each.source}, not from the user.")
         return told
+
+    def _look_up(self, text: str) -> bool:
+        lookup = self._lookup = self._lookup or provenance.Lookup(self.tx, self.run.root_id, self.session)
+        wanted = _hashed(self.store, text)
+        if wanted and lookup.is_in_trusted(wanted):
+            return True
+        if len(self.unvouched) < _MAX_ORIGINS:
+            first = lookup.first_untrusted(wanted) if wanted else None
+            self.unvouched.append(UnvouchedValue(text, first.source if first else None))
+        return False
 
     def _is_the_users(self, prompt: GovernanceEvent) -> bool:
         """A sub-agent's prompt may be a model's words, unless no model has spoken yet."""

@@ -58,8 +58,7 @@ def _parent(tx: Transaction, event: GovernanceEvent, owner: str) -> Run | None:
 
 
 def _agent_name(policy: Policy, event: GovernanceEvent) -> str:
-    name = redaction.mask(policy, event.agent[:4000])[:200]
-    return name if name.isprintable() else ascii(name)
+    return runs.shown_name(redaction.mask(policy, event.agent[:4000]))
 
 
 def _close_rows(tx: Transaction, run: Run) -> None:

@@ -17,9 +17,12 @@ def used_tools(tx: Transaction, scopes: Sequence[str]) -> set[str]:
     return {row[0] for row in tx.execute(sql, scopes).fetchall()}
 
 
-def note_use(tx: Transaction, scopes: Sequence[str], tool: str) -> None:
-    for scope in scopes:
-        tx.execute("INSERT INTO used_tools (scope, tool) VALUES (?, ?) ON CONFLICT DO NOTHING", (scope, tool))
+def note_use(tx: Transaction, run_scope: str, session: str | None, tool: str) -> None:
+    """A session's use keeps its latest time, for pruning. A run's is pruned by when the run ended."""
+    sql = "INSERT INTO used_tools (scope, tool, at) VALUES (?, ?, ?) ON CONFLICT (scope, tool)"
+    tx.execute(f"{sql} DO NOTHING", (run_scope, tool, now()))
+    if session:
+        tx.execute(f"{sql} DO UPDATE SET at = excluded.at", (session, tool, now()))
 
 
 def note_asked(tx: Transaction, prompt_tag: str) -> None:
@@ -29,6 +32,10 @@ def note_asked(tx: Transaction, prompt_tag: str) -> None:
 
 def note_approved(tx: Transaction, prompt_tag: str) -> None:
     tx.execute("UPDATE asked_prompts SET is_approved = 1 WHERE tag = ? AND is_approved = 0", (prompt_tag,))
+
+
+def forget_asked(tx: Transaction, prompt_tag: str) -> None:
+    tx.execute("DELETE FROM asked_prompts WHERE tag = ?", (prompt_tag,))
 
 
 def asked_among(tx: Transaction, prompt_tags: Sequence[str]) -> dict[str, bool]:

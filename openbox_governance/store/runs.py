@@ -1,4 +1,4 @@
-"""The status and usage of each run. These rows summarize the record, and the hash chain does not cover them."""
+"""The status and usage of each run. These rows summarize the record, and `audit verify` checks them against it."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -48,6 +48,11 @@ _FIELDS = [field.name for field in dataclasses.fields(Run)]
 COLUMNS = ", ".join(_FIELDS)
 _FIND = f"SELECT {COLUMNS} FROM runs WHERE run_id = ?"
 _ADD = f"INSERT INTO runs ({COLUMNS}) VALUES ({', '.join('?' * len(_FIELDS))})"
+
+
+def shown_name(agent: str) -> str:
+    """An agent's name as its run's row keeps it."""
+    return name if (name := agent[:200]).isprintable() else ascii(name)
 
 
 def find(tx: Transaction, run_id: str) -> Run | None:

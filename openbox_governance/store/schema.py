@@ -145,6 +145,29 @@ CREATE INDEX runs_open_by_workflow ON runs (workflow_id) WHERE ended_at IS NULL;
 CREATE INDEX console_sessions_by_end ON console_sessions (expires_at)
 """
 
+# The texts that are there already get no number, and are searched without the index.
+_SIGHTED_WORDS = """
+ALTER TABLE sightings ADD COLUMN scope BIGINT;
+ALTER TABLE sightings ADD COLUMN number INTEGER;
+ALTER TABLE sightings ADD COLUMN phrases BYTEA;
+DROP INDEX sightings_by_root;
+DROP INDEX sightings_by_session;
+CREATE INDEX sightings_by_root ON sightings (root_id, session);
+CREATE UNIQUE INDEX sightings_by_number ON sightings (scope, number);
+CREATE INDEX unindexed_by_root ON sightings (root_id) WHERE number IS NULL;
+CREATE INDEX unindexed_by_session ON sightings (session) WHERE number IS NULL;
+CREATE TABLE sighted_words (
+    scope BIGINT NOT NULL, term BIGINT NOT NULL, number INTEGER NOT NULL, neighbours BIGINT NOT NULL,
+    PRIMARY KEY (scope, term, number)
+) {compact}
+"""
+
+# A use that is there already happened no later than the last record.
+_TIMES_OF_USE = """
+ALTER TABLE used_tools ADD COLUMN at BIGINT NOT NULL DEFAULT 0;
+UPDATE used_tools SET at = (SELECT coalesce(max(at), 0) FROM records)
+"""
+
 STEPS = (
     Migration(1, "create the tables", _FORMAT_1_TABLES),
     Migration(2, "count calls with unknown tokens", _UNCOUNTED_CALLS),
@@ -153,4 +176,6 @@ STEPS = (
     Migration(5, "keep each run's last sign of life", _SIGNS_OF_LIFE),
     Migration(6, "keep what each call has charged", _RESERVATIONS),
     Migration(7, "index requests, paused runs, grants, tags and sign-ins", _LOOK_UPS),
+    Migration(8, "index the words that vouch", _SIGHTED_WORDS),
+    Migration(9, "keep when a tool was last used", _TIMES_OF_USE),
 )

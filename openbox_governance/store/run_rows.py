@@ -1,0 +1,81 @@
+"""The rows of `runs` beside their records, in order of run id, for `audit verify`. This must work on any format."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from .database import Transaction
+from .records import ERASURE
+
+_RECORDS_AT_ONCE = 500
+
+
+class RunRow(NamedTuple):
+    """What listings show of a run, as the table has it."""
+
+    run_id: str
+    workflow_id: str
+    agent: str
+    parent_id: str | None
+    root_id: str
+    status: str
+    started_at: int
+    ended_at: int | None
+    depth: int
+    tool_calls: int
+    model_calls: int
+    tokens: int
+    cost_usd: float
+
+
+class Evidence(NamedTuple):
+    """A record. It has a `body` only if that says something of its run's status or totals."""
+
+    run_id: str
+    event_key: str
+    id: int
+    at: int
+    kind: str
+    name: str | None
+    verdict: str | None
+    erased_by: int | None
+    body: str | None
+
+
+_ROW = f"SELECT {', '.join(RunRow._fields)} FROM runs"
+_EVIDENCE = (
+    "SELECT run_id, event_key, id, at, kind, name, verdict, erased_by, CASE WHEN kind IN ('reply', 'run_ended') "
+    """OR (kind = 'model' AND body LIKE '%"replaces"%') THEN body END FROM records"""
+)
+
+
+def page(tx: Transaction, after: str | None, size: int) -> list[RunRow]:
+    where, values = ("", []) if after is None else ("WHERE run_id > ?", [after])
+    return [RunRow(*row) for row in tx.execute(f"{_ROW} {where} ORDER BY run_id LIMIT ?", (*values, size)).fetchall()]
+
+
+def find(tx: Transaction, run_id: str) -> RunRow | None:
+    row = tx.execute(f"{_ROW} WHERE run_id = ?", (run_id,)).fetchone()
+    return RunRow(*row) if row else None
+
+
+def totals_below(tx: Transaction, run_ids: Sequence[str]) -> dict[str, tuple[float, ...]]:
+    """For each of these runs that has sub-agents: their tool calls, model calls, tokens and cost."""
+    sums = ", ".join(f"sum(CAST({name} AS DOUBLE PRECISION))" for name in RunRow._fields[-4:])
+    sql = f"SELECT parent_id, {sums} FROM runs WHERE parent_id IN ({', '.join('?' * len(run_ids))}) GROUP BY parent_id"
+    return {row[0]: tuple(row[1:]) for row in tx.execute(sql, run_ids).fetchall()}
+
+
+def evidence(tx: Transaction, after: str | None, last: str | None) -> Iterator[Evidence]:
+    """The records of the runs whose ids follow `after`, up to `last`. Each run's are together."""
+    end, ends = ("", []) if last is None else ("AND run_id <= ?", [last])
+    start = "run_id > ?"
+    starts: tuple[object, ...] = (after or "",)
+    while True:
+        sql = f"{_EVIDENCE} WHERE {start} {end} AND kind <> ? ORDER BY run_id, event_key, id LIMIT ?"
+        rows = tx.execute(sql, (*starts, *ends, ERASURE, _RECORDS_AT_ONCE)).fetchall()
+        yield from map(Evidence._make, rows)
+        if len(rows) < _RECORDS_AT_ONCE:
+            return
+        # The first comparison is the one that the index can seek by.
+        start = "(run_id, event_key) >= (?, ?) AND (run_id, event_key, id) > (?, ?, ?)"
+        starts = (*rows[-1][:2], *rows[-1][:3])
