@@ -15,7 +15,7 @@ from .base import Attempt
 
 T = TypeVar("T")
 
-# A gate tries again after each of these pauses, which is long enough for a database to restart.
+# An attempt goes on after each of these pauses, which is long enough for a database to restart.
 _RETRY_PAUSES = (0.05, 0.25, 0.7)
 # The store has the same deadline, and its own error says more than ours.
 _GRACE_SECONDS = 0.05
@@ -44,7 +44,7 @@ class EmbeddedTransport:
         return self._at_once(lambda: self._engine.poll(run_id, activity_id))
 
     async def evaluate(self, event: GovernanceEvent, attempt: Attempt) -> Verdict:
-        for pause in _RETRY_PAUSES if attempt.is_gate else ():
+        for pause in _RETRY_PAUSES:
             try:
                 return await self._evaluate_in_turn(event, attempt)
             except Unanswered as fault:
