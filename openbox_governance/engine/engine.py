@@ -55,7 +55,11 @@ class Engine:
 
     @property
     def policy(self) -> Policy:
-        """The policy in force. Its text is in the store before anything is judged by it."""
+        """The policy in force for an embedded caller."""
+        return self.policy_of("")
+
+    def policy_of(self, owner: str) -> Policy:
+        """The policy in force for this owner's runs. Call it outside a transaction, since it may write to the store."""
         policy = self._policy.current()
         if policy is not self._kept:
             with self.store.write() as tx:
@@ -73,14 +77,15 @@ class Engine:
     @again_after_deadlock
     def evaluate_all(self, events: Sequence[tuple[GovernanceEvent, str]], *, is_retry: bool = False) -> list[Verdict]:
         """Each event with its owner, judged in order and committed together. If one raises, none is kept."""
-        policy, verdicts, had_secrets = self.policy, [], False
-        arrivals = [self._prepare(policy, event, owner, is_retry) for event, owner in events]
+        policies = {owner: self.policy_of(owner) for owner in {owner for _, owner in events}}
+        verdicts, had_secrets = [], False
+        arrivals = [self._prepare(policies[owner], event, owner, is_retry) for event, owner in events]
         # Using an approval up must survive a power cut, or the call could run twice.
         with self.store.write(durable=any(event.additions.resumes is not None for event, _ in events)) as tx:
             for arrival in arrivals:
                 event = arrival.event
                 had_secrets |= event.kind == "run_ended" and bool(approvals.of_run(tx, event.run_id))
-                verdict = self._answer(tx, policy, arrival)
+                verdict = self._answer(tx, policies[arrival.owner], arrival)
                 verdict.additions.masked_results = arrival.masked_results
                 verdicts.append(replace(verdict, event_id=_event_id(arrival)) if arrival.owner else verdict)
         if had_secrets:
@@ -90,7 +95,7 @@ class Engine:
     @again_after_deadlock
     def poll(self, run_id: str, activity_id: str, owner: str = "") -> ApprovalStatus | None:
         """None if there is no such request."""
-        policy = self.policy
+        policy = self.policy_of(owner)
         with self.store.write(durable=True) as tx:
             run = runs.find_locked(tx, run_id)
             if run is not None and run.owner != owner:

@@ -1,14 +1,14 @@
 """A policy's masks, applied to an event, to a reason, and to a person's words."""
 
-import functools
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from ..policy import Decision, Policy, Unscannable, load_policy_text
+from ..policy import Decision, Policy, Unscannable
 from ..protocol.events import GovernanceEvent
 from ..protocol.recording import as_recorded, redaction_for
 from ..protocol.values import clipped, stands_for_bytes
 from ..store import Transaction, records
+from .kept_policies import kept_policy
 
 T = TypeVar("T")
 
@@ -58,14 +58,8 @@ def masked_words(tx: Transaction, run_id: str, words: str | None) -> str | None:
     if not words:
         return None
     judged_by = (record.body.get("policy") for record in reversed(records.of_run(tx, run_id)))
-    digest = next(filter(None, judged_by), "")
-    kept = records.policy_text(tx, digest)
-    return mask(_policy(kept), storable(words)) if kept else None
-
-
-@functools.lru_cache(maxsize=4)
-def _policy(text: str) -> Policy:
-    return load_policy_text(text)
+    policy = kept_policy(tx, next(filter(None, judged_by), ""))
+    return mask(policy, storable(words)) if policy else None
 
 
 def _usable(sent: Any, masked: Any) -> Any:
