@@ -11,6 +11,7 @@ _SHORT = 600
 # What stands in for a field that the protocol requires.
 _EMPTY: JsonObject = {"activity_input": [{}], "signal_args": [""], "error": {"type": "Error", "message": ""}}
 _NO_VERDICT = "No verdict came in time, so the SDK refused it."
+_NOT_TAKEN = "Its content could not be taken for judging, so the SDK refused it."
 
 
 def as_late(event: GovernanceEvent, *, went_ahead: bool) -> GovernanceEvent:
@@ -21,6 +22,13 @@ def as_late(event: GovernanceEvent, *, went_ahead: bool) -> GovernanceEvent:
     else:
         additions.refused = additions.refused or _NO_VERDICT
     return replace(event, additions=additions)
+
+
+def as_not_taken(event: GovernanceEvent) -> GovernanceEvent | None:
+    """A gate's event whose content could not be judged, to record that it was refused. None if it has none to drop."""
+    additions = replace(event.additions, refused=_NOT_TAKEN)
+    short = clipped_event(replace(event, additions=additions), "it could not be recorded whole")
+    return short and as_late(short, went_ahead=False)
 
 
 def clipped_event(event: GovernanceEvent, why: str) -> GovernanceEvent | None:

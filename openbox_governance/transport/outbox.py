@@ -12,7 +12,7 @@ from ..background import LoopThread
 from ..blocking import Finished, settled
 from ..protocol.events import GovernanceEvent
 from ..protocol.polls import ApprovalStatus
-from ..protocol.resending import as_late
+from ..protocol.resending import as_late, as_not_taken
 from ..protocol.verdicts import RUN_HAS_ENDED, Outage, Unanswered, Verdict
 from .backlog import Backlog, Full, Queued
 from .base import Attempt, Transport
@@ -153,10 +153,13 @@ class Outbox:
         except asyncio.CancelledError:
             self._land(gate, Unanswered(_CLOSED))
         except Unanswered as fault:
-            if not fault.may_pass:
+            if fault.may_pass:
+                gate.event = as_late(gate.event, went_ahead=self._fail_open and isinstance(fault, Outage))
+            elif fault.retry == "without content" and (attempt := as_not_taken(gate.event)) is not None:
+                gate.event = attempt
+            else:
                 return self._land(gate, fault)
             gate.set_exception(fault)
-            gate.event = as_late(gate.event, went_ahead=self._fail_open and isinstance(fault, Outage))
             try:
                 self._backlog.reserve(gate)
             except Full as full:
