@@ -1,7 +1,8 @@
 """What `vouched` costs as the text that was read grows: python benchmarks/vouched.py [POSTGRESQL_URL]
 
-Each figure is the median time of the engine's answer. Without a URL the store is a SQLite file. With one, give a
-database that you can throw away. Pages are drawn from 50,000 words by Zipf's law, as the words of English are.
+Each figure is the median time of the engine's answer. Without a URL the store is a SQLite file, and the time is CPU
+time. With one, it is the time on the clock; give a database that you can throw away. Pages are drawn from 50,000 words
+by Zipf's law, as the words of English are.
 """
 
 import itertools
@@ -18,6 +19,7 @@ from openbox_governance.store import open_store
 
 RULE = {"id": "known", "tool": "send", "when": "!vouched(args.to)", "verdict": "block"}
 POLICY = {"tools": {"read": {"labels": ["trusted"]}}, "rules": [RULE]}
+clock = time.perf_counter if sys.argv[1:] else time.process_time
 chance = random.Random(16)
 WORDS = ["".join(chance.choices("abcdefghijklmnopqrstuvwxyz", k=2 + len(str(n)))) for n in range(50_000)]
 WEIGHTS = list(itertools.accumulate(1 / rank for rank in range(1, len(WORDS) + 1)))
@@ -33,9 +35,9 @@ def common_phrases(count):
 
 def timed(engine, run_id, event_type, **fields):
     sent = {"event_type": event_type, "workflow_id": run_id, "run_id": run_id, "activity_id": uuid.uuid4().hex}
-    event, began = read_event(sent | fields), time.perf_counter()
+    event, began = read_event(sent | fields), clock()
     engine.evaluate(event)
-    return (time.perf_counter() - began) * 1000
+    return (clock() - began) * 1000
 
 
 def read(engine, run_id, text, **fields):
