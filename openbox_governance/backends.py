@@ -78,7 +78,7 @@ def open_backend(options: GovernanceOptions, engine_name: str) -> Backend:
             "or pass policy=, or pass api_url= and api_key= for a policy server."
         )
     policy = LivePolicy(DEFAULT_POLICY if options.policy is None else options.policy)
-    engine = Engine(policy, open_store(options.store))
+    engine = Engine(policy, open_store(options.store), embedded_as=options.agent_name)
     # Bounded, so that a start does not slow down as the store fills. The next one takes the rest.
     close_abandoned(engine.store, most_silent=20)
     workers = Workers("openbox-store")

@@ -26,7 +26,8 @@ def render(request: Approval) -> str:
         start, rest = f"  {_cut(name, _NAME_WIDTH)}: ", f" ({len(text):,} long, above)"
         return start + _cut(text, _WIDTH - _NAME_WIDTH - 4 - len(rest)) + rest
 
-    about = {"Agent": request.agent_name, "Run": request.run_id, "Rule": request.rule_id, "Reason": request.reason}
+    who = {"Identity": request.identity, "Agent": request.agent_name}
+    about = {**who, "Run": request.run_id, "Rule": request.rule_id, "Reason": request.reason}
     lines = [line(name, visible(text)) for name, text in about.items() if text]
     lines += [line(name, _json(value)) for name, value in _background(request)]
     lines += [line("Origin", visible(origin)) for origin in request.origins]

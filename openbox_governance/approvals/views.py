@@ -36,6 +36,8 @@ class Approval:
     can_edit: bool
     # Where each value that nothing vouches for was first seen.
     origins: tuple[str, ...] = field(default=(), repr=False)
+    # Who asks. Unlike `agent_name`, a client of the server cannot choose it.
+    identity: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +46,8 @@ class PausedRun:
     agent_name: str
     approval_ids: tuple[str, ...]
     paused_at: datetime
+    # None where only the policy server knows it.
+    identity: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,11 +80,12 @@ def approval_of(request: Request) -> Approval:
         expires_at=as_datetime(request.expires_at),
         can_edit=details.can_edit,
         origins=tuple(details.origins),
+        identity=request.identity,
     )
 
 
 def paused_run_of(saved: Saved) -> PausedRun:
-    return PausedRun(saved.run_id, saved.agent, saved.approval_ids, as_datetime(saved.paused_at))
+    return PausedRun(saved.run_id, saved.agent, saved.approval_ids, as_datetime(saved.paused_at), saved.identity)
 
 
 def grant_of(kept: StoredGrant) -> Grant:

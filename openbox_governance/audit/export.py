@@ -19,7 +19,7 @@ from .search import Progress, search
 CSV_COLUMNS = (
     *("id", "at", "run_id", "agent", "kind", "name", "verdict", "rule_id", "reason", "shadow", "context", "input"),
     *("output", "outcome", "approval", "approver", "approver_reason", "decided_at", "policy", "erased_by", "hash"),
-    "caveats",
+    *("caveats", "identity"),
 )
 # A spreadsheet lets a longer cell spill into the next row, where its text could begin a formula.
 _CELL_LIMIT = 32_000
@@ -28,6 +28,7 @@ _NOT_READ_AS_TEXT = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\d\s.,:/eE%
 
 def export_rows(store: Store, wanted: Filter, progress: Progress | None = None) -> Iterator[dict[str, Any]]:
     """One row for each record. A call's row also says who decided on it and how it ended."""
+    identity_of = reading.identities_in(store)
     for record in search(store, wanted, progress):
         result = record if record.kind in reading.RESULTS else None
         answers: tuple[ApprovalChange, ...] = ()
@@ -36,7 +37,7 @@ def export_rows(store: Store, wanted: Filter, progress: Progress | None = None) 
                 answers = reading.answers_to(tx, record)
                 if record.kind in reading.STARTS and not _was_asked_again(tx, record):
                     result = records.find(tx, record.run_id, reading.result_key(record))
-        yield _row(record, result, answers)
+        yield _row(record, result, answers, identity_of(record) if record.body else None)
 
 
 def as_json_lines(rows: Iterable[dict[str, Any]]) -> Iterator[str]:
@@ -59,7 +60,9 @@ def _was_asked_again(tx: Transaction, start: Record) -> bool:
     return any(other.id > start.id for other in records.with_key(tx, start.run_id, start.event_key))
 
 
-def _row(record: Record, result: Record | None, answers: tuple[ApprovalChange, ...]) -> dict[str, Any]:
+def _row(
+    record: Record, result: Record | None, answers: tuple[ApprovalChange, ...], identity: str | None
+) -> dict[str, Any]:
     body, event = record.body, event_of(record)
     decided = next((answer for answer in reversed(answers) if answer.by is not None), None)
     states = [answer.state for answer in answers if answer.state != "used"] or [answer.state for answer in answers]
@@ -88,6 +91,7 @@ def _row(record: Record, result: Record | None, answers: tuple[ApprovalChange, .
         "caveats": " ".join(reading.caveats_of(record)) or None,
         # A tag means nothing outside its store.
         "body": {name: value for name, value in body.items() if name != "tags"},
+        "identity": identity,
     }
 
 

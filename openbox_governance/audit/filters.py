@@ -41,6 +41,7 @@ class Filter:
     context: Mapping[str, Any] = field(default_factory=dict)
     # Only what a shadow rule would have judged more strictly.
     shadow: bool = False
+    identity: str | None = None
 
     def __post_init__(self) -> None:
         for what, given, known in (("verdict", self.verdicts, VERDICTS), ("kind", self.kinds, KINDS)):
@@ -48,6 +49,8 @@ class Filter:
                 raise AuditError(f"{unknown[0]!r} is not a {what}. Use one of: {', '.join(known)}.")
         if unreadable := [name for name in self.tools if not name.isprintable()]:
             raise AuditError(f"{unreadable[0]!a} is not a tool's name, which is printable text.")
+        if self.identity is not None and not self.identity.isprintable():
+            raise AuditError(f"{self.identity!a} is not an identity, which is printable text.")
         if self.since is not None and self.until is not None and self.since >= self.until:
             raise AuditError("The period ends before it begins. Swap its two times.")
 
@@ -61,6 +64,7 @@ def read_filter(
     kinds: Iterable[str] = (),
     *,
     shadow: bool = False,
+    identity: str | None = None,
 ) -> Filter:
     """From text. A day or a month given as `until` is included whole."""
     return Filter(
@@ -71,6 +75,7 @@ def read_filter(
         kinds=tuple(kinds),
         context=read_context(context),
         shadow=shadow,
+        identity=identity,
     )
 
 

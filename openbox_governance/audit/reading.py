@@ -1,9 +1,11 @@
 """What a record says."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..protocol.recorded import RecordedEvent
-from ..store import Transaction, records
+from ..store import Store, Transaction, records, runs
 from ..store.clock import as_text
 from ..store.records import Record
 
@@ -43,6 +45,18 @@ def result_key(start: Record) -> str:
 
 def event_of(record: Record) -> RecordedEvent:
     return RecordedEvent(record.kind, record.body.get("event"))
+
+
+def identities_in(store: Store) -> Callable[[Record], str | None]:
+    """Gives a record's identity. An older record, and one that no agent sent, has that of its run."""
+
+    @functools.lru_cache(maxsize=1024)
+    def of_run(run_id: str) -> str | None:
+        with store.read() as tx:
+            run = runs.find(tx, run_id)
+        return run.identity if run else None
+
+    return lambda record: record.body.get("identity") or of_run(record.run_id)
 
 
 def caveats_of(record: Record) -> tuple[str, ...]:

@@ -46,7 +46,9 @@ def search(store: Store, wanted: Filter, progress: Progress | None = None) -> It
 def criteria_of(store: Store, wanted: Filter) -> Criteria:
     """The filter in the store's terms, where a context value is a tag."""
     tags = store.context_tags(wanted.context)
-    return Criteria(wanted.since, wanted.until, wanted.tools, wanted.verdicts, wanted.kinds, tags, wanted.shadow)
+    return Criteria(
+        wanted.since, wanted.until, wanted.tools, wanted.verdicts, wanted.kinds, tags, wanted.shadow, wanted.identity
+    )
 
 
 def has_shadow(record: Record) -> bool:

@@ -32,6 +32,7 @@ class RunSummary:
     unpriced_calls: int
     refusals: int
     approved_by: tuple[str, ...]
+    identity: str
 
 
 def summaries_of(tx: Transaction, runs: Sequence[Run]) -> list[RunSummary]:
@@ -60,6 +61,7 @@ def summaries_of(tx: Transaction, runs: Sequence[Run]) -> list[RunSummary]:
             unpriced_calls=run.unpriced_calls,
             refusals=refusals.get(run.run_id, 0),
             approved_by=tuple(dict.fromkeys(approvers[run.run_id])),
+            identity=run.identity,
         )
         for run in runs
     ]

@@ -12,7 +12,7 @@ from ..protocol.reading import read_event
 from ..store import Store, Transaction, queries, run_rows
 from ..store.records import Record
 from ..store.run_rows import Evidence, RunRow
-from ..store.runs import shown_name
+from ..store.runs import key_name, shown_name
 from .reading import event_of
 
 PAGE = 100
@@ -50,7 +50,7 @@ def first_mismatch(store: Store) -> Mismatch | None:
     while True:
         # A row changes in the transaction that writes its record, so they agree within one view.
         with store.read() as tx:
-            rows = run_rows.page(tx, after, PAGE)
+            rows = run_rows.page(tx, after, PAGE, store.schema)
             last = rows[-1].run_id if len(rows) == PAGE else None
             found = list(itertools.islice(_mismatches(tx, rows, run_rows.evidence(tx, after, last)), PAGE + 1))
         for mismatch in found:
@@ -113,6 +113,8 @@ def _wrong_opening(tx: Transaction, row: RunRow, first: Record) -> str | None:
         return "start"
     if row.root_id != (parent.root_id if parent else row.run_id) and (parent or row.parent_id is None):
         return "parent"
+    if row.identity is not None and not _has_its_identity(tx, row, first):
+        return "identity"
     if (event := _opening_event(first)) is None:
         return None
     if row.workflow_id != event.workflow_id:
@@ -129,6 +131,17 @@ def _wrong_opening(tx: Transaction, row: RunRow, first: Record) -> str | None:
     if named is not None and named.isprintable():
         return None if row.parent_id == named else "parent"
     return None if parent and parent.workflow_id == event.parent_workflow_id else "parent"
+
+
+def _has_its_identity(tx: Transaction, row: RunRow, first: Record) -> bool:
+    if row.owner and row.identity != key_name(str(row.owner)):
+        return False
+    if "identity" in first.body:
+        return bool(row.identity == first.body["identity"])
+    if row.owner or first.erased_by is not None:
+        return True
+    # An older version recorded no identity, so the upgrade gave the run its top run's agent.
+    return row.identity == (run_rows.find(tx, row.root_id) or row).agent
 
 
 def _wrong_ending(row: RunRow, told: _Told) -> str | None:

@@ -61,6 +61,7 @@ class Evidence:
     def __init__(self) -> None:
         self.calls = 0
         self.always_asks = False
+        self.identities: set[str] = set()
         self._named = True
         self._arguments: dict[str, _Argument] = defaultdict(_Argument)
         # None once something was seen that cannot be pinned.

@@ -10,7 +10,7 @@ import yaml
 from openbox_core.errors import OpenBoxError
 
 from ..audit import Filter, search
-from ..audit.reading import event_of
+from ..audit.reading import event_of, identities_in
 from ..audit.search import Progress
 from ..engine.actions import actions_of
 from ..policy.errors import did_you_mean
@@ -38,10 +38,11 @@ class NothingToLearn(OpenBoxError):
 def draft_policy(store: Store, wanted: Filter, progress: Progress | None = None) -> str:
     tools: dict[str, Evidence] = defaultdict(Evidence)
     digests: dict[str, None] = {}
+    identity_of = identities_in(store)
     for record in search(store, replace(wanted, kinds=("tool", "operation")), progress):
         if _went_ahead(store, record):
             digests[record.body["policy"]] = None
-            _see(record, tools)
+            _see(record, identity_of(record) or "", tools)
     notes = [f"{literal(name)} has a masked name, and is left out." for name in tools if first_mask(name) is not None]
     tools = {name: tools[name] for name in sorted(tools) if first_mask(name) is None}
     calls = sum(seen.calls for seen in tools.values())
@@ -51,8 +52,9 @@ def draft_policy(store: Store, wanted: Filter, progress: Progress | None = None)
     settings = _kept_settings(policies)
     labels = {label for policy in policies for label in policy.policy.tools.all_labels}
     rules = _distinct(_kept_rules(policies))
+    everyone = {identity for seen in tools.values() for identity in seen.identities}
     for name, seen in tools.items():
-        rules += _rules_for(name, seen, policies, labels, notes)
+        rules += _rules_for(name, seen, _callers(seen, everyone), policies, labels, notes)
     for event, work in _WORK.items():
         rule: Fields = {"id": f"no-other-{event}", "event": event}
         if users := [name for name, seen in tools.items() if event in seen.places]:
@@ -72,7 +74,7 @@ def _went_ahead(store: Store, record: Record) -> bool:
         return records.find(tx, record.run_id, f"approval {record.body['approval_id']} used") is not None
 
 
-def _see(record: Record, tools: dict[str, Evidence]) -> None:
+def _see(record: Record, identity: str, tools: dict[str, Evidence]) -> None:
     event = read_event(record.body["event"])
     actions = actions_of(event, {})
     if masks_script(actions):
@@ -83,6 +85,7 @@ def _see(record: Record, tools: dict[str, Evidence]) -> None:
         seen = tools[str(action.tool)]
         if action.event == "tool":
             seen.see_call(action.values["args"])
+            seen.identities.add(identity)
             seen.always_asks |= record.rule_id == DEFAULT_ID
         elif action.event == "http" and any(masks_host(span.get("http_url")) for span in event.spans):
             seen.see_operation("http", {})
@@ -90,7 +93,15 @@ def _see(record: Record, tools: dict[str, Evidence]) -> None:
             seen.see_operation(action.event, action.values[action.event])
 
 
-def _rules_for(name: str, seen: Evidence, policies: list[Written], labels: set[str], notes: list[str]) -> list[Fields]:
+def _callers(seen: Evidence, everyone: set[str]) -> list[str]:
+    """A tool that only some identities used is kept to them. With one identity, the draft suits it under any name."""
+    is_plain = all(name and first_mask(name) is None for name in seen.identities)
+    return [one_of("identity", seen.identities)] if is_plain and set() < seen.identities < everyone else []
+
+
+def _rules_for(
+    name: str, seen: Evidence, callers: list[str], policies: list[Written], labels: set[str], notes: list[str]
+) -> list[Fields]:
     def rule(suffix: str, conditions: list[str], **rest: Any) -> Fields:
         # As `tool`, any other name could be read as a glob, a list, a label or a misspelt label.
         plain = _PLAIN_NAME.fullmatch(name) and not did_you_mean(name, labels)
@@ -102,7 +113,7 @@ def _rules_for(name: str, seen: Evidence, policies: list[Written], labels: set[s
             **({"when": when} if when else {}),
         } | rest
 
-    rules, bounds = [], seen.bounds()
+    rules, bounds = [], [*callers, *seen.bounds()]
     if seen.calls:
         rules.append(rule("as-seen", bounds, verdict="require_approval" if seen.always_asks else "allow"))
         for asking in _approvals(policies, name):

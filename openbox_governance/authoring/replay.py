@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from ..audit import Filter, search
-from ..audit.reading import STARTS, event_of
+from ..audit.reading import STARTS, event_of, identities_in
 from ..audit.search import Progress
 from ..engine.evaluation import Evaluation
 from ..engine.grants import rules_that_ask
@@ -42,6 +42,7 @@ class _OpenRun:
     """`prompt` and `args` are lent to conditions with each event, but recorded only once."""
 
     owner: str
+    identity: str
     prompt: object = None
     args: dict[str, object] = field(default_factory=dict)
     refused: set[str] = field(default_factory=set)
@@ -53,6 +54,7 @@ class _OpenRun:
 def replay(policy: Policy, store: Store, wanted: Filter, progress: Progress | None = None) -> Iterator[Outcome]:
     """An outcome for each wanted verdict. The other records are judged too, since later verdicts rest on them."""
     tags = set(store.context_tags(wanted.context))
+    identity_of = identities_in(store)
     with open_store(":memory:") as scratch:
         again = _Replay(policy, store, scratch)
         for record in search(store, Filter(until=wanted.until), progress):
@@ -60,6 +62,7 @@ def replay(policy: Policy, store: Store, wanted: Filter, progress: Progress | No
                 (outcome := again.judge(record))
                 and outcome.record.at >= (wanted.since or 0)
                 and (not wanted.tools or record.name in wanted.tools)
+                and (wanted.identity is None or wanted.identity == identity_of(record))
                 and tags.issubset(record.body.get("tags", ()))
             ):
                 yield outcome
@@ -175,7 +178,8 @@ class _Replay:
         return None
 
     def _evaluation(self, tx: Transaction, event: GovernanceEvent) -> tuple[Evaluation, PastFacts]:
-        run = find_or_add_run(tx, self._policy, event, self._open[event.run_id].owner, None)
+        opened = self._open[event.run_id]
+        run = find_or_add_run(tx, self._policy, event, opened.owner, None, opened.identity)
         if run.started_at > self._time.at:
             runs.change(tx, run, started_at=self._time.at)
         facts = PastFacts(self._scratch, tx, run, event.context, self._time)
@@ -186,7 +190,7 @@ class _Replay:
         if (run := self._open.get(record.run_id)) is None:
             with self._store.read() as tx:
                 kept = runs.find(tx, record.run_id)
-            run = self._open[record.run_id] = _OpenRun(kept.owner if kept else "")
+            run = self._open[record.run_id] = _OpenRun(kept.owner, kept.identity) if kept else _OpenRun("", "")
         event = read_event(record.body["event"])
         if event.additions.clipped is not None:
             event = event.with_content(UNKNOWN)

@@ -17,7 +17,7 @@ from .store import current_store
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
-    from ..approvals import Approvals, Grant
+    from ..approvals import Approvals, Grant, PausedRun
 
 app = typer.Typer(help="Decide the calls that wait for a person.", no_args_is_help=True, rich_markup_mode=None)
 RequestId = Annotated[str, typer.Argument(metavar="ID", help="From `approvals list`.")]
@@ -97,8 +97,7 @@ def resumable(store: StoreAddress = DEFAULT_STORE, as_json: AsJson = False) -> N
     if as_json:
         _print_json(ready)
     else:
-        lines = [visible(f"{run.run_id}  paused {run.paused_at:%Y-%m-%d %H:%M} UTC  {run.agent_name}") for run in ready]
-        typer.echo("\n".join(lines) or "No run is ready to resume.")
+        typer.echo("\n".join(map(_paused_line, ready)) or "No run is ready to resume.")
 
 
 @app.command()
@@ -160,6 +159,11 @@ def revoke(
     with _queue(store) as approvals:
         approvals.revoke(grant_id, by=_person(by))
     typer.echo(f"Revoked {visible(grant_id)}.")
+
+
+def _paused_line(run: "PausedRun") -> str:
+    identity = f" (identity {run.identity})" if run.identity else ""
+    return visible(f"{run.run_id}  paused {run.paused_at:%Y-%m-%d %H:%M} UTC  {run.agent_name}{identity}")
 
 
 def _line(given: "Grant") -> str:

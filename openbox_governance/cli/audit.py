@@ -14,7 +14,19 @@ import typer
 
 from ..defaults import DEFAULT_STORE
 from ..plain_text import visible
-from .common import AsJson, ContextFilter, Shadow, Since, StoreAddress, Tools, Until, Verdicts, progress, say_period
+from .common import (
+    AsJson,
+    ContextFilter,
+    Identity,
+    Shadow,
+    Since,
+    StoreAddress,
+    Tools,
+    Until,
+    Verdicts,
+    progress,
+    say_period,
+)
 from .store import current_store
 
 if TYPE_CHECKING:
@@ -75,6 +87,7 @@ def export(
     verdict: Verdicts = None,
     context: ContextFilter = None,
     shadow: Shadow = False,
+    identity: Identity = None,
     kind: Annotated[list[str] | None, typer.Option(help="This kind of record. `tool` gives one row a call.")] = None,
     form: Annotated[Format | None, typer.Option("--format", help="By default jsonl, or csv for a .csv file.")] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write to this new file.")] = None,
@@ -88,7 +101,9 @@ def export(
         raise typer.BadParameter("choose --json or --format csv, not both.")
     named_csv = output is not None and output.suffix.lower() == ".csv" and form is None and not as_json
     as_lines = as_csv if form is Format.CSV or named_csv else as_json_lines
-    wanted = read_filter(since, until, tool or (), verdict or (), context or (), kind or (), shadow=shadow)
+    wanted = read_filter(
+        since, until, tool or (), verdict or (), context or (), kind or (), shadow=shadow, identity=identity
+    )
     say_period(wanted)
     with current_store(store) as opened, _destination(output) as out, progress("Exporting") as report:
         # A bar would draw over rows that go to the same screen.

@@ -26,6 +26,9 @@ Verdicts = Annotated[
     list[str] | None,
     typer.Option("--verdict", help="Such as block, require_approval or approved. Repeat for any of several."),
 ]
+Identity = Annotated[
+    str | None, typer.Option(metavar="NAME", help="This identity: a key's name, or an embedded agent's.")
+]
 Shadow = Annotated[bool, typer.Option("--shadow", help="Only what a shadow rule would have stopped or held.")]
 ContextFilter = Annotated[
     list[str] | None, typer.Option("--context", metavar="NAME=VALUE", help="This context. Repeat for all of several.")

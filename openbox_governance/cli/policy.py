@@ -11,7 +11,7 @@ import typer
 
 from ..defaults import DEFAULT_POLICY, DEFAULT_STORE
 from ..plain_text import visible
-from .common import AsJson, ContextFilter, Since, StoreAddress, Tools, Until, progress
+from .common import AsJson, ContextFilter, Identity, Since, StoreAddress, Tools, Until, progress
 
 if TYPE_CHECKING:
     from ..authoring.replay import Outcome
@@ -87,6 +87,7 @@ def replay(
     until: Until = None,
     tool: Tools = None,
     context: ContextFilter = None,
+    identity: Identity = None,
     store: StoreAddress = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
@@ -96,7 +97,7 @@ def replay(
     from ..policy import load_policy
     from ..store import open_store
 
-    policy, wanted = load_policy(file), read_filter(since, until, tool or (), (), context or ())
+    policy, wanted = load_policy(file), read_filter(since, until, tool or (), (), context or (), identity=identity)
     if policy.shadow:
         typer.echo("This policy is in shadow mode, so it refuses nothing. Remove `mode` to try its rules.", err=True)
     counts = Counter(dict.fromkeys(("same", "changed", "undecidable", "erased"), 0))
@@ -156,6 +157,7 @@ def learn(
     until: Until = None,
     tool: Tools = None,
     context: ContextFilter = None,
+    identity: Identity = None,
     store: StoreAddress = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
@@ -167,7 +169,7 @@ def learn(
     from ..authoring.starter import write_policy
     from ..store import open_store
 
-    wanted = read_filter(since, until, tool or (), (), context or ())
+    wanted = read_filter(since, until, tool or (), (), context or (), identity=identity)
     with open_store(store, create=False) as opened, progress("Reading") as report:
         text = draft_policy(opened, wanted, report)
     if as_json:

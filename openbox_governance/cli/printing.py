@@ -12,6 +12,7 @@ from ..audit import Judgement, RunSummary, RunTree, Step
 from ..plain_text import visible
 
 _SHORT = 100
+_HEADINGS = ("Run", "Started (UTC)", "Agent", "Status", "Tools", "Refused", "Tokens", "Cost", "Identity", "Approved by")
 _STYLES = {"allow": "green", "approved": "green", "used": "green", "require_approval": "yellow"}
 _BOUNDS = ("run_started", "run_ended")
 
@@ -21,14 +22,14 @@ def print_runs(found: Sequence[RunSummary]) -> None:
         _print(Text("No runs match."))
         return
     table = Table(box=None, pad_edge=False)
-    for heading in ("Run", "Started (UTC)", "Agent", "Status", "Tools", "Refused", "Tokens", "Cost", "Approved by"):
+    for heading in _HEADINGS:
         table.add_column(heading, overflow="fold")
     for run in found:
         # Eight characters tell random ids apart, but another SDK's ids may all begin alike.
         short = run.run_id[:8] if len(run.run_id) == 36 and run.run_id[14] == "4" else run.run_id
         agent = f"{run.agent} (sub-agent)" if run.parent_id else run.agent
         cells = (short, run.started_at[:19].replace("T", " "), agent, run.status, run.tool_calls, run.refusals)
-        more = (run.tokens, _cost(run), ", ".join(run.approved_by))
+        more = (run.tokens, _cost(run), run.identity, ", ".join(run.approved_by))
         table.add_row(*(Text(visible(str(cell))) for cell in (*cells, *more)))
     _print(table)
 
@@ -55,7 +56,7 @@ def _is_notable(judgement: Judgement) -> bool:
 def _run_lines(run: RunSummary, width: int | None) -> Iterator[Text]:
     yield Text(visible(f"{'Sub-agent' if run.parent_id else 'Run'} {run.run_id}: {run.status}"), "bold")
     usage = f"tool calls {run.tool_calls}, model calls {run.model_calls}, tokens {run.tokens}, cost {_cost(run)}"
-    yield Text(visible(f"{run.agent}, started {run.started_at}, {usage}"))
+    yield Text(visible(f"{run.agent}, identity {run.identity}, started {run.started_at}, {usage}"))
     if run.context:
         yield _value("context", run.context, width)
 

@@ -9,7 +9,7 @@ import typer
 
 from ..defaults import DEFAULT_STORE
 from ..plain_text import visible
-from .common import AsJson, ContextFilter, Shadow, Since, StoreAddress, Tools, Until, Verdicts, say_period
+from .common import AsJson, ContextFilter, Identity, Shadow, Since, StoreAddress, Tools, Until, Verdicts, say_period
 from .store import current_store
 
 app = typer.Typer(help="See what agents did.", no_args_is_help=True, rich_markup_mode=None)
@@ -23,6 +23,7 @@ def list_(
     verdict: Verdicts = None,
     context: ContextFilter = None,
     shadow: Shadow = False,
+    identity: Identity = None,
     limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="How many runs to list.")] = 50,
     after: Annotated[str | None, typer.Option(metavar="ID", help="Go on after this run.")] = None,
     store: StoreAddress = DEFAULT_STORE,
@@ -32,7 +33,7 @@ def list_(
     from ..audit import list_runs, read_filter
     from .printing import print_runs
 
-    wanted = read_filter(since, until, tool or (), verdict or (), context or (), shadow=shadow)
+    wanted = read_filter(since, until, tool or (), verdict or (), context or (), shadow=shadow, identity=identity)
     with current_store(store) as opened:
         found = list(islice(list_runs(opened, wanted, after), limit + 1))
     say_period(wanted)

@@ -10,6 +10,7 @@ from openbox_core.errors import OpenBoxConfigError
 
 from ..defaults import DEFAULT_POLICY, DEFAULT_STORE
 from ..installing import extra_command
+from ..plain_text import visible
 from .common import StoreAddress
 
 
@@ -23,6 +24,7 @@ def serve(
     if not all(map(importlib.util.find_spec, ("jinja2", "starlette", "uvicorn"))):
         raise OpenBoxConfigError(f"serve needs the server extra. Run: {extra_command('server')}")
     from ..engine import Engine, LivePolicy
+    from ..policy.agent_names import trusted_agent_names
     from ..server import create_app
     from ..server.connections import HttpServer
     from ..store import keys, open_store
@@ -32,6 +34,8 @@ def serve(
         with opened.read() as tx:
             has_keys = any(key.revoked_at is None for key in keys.every(tx))
         app = create_app(Engine(live, opened))
+        for place, message in trusted_agent_names(live.loaded):
+            typer.echo(visible(f"Warning: {place}: {message}"), err=True)
         for line in greeting(*listener.getsockname()[:2], has_keys=has_keys):
             typer.echo(line, err=True)
         HttpServer(app).run([listener])

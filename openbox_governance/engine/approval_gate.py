@@ -149,6 +149,7 @@ def _open_request(
         decided_by=None,
         decided_at=None,
         note=None,
+        identity=facts.run.identity,
         private=details.stored(),
     )
     evaluation.requests.open(request)

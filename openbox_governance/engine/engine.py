@@ -47,8 +47,8 @@ class _Arrival:
 class Engine:
     """An `owner` is the key that an event came in with, or "" when the engine is embedded."""
 
-    def __init__(self, policy: LivePolicy, store: Store) -> None:
-        self.store = store
+    def __init__(self, policy: LivePolicy, store: Store, *, embedded_as: str | None = None) -> None:
+        self.store, self._embedded_as = store, embedded_as
         self._policy = policy
         self._kept: Policy | None = None
         self._warned: set[str] = set()
@@ -122,7 +122,7 @@ class Engine:
         event, holder = arrival.event, None if arrival.owner else leases.this_process()
         if is_heartbeat(event):
             return answer_heartbeat(self.store, tx, event.run_id, arrival.owner, wants_of(policy))
-        run = find_or_add_run(tx, policy, event, arrival.owner, holder)
+        run = find_or_add_run(tx, policy, event, arrival.owner, holder, self._embedded_as)
         earlier = earlier_attempt(tx, event, arrival.sent, is_retry=arrival.is_retry)
         if run.ended_at is not None and not (earlier and event.kind == "run_ended"):
             return Verdict("halt", RUN_HAS_ENDED)

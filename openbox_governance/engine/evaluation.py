@@ -51,7 +51,8 @@ class Evaluation:
 
     def known(self) -> dict[str, object]:
         """What conditions see of the run."""
-        known: dict[str, object] = {"agent": self.facts.run.agent, "run": self.facts.usage()}
+        run = self.facts.run
+        known: dict[str, object] = {"agent": run.agent, "identity": run.identity, "run": self.facts.usage()}
         if self.policy.needs_usage:
             known[TOKENS_UNKNOWN] = self.facts.root.uncounted_calls > 0
         return known
@@ -122,6 +123,7 @@ class Evaluation:
         """`recorded` is the event with the record's masks."""
         event, provenance = self.event, self.facts.provenance
         body = {"event": recorded.to_wire(), "policy": self.policy.digest, **self.noted}
+        body["identity"] = self.facts.run.identity
         if self.approval_id is not None:
             body["approval_id"] = self.approval_id
         if decision.rule_id is not None or decision.verdict != "allow":

@@ -24,8 +24,18 @@ class NotYours(BadEvent):
     """The run belongs to another key."""
 
 
-def find_or_add_run(tx: Transaction, policy: Policy, event: GovernanceEvent, owner: str, holder: str | None) -> Run:
-    """A run's first event makes it, whichever that is: an SDK may have its start event turned off."""
+def find_or_add_run(
+    tx: Transaction,
+    policy: Policy,
+    event: GovernanceEvent,
+    owner: str,
+    holder: str | None,
+    embedded_as: str | None = None,
+) -> Run:
+    """A run's first event makes it, whichever that is: an SDK may have its start event turned off.
+
+    That also fixes its identity. `embedded_as` is the `agent_name` option of an embedded engine.
+    """
     run = runs.find_locked(tx, event.run_id)
     if run is None:
         parent = _parent(tx, event, owner)
@@ -40,6 +50,8 @@ def find_or_add_run(tx: Transaction, policy: Policy, event: GovernanceEvent, own
                 raise BadEvent(f"sub-agents are nested more than {MAX_DEPTH} deep")
             ids = (event.run_id, event.workflow_id, owner, _agent_name(policy, event))
             run = Run(*ids, line[0], line[1], depth, lane, "running", None, holder, "", None, now(), alive_at=now())
+            chosen = runs.key_name(owner) or runs.shown_name(embedded_as or "")
+            run.identity = chosen or (parent.identity if parent else run.agent)
             runs.add(tx, run)
     if run.owner != owner:
         raise NotYours("this run belongs to another key")

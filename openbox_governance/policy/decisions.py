@@ -14,12 +14,12 @@ FIELDS = {
 }
 """The variables whose fields are fixed, so that a misspelt one can be caught at load."""
 
-NAMES = frozenset({"agent", "tool", "model"})
+NAMES = frozenset({"agent", "identity", "tool", "model"})
 """The variables that are always text."""
 
 OPERATIONS = ("http", "db", "file", "process")
 
-_ALWAYS = frozenset({"agent", "context", "prompt", "run"})
+_ALWAYS = frozenset({"agent", "identity", "context", "prompt", "run"})
 VARIABLES = {
     "tool": _ALWAYS | {"tool", "args"},
     "prompt": _ALWAYS,  # It is judged as soon as it arrives, before any model is chosen.

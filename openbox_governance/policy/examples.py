@@ -17,7 +17,7 @@ from .wording import stands_in
 
 _VALUES = sorted(frozenset().union(*VARIABLES.values()))
 TEST_KEYS = ("name", "event", *_VALUES, "after", "trusted", "spent", "expect", "rule", "shadow")
-_TEXTS = ("agent", "model", "prompt", "reply", "tool")
+_TEXTS = ("agent", "identity", "model", "prompt", "reply", "tool")
 
 
 @dataclass(frozen=True, slots=True)

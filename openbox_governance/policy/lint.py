@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from .agent_names import trusted_agent_names
 from .conditions.patterns import MISSED_WORDS
 from .errors import Location, PolicyError, quote
 from .loading import load_policy
@@ -29,6 +30,7 @@ def lint(path: str | os.PathLike[str]) -> list[Finding]:
             raise
         return [Finding("error", each.line, str(each)) for each in (fault, *fault.others)]
     found = [*_idle_file(policy, os.fspath(path)), *_idle_rules(policy), *_loose_names(policy), *_remarks(policy)]
+    found += [("note", place, message) for place, message in trusted_agent_names(policy)]
     found.sort(key=lambda item: item[1].line)
     return [Finding(level, place.line, f"{place}: {message}") for level, place, message in found]
 

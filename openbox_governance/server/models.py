@@ -161,6 +161,7 @@ class RunsQuery(BaseModel):
     tool: list[str] = Field([], description="Runs that asked for this tool.")
     verdict: list[str] = Field([], description="Runs that got this verdict.")
     context: list[str] = Field([], description="Runs with this context, as NAME=VALUE.")
+    identity: str | None = Field(None, description="Runs of the key with this name.")
     since: _Period = None
     until: _Period = None
     after: str | None = Field(None, description="From the page before.")

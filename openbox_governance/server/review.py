@@ -45,7 +45,9 @@ def decide(service: Service, key: Key, path: DecisionPath, body: DecisionBody) -
 def runs_page(service: Service, query: RunsQuery) -> tuple[list[RunSummary], str | None]:
     """The runs, and what to pass as `after` for the next page."""
     try:
-        wanted = read_filter(query.since, query.until, query.tool, query.verdict, query.context)
+        wanted = read_filter(
+            query.since, query.until, query.tool, query.verdict, query.context, identity=query.identity
+        )
         found = list(itertools.islice(list_runs(service.store, wanted, query.after), PAGE + 1))
     except AuditError as fault:
         raise Refused(400, "bad_request", _without_address(service, fault)) from None

@@ -29,6 +29,7 @@ class Request:
     decided_by: str | None
     decided_at: int | None
     note: str | None
+    identity: str = dataclasses.field(default="", kw_only=True)
     private: dict[str, Any]
 
 

@@ -25,6 +25,8 @@ class Saved:
     holder: str | None
     claimed_at: int | None
     spent: bool
+    # None for a client of the server, whose store does not hold the run itself.
+    identity: str | None = None
 
     def is_held(self) -> bool:
         """Whether a live process is resuming it. One that cannot be seen from here counts until its lease runs out."""
@@ -114,5 +116,6 @@ def drop(tx: Transaction, run_id: str) -> None:
 
 def _select(tx: Transaction, where: str, *parameters: Any) -> list[Saved]:
     columns = "run_id, workflow_id, agent, approval_ids, paused_at, holder, claimed_at, spent"
+    columns += ", (SELECT identity FROM runs WHERE runs.run_id = paused.run_id)"
     rows = tx.execute(f"SELECT {columns} FROM paused WHERE {where} ORDER BY paused_at", parameters).fetchall()
-    return [Saved(r[0], r[1], r[2], tuple(json.loads(r[3])), r[4], r[5], r[6], bool(r[7])) for r in rows]
+    return [Saved(r[0], r[1], r[2], tuple(json.loads(r[3])), r[4], r[5], r[6], bool(r[7]), r[8]) for r in rows]

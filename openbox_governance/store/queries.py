@@ -9,6 +9,7 @@ from .records import Record, record_of
 from .runs import Run
 
 _OF_A_TOOL = "kind IN ('tool', 'tool_result', 'operation', 'operation_result', 'approval')"
+_OF_AN_IDENTITY = "(SELECT identity FROM runs WHERE runs.run_id = records.run_id) = ?"
 # The completion of a blocked call is itself "allowed", and must not pass for an allowed call.
 _A_DECISION = "(verdict <> 'allow' OR kind IN ('tool', 'model', 'operation'))"
 # After a halt every event is answered with it, the completions and the ending too.
@@ -32,12 +33,15 @@ class Criteria:
     kinds: Sequence[str]
     tags: Sequence[str]
     shadow: bool
+    identity: str | None = None
 
 
 def matching_records(tx: Transaction, criteria: Criteria, ids: range) -> list[Record]:
     clauses, values = _content_clauses(criteria)
     bounds = {"id >= ?": ids.start, "id < ?": ids.stop, "at >= ?": criteria.since, "at < ?": criteria.until}
-    given = {clause: bound for clause, bound in bounds.items() if bound is not None}
+    given = {
+        clause: bound for clause, bound in (bounds | {_OF_AN_IDENTITY: criteria.identity}).items() if bound is not None
+    }
     tagged = ["EXISTS (SELECT 1 FROM run_tags WHERE tag = ? AND run_tags.run_id = records.run_id)"] * len(criteria.tags)
     sql = f"SELECT {records.COLUMNS} FROM records WHERE {' AND '.join([*given, *clauses, *tagged])} ORDER BY id"
     return [record_of(row) for row in tx.execute(sql, (*given.values(), *values, *criteria.tags)).fetchall()]
@@ -62,12 +66,14 @@ def runs_before(tx: Transaction, criteria: Criteria, before: tuple[int, str], li
         other = "EXISTS (SELECT 1 FROM run_tags AS other WHERE other.tag = ? AND other.run_id = runs.run_id) AND "
         source = f"run_tags JOIN runs USING (run_id) WHERE tag = ? AND {other * (len(criteria.tags) - 1)}"
         time = "run_started_at"
+    identities = [] if criteria.identity is None else [criteria.identity]
+    source += " identity = ? AND" * len(identities)
     # The match is a column and not a condition, so that a transaction stays short when few runs match.
     sql = (
         f"SELECT {matches}, {runs.COLUMNS} FROM {source} {time} >= ? AND ({time}, run_id) < (?, ?) "
         f"ORDER BY {time} DESC, run_id DESC LIMIT ?"
     )
-    rows = tx.execute(sql, (*values, *criteria.tags, criteria.since or 0, *before, limit)).fetchall()
+    rows = tx.execute(sql, (*values, *criteria.tags, *identities, criteria.since or 0, *before, limit)).fetchall()
     return [(Run(*row[1:]), bool(row[0])) for row in rows]
 
 

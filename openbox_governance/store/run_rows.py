@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from .database import Transaction
+from .migrations import SchemaState
 from .records import ERASURE
+from .schema import IDENTITIES
 
 _RECORDS_AT_ONCE = 500
 
@@ -15,6 +17,7 @@ class RunRow(NamedTuple):
     run_id: str
     workflow_id: str
     agent: str
+    owner: str
     parent_id: str | None
     root_id: str
     status: str
@@ -25,6 +28,8 @@ class RunRow(NamedTuple):
     model_calls: int
     tokens: int
     cost_usd: float
+    # None in a store that has not been upgraded to keep it.
+    identity: str | None = None
 
 
 class Evidence(NamedTuple):
@@ -41,26 +46,30 @@ class Evidence(NamedTuple):
     body: str | None
 
 
-_ROW = f"SELECT {', '.join(RunRow._fields)} FROM runs"
+_IN_EVERY_FORMAT = ", ".join(RunRow._fields[:-1])
+_TOTALS = ("tool_calls", "model_calls", "tokens", "cost_usd")
 _EVIDENCE = (
     "SELECT run_id, event_key, id, at, kind, name, verdict, erased_by, CASE WHEN kind IN ('reply', 'run_ended') "
     """OR (kind = 'model' AND body LIKE '%"replaces"%') THEN body END FROM records"""
 )
 
 
-def page(tx: Transaction, after: str | None, size: int) -> list[RunRow]:
+def page(tx: Transaction, after: str | None, size: int, schema: SchemaState) -> list[RunRow]:
     where, values = ("", []) if after is None else ("WHERE run_id > ?", [after])
-    return [RunRow(*row) for row in tx.execute(f"{_ROW} {where} ORDER BY run_id LIMIT ?", (*values, size)).fetchall()]
+    identity = "NULL" if any(step.sql is IDENTITIES for step in schema.pending) else "identity"
+    sql = f"SELECT {_IN_EVERY_FORMAT}, {identity} FROM runs {where} ORDER BY run_id LIMIT ?"
+    return [RunRow(*row) for row in tx.execute(sql, (*values, size)).fetchall()]
 
 
 def find(tx: Transaction, run_id: str) -> RunRow | None:
-    row = tx.execute(f"{_ROW} WHERE run_id = ?", (run_id,)).fetchone()
+    """Without its identity."""
+    row = tx.execute(f"SELECT {_IN_EVERY_FORMAT} FROM runs WHERE run_id = ?", (run_id,)).fetchone()
     return RunRow(*row) if row else None
 
 
 def totals_below(tx: Transaction, run_ids: Sequence[str]) -> dict[str, tuple[float, ...]]:
     """For each of these runs that has sub-agents: their tool calls, model calls, tokens and cost."""
-    sums = ", ".join(f"sum(CAST({name} AS DOUBLE PRECISION))" for name in RunRow._fields[-4:])
+    sums = ", ".join(f"sum(CAST({name} AS DOUBLE PRECISION))" for name in _TOTALS)
     sql = f"SELECT parent_id, {sums} FROM runs WHERE parent_id IN ({', '.join('?' * len(run_ids))}) GROUP BY parent_id"
     return {row[0]: tuple(row[1:]) for row in tx.execute(sql, run_ids).fetchall()}
 

@@ -42,6 +42,8 @@ class Run:
     uncounted_calls: int = 0
     # When it was last known to be alive. Its records may show a later time, since an event does not update this.
     alive_at: int = 0
+    # Who sends its events: the key's name, or when embedded the `agent_name` option or else the top run's agent.
+    identity: str = ""
 
 
 _FIELDS = [field.name for field in dataclasses.fields(Run)]
@@ -53,6 +55,11 @@ _ADD = f"INSERT INTO runs ({COLUMNS}) VALUES ({', '.join('?' * len(_FIELDS))})"
 def shown_name(agent: str) -> str:
     """An agent's name as its run's row keeps it."""
     return name if (name := agent[:200]).isprintable() else ascii(name)
+
+
+def key_name(owner: str) -> str:
+    """The name of the key that an `owner` stands for, or "" for an embedded run."""
+    return owner.removeprefix("key ")
 
 
 def find(tx: Transaction, run_id: str) -> Run | None:

@@ -168,6 +168,16 @@ ALTER TABLE used_tools ADD COLUMN at BIGINT NOT NULL DEFAULT 0;
 UPDATE used_tools SET at = (SELECT coalesce(max(at), 0) FROM records)
 """
 
+# An embedded run did not keep the `agent_name` option apart from its agent, so it gets its top run's agent.
+IDENTITIES = """
+ALTER TABLE runs ADD COLUMN identity TEXT NOT NULL DEFAULT '';
+UPDATE runs SET identity = CASE WHEN owner <> '' THEN substr(owner, 5)
+    ELSE COALESCE((SELECT top.agent FROM runs AS top WHERE top.run_id = runs.root_id), agent) END;
+CREATE INDEX runs_by_identity ON runs (identity, started_at, run_id);
+ALTER TABLE approvals ADD COLUMN identity TEXT NOT NULL DEFAULT '';
+UPDATE approvals SET identity = COALESCE((SELECT identity FROM runs WHERE runs.run_id = approvals.run_id), '')
+"""
+
 STEPS = (
     Migration(1, "create the tables", _FORMAT_1_TABLES),
     Migration(2, "count calls with unknown tokens", _UNCOUNTED_CALLS),
@@ -178,4 +188,5 @@ STEPS = (
     Migration(7, "index requests, paused runs, grants, tags and sign-ins", _LOOK_UPS),
     Migration(8, "index the words that vouch", _SIGHTED_WORDS),
     Migration(9, "keep when a tool was last used", _TIMES_OF_USE),
+    Migration(10, "keep the identity of each run", IDENTITIES),
 )

@@ -72,7 +72,7 @@ def test_an_edit_to_what_a_listing_shows_names_the_run(family):
     columns = ", ".join(f"{name} = ?" for name in run_rows.RunRow._fields)
     for run_id, edit, what in EDITS:
         with family.write() as tx:
-            row = run_rows.find(tx, run_id)
+            row = next(row for row in run_rows.page(tx, None, 100, family.schema) if row.run_id == run_id)
             tx.execute(f"UPDATE runs SET {edit} WHERE run_id = ?", (run_id,))
         found = verify(family)
         assert (found.ok, found.run_id) == (False, run_id), edit

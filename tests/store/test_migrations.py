@@ -88,6 +88,18 @@ def test_older_runs_have_no_uncounted_calls(old):
         assert found == [("completed", 0), ("completed", 0), ("paused", 0)]
 
 
+def test_an_older_run_gets_its_keys_name_or_its_top_runs_agent_as_its_identity(old):
+    with connect(old) as database:
+        top, below, served = sorted(run_id for (run_id,) in database.execute("SELECT run_id FROM runs").fetchall())
+        database.execute(f"UPDATE runs SET agent = 'top' WHERE run_id = '{top}'")
+        database.execute(f"UPDATE runs SET parent_id = '{top}', root_id = '{top}' WHERE run_id = '{below}'")
+        database.execute(f"UPDATE runs SET owner = 'key key of ours' WHERE run_id = '{served}'")
+    with open_store(old) as store, store.read() as tx:
+        assert [runs.find(tx, run_id).identity for run_id in (top, below, served)] == ["top", "top", "key of ours"]
+        (pair,) = tx.execute("SELECT approvals.identity, runs.identity FROM approvals JOIN runs USING (run_id)").fetchall()
+    assert pair[0] == pair[1]
+
+
 def test_older_tags_get_the_start_of_their_run(old):
     with open_store(old) as store, store.read() as tx:
         found = tx.execute("SELECT run_started_at, started_at FROM run_tags JOIN runs USING (run_id)").fetchall()
