@@ -10,7 +10,12 @@ from openbox_governance.store.clock import now
 
 def begin(store, holder=None, status="running"):
     with store.write() as tx:
-        runs.add(tx, runs.Run("r", "w", "", "a", None, "r", 0, 0, status, None, holder, "", None, now(), tool_calls=2))
+        runs.add(
+            tx,
+            runs.Run(
+                "r", "w", "", "a", None, "r", 0, 0, status, None, holder, "", None, now(), tool_calls=2, identity="a"
+            ),
+        )
         for name, verdict in (("a", "allow"), ("b", "block"), ("c", "require_approval"), ("c", "allow")):
             records.append(tx, 0, records.Entry("r", f"start {name}", "tool", name, verdict, None, {}))
 

@@ -96,7 +96,9 @@ def test_an_older_run_gets_its_keys_name_or_its_top_runs_agent_as_its_identity(o
         database.execute(f"UPDATE runs SET owner = 'key key of ours' WHERE run_id = '{served}'")
     with open_store(old) as store, store.read() as tx:
         assert [runs.find(tx, run_id).identity for run_id in (top, below, served)] == ["top", "top", "key of ours"]
-        (pair,) = tx.execute("SELECT approvals.identity, runs.identity FROM approvals JOIN runs USING (run_id)").fetchall()
+        (pair,) = tx.execute(
+            "SELECT approvals.identity, runs.identity FROM approvals JOIN runs USING (run_id)"
+        ).fetchall()
     assert pair[0] == pair[1]
 
 
