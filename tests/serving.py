@@ -100,10 +100,12 @@ def _policy_file(path, policy):
 
 
 @contextlib.contextmanager
-def server_thread(policy_file, address, **app_options):
+def server_thread(policy_file, address, policy_for=None, **app_options):
     """A server that follows this policy file, for as long as the block lasts."""
     with contextlib.ExitStack() as stack:
-        app = create_app(Engine(LivePolicy(policy_file), stack.enter_context(open_store(address))), **app_options)
+        own = {name: LivePolicy(file) for name, file in (policy_for or {}).items()}
+        engine = Engine(LivePolicy(policy_file, under=own), stack.enter_context(open_store(address)), own)
+        app = create_app(engine, **app_options)
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         server = HttpServer(app, log_config=None, log_level=None, timeout_graceful_shutdown=1)
@@ -142,12 +144,12 @@ def serve_command(store_address, tmp_path_factory):
     """As `serving`, in a process of its own: `served.process`, whose output is in the file `served.log`."""
     with contextlib.ExitStack() as stack:
 
-        def start(policy=None, address=store_address, port=0):
+        def start(policy=None, address=store_address, port=0, flags=()):
             home = tmp_path_factory.mktemp("served")
             log = home / "log"
             options = ["--policy", _policy_file(home / "openbox.yaml", policy), "--store", address, "--port", str(port)]
             with log.open("w") as output:
-                command = [sys.executable, "-m", "openbox_governance", "serve", *options]
+                command = [sys.executable, "-m", "openbox_governance", "serve", *options, *flags]
                 process = subprocess.Popen(command, stdout=output, stderr=output)
             stack.callback(process.wait)
             stack.callback(process.kill)

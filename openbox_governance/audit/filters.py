@@ -12,12 +12,13 @@ from ..store.clock import from_datetime, now
 
 KINDS = (
     *("run_started", "prompt", "model", "reply", "tool", "tool_result", "operation", "operation_result"),
-    *("approval", "grant", "note", "run_ended", "erasure"),
+    *("approval", "grant", "policy", "key", "note", "run_ended", "erasure"),
 )
-# A policy's verdicts, then what can become of a request for approval.
+# A policy's verdicts, then what can become of a request for approval, a grant, a policy file or a key.
 VERDICTS = (
     *("allow", "require_approval", "block", "halt"),
     *("approved", "rejected", "expired", "cancelled", "used", "overruled", "granted", "revoked"),
+    *("loaded", "failed", "removed", "created"),
 )
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 

@@ -9,6 +9,7 @@ from ..store.clock import as_text
 from ..store.records import Record
 from . import reading
 from .listing import find_run
+from .policies import PolicyFile, files_of
 from .reading import ApprovalChange, event_of
 from .summary import RunSummary, summaries_of
 
@@ -25,6 +26,8 @@ class Judgement:
     # Where each value that nothing vouched for was first seen.
     origins: tuple[str, ...] = ()
     caveats: tuple[str, ...] = ()
+    # The files that judged it. A call that waited is judged again as it starts, perhaps by newer ones.
+    policies: tuple[PolicyFile, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,4 +130,11 @@ def _judgement(tx: Transaction, record: Record) -> Judgement:
     shadow = Judgement(would["verdict"], would["rule_id"], would["reason"]) if would else None
     answers, origins = reading.answers_to(tx, record), tuple(record.body.get("origins", ()))
     reason, caveats = record.body.get("reason"), reading.caveats_of(record)
-    return Judgement(record.verdict, record.rule_id, reason, shadow, answers, origins, caveats)
+    return Judgement(record.verdict, record.rule_id, reason, shadow, answers, origins, caveats, _judged_by(tx, record))
+
+
+def _judged_by(tx: Transaction, record: Record) -> tuple[PolicyFile, ...]:
+    approval_id = record.body.get("approval_id")
+    judged = [record, *(records.of_approval(tx, record.run_id, approval_id) if approval_id else ())]
+    digests = dict.fromkeys(each.body["policy"] for each in judged if "policy" in each.body)
+    return tuple(dict.fromkeys(file for digest in digests for file in files_of(tx, digest)))

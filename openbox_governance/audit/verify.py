@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 
 from ..store import Store, StoreError, records
+from ..store.policies import layers_in
 from ..store.records import ERASURE, GENESIS, LANE_SIZE, SALT_LENGTH, RawRecord, chain_hash, content_digest
 from .filters import AuditError
 from .search import Progress
@@ -177,13 +178,18 @@ class _Walk:
             digest = json.loads(body).get("policy")
         except (ValueError, AttributeError):
             raise _Broken(record_id, "cannot be read.") from None
-        if digest is None or digest in self.policies:
-            return
+        if digest is not None and digest not in self.policies:
+            self._check_text(record_id, digest)
+
+    def _check_text(self, record_id: int, digest: str) -> None:
         with self.store.read() as tx:
             text = records.policy_text(tx, digest)
         if text is None or sha256(text.encode()).hexdigest() != digest:
             fate = "removed" if text is None else "changed"
             raise _Broken(record_id, f"names policy {digest[:12]}, whose text was {fate}.")
+        if layers := layers_in(text):
+            self._check_text(record_id, layers.base)
+            self._check_text(record_id, layers.own)
         self.policies.add(digest)
 
 

@@ -1,6 +1,6 @@
 """Judge the record again under another policy."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from ..audit import Filter, search
@@ -15,8 +15,9 @@ from ..protocol.reading import read_event
 from ..store import Store, Transaction, open_store, runs
 from ..store.records import Record
 from .hidden import UNKNOWN, first_mask, masks_host
+from .layered import Candidates
 from .past import PastFacts, Timeline
-from .uncertainty import UNDECIDABLE, Uncertainty, Witness
+from .uncertainty import UNDECIDABLE, Witness
 
 _OUTPUTS = ("tool_result", "reply")
 _JUDGED = ("run_started", "prompt", *STARTS, *_OUTPUTS)
@@ -51,12 +52,18 @@ class _OpenRun:
     waiting: dict[str, tuple[Record, GovernanceEvent]] = field(default_factory=dict)
 
 
-def replay(policy: Policy, store: Store, wanted: Filter, progress: Progress | None = None) -> Iterator[Outcome]:
+def replay(
+    policy: Policy,
+    store: Store,
+    wanted: Filter,
+    progress: Progress | None = None,
+    policy_for: Mapping[str, Policy] | None = None,
+) -> Iterator[Outcome]:
     """An outcome for each wanted verdict. The other records are judged too, since later verdicts rest on them."""
     tags = set(store.context_tags(wanted.context))
     identity_of = identities_in(store)
     with open_store(":memory:") as scratch:
-        again = _Replay(policy, store, scratch)
+        again = _Replay(Candidates(policy, policy_for or {}, store), store, scratch)
         for record in search(store, Filter(until=wanted.until), progress):
             if (
                 (outcome := again.judge(record))
@@ -71,10 +78,8 @@ def replay(policy: Policy, store: Store, wanted: Filter, progress: Progress | No
 class _Replay:
     """Give it every record, oldest first: each adds to what `after`, `limit` and budgets know of the later ones."""
 
-    def __init__(self, policy: Policy, store: Store, scratch: Store) -> None:
-        self._policy, self._store, self._scratch = policy, store, scratch
-        self._uncertainty = Uncertainty(policy, store)
-        self._scans = policy.redactor("record") is not None
+    def __init__(self, candidates: Candidates, store: Store, scratch: Store) -> None:
+        self._candidates, self._store, self._scratch = candidates, store, scratch
         self._time = Timeline()
         self._open: dict[str, _OpenRun] = {}
         self._halted_then: set[str] = set()
@@ -95,7 +100,7 @@ class _Replay:
 
     def _judge(self, tx: Transaction, record: Record) -> Outcome | None:
         if not record.body:
-            self._uncertainty.erased |= record.kind in STARTS
+            self._candidates.erased |= record.kind in STARTS
             return Outcome(record, UNDECIDABLE, None, "Its content was erased.") if record.kind in _JUDGED else None
         if record.kind == "approval":
             return self._answered(tx, record)
@@ -107,11 +112,11 @@ class _Replay:
         if "policy" not in record.body or "event" not in record.body:
             return None
         if record.rule_id == "redact" and event_of(record).is_clipped:
-            if self._scans:
+            if self._policy_for(record).redactor("record") is not None:
                 return Outcome(record, "block", record.rule_id, record.body["reason"])
             return Outcome(record, UNDECIDABLE, None, "It could not be scanned, so its content was not recorded.")
         event = self._restored(record)
-        run, (evaluation, facts) = self._open[record.run_id], self._evaluation(tx, event)
+        run, (evaluation, facts) = self._open[record.run_id], self._evaluation(tx, record, event)
         echo = any(member.run_id in self._halted_then for member in facts.line)
         if record.verdict == "halt":
             self._halted_then.add(record.run_id)
@@ -152,7 +157,7 @@ class _Replay:
         if evaluation.facts.halted() is not None:
             return decision
         actions = [_with_unknown_fields(action, evaluation.event) for action in evaluation.actions()]
-        settled = self._uncertainty.settle(decision, actions, evaluation.facts, witness)
+        settled = self._candidates.settle(evaluation.policy, decision, actions, evaluation.facts, witness)
         # As in the engine: the signal of a prompt never waits.
         return decision if evaluation.event.kind == "prompt" and settled.verdict == "require_approval" else settled
 
@@ -162,7 +167,7 @@ class _Replay:
         if run is None or record.verdict == "approved" or record.body.get("approval_id") not in run.waiting:
             return None
         asked, event = run.waiting.pop(record.body["approval_id"])
-        evaluation, facts = self._evaluation(tx, event)
+        evaluation, facts = self._evaluation(tx, record if "policy" in record.body else asked, event)
         facts.set_waiting(record.body["approval_id"], False)
         if record.verdict not in ("used", "overruled") or record.body.get("gated_again"):
             return None
@@ -177,13 +182,18 @@ class _Replay:
         evaluation.admit(decision)
         return None
 
-    def _evaluation(self, tx: Transaction, event: GovernanceEvent) -> tuple[Evaluation, PastFacts]:
+    def _evaluation(self, tx: Transaction, record: Record, event: GovernanceEvent) -> tuple[Evaluation, PastFacts]:
+        policy = self._policy_for(record)
         opened = self._open[event.run_id]
-        run = find_or_add_run(tx, self._policy, event, opened.owner, None, opened.identity)
+        run = find_or_add_run(tx, policy, event, opened.owner, None, opened.identity)
         if run.started_at > self._time.at:
             runs.change(tx, run, started_at=self._time.at)
         facts = PastFacts(self._scratch, tx, run, event.context, self._time)
-        return Evaluation(self._policy, facts, event), facts
+        return Evaluation(policy, facts, event), facts
+
+    def _policy_for(self, record: Record) -> Policy:
+        run = self._open.get(record.run_id)
+        return self._candidates.policy_for(record, run.owner if run else "")
 
     def _restored(self, record: Record) -> GovernanceEvent:
         """The event as the engine first read it, as far as the record tells."""

@@ -38,8 +38,13 @@ class Uncertainty:
         self.erased = False
         """Whether a call has gone by that `after` and `limit` could not count."""
 
-    def settle(self, decision: Decision, actions: list[Action], facts: Facts, witness: Witness | None) -> Decision:
-        """Correct a decision that read placeholders as if they were real values. The result may be undecidable."""
+    def settle(
+        self, decision: Decision, actions: list[Action], facts: Facts, witness: Witness | None, floor: str | None
+    ) -> Decision:
+        """Correct a decision that read placeholders as if they were real values. The result may be undecidable.
+
+        `floor` is the verdict that another file is sure to give.
+        """
         if masks_script(actions):
             doubts, decision = self._script_doubts(actions[0].tool), replace(decision, asking=())
         else:
@@ -57,6 +62,8 @@ class Uncertainty:
         for rule_id, why in doubts.items():
             verdict = self._written.loaded[rule_id].verdict
             matters = _rank(verdict) > _rank(sure.verdict) if matches else verdict != sure.verdict
+            if floor is not None and _rank(floor) >= max(_rank(verdict), _rank(sure.verdict)):
+                continue
             if shown[rule_id] is None and matters:
                 return replace(decision, verdict=UNDECIDABLE, rule_id=rule_id, reason=f"{why[0].upper()}{why[1:]}.")
         return replace(decision, verdict=sure.verdict, rule_id=sure.rule_id, reason=sure.reason)

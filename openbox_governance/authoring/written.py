@@ -8,7 +8,7 @@ from ..policy import Decision, Policy, load_policy
 from ..policy.budgets import Bounds, read_bounds, read_prices
 from ..policy.document import Node, parse_document
 from ..policy.rules import Rule
-from ..store import Store, records
+from ..store import Store, policies, records
 
 Fields = dict[str, Any]
 
@@ -52,8 +52,10 @@ class Written:
 
 
 def kept_policy(store: Store, digest: str) -> Written:
+    """Of a layered policy, the base: an agent's own labels and prices must not find their way into a draft."""
     with store.read() as tx:
-        text = records.policy_text(tx, digest)
+        layers = policies.layers_of(tx, digest)
+        text = records.policy_text(tx, layers.base if layers else digest)
     return Written(text or "version: 1")
 
 

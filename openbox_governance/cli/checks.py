@@ -20,6 +20,7 @@ from ..policy import load_policy
 from ..store import Store, open_as_it_is, open_store
 from ..store.schema import FORMAT
 from ..store.sqlite_connection import MEMORY
+from .policy_checks import faults_at_server, faults_in_store
 
 _RUNTIME = "agent-rt"
 _SERVER_SECONDS = 10
@@ -34,16 +35,19 @@ class Check:
 
 def check_setup(policy: str | None, store: str) -> Iterator[Check]:
     """What `Governance()` would meet here. No run is closed, and no store is made or upgraded."""
+    file = None
     try:
         options = read_options({"policy": policy, "store": store})
     except OpenBoxError as error:
         yield Check("settings", False, str(error))
     else:
         if options.api_url is None:
-            yield _policy(str(options.policy or DEFAULT_POLICY))
+            yield _policy(file := str(options.policy or DEFAULT_POLICY))
         else:
-            yield asyncio.run(_server(options))
-    yield from _store(store)
+            yield (server := asyncio.run(_server(options)))
+            faults = asyncio.run(faults_at_server(options.api_url, _SERVER_SECONDS)) if server.ok else []
+            yield from (Check("in force", False, fault) for fault in faults)
+    yield from _store(store, file)
     yield _runtime()
 
 
@@ -71,7 +75,7 @@ async def _server(options: GovernanceOptions) -> Check:
     return Check("server", True, f"{options.api_url} accepts the key.")
 
 
-def _store(address: str) -> Iterator[Check]:
+def _store(address: str, policy_file: str | None) -> Iterator[Check]:
     if address == MEMORY:
         yield Check("store", True, "It is in memory, so no record outlives its process.")
         return
@@ -90,11 +94,12 @@ def _store(address: str) -> Iterator[Check]:
                 return
         # Opening it takes the write lock, which shows that it can be written.
         with open_store(address, create=False) as store:
-            lapsed = lapsed_runs(store)
+            lapsed, faults = lapsed_runs(store), faults_in_store(store, policy_file)
     except OpenBoxError as error:
         yield Check("store", False, str(error))
         return
     yield Check("store", True, f"{store.where} opens, in format {FORMAT}.")
+    yield from (Check("in force", False, fault) for fault in faults)
     if lapsed:
         yield Check(
             "runs",

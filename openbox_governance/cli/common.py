@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 
 StoreAddress = Annotated[str, typer.Option("--store", envvar="OPENBOX_STORE", help="The store: a path or a URL.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+PolicyFor = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY_NAME=FILE", help="One agent's own policy, on top of the base. Repeat for others."),
+]
 
 
 # The options that narrow a list or an export.
@@ -36,6 +40,24 @@ ContextFilter = Annotated[
 
 _QUIET_SECONDS = 1.0
 _LOG_SECONDS = 5.0
+
+
+def read_policy_for(pairs: Iterable[str]) -> dict[str, str]:
+    """The files of `--policy-for`, by key name."""
+    files: dict[str, str] = {}
+    for pair in pairs:
+        name, _, file = (part.strip() for part in pair.partition("="))
+        if not (name and file and name.isprintable()):
+            fault = f"{pair!r} is not KEY_NAME=FILE, such as support=support.yaml."
+        elif name in files:
+            fault = f"{name!r} is given two files. Put its rules in one."
+        elif alike := [other for other in files if name.startswith(f"{other}/") or other.startswith(f"{name}/")]:
+            fault = f"the rules of {name!r} and {alike[0]!r} could not be told apart. Use key names without a slash."
+        else:
+            files[name] = file
+            continue
+        raise typer.BadParameter(fault, param_hint="--policy-for")
+    return files
 
 
 def say_period(wanted: "Filter") -> None:

@@ -20,12 +20,15 @@ def create(
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """Make a key and print it. It cannot be shown again."""
+    from ..approvals.keyboard import os_user
+    from ..engine.keys import record_key
     from ..store import keys, open_store
 
     if not 0 < len(name) <= 100 or not name.isprintable() or name != name.strip():
         raise typer.BadParameter("it must be 1 to 100 printable characters, with no space around", param_hint="NAME")
     with open_store(store, upgrade_shared=False) as opened, opened.write(durable=True) as tx:
         key, secret = keys.create(tx, name, role)
+        record_key(tx, key, "created", os_user())
     typer.echo(visible(f"Made the {role} key {key.id} for {name}. It cannot be shown again."), err=True)
     typer.echo(secret)
 
@@ -59,10 +62,14 @@ def revoke(
     key_id: Annotated[str, typer.Argument(metavar="ID", help="From `keys list`.")], store: StoreAddress = DEFAULT_STORE
 ) -> None:
     """End a key, and its console sessions, at once."""
+    from ..approvals.keyboard import os_user
+    from ..engine.keys import record_key
     from ..store import keys, open_store
 
     with open_store(store, create=False) as opened, opened.write(durable=True) as tx:
-        revoked = key_id.isalnum() and keys.revoke(tx, key_id)
+        key = keys.by_id(tx, key_id) if key_id.isalnum() else None
+        if revoked := key is not None and keys.revoke(tx, key_id):
+            record_key(tx, key, "revoked", os_user())
     if not revoked:
         # Not quoted, since it may be the secret itself.
         typer.echo("No active key has that id. `openbox-governance keys list` shows the ids.", err=True)

@@ -11,12 +11,26 @@ import typer
 
 from ..defaults import DEFAULT_POLICY, DEFAULT_STORE
 from ..plain_text import visible
-from .common import AsJson, ContextFilter, Identity, Since, StoreAddress, Tools, Until, progress
+from .common import (
+    AsJson,
+    ContextFilter,
+    Identity,
+    PolicyFor,
+    Since,
+    StoreAddress,
+    Tools,
+    Until,
+    progress,
+    read_policy_for,
+)
+from .policy_history import history, show
 
 if TYPE_CHECKING:
     from ..authoring.replay import Outcome
 
-app = typer.Typer(help="Check, test and draft policies.", no_args_is_help=True)
+app = typer.Typer(help="Check, test and draft policies, and see which were in force.", no_args_is_help=True)
+app.command()(history)
+app.command()(show)
 
 
 def init(
@@ -83,6 +97,7 @@ def test(
 @app.command()
 def replay(
     file: Annotated[str, typer.Argument(help="The policy to try.")] = DEFAULT_POLICY,
+    policy_for: PolicyFor = None,
     since: Since = None,
     until: Until = None,
     tool: Tools = None,
@@ -98,12 +113,13 @@ def replay(
     from ..store import open_store
 
     policy, wanted = load_policy(file), read_filter(since, until, tool or (), (), context or (), identity=identity)
+    own = {name: load_policy(each) for name, each in read_policy_for(policy_for or ()).items()}
     if policy.shadow:
         typer.echo("This policy is in shadow mode, so it refuses nothing. Remove `mode` to try its rules.", err=True)
     counts = Counter(dict.fromkeys(("same", "changed", "undecidable", "erased"), 0))
     listed = []
     with open_store(store, create=False) as opened, progress("Replaying") as report:
-        for outcome in replay(policy, opened, wanted, report):
+        for outcome in replay(policy, opened, wanted, report, own):
             counts[group := _group(outcome)] += 1
             if group in ("changed", "undecidable"):
                 if as_json:

@@ -9,6 +9,7 @@ from rich.text import Text
 from rich.tree import Tree
 
 from ..audit import Judgement, RunSummary, RunTree, Step
+from ..audit.policies import PolicyFile
 from ..plain_text import visible
 
 _SHORT = 100
@@ -38,11 +39,21 @@ def print_tree(run: RunTree, *, full: bool = False) -> None:
     _print(_branch(run, None if full else _SHORT))
 
 
-def _branch(node: RunTree | Step, width: int | None) -> Tree:
-    lines = _run_lines(node.run, width) if isinstance(node, RunTree) else _step_lines(node, width)
+def _branch(node: RunTree | Step, width: int | None, above: tuple[PolicyFile, ...] = ()) -> Tree:
+    """A run names the policy of its first step, and a step names its own only if that is another."""
+    lines = [*(_run_lines(node.run, width) if isinstance(node, RunTree) else _step_lines(node, width))]
+    if (files := _policies(node) or above) != above:
+        names = (file.digest[:12] + (f" for {file.key_name}" if file.key_name else "") for file in files)
+        lines.append(Text.assemble(("  policy: ", "dim"), visible(", ".join(names))))
     tree = Tree(Text("\n").join(lines))
-    tree.children = [_branch(child, width) for child in node.children if not _says_nothing(child)]
+    tree.children = [_branch(child, width, files) for child in node.children if not _says_nothing(child)]
     return tree
+
+
+def _policies(node: RunTree | Step) -> tuple[PolicyFile, ...]:
+    if isinstance(node, RunTree):
+        return next(filter(None, map(_policies, node.children)), ())
+    return tuple(dict.fromkeys((*node.start.policies, *(node.end.policies if node.end else ()))))
 
 
 def _says_nothing(node: RunTree | Step) -> bool:

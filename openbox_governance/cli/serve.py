@@ -2,7 +2,9 @@
 
 import importlib.util
 import ipaddress
+import shlex
 import socket
+from collections.abc import Collection, Iterable
 from typing import Annotated
 
 import typer
@@ -11,11 +13,12 @@ from openbox_core.errors import OpenBoxConfigError
 from ..defaults import DEFAULT_POLICY, DEFAULT_STORE
 from ..installing import extra_command
 from ..plain_text import visible
-from .common import StoreAddress
+from .common import PolicyFor, StoreAddress, read_policy_for
 
 
 def serve(
     policy: Annotated[str, typer.Option(help="The policy file. A change takes effect at once.")] = DEFAULT_POLICY,
+    policy_for: PolicyFor = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8787,
     host: Annotated[str, typer.Option(help="Anything but loopback needs TLS in front of it.")] = "127.0.0.1",
     store: StoreAddress = DEFAULT_STORE,
@@ -29,14 +32,19 @@ def serve(
     from ..server.connections import HttpServer
     from ..store import keys, open_store
 
-    live = LivePolicy(policy)
+    files = read_policy_for(policy_for or ())
+    live = LivePolicy(policy, under=files)
+    own = {name: LivePolicy(file) for name, file in files.items()}
     with open_store(store) as opened, _listen(host, port) as listener:
         with opened.read() as tx:
-            has_keys = any(key.revoked_at is None for key in keys.every(tx))
-        app = create_app(Engine(live, opened))
-        for place, message in trusted_agent_names(live.loaded):
-            typer.echo(visible(f"Warning: {place}: {message}"), err=True)
-        for line in greeting(*listener.getsockname()[:2], has_keys=has_keys):
+            active = [key for key in keys.every(tx) if key.revoked_at is None]
+        app = create_app(Engine(live, opened, own))
+        for file in (live, *own.values()):
+            for place, message in trusted_agent_names(file.loaded):
+                typer.echo(visible(f"Warning: {place}: {message}"), err=True)
+        for line in _without_key(files, [key.name for key in active if key.role == "agent"]):
+            typer.echo(visible(line), err=True)
+        for line in greeting(*listener.getsockname()[:2], has_keys=bool(active)):
             typer.echo(line, err=True)
         HttpServer(app).run([listener])
 
@@ -52,6 +60,17 @@ def greeting(address: str, port: int, *, has_keys: bool) -> list[str]:
         )
     host = f"[{address}]" if ":" in address else address
     return [*lines, f"Listening on http://{host}:{port}"]
+
+
+def _without_key(names: Iterable[str], agents: Collection[str]) -> list[str]:
+    from ..policy.errors import did_you_mean, quote
+
+    return [
+        f"Warning: no active agent key is named {quote(name)}, so its --policy-for file judges nothing. "
+        + (did_you_mean(name, agents) or f"Run: openbox-governance keys create {shlex.quote(name)} --role agent")
+        for name in names
+        if name not in agents
+    ]
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -4,6 +4,7 @@ import secrets
 from dataclasses import replace
 
 from ..policy import Decision, Policy
+from ..policy.decisions import DEFAULT_EXPIRY_SECONDS
 from ..protocol.events import GovernanceEvent
 from ..protocol.polls import ApprovalStatus, PollState, new_request
 from ..store import Store, Transaction
@@ -16,7 +17,6 @@ from .evaluation import Evaluation
 from .facts import RunFacts
 from .subjects import Subject, subject_of
 
-DEFAULT_EXPIRY_SECONDS = 7 * 24 * 3600
 _NOT_COVERED = "It does not cover the call as it now stands."
 _POLLED: dict[State, PollState] = {
     "pending": "pending",

@@ -2,7 +2,7 @@
 
 import logging
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ..policy import Decision, Policy, Unscannable
@@ -12,7 +12,7 @@ from ..protocol.polls import ApprovalStatus
 from ..protocol.reading import attempt_key
 from ..protocol.recording import without_content
 from ..protocol.verdicts import RUN_HAS_ENDED, Verdict
-from ..store import Store, Transaction, approvals, leases, records, runs
+from ..store import Store, Transaction, approvals, leases, runs
 from ..store.database import again_after_deadlock
 from . import approval_gate, redaction
 from .arrivals import decision_in, earlier_attempt, read_arrival
@@ -21,6 +21,7 @@ from .evaluation import Evaluation
 from .facts import RunFacts
 from .late_events import decide_late
 from .policies import LivePolicy
+from .policy_set import PolicySet
 from .runs import NotYours, answer_heartbeat, find_or_add_run, is_heartbeat
 from .tool_filter import ToolFilter
 from .verdicts import verdict_of, wants_of
@@ -47,10 +48,18 @@ class _Arrival:
 class Engine:
     """An `owner` is the key that an event came in with, or "" when the engine is embedded."""
 
-    def __init__(self, policy: LivePolicy, store: Store, *, embedded_as: str | None = None) -> None:
+    def __init__(
+        self,
+        policy: LivePolicy,
+        store: Store,
+        policy_for: Mapping[str, LivePolicy] | None = None,
+        *,
+        embedded_as: str | None = None,
+    ) -> None:
+        """`policy_for` has, by key name, the files that agents have on top of `policy`."""
         self.store, self._embedded_as = store, embedded_as
         self._policy = policy
-        self._kept: Policy | None = None
+        self.policies = PolicySet(store, policy, policy_for or {})
         self._warned: set[str] = set()
 
     @property
@@ -60,12 +69,7 @@ class Engine:
 
     def policy_of(self, owner: str) -> Policy:
         """The policy in force for this owner's runs. Call it outside a transaction, since it may write to the store."""
-        policy = self._policy.current()
-        if policy is not self._kept:
-            with self.store.write() as tx:
-                records.keep_policy(tx, policy.digest, policy.text)
-            self._kept = policy
-        return policy
+        return self.policies.of(owner)
 
     def evaluate(self, event: GovernanceEvent, owner: str = "", *, is_retry: bool = False) -> Verdict:
         """The verdict. It is returned only after the event's record has been committed.

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ..policy import Action, Charge, Decision, Policy
 from ..policy.budgets import TOKENS_UNKNOWN
+from ..policy.layers import OWN_COST
 from ..protocol.events import GovernanceEvent, start_key
 from ..protocol.reading import read_event
 from ..store import records, runs
@@ -55,6 +56,7 @@ class Evaluation:
         known: dict[str, object] = {"agent": run.agent, "identity": run.identity, "run": self.facts.usage()}
         if self.policy.needs_usage:
             known[TOKENS_UNKNOWN] = self.facts.root.uncounted_calls > 0
+            known[OWN_COST] = self.facts.own_cost()
         return known
 
     @property

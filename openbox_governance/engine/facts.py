@@ -53,6 +53,10 @@ class RunFacts:
             "depth": self.run.depth,
         }
 
+    def own_cost(self) -> dict[str, Any]:
+        """The part of `usage` that depends on prices, at those of the agent's own file."""
+        return {"cost_usd": self.root.own_cost_usd, "unpriced_calls": self.root.own_unpriced_calls}
+
     def count(self, **amounts: float) -> None:
         for run in self.line:
             runs.change(self.tx, run, **{name: getattr(run, name) + amount for name, amount in amounts.items()})
@@ -77,8 +81,8 @@ class RunFacts:
         self._lock_session()  # always before an account
         return facts.spent(self.tx, self._account(rule_id, per), window_seconds)
 
-    def stands(self, text: str) -> bool:
-        return self.provenance.vouches_for(text)
+    def stands(self, text: str, layer: str = "") -> bool:
+        return self.provenance.vouches_for(text, layer)
 
     def charge(self, charges: Sequence[Charge], activity_id: str | None = None) -> None:
         """Add to the limits. With an `activity_id`, they are given back if that call turns out not to have run."""

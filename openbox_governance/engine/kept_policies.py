@@ -3,13 +3,23 @@
 import functools
 
 from ..policy import Policy, load_policy_text
+from ..policy.layers import LayeredPolicy
 from ..store import Transaction, records
+from ..store.policies import Layers, layers_in
 
 
 def kept_policy(tx: Transaction, digest: str) -> Policy | None:
     """None if the store has no such policy. Raises `PolicyError` if this version cannot read it."""
     text = records.policy_text(tx, digest)
-    return _loaded(text) if text else None
+    if (layers := layers_in(text)) is None:
+        return _loaded(text) if text else None
+    base, own = records.policy_text(tx, layers.base), records.policy_text(tx, layers.own)
+    return layered(_loaded(base), layers.key_name, _loaded(own)) if base and own else None
+
+
+@functools.lru_cache(maxsize=16)
+def layered(base: Policy, key_name: str, own: Policy) -> Policy:
+    return LayeredPolicy(Layers(base.digest, key_name, own.digest).text, base, key_name, own)
 
 
 @functools.lru_cache(maxsize=16)

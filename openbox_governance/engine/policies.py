@@ -6,12 +6,13 @@ import signal
 import sys
 import time
 import weakref
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from ..blocking import yielding_lock
 from ..deadlines import before_waiting
 from ..policy import Policy, PolicyError, load_policy, load_policy_text
+from ..policy.layers import refuse_agents_ids
 from ..policy.lint import silent_misses
 from ..policy.source import read_source
 
@@ -40,37 +41,50 @@ class _Version(NamedTuple):
         return abs(time.time() - max(self.modified_ns, self.changed_ns) / 1e9)
 
 
+_UNFINISHED = _Version(-1, -1, -1, -1)
+
+
+class Loaded(NamedTuple):
+    """The policy in force, and why the file as it now stands is not, if that is so."""
+
+    policy: Policy
+    fault: str | None = None
+
+
 class LivePolicy:
-    def __init__(self, source: str | os.PathLike[str] | Mapping[str, Any]) -> None:
-        self._path = None if isinstance(source, Mapping) else os.path.abspath(os.path.expanduser(source))
+    def __init__(self, source: str | os.PathLike[str] | Mapping[str, Any], under: Collection[str] = ()) -> None:
+        """A base policy lies `under` the files of the agents with these key names."""
+        self._under = under
+        self.path = None if isinstance(source, Mapping) else os.path.abspath(os.path.expanduser(source))
         while (seen := self._look()) and seen.age() < _OPEN_AT_START_SECONDS and self._is_being_written():
             time.sleep(_PAUSE_SECONDS)
-        self._seen = seen
-        self._policy = _announced(load_policy(source))
+        self._seen: _Version | None = seen
+        self.state = Loaded(self._checked(load_policy(source)))
         self._lock = yielding_lock()
         self._warned = False
         _live.add(self)
 
     def current(self) -> Policy:
         """Costs one `stat`. After a change every caller waits for the reload, so none is judged by the old rules."""
-        if self._path is not None and self._look() != self._seen:
+        if self.path is not None and self._look() != self._seen:
             before_waiting(_CHANGING_SECONDS)
             with self._lock:
-                self._reload(self._path)
-        return self._policy
+                self._reload(self.path)
+        return self.state.policy
 
     @property
     def loaded(self) -> Policy:
         """As it was last read, for advice that must not wait."""
-        return self._policy
+        return self.state.policy
 
     def _reload(self, path: str) -> None:
         """Wait until the file's text holds still, and load it. A file may be replaced often with the same text."""
         deadline = time.monotonic() + _CHANGING_SECONDS
         while (seen := self._look()) != self._seen:
             text = _read(path)
-            if text == self._policy.text:
-                self._seen = seen
+            if text == self.state.policy.text:
+                self._set_fault(None)
+                self._seen, self._warned = seen, False
                 return
             # The short pause is for a file server whose clock makes a new file look old.
             time.sleep(max(STILL_SECONDS - seen.age() if seen else 0, _PAUSE_SECONDS * (not self._warned)))
@@ -87,32 +101,44 @@ class LivePolicy:
 
     def _load(self, path: str, text: str | None) -> None:
         try:
-            self._policy = _announced(load_policy(path) if text is None else load_policy_text(text, path))
+            self.state = Loaded(self._checked(load_policy(path) if text is None else load_policy_text(text, path)))
         except PolicyError as fault:
             log.warning("The changed policy was not loaded, and the old one stays in force: %s", fault)
+            self._set_fault(str(fault))
+
+    def _checked(self, policy: Policy) -> Policy:
+        refuse_agents_ids(policy, self._under)
+        for warning in silent_misses(policy):
+            log.warning("%s", warning)
+        return policy
+
+    def _set_fault(self, fault: str | None) -> None:
+        if fault != self.state.fault:
+            self.state = Loaded(self.state.policy, fault)
 
     def _keep_waiting(self, why: str) -> None:
         if not self._warned:
-            log.warning("%s %s, so the old policy stays in force until it is finished.", self._path, why)
-        self._warned = True
+            log.warning("%s %s, so the old policy stays in force until it is finished.", self.path, why)
+            self._set_fault(f"{self.path} {why}. Finish writing it, or move a whole file into its place.")
+        self._seen, self._warned = _UNFINISHED, True
 
     def _look(self) -> _Version | None:
-        if self._path is None:
+        if self.path is None:
             return None
         try:
-            found = os.stat(self._path)
+            found = os.stat(self.path)
         except (OSError, ValueError):
             return None
         return _Version(found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
 
     def _is_being_written(self) -> bool:
         """Linux refuses a read lease on a file that is open for writing. Only the file's owner may ask for one."""
-        if sys.platform != "linux" or self._path is None or not os.path.isfile(self._path):
+        if sys.platform != "linux" or self.path is None or not os.path.isfile(self.path):
             return False
         import fcntl
 
         try:
-            with open(self._path, "rb") as file:
+            with open(self.path, "rb") as file:
                 # A writer that arrives during the lease sends us a signal, and the default one would end the process.
                 fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
                 fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
@@ -120,12 +146,6 @@ class LivePolicy:
         except OSError as fault:
             return isinstance(fault, BlockingIOError)
         return False
-
-
-def _announced(policy: Policy) -> Policy:
-    for warning in silent_misses(policy):
-        log.warning("%s", warning)
-    return policy
 
 
 def _read(path: str) -> str | None:

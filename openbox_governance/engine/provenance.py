@@ -4,6 +4,7 @@ import functools
 from dataclasses import dataclass, field
 
 from ..policy import Policy
+from ..policy.layers import Layer, layers_of
 from ..policy.wording import SPACE, words
 from ..protocol.events import GovernanceEvent
 from ..protocol.values import texts_in
@@ -37,27 +38,32 @@ class Provenance:
     session: str | None
     # The first values that a rule has asked about, and that nothing vouches for.
     unvouched: list[UnvouchedValue] = field(default_factory=list)
-    _answers: dict[str, bool] = field(default_factory=dict)
+    _answers: dict[tuple[str, str], bool] = field(default_factory=dict)
     _lookup: provenance.Lookup | None = None
 
     def note(self, policy: Policy, event: GovernanceEvent, args: object) -> None:
         """Called for an event that has been allowed. `args` are those of the call that a result answers."""
-        store = self.store
+        for layer in layers_of(policy):
+            if layer.policy.vouches:
+                self._note_for(layer, policy, event, args)
+
+    def _note_for(self, layer: Layer, policy: Policy, event: GovernanceEvent, args: object) -> None:
+        hashed = functools.partial(_hashed, self.store, layer.name)
         if event.kind == "prompt" and self._is_the_users(event):
-            seen = SeenText(None, True, _hashed(store, event.prompt), "")
+            seen = SeenText(None, True, hashed(event.prompt), "")
         elif event.kind == "tool_result" and event.output is not None:
-            trusted = event.status == "completed" and TRUSTED in policy.labels(str(event.name))
-            said = _hashed(store, event.output, None if trusted else _MAX_UNTRUSTED_CHARACTERS)
-            seen = SeenText(redaction.mask(policy, str(event.name)), trusted, said, _hashed(store, args))
+            trusted = event.status == "completed" and TRUSTED in layer.policy.labels(str(event.name))
+            said = hashed(event.output, None if trusted else _MAX_UNTRUSTED_CHARACTERS)
+            seen = SeenText(redaction.mask(policy, str(event.name)), trusted, said, hashed(args))
         else:
             return
         provenance.add(self.tx, self.run.run_id, self.run.root_id, self.session, seen)
         self._answers, self._lookup = {}, None
 
-    def vouches_for(self, text: str) -> bool:
-        if text not in self._answers:
-            self._answers[text] = self._look_up(text)
-        return self._answers[text]
+    def vouches_for(self, text: str, layer: str = "") -> bool:
+        if (text, layer) not in self._answers:
+            self._answers[text, layer] = self._look_up(text, layer)
+        return self._answers[text, layer]
 
     def sentences(self, masked_by: Policy | None = None) -> list[str]:
         """Where each unvouched value came from. The record's sentences are masked, and an approver's are not."""
@@ -70,12 +76,12 @@ class Provenance:
                 told.append(f"{value} came from {each.source}, not from the user.")
         return told
 
-    def _look_up(self, text: str) -> bool:
+    def _look_up(self, text: str, layer: str) -> bool:
         lookup = self._lookup = self._lookup or provenance.Lookup(self.tx, self.run.root_id, self.session)
-        wanted = _hashed(self.store, text)
+        wanted = _hashed(self.store, layer, text)
         if wanted and lookup.is_in_trusted(wanted):
             return True
-        if len(self.unvouched) < _MAX_ORIGINS:
+        if len(self.unvouched) < _MAX_ORIGINS and all(each.value != text for each in self.unvouched):
             first = lookup.first_untrusted(wanted) if wanted else None
             self.unvouched.append(UnvouchedValue(text, first.source if first else None))
         return False
@@ -87,12 +93,16 @@ class Provenance:
         return not in_tool and (self.run.depth == 0 or (unheard and in_tool is False))
 
 
-def _hashed(store: Store, data: object, limit: int | None = None) -> str:
-    """One text holds another's words exactly when its hashed form holds the other's."""
+def _hashed(store: Store, layer: str, data: object, limit: int | None = None) -> str:
+    """One text holds another's words exactly when its hashed form holds the other's.
+
+    Each file of a layered policy has hashes of its own, so that none finds what only another trusts.
+    """
+    kind = f"word of {layer}" if layer else "word"
 
     @functools.cache
     def of(word: str) -> str:
-        return word if word == SPACE else f"<{store.tag('word', word)[:12]}>"
+        return word if word == SPACE else f"<{store.tag(kind, word)[:12]}>"
 
     parts = []
     for text in texts_in(data):

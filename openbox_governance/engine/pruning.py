@@ -8,10 +8,12 @@ import functools
 import math
 from dataclasses import dataclass, field
 
-from ..policy import Policy, PolicyError, load_policy_text
-from ..store import Store, Transaction, pruning, records, reservations
+from ..policy import Policy, PolicyError
+from ..policy.layers import layers_of
+from ..store import Store, Transaction, pruning, reservations
 from ..store.clock import now
 from ..store.database import again_after_deadlock
+from .kept_policies import kept_policy
 
 # One transaction deletes from at most this many accounts, or this many uses.
 BATCH = 100
@@ -36,8 +38,8 @@ class _Readers:
                     self.windows[name] = max(self.windows.get(name, 0), rule.limit.window or 0)
                     if rule.limit.window is None:
                         self.lifelong.add(name)
-        if any(rule.after for rule in policy.rules):
-            self.with_after.append(policy)
+        files = [layer.policy for layer in layers_of(policy)]
+        self.with_after += [file for file in files if any(rule.after for rule in file.rules)]
 
     def is_awaited(self, tool: str) -> bool:
         """Whether an `after` selects this tool."""
@@ -52,12 +54,14 @@ def prune_facts(store: Store, before: int) -> str | None:
     with store.read() as tx:
         digests = pruning.policy_digests(tx)
     for digest in digests:
-        with store.read() as tx:
-            text = records.policy_text(tx, digest) or ""
         try:
-            readers.add(load_policy_text(text))
+            with store.read() as tx:
+                policy = kept_policy(tx, digest)
         except PolicyError:
+            policy = None
+        if policy is None:
             return f"this version cannot read policy {digest[:12]}, so it cannot tell what its rules need"
+        readers.add(policy)
     before = min(before, now())
     _prune_charges(store, readers, before)
     _prune_uses(store, readers, before)

@@ -1,6 +1,7 @@
 """What a model call used and cost, and whether that is known at all."""
 
 from ..policy import Policy
+from ..policy.layers import layers_of
 from ..protocol.events import GovernanceEvent, Usage
 from .facts import RunFacts
 
@@ -19,15 +20,29 @@ def count(policy: Policy, facts: RunFacts, reply: GovernanceEvent) -> dict[str, 
     tokens = usage.tokens
     if _is_free(reply) or (reply.status != "completed" and not (tokens or unknown)):
         return {}
-    cost = _priced(policy, reply.model, usage) if usage.cost_usd is None else usage.cost_usd
-    is_priced = cost is not None
-    if unknown:
-        # A cost that was worked out from missing tokens is only a floor, unless the model costs nothing.
-        is_priced = bool(cost and not tokens) or policy.cost(reply.model, 1, 1) == 0
-    facts.count(tokens=tokens, cost_usd=cost or 0.0, unpriced_calls=int(not is_priced), uncounted_calls=int(unknown))
+    costs = [_cost(layer.policy, reply) for layer in layers_of(policy)]
+    (cost, is_priced), (own_cost, is_own_priced) = costs[0], costs[-1]
+    facts.count(
+        tokens=tokens,
+        uncounted_calls=int(unknown),
+        cost_usd=cost or 0.0,
+        unpriced_calls=int(not is_priced),
+        own_cost_usd=own_cost or 0.0,
+        own_unpriced_calls=int(not is_own_priced),
+    )
     if unknown:
         return {"tokens": tokens or None, "cost_usd": cost or None, "usage_unknown": True}
     return {"tokens": tokens, "cost_usd": cost}
+
+
+def _cost(policy: Policy, reply: GovernanceEvent) -> tuple[float | None, bool]:
+    """The call's cost at one file's prices, and whether that is all of it."""
+    usage = reply.usage
+    cost = _priced(policy, reply.model, usage) if usage.cost_usd is None else usage.cost_usd
+    if not reply.lacks("usage"):
+        return cost, cost is not None
+    # A cost that was worked out from missing tokens is only a floor, unless the model costs nothing.
+    return cost, bool(cost and not usage.tokens) or policy.cost(reply.model, 1, 1) == 0
 
 
 def _is_free(reply: GovernanceEvent) -> bool:

@@ -5,6 +5,7 @@ from typing import cast
 
 from ..policy import Decision, Policy
 from ..policy.decisions import OPERATIONS
+from ..policy.layers import layers_of
 from ..protocol.additions import VerdictAdditions, Wants
 from ..protocol.events import GovernanceEvent
 from ..protocol.verdicts import Verdict, VerdictKind
@@ -34,7 +35,7 @@ def verdict_of(evaluation: Evaluation, decision: Decision, recorded: GovernanceE
     )
 
 
-@functools.lru_cache(maxsize=4)
+@functools.lru_cache(maxsize=64)
 def wants_of(policy: Policy) -> Wants:
     return Wants(
         notes=True,
@@ -49,7 +50,8 @@ def wants_of(policy: Policy) -> Wants:
 
 def _for_tool(additions: VerdictAdditions, policy: Policy, tool: str) -> None:
     judges_result = policy.judges("tool_result", tool)
-    if judges_result or (policy.vouches and TRUSTED in policy.labels(tool)) or policy.redactor("tool_result"):
+    vouches = policy.vouches and any(TRUSTED in layer.policy.labels(tool) for layer in layers_of(policy))
+    if judges_result or vouches or policy.redactor("tool_result"):
         additions.await_completion = True
     if judges_result or policy.vouches:
         additions.repeat_args = True
@@ -67,7 +69,10 @@ def _for_model(additions: VerdictAdditions, evaluation: Evaluation) -> None:
     if withheld := withheld_prompts(evaluation):
         additions.withheld = list(withheld)
         evaluation.noted["withheld_by"] = list(withheld.values())
-    additions.warning = policy.bounds.warning(evaluation.facts.usage()) or None
+    if policy.needs_usage:
+        known = evaluation.known()
+        warnings = (layer.policy.bounds.warning(layer.values(known)["run"]) for layer in layers_of(policy))
+        additions.warning = next(filter(None, warnings), None)
 
 
 def _for_observers(additions: VerdictAdditions, event: GovernanceEvent, recorded: GovernanceEvent) -> None:

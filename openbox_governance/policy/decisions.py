@@ -32,6 +32,8 @@ VARIABLES = {
 STARTS = frozenset({"run", "prompt", "model", "tool", *OPERATIONS})
 """The events that come before work. "run" is a run opening, which no rule can name."""
 
+DEFAULT_EXPIRY_SECONDS = 7 * 24 * 3600
+
 
 @dataclass(frozen=True, slots=True)
 class Action:
@@ -59,8 +61,11 @@ class Facts(Protocol):
     def spent(self, rule_id: str, per: str | None, window_seconds: float | None) -> Decimal:
         """What has been charged to a limit. Ask in the order of rule ids, because asking takes a lock."""
 
-    def stands(self, text: str) -> bool:
-        """Whether the text occurs, as whole words, in the user's prompt or in a trusted tool's result."""
+    def stands(self, text: str, layer: str = "") -> bool:
+        """Whether the text occurs, as whole words, in the user's prompt or in a trusted tool's result.
+
+        `layer` is the key name of the agent whose own file asks, since each file says for itself what is trusted.
+        """
 
 
 @dataclass(frozen=True, slots=True)

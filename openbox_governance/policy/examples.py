@@ -41,7 +41,7 @@ class Example:
     def spent(self, rule_id: str, per: str | None, window_seconds: float | None) -> Decimal:
         return self.amounts.get(rule_id, Decimal(0))
 
-    def stands(self, text: str) -> bool:
+    def stands(self, text: str, layer: str = "") -> bool:
         return any(stands_in(text, source) for source in self.vouching)
 
     def fault(self, decision: Decision) -> str | None:

@@ -50,8 +50,8 @@ class WithCharges:
     def used(self) -> Collection[str]:
         return self.facts.used()
 
-    def stands(self, text: str) -> bool:
-        return self.facts.stands(text)
+    def stands(self, text: str, layer: str = "") -> bool:
+        return self.facts.stands(text, layer)
 
     def spent(self, rule_id: str, per: str | None, window_seconds: float | None) -> Decimal:
         return _EXACT.add(self.facts.spent(rule_id, per, window_seconds), self.totals.get((rule_id, per), 0))

@@ -34,7 +34,7 @@ class _NoHistory:
     def spent(self, rule_id: str, per: str | None, window_seconds: float | None) -> Decimal:
         return Decimal(0)
 
-    def stands(self, text: str) -> bool:
+    def stands(self, text: str, layer: str = "") -> bool:
         return False
 
 

@@ -1,5 +1,6 @@
 """Our additions to the protocol: JSON routes for approvals, runs and health."""
 
+from ..protocol.values import JsonObject
 from ..store.keys import Key
 from . import review
 from .models import (
@@ -21,10 +22,11 @@ from .routing import ApiRoute
 from .service import Service
 
 
-async def health(service: Service) -> HealthReply:
+async def health(service: Service) -> JsonObject:
     """Answers 200 while the store takes writes, and 503 within a second when it does not."""
     await service.check_health()
-    return HealthReply(status="ok")
+    problems = service.watch.problems()
+    return {"status": "degraded", "problems": problems} if problems else {"status": "ok"}
 
 
 async def list_approvals(service: Service, key: Key, query: ApprovalsQuery) -> ApprovalsReply:
@@ -55,7 +57,7 @@ async def stop_run(service: Service, key: Key, path: RunPath, body: StopBody) ->
     return StopReply(run_id=await service.slow(review.stop, service, key, path.id, body.reason), state="halted")
 
 
-HEALTH = ApiRoute("GET", "/health", health, (), "The server is up.")
+HEALTH = ApiRoute("GET", "/health", health, (), "The server is up.", reply=HealthReply)
 ROUTES = [
     ApiRoute("GET", "/api/v1/approvals", list_approvals, READERS, "The requests."),
     ApiRoute("POST", "/api/v1/approvals/{id}/{decision}", decide, ["approver"], "Done."),

@@ -18,7 +18,7 @@ from . import api, console, protocol, reference
 from .bodies import as_json
 from .models import ErrorReply
 from .service import Refused, Service, service_of
-from .upkeep import sweeping
+from .upkeep import keeping_up
 
 log = logging.getLogger("openbox_governance")
 
@@ -38,7 +38,7 @@ def create_app(engine: Engine) -> Starlette:
     app = Starlette(
         routes=[*protocol.ROUTES, *api.ROUTES, *reference.ROUTES, *console.ROUTES, api.HEALTH],
         exception_handlers=handlers,
-        lifespan=lambda _: sweeping(engine.store),
+        lifespan=lambda app: keeping_up(engine.store, app.state.service.watch),
     )
     app.router.redirect_slashes = False  # a redirect would reveal a route to a caller with no key
     app.state.service = Service(engine)

@@ -198,10 +198,18 @@ class StopReply(BaseModel):
     state: Literal["halted"]
 
 
+class HealthProblem(BaseModel):
+    """Something that needs an operator, though the server still gives verdicts."""
+
+    code: Literal["policy_not_reloaded", "replicas_differ"]
+    message: str
+
+
 class HealthReply(BaseModel):
     """The server is up."""
 
-    status: Literal["ok"]
+    status: Literal["ok", "degraded"]
+    problems: list[HealthProblem] | None = Field(None, description="Only when it is degraded.")
 
 
 class ErrorReply(BaseModel):

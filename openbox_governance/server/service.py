@@ -21,6 +21,7 @@ from ..store.database import Unavailable
 from ..store.keys import Key
 from .group_commit import GroupCommit
 from .log_limit import LogLimit
+from .policy_watch import PolicyWatch
 from .upkeep import ChainCheck
 from .workers import HEAVY_SECONDS, Caller, Job, Workers
 
@@ -55,6 +56,7 @@ class Service:
     def __init__(self, engine: Engine) -> None:
         self.engine, self.store = engine, engine.store
         self.chain = ChainCheck(engine.store)
+        self.watch = PolicyWatch(engine)
         self.approvals = Approvals(engine.store)
         self.log_limit = LogLimit()
         self._is_local = is_local = engine.store.is_local

@@ -1,4 +1,4 @@
-"""The server's background work: closing the runs of silent agents, and verifying the audit chain."""
+"""The server's background work: following its policies, closing silent runs, and verifying the audit chain."""
 
 import asyncio
 import contextlib
@@ -10,11 +10,16 @@ from collections.abc import AsyncIterator
 from starlette.concurrency import run_in_threadpool
 
 from ..audit import Verification, verify
+from ..deadlines import by
 from ..engine.runs import close_abandoned
-from ..store import Store
+from ..store import Store, StoreError
 from ..store.clock import as_text, now
 from ..store.leases import LEASE_SECONDS
+from .policy_watch import PolicyWatch
 
+WATCH_SECONDS = 0.5
+# How long a look at the policies waits for the store.
+_WATCH_WAIT_SECONDS = 3.0
 SWEEP_SECONDS = 60.0
 # Nobody can be heard while the server or its store is down. So after a start, a failed round or a stall, silence closes
 # no run for this long, which is one round of the agents' heartbeats and a margin.
@@ -28,16 +33,32 @@ log = logging.getLogger("openbox_governance")
 
 
 @contextlib.asynccontextmanager
-async def sweeping(store: Store) -> AsyncIterator[None]:
-    """Close abandoned runs at intervals, for as long as the server is up."""
+async def keeping_up(store: Store, watch: PolicyWatch) -> AsyncIterator[None]:
+    """Look at the policies and close abandoned runs at intervals, for as long as the server is up."""
     stopping = asyncio.Event()
-    sweeper = asyncio.create_task(_sweep(store, stopping))
+    work = asyncio.gather(_sweep(store, stopping), _watch(watch, stopping))
     try:
         yield
     finally:
-        # Not cancelled, since its thread would go on using a store that is about to close.
+        # Not cancelled, since their threads would go on using a store that is about to close.
         stopping.set()
-        await sweeper
+        await work
+
+
+async def _watch(watch: PolicyWatch, stopping: asyncio.Event) -> None:
+    is_failing = False
+    while not stopping.is_set():
+        try:
+            await run_in_threadpool(by, time.monotonic() + _WATCH_WAIT_SECONDS, watch.look)
+            is_failing = False
+        except Exception as fault:  # the store may be back for the next round
+            if not is_failing:
+                log.error("The policies in force were not noted in the store: %s", fault)
+            is_failing = True
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(stopping.wait(), WATCH_SECONDS)
+    with contextlib.suppress(StoreError):  # its report then lapses by itself
+        await run_in_threadpool(by, time.monotonic() + WATCH_SECONDS, watch.leave)
 
 
 async def _sweep(store: Store, stopping: asyncio.Event) -> None:

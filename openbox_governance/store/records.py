@@ -132,6 +132,12 @@ def of_approval(tx: Transaction, run_id: str, approval_id: str) -> list[Record]:
     return [record_of(row) for row in tx.execute(sql, (run_id, prefix, f"{prefix}zz")).fetchall()]
 
 
+def of_policies(tx: Transaction) -> list[Record]:
+    """The changes of policy, oldest first."""
+    sql = f"SELECT {COLUMNS} FROM records WHERE run_id = '' AND event_key > 'policy ' AND event_key < 'policy!'"
+    return [record_of(row) for row in tx.execute(f"{sql} ORDER BY id").fetchall()]
+
+
 def keys_of_run(tx: Transaction, run_id: str) -> set[str]:
     return {row[0] for row in tx.execute("SELECT event_key FROM records WHERE run_id = ?", (run_id,)).fetchall()}
 
@@ -184,10 +190,6 @@ def first_not_erased_by(tx: Transaction, first: int, last: int, erasure_id: int)
 def policy_text(tx: Transaction, digest: str) -> str | None:
     row = tx.execute("SELECT text FROM policies WHERE digest = ?", (digest,)).fetchone()
     return str(row[0]) if row else None
-
-
-def keep_policy(tx: Transaction, digest: str, text: str) -> None:
-    tx.execute("INSERT INTO policies (digest, text) VALUES (?, ?) ON CONFLICT DO NOTHING", (digest, text))
 
 
 def _encode(body: dict[str, Any]) -> str:

@@ -44,6 +44,9 @@ class Run:
     alive_at: int = 0
     # Who sends its events: the key's name, or when embedded the `agent_name` option or else the top run's agent.
     identity: str = ""
+    # At the prices of the agent's own policy file. Without one, they grow as `cost_usd` and `unpriced_calls` do.
+    own_cost_usd: float = 0.0
+    own_unpriced_calls: int = 0
 
 
 _FIELDS = [field.name for field in dataclasses.fields(Run)]

@@ -178,6 +178,19 @@ ALTER TABLE approvals ADD COLUMN identity TEXT NOT NULL DEFAULT '';
 UPDATE approvals SET identity = COALESCE((SELECT identity FROM runs WHERE runs.run_id = approvals.run_id), '')
 """
 
+_POLICIES_IN_FORCE = """
+ALTER TABLE runs ADD COLUMN own_cost_usd DOUBLE PRECISION NOT NULL DEFAULT 0;
+ALTER TABLE runs ADD COLUMN own_unpriced_calls BIGINT NOT NULL DEFAULT 0;
+UPDATE runs SET own_cost_usd = cost_usd, own_unpriced_calls = unpriced_calls
+    WHERE run_id IN (SELECT root_id FROM runs WHERE ended_at IS NULL);
+ALTER TABLE policies ADD COLUMN kept_at BIGINT;
+CREATE TABLE policy_states (source TEXT PRIMARY KEY, digest TEXT NOT NULL, fault TEXT, since BIGINT NOT NULL);
+CREATE TABLE replicas (
+    id TEXT PRIMARY KEY, name TEXT NOT NULL, digests TEXT NOT NULL, faults TEXT NOT NULL, since BIGINT NOT NULL,
+    seen_at BIGINT NOT NULL
+)
+"""
+
 STEPS = (
     Migration(1, "create the tables", _FORMAT_1_TABLES),
     Migration(2, "count calls with unknown tokens", _UNCOUNTED_CALLS),
@@ -189,4 +202,5 @@ STEPS = (
     Migration(8, "index the words that vouch", _SIGHTED_WORDS),
     Migration(9, "keep when a tool was last used", _TIMES_OF_USE),
     Migration(10, "keep the identity of each run", IDENTITIES),
+    Migration(11, "keep the policies in force, and costs at an agent's own prices", _POLICIES_IN_FORCE),
 )

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from openbox_governance.engine import LivePolicy, pruning
-from openbox_governance.store import facts, records
+from openbox_governance.store import facts, policies
 from openbox_governance.store.clock import now
 from tests.authoring.recording import command
 from tests.engine.test_giving_back import HOUR, end, start
@@ -116,5 +116,5 @@ def test_charges_from_before_they_named_their_rule_stay_for_the_longest_window(s
 def test_a_policy_that_cannot_be_read_keeps_everything(store, clock):
     start(WireEngine(LivePolicy(capped(max=3)), store), "a", 1)
     with store.write() as tx:
-        records.keep_policy(tx, "f" * 64, "rules: 7")
+        policies.keep(tx, "f" * 64, "rules: 7")
     assert "cannot read policy ffff" in pruning.prune_facts(store, now())

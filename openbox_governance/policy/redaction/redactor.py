@@ -66,7 +66,7 @@ class Redactor:
 
     def __init__(self, kinds: Iterable[Detector], also_masked: Iterable[Detector] = ()) -> None:
         """`also_masked` are the kinds of the policy's other places, whose placeholders may occur in this text."""
-        chosen = list(dict.fromkeys(kinds))
+        self.kinds = chosen = list(dict.fromkeys(kinds))
         self._finders = [(kind, re.compile(kind.hint).search) for kind in chosen]
         self._hint = re.compile("|".join(dict.fromkeys(["%", *(kind.hint for kind in chosen)]))).search
         self._placeholders = {kind.name: f"<{kind.label}>" for kind in chosen}

@@ -1,0 +1,34 @@
+"""Whether the servers that share a store have the same policies in force."""
+
+import itertools
+from collections.abc import Sequence
+
+from ..store import Transaction, policy_states
+from ..store.clock import now
+from ..store.policy_states import Replica
+
+# A server reports this often, and counts as gone once it has missed a few.
+REPORT_SECONDS = 5.0
+GONE_SECONDS = 20.0
+# A change may take this long to reach every replica.
+ROLLOUT_SECONDS = 30.0
+
+
+def running(tx: Transaction) -> list[Replica]:
+    return policy_states.replicas_seen_after(tx, now() - round(GONE_SECONDS * 1e6))
+
+
+def disagreement(replicas: Sequence[Replica]) -> str | None:
+    """What each has in force, if two have been seen to differ for longer than a rollout takes."""
+    if not any(
+        one.digests != other.digests
+        and min(one.seen_at, other.seen_at) - max(one.since, other.since) > ROLLOUT_SECONDS * 1e6
+        for one, other in itertools.combinations(replicas, 2)
+    ):
+        return None
+    each = "; ".join(f"{replica.name} has {in_force(replica)}" for replica in replicas)
+    return f"The servers on this store have different policies in force: {each}. Give them all the same files."
+
+
+def in_force(replica: Replica) -> str:
+    return " and ".join(digest[:12] + (name and f" for {name}") for name, digest in sorted(replica.digests.items()))

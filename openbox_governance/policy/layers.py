@@ -1,0 +1,147 @@
+"""An agent's own policy on top of the base policy. Each file decides alone, and the stricter verdict stands.
+
+Outside its own file, a rule of the agent's is known as `KEY_NAME/ID`. Accounts, grants and approvals go by that id, so
+they never mix with those of the base or of another agent.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Any
+
+from .budgets import read_prices
+from .decisions import DEFAULT_EXPIRY_SECONDS, Action, Decision, Facts
+from .errors import quote
+from .policy import Policy
+from .redaction.layers import both_redactors
+from .rules import STRICTNESS
+
+OWN_COST = "own_cost"
+"""A key in an action's values: the fields of `run` that differ at the agent's own prices. Conditions cannot read it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Layer:
+    """One file of a policy. `name` is the agent's key name, or "" for the base."""
+
+    name: str
+    policy: Policy
+
+    def qualify(self, rule_id: str) -> str:
+        return f"{self.name}/{rule_id}" if self.name else rule_id
+
+    def qualified(self, decision: Decision) -> Decision:
+        if not self.name:
+            return decision
+        return replace(
+            decision,
+            rule_id=decision.rule_id and self.qualify(decision.rule_id),
+            shadow=decision.shadow and self.qualified(decision.shadow),
+            charges=tuple(replace(charge, rule_id=self.qualify(charge.rule_id)) for charge in decision.charges),
+            asking=tuple(map(self.qualify, decision.asking)),
+        )
+
+    def values(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        """An action's values as this file sees them."""
+        return {**values, "run": values["run"] | values[OWN_COST]} if self.name and OWN_COST in values else values
+
+    def action(self, action: Action) -> Action:
+        return replace(action, values=self.values(action.values))
+
+    def facts(self, facts: Facts) -> Facts:
+        return _OwnFacts(self, facts) if self.name else facts
+
+
+@dataclass(frozen=True, slots=True)
+class _OwnFacts:
+    """The past as an agent's file sees it: with its own accounts, and its own idea of what vouches."""
+
+    layer: Layer
+    facts: Facts
+
+    def used(self) -> Collection[str]:
+        return self.facts.used()
+
+    def spent(self, rule_id: str, per: str | None, window_seconds: float | None) -> Decimal:
+        return self.facts.spent(self.layer.qualify(rule_id), per, window_seconds)
+
+    def stands(self, text: str, layer: str = "") -> bool:
+        return self.facts.stands(text, self.layer.name)
+
+
+class LayeredPolicy(Policy):
+    """`text` is what the store keeps for the pair. For labels, prices and budgets, go through `layers_of`."""
+
+    def __init__(self, text: str, base: Policy, name: str, own: Policy) -> None:
+        self.base, self.own = Layer("", base), Layer(name, own)
+        renamed = [replace(r, id=self.own.qualify(r.id), decision=self.own.qualified(r.decision)) for r in own.rules]
+        super().__init__(
+            text,
+            default=base.default,
+            shadow=base.shadow,
+            tools=base.tools,
+            rules=(*base.rules, *renamed),
+            bounds=base.bounds,
+            prices=read_prices(None),
+            redactors=both_redactors(base.redactor, own.redactor),
+            examples=(),
+        )
+        self.needs_usage = base.needs_usage or own.needs_usage
+
+    def decide(self, action: Action, facts: Facts | None = None) -> Decision:
+        first = self.base.policy.decide(action, facts)
+        second = self.own.policy.decide(self.own.action(action), facts and self.own.facts(facts))
+        return stricter_of(first, self.own.qualified(second))
+
+    def rule_against_earlier(self, action: Action, facts: Facts, *, was_answered: bool) -> str | None:
+        for layer in (self.base, self.own):
+            asked = layer.action(action), layer.facts(facts)
+            if (rule_id := layer.policy.rule_against_earlier(*asked, was_answered=was_answered)) is not None:
+                return layer.qualify(rule_id)
+        return None
+
+    def ways_through(self, tool: str) -> list[frozenset[str]]:
+        own = [frozenset(map(self.own.qualify, way)) for way in self.own.policy.ways_through(tool)]
+        return [first | second for first in self.base.policy.ways_through(tool) for second in own]
+
+    def judges(self, event: str, tool: str | None) -> bool:
+        return self.base.policy.judges(event, tool) or self.own.policy.judges(event, tool)
+
+    def cost(self, model: str, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float | None:
+        return self.base.policy.cost(model, input_tokens, output_tokens, cached_tokens)
+
+
+def layers_of(policy: Policy) -> tuple[Layer, ...]:
+    """The base, and then the agent's own file if it has one."""
+    return (policy.base, policy.own) if isinstance(policy, LayeredPolicy) else (Layer("", policy),)
+
+
+def stricter_of(base: Decision, own: Decision) -> Decision:
+    """Among equals, the base's rule is the one that is named. Every rule that asks must still have its yes."""
+    winner = max(base, own, key=_strictness)
+    shadows = [each.shadow for each in (base, own) if each.shadow and _rank(each.shadow) > _rank(winner)]
+    asking = [each for each in (base, own) if each.verdict == winner.verdict == "require_approval"]
+    # Without this, an agent's file could keep a request of the base open for longer.
+    expiries = [each.expires or DEFAULT_EXPIRY_SECONDS for each in asking]
+    return replace(
+        winner,
+        shadow=max(shadows, key=_strictness, default=None),
+        charges=base.charges + own.charges,
+        asking=tuple(rule_id for each in asking for rule_id in each.asking),
+        expires=min(expiries, default=None),
+    )
+
+
+def refuse_agents_ids(base: Policy, names: Iterable[str]) -> None:
+    """Raise if a rule of the base could be taken for one of these agents' rules."""
+    for name in names:
+        if rule := next((rule for rule in base.rules if rule.id.startswith(f"{name}/")), None):
+            raise rule.place.error(f"the id {quote(rule.id)} is kept for the policy of {quote(name)}. Choose another.")
+
+
+def _rank(decision: Decision) -> int:
+    return STRICTNESS[decision.verdict]
+
+
+def _strictness(decision: Decision) -> tuple[int, bool]:
+    return _rank(decision), decision.rule_id is not None
