@@ -5,6 +5,7 @@ from dataclasses import replace
 from ..policy import Decision
 from . import approval_gate
 from .actions import ALLOW
+from .approvals import details_of, is_open
 from .evaluation import Evaluation
 
 
@@ -15,6 +16,7 @@ def decide_late(evaluation: Evaluation, unscannable: Decision | None) -> Decisio
     if additions.refused is not None:
         return evaluation.decide()
     evaluation.noted["unchecked"] = True
+    _withdraw_requests(evaluation)
     if unscannable is not None or additions.clipped is not None:
         return ALLOW
     ruled = evaluation.decide()
@@ -24,3 +26,12 @@ def decide_late(evaluation: Evaluation, unscannable: Decision | None) -> Decisio
         evaluation.facts.halt(ruled.rule_id, ruled.reason)
     shadow = ruled.shadow if ruled.verdict == "allow" else ruled
     return replace(ALLOW, shadow=shadow, charges=ruled.charges)
+
+
+def _withdraw_requests(evaluation: Evaluation) -> None:
+    """An attempt whose reply was lost may have asked a person, whose answer could now change nothing."""
+    event, requests = evaluation.event, evaluation.requests
+    for request in filter(is_open, requests.of_activity(event.activity_id)):
+        if details_of(request).event.span_id == event.span_id:
+            requests.cancel(request, "Its call went ahead unchecked, during an outage.")
+            evaluation.facts.set_idle(False)

@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from openbox_core.contracts.results import Verdict as CoreVerdict
 
@@ -40,6 +40,12 @@ class Unanswered(Exception):
     @property
     def may_pass(self) -> bool:
         return self.retry in ("always", "while others fail too")
+
+    def bare(self) -> Self:
+        """A copy to keep, or to raise again. A traceback would keep alive all that its frames hold."""
+        copy = type(self).__new__(type(self), *self.args)
+        vars(copy).update(vars(self))
+        return copy
 
 
 class Outage(Unanswered):

@@ -1,13 +1,14 @@
 """The order in which one run's events go out."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 
 from ..blocking import settled, would_stall_event_loop
 from ..protocol.additions import Wants
 from ..protocol.events import GovernanceEvent
 from ..protocol.verdicts import Verdict
+from ..transport.backlog import Queued, still_queued
 from ..transport.outbox import Outbox
 
 
@@ -21,13 +22,27 @@ class Delivery:
         # A sub-agent that got ahead of its parent's start would be judged without the parent's budgets and facts.
         self._barriers: list[Future[Verdict]] = list(parent._barriers) if parent else []
         self._asked_at: dict[Future[Verdict], float] = {}
+        # The latest events whose actions went ahead unchecked. A run shares them with its sub-agents, as it does facts.
+        self._unchecked: set[Future[Verdict]] = parent._unchecked if parent else set()
+        # Hears the replies to events that nobody waits for. It is unset as the run leaves, so that they do not hold it.
+        self.on_reply: Callable[[Verdict], None] | None = None
 
     def send(self, event: GovernanceEvent, after: Sequence[Future[Verdict]], *, gate: bool) -> Future[Verdict]:
         began = time.monotonic()
-        future = (self._outbox.ask if gate else self._outbox.tell)(event, (*self._barriers, *after))
         if gate:
+            future = self._outbox.ask(event, (*self._barriers, *after, *self._unchecked.copy()))
             self._asked_at[future] = began
+        else:
+            future = self._outbox.tell(event, (*self._barriers, *after))
+            future.add_done_callback(self._hear)
         return future
+
+    def went_ahead(self, gate: Future[Verdict]) -> None:
+        """Its action was not checked. Later gates follow its event, so that the rules know of the action."""
+        if isinstance(gate, Queued):
+            earlier = self._unchecked.copy()
+            self._unchecked.add(gate)
+            self._unchecked -= earlier.difference(still_queued(earlier)).union(gate.after.copy())
 
     def add_barrier(self, sent: Future[Verdict]) -> None:
         """Every later event waits for this one. It must have been sent behind the barriers so far."""
@@ -54,3 +69,7 @@ class Delivery:
         """Wait until the run's events so far have been recorded, unless there is an outage."""
         if (queued := self.queued()) and not (self._outbox.is_down and would_stall_event_loop()):
             await self._outbox.catch_up(queued)
+
+    def _hear(self, sent: Future[Verdict]) -> None:
+        if (on_reply := self.on_reply) is not None and sent.exception() is None:
+            on_reply(sent.result())

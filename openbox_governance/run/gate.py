@@ -62,6 +62,7 @@ async def enforce(run: RunState, asked: Future[Verdict], action: str, gate: Gate
         raise GuardrailFailed(action, verdict.failed_guardrail, verdict.rule_id)
     if verdict.unchecked:
         _go_on_unchecked(run, action, verdict.reason or "the policy server says that one of its checks is down")
+        run.delivery.went_ahead(asked)
     if verdict.kind == "require_approval":
         await _ask_a_person(run, verdict, action, gate)
     if verdict.constraints or (verdict.kind == "constrain" and verdict.redacted is None):

@@ -88,6 +88,7 @@ class RunState:
 
     def start(self, *, resumed: bool = False) -> None:
         self.kernel.open_runs.add(self)
+        self.delivery.on_reply = self._hear
         self._publish_start(resumed)
         if resumed:
             self.delivery.first = self.note("resumed", is_barrier=True)
@@ -144,10 +145,7 @@ class RunState:
                 return future
             lends_prompt = gate and self.wants.prompt and self.prompt is not None
             event.stamp(self.current_context(), self.prompt_as_sent if lends_prompt else None)
-            future = self.delivery.send(event, after, gate=gate)
-        if not gate:
-            future.add_done_callback(self._hear)
-        return future
+            return self.delivery.send(event, after, gate=gate)
 
     def refuse(self, refusal: Refusal) -> None:
         """From now on every gate of this run and of its sub-agents raises, whoever catches it."""
@@ -209,13 +207,11 @@ class RunState:
             self.refusal = refusal
             wakeup.wake_refused()
 
-    def _hear(self, future: Future[Verdict]) -> None:
+    def _hear(self, verdict: Verdict) -> None:
         """A reply to telemetry costs no result, but a halt in it stops the run at its next gate."""
-        if future.exception() is None:
-            verdict = future.result()
-            self.wants = verdict.additions.wants or Wants()
-            if verdict.kind == "halt" and not self.ended:
-                self._stop(Halted("The next action", verdict.reason or "no reason given", verdict.rule_id))
+        self.wants = verdict.additions.wants or Wants()
+        if verdict.kind == "halt" and not self.ended:
+            self._stop(Halted("The next action", verdict.reason or "no reason given", verdict.rule_id))
 
     def _publish_start(self, resumed: bool) -> None:
         outer = self.opened_by or self.parent
@@ -228,7 +224,7 @@ class RunState:
         self.kernel.publisher.run_started(self.observation, started, outer.observation if outer else None)
 
     def _leave(self, status: Status, error_type: str | None) -> None:
-        self.ended = True
+        self.ended, self.delivery.on_reply = True, None
         self.kernel.open_runs.discard(self)
         ended = RunEnded(run_id=self.run_id, status=status, error_type=error_type, seconds=self.observation.seconds)
         self.kernel.publisher.run_ended(self.observation, ended, unchecked=self.unchecked)

@@ -43,6 +43,11 @@ class Queued(Future[Verdict]):
         # Set to cut short the pause before its next attempt, and by the end of each attempt.
         self.hurry, self.tried = asyncio.Event(), asyncio.Event()
 
+    def result(self, timeout: float | None = None) -> Verdict:
+        if isinstance(fault := self.exception(timeout), Unanswered):
+            raise fault.bare()  # or the outbox would hold the caller's frames, and their arguments
+        return super().result()
+
     def waits_for(self) -> "Queued | None":
         """An event that this one must follow, and that has not landed."""
         while self.after and self.after[-1].landed.done():
@@ -55,6 +60,15 @@ class Queued(Future[Verdict]):
         while earlier is not None:
             front, earlier = earlier, earlier.waits_for()
         return front
+
+
+def still_queued(events: Iterable[Future[Verdict]]) -> list[Queued]:
+    """With those that were dropped for want of room, which a gate must not overtake."""
+    return [
+        each
+        for each in events
+        if isinstance(each, Queued) and (not each.landed.done() or isinstance(each.exception(), Full))
+    ]
 
 
 def when_landed(sent: Future[Verdict], then: Callable[[Future[Verdict]], None]) -> None:

@@ -14,7 +14,7 @@ from ..protocol.events import GovernanceEvent
 from ..protocol.polls import ApprovalStatus
 from ..protocol.resending import as_late, as_not_taken
 from ..protocol.verdicts import RUN_HAS_ENDED, Outage, Unanswered, Verdict
-from .backlog import Backlog, Full, Queued
+from .backlog import Backlog, Full, Queued, still_queued
 from .base import Attempt, Transport
 from .sender import Sender
 
@@ -68,7 +68,7 @@ class Outbox:
         """Wait until these events have been recorded, unless there is an outage."""
         sender = self._sender
         heard_at = began = time.monotonic()
-        for queued in _still_queued(events):
+        for queued in still_queued(events):
             while not queued.landed.done():
                 answers = sender.answers
                 await settled(queued.landed, _PATIENCE_WHEN_DOWN_SECONDS)
@@ -130,16 +130,17 @@ class Outbox:
         self._loop: LoopThread = LoopThread("openbox-outbox", self._beat)
 
     def _send(self, event: GovernanceEvent, after: Iterable[Future[Verdict]], *, is_gate: bool) -> Future[Verdict]:
-        earlier = _still_queued(after)
+        earlier = still_queued(after)
         is_next = not (earlier or self._backlog.has_run(event.run_id))
         if is_next and (verdict := self._transport.evaluate_at_once(event)) is not None:
             self._sender.answers += 1
             return Finished(verdict)
         queued = Queued(event, earlier, Attempt(time.monotonic() + self._timeout, is_gate))
-        self._backlog.add(queued)
         try:
             if not is_gate:
                 self._backlog.reserve(queued)
+            # Not before the slow step above: Ctrl-C there would leave an event that the run's end waits for in vain.
+            self._backlog.add(queued)
             carry = self._carry_gate if is_gate else self._carry
             if self._is_closed or not self._loop.start(lambda: carry(queued)):
                 raise Unanswered(_CLOSED)
@@ -149,9 +150,9 @@ class Outbox:
 
     async def _carry_gate(self, gate: Queued) -> None:
         try:
-            self._land(gate, await self._sender.ask(gate))
+            return self._land(gate, await self._sender.ask(gate))
         except asyncio.CancelledError:
-            self._land(gate, Unanswered(_CLOSED))
+            return self._land(gate, Unanswered(_CLOSED))
         except Unanswered as fault:
             if fault.may_pass:
                 gate.event = as_late(gate.event, went_ahead=self._fail_open and isinstance(fault, Outage))
@@ -159,12 +160,12 @@ class Outbox:
                 gate.event = attempt
             else:
                 return self._land(gate, fault)
-            gate.set_exception(fault)
-            try:
-                self._backlog.reserve(gate)
-            except Full as full:
-                return self._land(gate, full)
-            await self._carry(gate)
+            gate.set_exception(fault.bare())
+        try:
+            self._backlog.reserve(gate)
+        except Full as full:
+            return self._land(gate, full)
+        return await self._carry(gate)
 
     async def _carry(self, queued: Queued) -> None:
         try:
@@ -219,17 +220,8 @@ class Outbox:
         await self._transport.disconnect()
 
 
-def _still_queued(events: Iterable[Future[Verdict]]) -> list[Queued]:
-    """With those that were dropped for want of room, which a gate must not overtake."""
-    return [
-        each
-        for each in events
-        if isinstance(each, Queued) and (not each.landed.done() or isinstance(each.exception(), Full))
-    ]
-
-
 def _set(future: Future[Verdict], outcome: Verdict | Unanswered) -> None:
     if isinstance(outcome, Unanswered):
-        future.set_exception(outcome)
+        future.set_exception(outcome.bare())
     else:
         future.set_result(outcome)

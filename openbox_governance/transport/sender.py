@@ -107,7 +107,7 @@ class Sender:
             self.is_down = fault.may_pass
             if queued.fault is None:
                 self._on_fault(queued.run_id, fault)
-            queued.fault = fault
+            queued.fault = fault.bare()
             raise
         finally:
             tried, queued.tried = queued.tried, asyncio.Event()
@@ -145,7 +145,7 @@ class Sender:
             await self.follow(gate)
         except Unanswered as fault:
             if not self._fail_open or gate.attempt.seconds_left <= 0:
-                gate.fault, self.is_down = fault, self.is_down or fault.may_pass
+                gate.fault, self.is_down = fault.bare(), self.is_down or fault.may_pass
                 self._on_fault(gate.run_id, fault)
                 raise
 
@@ -169,4 +169,4 @@ class Sender:
                 raise self._transport.out_of_time(attempt) from None
             attempt.is_crowded |= front.attempt.is_crowded
             if not front.landed.done() and front.fault is not None and front.attempt.began >= attempt.began:
-                raise front.fault
+                raise front.fault.bare()
