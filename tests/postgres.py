@@ -41,17 +41,27 @@ class Postgres:
         self.stop()
         self.start()
 
+    def kill(self):
+        """End every process of this server at once. It recovers from its log at the next `start`."""
+        with self.frozen() as pids:
+            for pid in pids:
+                os.kill(pid, signal.SIGKILL)
+        while not all(map(_has_ended, pids)):
+            time.sleep(0.01)
+        (self._home / "data" / "postmaster.pid").unlink()
+
     @contextlib.contextmanager
     def frozen(self):
-        """Every process of this server is stopped, with its connections open."""
-        parent = int((self._home / "data" / "postmaster.pid").read_text().split()[0])
+        """Every process of this server is stopped, with its connections open. It gives their ids."""
+        pids = [int((self._home / "data" / "postmaster.pid").read_text().split()[0])]
         with contextlib.ExitStack() as stack:
-            stack.enter_context(stopped(parent))
+            stack.enter_context(stopped(pids[0]))
             for status in Path("/proc").glob("[0-9]*/status"):
                 with contextlib.suppress(OSError):  # it has just ended
-                    if f"\nPPid:\t{parent}\n" in status.read_text():
+                    if f"\nPPid:\t{pids[0]}\n" in status.read_text():
                         stack.enter_context(stopped(int(status.parent.name)))
-            yield
+                        pids.append(int(status.parent.name))
+            yield pids
 
     def new_database(self):
         """The URL of a new, empty database."""
@@ -78,6 +88,13 @@ class Postgres:
         if done.returncode:
             log = self._home / "log"
             raise RuntimeError(f"{program} failed: {done.stderr}{log.read_text()[-2000:] if log.exists() else ''}")
+
+
+def _has_ended(pid):
+    try:
+        return "\nState:\tZ" in Path(f"/proc/{pid}/status").read_text()
+    except OSError:
+        return True
 
 
 @contextlib.contextmanager
@@ -119,8 +136,8 @@ def _missing(name, package):
     missing(f"{name} is not installed. Install Debian's {package} package.")
 
 
-@pytest.fixture(scope="session")
-def postgres_server():
+@contextlib.contextmanager
+def own_server():
     found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda path: float(path.parts[-3]))
     if not found:
         _missing("PostgreSQL", "postgresql")
@@ -131,6 +148,12 @@ def postgres_server():
             yield server
         finally:
             server.stop()
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with own_server() as server:
+        yield server
 
 
 @pytest.fixture
