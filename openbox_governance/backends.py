@@ -22,6 +22,7 @@ from .transport.outbox import Outbox
 if TYPE_CHECKING:
     from .approvals import Approvals
     from .engine import Engine, LivePolicy
+    from .freezes import Freezes
 
 # How long a model call waits to learn which tools to hide.
 _ADVICE_SECONDS = 5.0
@@ -41,11 +42,21 @@ class Backend:
 
         return RemoteApprovals(self.checkpoints, kernel) if self.engine is None else Approvals(self.engine.store)
 
+    def freezes(self) -> "Freezes":
+        from .freezes import Freezes
+
+        if self.engine is None:
+            raise OpenBoxConfigError(
+                "With api_url, freezes are kept by the policy server, and an agent's key cannot change them. "
+                "Use /api/v1/freezes with an approver's key, or `openbox-governance freeze` on the server's store."
+            )
+        return Freezes(self.engine.store)
+
     async def tool_filter(self, session_id: object, can_ask: bool) -> ToolFilter:
         """It is only advice, so a store that is in trouble hides no tool."""
         if self.engine is not None and self.workers is not None:
             make = functools.partial(self.engine.tool_filter, session_id, can_ask)
-            if can_ask or self.engine.store.is_local:
+            if self.engine.store.is_local:
                 with contextlib.suppress(WouldWait, GovernanceAPIError):
                     return without_stalling(make)
             made = self.workers.submit(make, time.monotonic() + _ADVICE_SECONDS)

@@ -29,6 +29,7 @@ from .run.tool_call import ToolCall, Validate
 
 if TYPE_CHECKING:
     from .approvals import Approvals
+    from .freezes import Freezes
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -146,6 +147,11 @@ class Governance:
     def approvals(self) -> "Approvals":
         """The requests that wait for a person."""
         return self._backend.approvals(self._kernel)
+
+    @property
+    def freezes(self) -> "Freezes":
+        """The freezes that stop agents or tools, for every process that uses this store."""
+        return self._backend.freezes()
 
     @property
     def dropped_events(self) -> int:

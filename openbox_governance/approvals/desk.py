@@ -10,7 +10,7 @@ from ..engine.approvals import Requests, details_of, state_now
 from ..engine.facts import RunFacts
 from ..engine.grants import any_owners_session, cannot_be_granted, from_request, give, revoke
 from ..engine.redaction import masked_words
-from ..engine.runs import stop
+from ..engine.stopping import stop
 from ..protocol.factories import arguments_as_sent
 from ..protocol.values import JsonObject, Unseen
 from ..run import wakeup

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ..store import Store, Transaction, approvals, provenance, records, runs
+from ..store import Store, Transaction, approvals, freezes, provenance, records, runs
 from ..store.clock import as_text
 from ..store.records import ERASURE, LANE_SIZE, Entry
 from .filters import AuditError, Filter
@@ -15,10 +15,14 @@ BATCH = 500
 
 @dataclass(frozen=True, slots=True)
 class Erasure:
-    """`open_runs` have matching records, but were left whole: their rules and approvals still read them."""
+    """`open_runs` have matching records, but were left whole: their rules and approvals still read them.
+
+    `freezes` are in force and hold the context's value, which they need in order to match.
+    """
 
     records: int
     open_runs: tuple[str, ...]
+    freezes: tuple[str, ...] = ()
 
 
 def erase(store: Store, wanted: Filter, *, by: str, dry_run: bool = False, progress: Progress | None = None) -> Erasure:
@@ -52,7 +56,7 @@ def erase(store: Store, wanted: Filter, *, by: str, dry_run: bool = False, progr
             if len(batches[lane]) == BATCH:
                 count += _erase_batch(store, lane, batches.pop(lane), about)
     count += sum(_erase_batch(store, lane, batch, about) for lane, batch in batches.items())
-    return Erasure(count, tuple(sorted(open_runs)))
+    return Erasure(count, tuple(sorted(open_runs)), tuple(_freezes_holding(store, wanted)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +64,13 @@ class _Target:
     id: int
     run_id: str
     approval_id: str | None
+
+
+def _freezes_holding(store: Store, wanted: Filter) -> list[str]:
+    """The ids of the freezes in force that hold this context. An erasure leaves them, or it would lift them."""
+    tags = set(store.context_tags(wanted.context))
+    with store.read() as tx:
+        return [each.id for each in freezes.in_force(tx) if tags and tags <= set(store.context_tags(each.context))]
 
 
 def _erase_batch(store: Store, lane: int, batch: list[_Target], about: dict[str, Any]) -> int:

@@ -65,6 +65,8 @@ def _row(
 ) -> dict[str, Any]:
     body, event = record.body, event_of(record)
     decided = next((answer for answer in reversed(answers) if answer.by is not None), None)
+    # A tag means nothing outside its store.
+    shown = {name: value for name, value in body.items() if name != "tags"}
     states = [answer.state for answer in answers if answer.state != "used"] or [answer.state for answer in answers]
     return {
         "id": record.id,
@@ -78,7 +80,7 @@ def _row(
         "reason": body.get("reason"),
         "shadow": body.get("shadow"),
         "context": event.context,
-        "input": body if record.kind == records.ERASURE else event.input,
+        "input": shown if record.kind in (records.ERASURE, "freeze") else event.input,
         "output": result and event_of(result).output,
         "outcome": result and reading.outcome_of(result),
         "approval": states[-1] if states else "unanswered" if "approval_id" in body else None,
@@ -89,8 +91,7 @@ def _row(
         "erased_by": record.erased_by,
         "hash": record.hash,
         "caveats": " ".join(reading.caveats_of(record)) or None,
-        # A tag means nothing outside its store.
-        "body": {name: value for name, value in body.items() if name != "tags"},
+        "body": shown,
         "identity": identity,
     }
 

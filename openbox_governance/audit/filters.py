@@ -12,13 +12,13 @@ from ..store.clock import from_datetime, now
 
 KINDS = (
     *("run_started", "prompt", "model", "reply", "tool", "tool_result", "operation", "operation_result"),
-    *("approval", "grant", "policy", "key", "note", "run_ended", "erasure"),
+    *("approval", "grant", "freeze", "policy", "key", "note", "run_ended", "erasure"),
 )
-# A policy's verdicts, then what can become of a request for approval, a grant, a policy file or a key.
+# A policy's verdicts, then what can become of a request for approval, a grant, a policy file, a key or a freeze.
 VERDICTS = (
     *("allow", "require_approval", "block", "halt"),
     *("approved", "rejected", "expired", "cancelled", "used", "overruled", "granted", "revoked"),
-    *("loaded", "failed", "removed", "created"),
+    *("loaded", "failed", "removed", "created", "frozen", "lifted"),
 )
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 

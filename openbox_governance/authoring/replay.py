@@ -7,6 +7,7 @@ from ..audit import Filter, search
 from ..audit.reading import STARTS, event_of, identities_in
 from ..audit.search import Progress
 from ..engine.evaluation import Evaluation
+from ..engine.freezes import is_freeze, over_rules
 from ..engine.grants import rules_that_ask
 from ..engine.runs import find_or_add_run
 from ..policy import Action, Decision, Policy
@@ -134,6 +135,8 @@ class _Replay:
         if record.kind not in _JUDGED or (record.kind in _OUTPUTS and (echo or facts.halted())):
             return None
         decision = self._decide(evaluation, None if echo else Witness(record, self._in_step))
+        if is_freeze(record.rule_id):  # no policy would have let it go
+            decision = over_rules(Decision(str(record.verdict), record.rule_id, record.body["reason"]), decision)
         answered = set(record.body.get("answered", ()))
         if "approved_by" in record.body:
             answered.update(run.waited.get(str(resumes), ()))  # the yes was for the call, whatever its rule is called

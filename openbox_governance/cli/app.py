@@ -8,7 +8,7 @@ from openbox_core.errors import OpenBoxError
 
 from ..plain_text import visible
 from ..version import __version__
-from . import approvals, audit, keys, policy, runs, store
+from . import approvals, audit, freeze, keys, policy, runs, store
 from .demo import demo
 from .doctor import doctor
 from .mcp import mcp
@@ -32,6 +32,7 @@ app.add_typer(store.app, name="store")
 app.add_typer(runs.app, name="runs")
 app.add_typer(audit.app, name="audit")
 app.add_typer(approvals.app, name="approvals")
+app.add_typer(freeze.app, name="freeze")
 
 
 @app.callback(invoke_without_command=True)

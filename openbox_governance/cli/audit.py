@@ -188,7 +188,9 @@ def _remove(wanted: "Filter", address: str, *, dry_run: bool, yes: bool, scrub: 
             typer.echo("Old copies may stay in the store's files until this is run without --no-scrub.")
         for run_id in done.open_runs:
             typer.echo(f"Run {visible(run_id)} is still open, so it keeps its content. Run this again once it ends.")
-    raise typer.Exit(1 if done.open_runs else 0)
+        for freeze_id in done.freezes:
+            typer.echo(f"Freeze {freeze_id} is in force, so it keeps this value. Run this again once it is lifted.")
+    raise typer.Exit(1 if done.open_runs or done.freezes else 0)
 
 
 def _prune_facts(store: "Store", before: int) -> None:

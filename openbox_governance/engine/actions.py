@@ -31,7 +31,7 @@ def actions_of(event: GovernanceEvent, known: Mapping[str, object]) -> list[Acti
         return [Action("prompt", None, values), Action("model", None, values)]
     if kind == "reply" and ((text := event.reply_text) is not None or event.has_output):
         return [Action("reply", None, values | {"reply": text})]
-    if kind == "operation" and not _is_model_traffic(event):
+    if kind == "operation" and not is_model_traffic(event):
         seen = [view for span in event.spans if span.get("stage") != "completed" for view in views_of(span)]
         scripts = {(view["statement"], view.get("system")) for _, view in seen if ";" in view.get("statement", "")}
         counts = {script: verb_counts(script[0], script[1]) for script in scripts}
@@ -110,7 +110,7 @@ def _strictness(decision: Decision) -> tuple[int, bool]:
     return VERDICTS.index(decision.verdict), decision.rule_id is not None
 
 
-def _is_model_traffic(operation: GovernanceEvent) -> bool:
+def is_model_traffic(operation: GovernanceEvent) -> bool:
     """Our kernel says so itself, because a tool may have the name of a model call."""
     said = operation.additions.recorded_only
     return operation.name == MODEL_CALL if said is None else said

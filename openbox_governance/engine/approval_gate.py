@@ -66,6 +66,9 @@ def answer_poll(store: Store, tx: Transaction, policy: Policy, run: Run, name: s
     # The policy may have halted the run just now, when it had the last word on an approved call.
     if (halted := facts.halted()) is not None:
         return ApprovalStatus("halted", halted.reason, rule_id=halted.rule_id, request_id=request.id, expires_at=expiry)
+    # The answer that let this call go may have been lost, so that it has not started yet.
+    if details is not None and request.state == "used" and (frozen := facts.freezes.block(details.event)):
+        return ApprovalStatus("rejected", frozen.reason, request_id=request.id, expires_at=expiry)
     state = _POLLED.get(request.state, "rejected") if run.ended_at is None or request.state == "expired" else "rejected"
     is_successor = name not in (request.id, request.activity_id)
     return ApprovalStatus(

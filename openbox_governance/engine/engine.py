@@ -19,6 +19,7 @@ from .arrivals import decision_in, earlier_attempt, read_arrival
 from .earlier_turns import masked_results
 from .evaluation import Evaluation
 from .facts import RunFacts
+from .freezes import over_rules
 from .late_events import decide_late
 from .policies import LivePolicy
 from .policy_set import PolicySet
@@ -107,7 +108,7 @@ class Engine:
             return None if run is None else approval_gate.answer_poll(self.store, tx, policy, run, activity_id)
 
     def tool_filter(self, session_id: object, can_ask: bool) -> ToolFilter:
-        return ToolFilter(self._policy.current(), self.store, session_id, can_ask)
+        return ToolFilter(self._policy.current(), self.store, session_id, can_ask, self._embedded_as)
 
     def close(self) -> None:
         self.store.close()
@@ -136,7 +137,8 @@ class Engine:
         evaluation = Evaluation(policy, facts, event)
         if earlier is not None:
             evaluation.approval_id = earlier.body.get("approval_id")
-            return verdict_of(evaluation, facts.halted() or decision_in(earlier), arrival.recorded, arrival.redacted)
+            decision = facts.halted() or over_rules(facts.freezes.block(event), decision_in(earlier))
+            return verdict_of(evaluation, decision, arrival.recorded, arrival.redacted)
         evaluation.take_facts()
         approval_gate.withdraw_unawaited(evaluation)
         if event.additions.late:

@@ -13,6 +13,7 @@ from . import redaction, usage
 from .actions import ALLOW, actions_of, decide_all
 from .approvals import Requests
 from .facts import RunFacts
+from .freezes import over_rules
 from .runs import settle
 
 _CALLS = ("tool", "model")
@@ -67,12 +68,13 @@ class Evaluation:
         return is_early and self.policy.judges("model", None)
 
     def decide(self) -> Decision:
-        """What the rules say, before any approval or grant."""
+        """What the rules and the freezes say, before any approval or grant."""
         if (halted := self.facts.halted()) is not None:
             return halted
         if (refused := self.event.additions.refused) is not None:
             return Decision("block", None, redaction.masked_reason(self.policy, refused))
         decision = decide_all(self.policy, self.actions(), self.facts)
+        decision = over_rules(self.facts.freezes.block(self.event), decision)
         # A signal can only be stopped. The pre-screen that follows it is what waits, and what counts.
         if self.event.kind in ("prompt", "run_started") and decision.verdict in ("allow", "require_approval"):
             return ALLOW

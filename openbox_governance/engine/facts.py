@@ -10,6 +10,7 @@ from ..protocol.events import GovernanceEvent
 from ..store import Store, Transaction, approvals, facts, records, reservations, runs
 from ..store.clock import now
 from ..store.runs import Run
+from .freezes import RunFreezes
 from .provenance import Provenance
 
 
@@ -22,6 +23,7 @@ class RunFacts:
         while (parent_id := self.line[-1].parent_id) and (parent := runs.find(tx, parent_id)):
             self.line.append(parent)
         self.root = self.line[-1]
+        self.freezes = RunFreezes(store, tx, self.line, context)
         session_id = context.get("session_id")
         self.session = None if session_id is None else session_tag(store, run.owner, session_id)
         self.scopes = [f"run {run.root_id}", self.session] if self.session else [f"run {run.root_id}"]
@@ -34,7 +36,7 @@ class RunFacts:
         for run in self.line:
             if run.halted is not None:
                 return Decision("halt", *json.loads(run.halted))
-        return None
+        return self.freezes.halt()
 
     def halt(self, rule_id: str | None, reason: str) -> None:
         if self.run.halted is None:

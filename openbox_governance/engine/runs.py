@@ -118,31 +118,6 @@ def end_for(tx: Transaction, run: Run, status: str, reason: str) -> None:
     records.append(tx, run.lane, Entry(run.run_id, "run_ended", "run_ended", None, None, None, body))
 
 
-def stop(facts: RunFacts, by: str, reason: str | None) -> list[str]:
-    """A person stops the run. Returns its id and those of its sub-agents."""
-    tx, run = facts.tx, facts.run
-    why = f"Stopped by {by}." + (f" {redaction.masked_words(tx, run.run_id, reason)}" if reason else "")
-    facts.halt(None, why)
-    body = {"by": by, "reason": why, "tags": run.tags.split()}
-    facts.append(Entry(run.run_id, f"note stopped {now()}", "note", "stopped", "halt", None, body))
-    Requests(tx, run).cancel_open(why)
-    if _is_set_aside(tx, run):
-        end_for(tx, run, "cancelled", why)
-    return _with_descendants(tx, run.run_id)
-
-
-def _is_set_aside(tx: Transaction, run: Run) -> bool:
-    """Whether it is paused with no process at work on it, so that none would end it."""
-    if (saved := paused.find_locked(tx, run.run_id)) is not None:
-        return not saved.is_held()
-    # A client of the server saves its state in a store of its own, which may be lost. A live holder is about to save.
-    return run.status == "paused" and not leases.is_alive(run.holder)
-
-
-def _with_descendants(tx: Transaction, run_id: str) -> list[str]:
-    return [run_id, *(each for child in runs.children(tx, run_id) for each in _with_descendants(tx, child.run_id))]
-
-
 def is_heartbeat(event: GovernanceEvent) -> bool:
     """Only our SDK's note is one. Another client's signal of that name is recorded like any other."""
     return event.kind == "note" and event.name == "alive" and event.additions.note is not None

@@ -2,7 +2,7 @@
 
 from ..protocol.values import JsonObject
 from ..store.keys import Key
-from . import review
+from . import freezes, review
 from .models import (
     ApprovalsQuery,
     ApprovalsReply,
@@ -64,4 +64,5 @@ ROUTES = [
     ApiRoute("GET", "/api/v1/runs", list_runs, READERS, "One page."),
     ApiRoute("GET", "/api/v1/runs/{id:path}", show_run, READERS, "The run."),
     ApiRoute("POST", "/api/v1/runs/{id:path}/stop", stop_run, ["approver"], "Done."),
+    *freezes.ROUTES,
 ]

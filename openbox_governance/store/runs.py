@@ -47,11 +47,14 @@ class Run:
     # At the prices of the agent's own policy file. Without one, they grow as `cost_usd` and `unpriced_calls` do.
     own_cost_usd: float = 0.0
     own_unpriced_calls: int = 0
+    # Not a column. `find_locked` clears it if the store has no freeze, which spares each gate a query.
+    may_be_frozen: bool = dataclasses.field(default=True, compare=False, kw_only=True)
 
 
-_FIELDS = [field.name for field in dataclasses.fields(Run)]
+_FIELDS = [field.name for field in dataclasses.fields(Run) if field.name != "may_be_frozen"]
 COLUMNS = ", ".join(_FIELDS)
 _FIND = f"SELECT {COLUMNS} FROM runs WHERE run_id = ?"
+_FIND_LOCKED = f"SELECT {COLUMNS}, EXISTS (SELECT 1 FROM freezes) FROM runs WHERE run_id = ?"
 _ADD = f"INSERT INTO runs ({COLUMNS}) VALUES ({', '.join('?' * len(_FIELDS))})"
 
 
@@ -72,11 +75,12 @@ def find(tx: Transaction, run_id: str) -> Run | None:
 
 def find_locked(tx: Transaction, run_id: str) -> Run | None:
     """The run, with its lane locked. A run and its sub-agents share a lane, so their events take turns."""
-    run = find(tx, run_id)
-    if run is None or tx.lanes == 1:
-        return run
-    lock_lane(tx, run.lane)
-    return find(tx, run_id)
+    if tx.lanes > 1:
+        if (run := find(tx, run_id)) is None:
+            return None
+        lock_lane(tx, run.lane)
+    row = tx.execute(_FIND_LOCKED, (run_id,)).fetchone()
+    return Run(*row[:-1], may_be_frozen=bool(row[-1])) if row else None
 
 
 def open_in_workflow(tx: Transaction, workflow_id: str, owner: str) -> Run | None:

@@ -191,6 +191,13 @@ CREATE TABLE replicas (
 )
 """
 
+_FREEZES = """
+CREATE TABLE freezes (
+    id TEXT PRIMARY KEY, agent TEXT, tool TEXT, context TEXT NOT NULL, reason TEXT NOT NULL, added_by TEXT NOT NULL,
+    added_at BIGINT NOT NULL
+)
+"""
+
 STEPS = (
     Migration(1, "create the tables", _FORMAT_1_TABLES),
     Migration(2, "count calls with unknown tokens", _UNCOUNTED_CALLS),
@@ -203,4 +210,5 @@ STEPS = (
     Migration(9, "keep when a tool was last used", _TIMES_OF_USE),
     Migration(10, "keep the identity of each run", IDENTITIES),
     Migration(11, "keep the policies in force, and costs at an agent's own prices", _POLICIES_IN_FORCE),
+    Migration(12, "keep freezes", _FREEZES),
 )

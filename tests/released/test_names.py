@@ -22,7 +22,7 @@ from tests.agents import AGENT, user
 
 NAMES = Path(__file__).with_name("names.txt")
 MODULES = [
-    *("", ".approvals", ".observe", ".testing", ".testing.conformance", ".runtimes", ".runtimes.langchain"),
+    *("", ".approvals", ".freezes", ".observe", ".testing", ".testing.conformance", ".runtimes", ".runtimes.langchain"),
     *(".runtimes.openai4s", ".runtimes.openai_agents", ".runtimes.openprogram", ".runtimes.pydantic_ai"),
 ]
 # Applications only read these, and the rest of their members belong to the kernel.

@@ -3,11 +3,14 @@ import re
 import jsonschema
 import pytest
 
-from openbox_governance.server import api, console, protocol, reference
-from openbox_governance.store import keys, runs
+from openbox_governance.approvals import Approvals
+from openbox_governance.engine import Engine, LivePolicy
+from openbox_governance.server import api, console, create_app, protocol, reference
+from openbox_governance.store import keys, open_store, runs
 from tests.serving import event, tool_start
 
 ASK = {"rules": [{"id": "ask", "tool": "refund", "verdict": "require_approval"}]}
+FREEZE = {"tool": "wipe", "reason": "It is broken."}
 READERS = {"approver", "auditor"}
 ALLOWED = {
     ("GET", "/api/v1/auth/validate"): {"agent"},
@@ -18,11 +21,58 @@ ALLOWED = {
     ("GET", "/api/v1/runs"): READERS,
     ("GET", "/api/v1/runs/{id}"): READERS,
     ("POST", "/api/v1/runs/{id}/stop"): {"approver"},
+    ("GET", "/api/v1/freezes"): READERS,
+    ("POST", "/api/v1/freezes"): {"approver"},
+    ("POST", "/api/v1/freezes/{id}/lift"): {"approver"},
+}
+# These take a console session, which an agent's key cannot open. To anyone else, "/" is the protocol's health check.
+CONSOLE = {
+    ("GET", "/"): READERS,
+    ("POST", "/approvals/{id}/{decision}"): {"approver"},
+    ("POST", "/grants/{id}/revoke"): {"approver"},
+    ("GET", "/runs"): READERS,
+    ("GET", "/runs/timeline"): READERS,
+    ("POST", "/runs/stop"): {"approver"},
+    ("GET", "/overview"): READERS,
+    ("POST", "/overview"): READERS,
+    ("POST", "/sign-out"): READERS,
+}
+OTHERS = {
+    ("POST", "/sign-in"): READERS,
+    ("GET", "/openapi.json"): set(keys.ROLES),
+    ("GET", "/docs"): set(keys.ROLES),
+    ("GET", "/health"): {None, *keys.ROLES},
 }
 
 
 def operations(routes):
     return {(method, route.path_format) for route in routes for method in route.methods - {"HEAD"}}
+
+
+def test_every_route_that_the_server_has_is_in_a_table_of_roles():
+    with open_store(":memory:") as store:
+        routes = create_app(Engine(LivePolicy({}), store)).routes
+    assert operations(routes) == {*ALLOWED, *CONSOLE, *OTHERS}, "Say in this file which roles may use the route."
+
+
+@pytest.mark.only_on("sqlite", "roles are checked above the store")
+@pytest.mark.parametrize("role", [None, *keys.ROLES])
+def test_each_console_route_answers_only_its_roles(serving, role):
+    served = serving(ASK)
+    served.evaluate(tool_start("refund"))
+    ids = {"approvals": served.waiting()["id"], "grants": Approvals(served.store).grant(by="a", rule="x", duration=9).id}
+    for (method, path), roles in OTHERS.items():
+        reply = served.ask(method, path, role, data={"key": served.key.get(role, "")})
+        assert (reply.status_code < 400) == (role in roles), path
+        served.http.cookies.clear()
+    # The key is sent along throughout, and must not stand in for a session.
+    served.post("/sign-in", None, data={"key": served.key.get(role, "")})
+    token = re.search(r'name="csrf" value="(\w+)"', served.get("/runs", None).text)
+    for (method, path), roles in CONSOLE.items():
+        url = path.format(id=ids.get(path.split("/")[1]), decision="approve")
+        sent = {"params": {"id": "run"}, "data": {"csrf": token and token[1]}, "headers": {"accept": "text/html"}}
+        expected = {"GET": 200, "POST": 303}[method] if role in roles else 403 if role in READERS else 401
+        assert served.ask(method, url, role, **sent).status_code == expected, path
 
 
 def test_the_document_has_every_route_with_its_roles():
@@ -39,10 +89,10 @@ def test_each_route_answers_only_its_roles_and_as_documented(serving):
         assert served.get("/openapi.json", secret).status_code == 200  # so that a cache would hold it
         served.revoke(secret)
     served.evaluate(tool_start("refund"))
-    request_id = served.waiting()["id"]
+    ids = {"approvals": served.waiting()["id"], "freezes": served.post("/api/v1/freezes", json=FREEZE).json()["id"]}
     for (method, path), roles in ALLOWED.items():
-        url = path.format(id=request_id if "approvals" in path else "run", decision="approve")
-        body = tool_start("refund") if "governance" in path else {}
+        url = path.format(id=ids.get(path.split("/")[3], "run"), decision="approve")
+        body = tool_start("refund") if "governance" in path else FREEZE if path.endswith("freezes") else {}
         for key in (None, "obx_live_wrong", *revoked, *keys.ROLES):
             reply = served.ask(method, url, key, json=body)
             assert reply.status_code == (200 if key in roles else 403 if key in keys.ROLES else 401), (url, key)

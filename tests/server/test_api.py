@@ -58,6 +58,6 @@ def test_a_failure_has_the_error_shape_and_tells_nothing(serving, monkeypatch):
         def fail(*_, fault=fault):
             raise fault
 
-        monkeypatch.setattr(runs, "find", fail)
+        monkeypatch.setattr(runs, "find_locked", fail)
         reply = served.evaluate(tool_start("x"))
         assert (reply.status_code, set(reply.json())) == (status, {"code", "message"}) and "private" not in reply.text
