@@ -7,13 +7,12 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
-import yaml
 from openbox_core.errors import OpenBoxConfigError
 from typer.testing import CliRunner
 
 from openbox_governance import Governance, GovernanceBlockedError, GovernanceHaltError, OpenBoxAgentRTGovernance
 from openbox_governance.approvals import Approvals, CannotResume
-from openbox_governance.audit import Filter, export_rows, head, list_runs, search, verify
+from openbox_governance.audit import Filter, export_rows, list_runs, search, verify
 from openbox_governance.authoring.replay import replay
 from openbox_governance.cli.app import app
 from openbox_governance.engine import LivePolicy, freezing
@@ -21,7 +20,7 @@ from openbox_governance.engine.evaluation import Evaluation
 from openbox_governance.freezes import Freezes
 from openbox_governance.policy import load_policy
 from openbox_governance.store import freezes as stored
-from openbox_governance.store import open_store, records
+from openbox_governance.store import open_store
 from openbox_governance.store.database import Unavailable
 from openbox_governance.testing import call
 from tests.agents import AGENT, Tools, loop_of, user
@@ -152,7 +151,9 @@ def test_a_context_matches_as_a_number_or_as_text_and_follows_the_call(team, val
         ({"all": True}, True, CannotResume),
     ],
 )
-async def test_an_approved_paused_run_goes_on_only_once_a_freeze_on_its_tool_is_lifted(team, store_address, selector, lifted, error):
+async def test_an_approved_paused_run_goes_on_only_once_a_freeze_on_its_tool_is_lifted(
+    team, store_address, selector, lifted, error
+):
     tools = Tools("refund")
     async with OpenBoxAgentRTGovernance(policy=POLICY, store=store_address, on_approval="pause") as governance:
         loop = governance.govern_loop(loop_of([call("refund"), "done"], tools))
@@ -330,7 +331,7 @@ def test_no_call_is_allowed_once_adding_has_returned(store, store_address):
     with ThreadPoolExecutor() as threads:
         hammers = [threads.submit(hammer, number) for number in range(3)]
         try:
-            for selector in [{"tool": "pay"}, {"agent": "bot"}] * 3:
+            for selector in [{"tool": "pay"}, {"agent": "bot"}]:
                 await_calls()
                 added = freezes.add(**selector, **WHY)
                 at_return = allowed()

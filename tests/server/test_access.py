@@ -60,7 +60,10 @@ def test_every_route_that_the_server_has_is_in_a_table_of_roles():
 def test_each_console_route_answers_only_its_roles(serving, role):
     served = serving(ASK)
     served.evaluate(tool_start("refund"))
-    ids = {"approvals": served.waiting()["id"], "grants": Approvals(served.store).grant(by="a", rule="x", duration=9).id}
+    ids = {
+        "approvals": served.waiting()["id"],
+        "grants": Approvals(served.store).grant(by="a", rule="x", duration=9).id,
+    }
     for (method, path), roles in OTHERS.items():
         reply = served.ask(method, path, role, data={"key": served.key.get(role, "")})
         assert (reply.status_code < 400) == (role in roles), path
