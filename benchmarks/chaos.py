@@ -56,9 +56,10 @@ class Replica:
 
     def is_healthy(self):
         assert self.process.poll() is None, f"A replica ended by itself:\n{self.log.read_text()[-2000:]}"
-        with contextlib.suppress(httpx.TransportError):
+        try:
             return httpx.get(f"http://127.0.0.1:{self.port}/health", trust_env=False, verify=False).is_success
-        return False
+        except httpx.TransportError:
+            return False
 
 
 @contextlib.contextmanager
@@ -77,7 +78,8 @@ def balancer(ports):
             for port in [next(turns), *ports]:
                 with contextlib.suppress(OSError):
                     replies, requests = await asyncio.open_connection("127.0.0.1", port)
-                    return await asyncio.gather(copy(reader, requests), copy(replies, writer))
+                    await asyncio.gather(copy(reader, requests), copy(replies, writer))
+                    break
 
     async def serve(listener):
         with contextlib.closing(await asyncio.start_server(connect, sock=listener)):
