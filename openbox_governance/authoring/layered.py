@@ -8,7 +8,7 @@ from ..engine.actions import decide_all
 from ..engine.kept_policies import kept_policy, layered
 from ..policy import Action, Decision, Facts, Policy
 from ..policy.layers import Layer, LayeredPolicy, layers_of, refuse_agents_ids, stricter_of
-from ..store import Store, policies
+from ..store import Store, policies, runs
 from ..store.records import Record
 from .uncertainty import UNDECIDABLE, Uncertainty, Witness
 
@@ -21,7 +21,7 @@ class Candidates:
     def __init__(self, base: Policy, policy_for: Mapping[str, Policy], store: Store) -> None:
         refuse_agents_ids(base, policy_for)
         self._base, self._store = base, store
-        self._given = {f"key {name}": layered(base, name, own) for name, own in policy_for.items()}
+        self._given = {runs.owner_of(name): layered(base, name, own) for name, own in policy_for.items()}
         self._over_base = lru_cache(maxsize=64)(self._with_recorded_file)
         self._layers = lru_cache(maxsize=64)(self._read_layers)
         self._uncertainties: dict[tuple[str, str], Uncertainty] = {}

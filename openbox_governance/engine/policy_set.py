@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from ..policy import Policy
-from ..store import Store, policies, records
+from ..store import Store, policies, records, runs
 from . import policy_changes
 from .kept_policies import layered
 from .policies import LivePolicy, Loaded
@@ -15,7 +15,7 @@ class PolicySet:
     def __init__(self, store: Store, base: LivePolicy, by_key_name: Mapping[str, LivePolicy]) -> None:
         self._store = store
         self.files = {"": base, **by_key_name}
-        self._key_names = {f"key {name}": name for name in by_key_name}
+        self._key_names = {runs.owner_of(name): name for name in by_key_name}
         self._embedded = base.path and policy_changes.source_of_file(base.path)
         self._noted: dict[str | None, Loaded] = {}
         self._pairs: dict[str, tuple[Policy, Policy, Policy]] = {}

@@ -8,6 +8,7 @@ from ..protocol.polls import write_status
 from ..protocol.reading import sent_by
 from ..protocol.values import JsonObject
 from ..store.keys import Key
+from ..store.runs import owner_of
 from .bodies import QUICK_BYTES, as_json, parse_object, read_body
 from .models import EventBody, KeyReply, PollBody, PollReply, VerdictReply
 from .routing import ApiRoute
@@ -43,7 +44,7 @@ async def poll(service: Service, key: Key, body: PollBody) -> JsonObject:
 
 
 def _owner(key: Key) -> str:
-    return f"key {key.name}"
+    return owner_of(key.name)
 
 
 ROUTES = [

@@ -63,6 +63,10 @@ def shown_name(agent: str) -> str:
     return name if (name := agent[:200]).isprintable() else ascii(name)
 
 
+def owner_of(key_name: str) -> str:
+    return f"key {key_name}"
+
+
 def key_name(owner: str) -> str:
     """The name of the key that an `owner` stands for, or "" for an embedded run."""
     return owner.removeprefix("key ")
