@@ -23,7 +23,7 @@ def source_of_agent(key_name: str) -> str:
 
 
 def note(tx: Transaction, source: str | None, path: str | None, loaded: Loaded) -> None:
-    """Keep the policy's text, and record what is news to the store. A mapping has no source. Lock lane 0 first."""
+    """Keep the text, and record what is news to the store. A mapping has no source. Lock the states first."""
     digest, fault = loaded.policy.digest, loaded.fault and storable(loaded.fault)
     is_new = policies.keep(tx, digest, loaded.policy.text)
     last = policy_states.find(tx, source) if source else None
@@ -45,7 +45,7 @@ def note(tx: Transaction, source: str | None, path: str | None, loaded: Loaded) 
 
 
 def note_removed(tx: Transaction, key_names: Collection[str]) -> None:
-    """Record each agent that had a file of its own, and is not among these. Lock lane 0 first."""
+    """Record each agent that had a file of its own, and is not among these. Lock the states first."""
     for state in policy_states.starting_with(tx, _AGENT):
         if (key_name := state.source.removeprefix(_AGENT)) not in key_names:
             policy_states.drop(tx, state.source)
@@ -53,4 +53,5 @@ def note_removed(tx: Transaction, key_names: Collection[str]) -> None:
 
 
 def _record(tx: Transaction, did: str, key_name: str | None, body: dict[str, object]) -> None:
+    records.lock_lane(tx, 0)
     records.append(tx, 0, Entry("", f"policy {did} {now()}", "policy", key_name, did, None, body))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from ..policy import Policy
-from ..store import Store, policies, records, runs
+from ..store import Store, policies, policy_states, runs
 from . import policy_changes
 from .kept_policies import layered
 from .policies import LivePolicy, Loaded
@@ -44,7 +44,7 @@ class PolicySet:
         live.current()
         if (loaded := live.state) is not self._noted.get(source):
             with self._store.write() as tx:
-                records.lock_lane(tx, 0)
+                policy_states.lock(tx)
                 loaded = live.state  # again, or a slow thread could record an older state after a newer one
                 policy_changes.note(tx, source, live.path, loaded)
                 if source == policy_changes.SERVER and source not in self._noted:

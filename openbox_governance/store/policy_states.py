@@ -28,6 +28,11 @@ class Replica:
     seen_at: int
 
 
+def lock(tx: Transaction) -> None:
+    """Take this before any lane, so that two processes do not both record one change."""
+    tx.lock("policy states")
+
+
 def find(tx: Transaction, source: str) -> FileState | None:
     row = tx.execute("SELECT source, digest, fault, since FROM policy_states WHERE source = ?", (source,)).fetchone()
     return FileState(*row) if row else None

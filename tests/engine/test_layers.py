@@ -38,21 +38,21 @@ def cap(most, **limit):
     return {"rules": [{"id": "cap", "tool": "pay", "limit": {"max": most, **limit}, "verdict": "block"}]}
 
 
-def some_policy(draw):
+def some_policy(draw, theme):
+    """Both files of a pair have one rule of the same form and id, which is where they could get mixed up."""
     forms = [
         {"tool": draw.choice(["pay", "send", "risky"])},
         {"tool": "pay", "when": f"args.amount > {draw.choice([2, 6])}"},
         {"tool": "pay", "limit": {"sum": "args.amount", "max": draw.choice([5, 12])}},
         {"limit": {"max": draw.choice([2, 4])}},
         {"tool": "send", "after": "risky"},
-        {"tool": ["pay", "send"], "when": "!vouched(args.to)"},
-        {"tool": ["pay", "send"], "when": "!vouched(args.to)"},
+        *[{"tool": ["pay", "send"], "when": "!vouched(args.to)"}] * 3,
         {"when": "run.cost_usd > 2.5"},
         {"event": "tool_result", "when": "result == 'carol'"},
     ]
-    rules = [
-        form | {"id": name, "verdict": draw.choice(VERDICTS), "mode": draw.choice(["enforce"] * 5 + ["shadow"])}
-        for name, form in zip("abc", draw.sample(forms, draw.randint(0, 3)), strict=False)
+    rules = [forms[theme % len(forms)] | {"id": "a", "verdict": draw.choice(["require_approval", "block"])}] + [
+        form | {"id": "b", "verdict": draw.choice(VERDICTS), "mode": draw.choice(["enforce"] * 3 + ["shadow"])}
+        for form in draw.sample(forms, draw.randint(0, 1))
     ]
     trusted, risky = draw.sample(["read", "search"], 2)
     return {
@@ -103,7 +103,7 @@ def test_the_layered_verdict_is_the_stricter_of_what_each_file_gives_alone():
     stricter = Counter()
     for seed in range(30):
         draw, run = random.Random(seed), 0
-        base, own = LivePolicy(some_policy(draw)), LivePolicy(some_policy(draw))
+        base, own = LivePolicy(some_policy(draw, seed)), LivePolicy(some_policy(draw, seed))
         with open_store(":memory:") as store, open_store(":memory:") as first, open_store(":memory:") as second:
             engine, files = WireEngine(base, store, {"support": own}), (Alone(base, first), Alone(own, second))
             for step in range(14):
