@@ -82,11 +82,11 @@ class GrowingStore:
         return asyncio.run(ask())
 
     def _fill_runs(self):
+        self.call("long", "look_up")  # first, so that it is never on the first page, however slow the machine is
         for run_id, tool, customer in (("rare", "rare", "rare"), ("ended", "look_up", "common")):
             self.call(run_id, tool, customer=customer)
             self.send("WorkflowCompleted", run_id)
         self.send("WorkflowStarted", "held")
-        self.call("long", "look_up")
         with self.store.write() as tx:
             runs.change(tx, runs.find(tx, "held"), holder=leases.this_process())
             self._copy_records(tx, "long", numbered("event_key"))
