@@ -40,7 +40,9 @@ class Backend:
         from .approvals.desk import Approvals
         from .approvals.remote import RemoteApprovals
 
-        return RemoteApprovals(self.checkpoints, kernel) if self.engine is None else Approvals(self.engine.store)
+        if self.engine is None:
+            return RemoteApprovals(self.checkpoints, kernel)
+        return Approvals(self.engine.store, self.engine.own_policy_after)
 
     def freezes(self) -> "Freezes":
         from .freezes import Freezes

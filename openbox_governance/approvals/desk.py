@@ -1,31 +1,37 @@
 """Deciding requests, in the store that holds them."""
 
+import contextlib
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import timedelta
 from typing import Any, Literal
 
 from ..engine import subjects
-from ..engine.approvals import Requests, details_of, state_now
-from ..engine.facts import RunFacts
+from ..engine.approvals import details_of, state_now
+from ..engine.facts import RunFacts, session_tag
 from ..engine.grants import any_owners_session, cannot_be_granted, from_request, give, revoke
 from ..engine.redaction import masked_words
 from ..engine.stopping import stop
+from ..engine.votes import Ballot, NotWaiting, policy_behind, take_up_policy
+from ..policy import Policy
 from ..protocol.factories import arguments_as_sent
-from ..protocol.values import JsonObject, Unseen
+from ..protocol.values import Unseen
 from ..run import wakeup
 from ..store import Store, Transaction, approvals, grants, paused, runs
 from ..store.approvals import Request
-from .views import Approval, Grant, NotWaiting, PausedRun, approval_of, grant_of, paused_run_of
+from .views import Approval, Grant, PausedRun, approval_of, grant_of, paused_run_of
 
 Duration = float | timedelta
+# From a run's owner, and the digest of the policy that asked, to the policy now in force for it, if that is known here.
+PolicyOf = Callable[[str, str | None], Policy | None]
 
 
 class Approvals:
     """Every method is a plain, quick call that any thread or process may make."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, policy_of: PolicyOf | None = None) -> None:
+        """Without `policy_of`, votes and edits are checked against the policy that last looked at the request."""
+        self._store, self._policy_of = store, policy_of
 
     def pending(self, *, limit: int | None = None, after: str | None = None) -> list[Approval]:
         """The requests that wait, oldest first: all of them, or at most `limit`.
@@ -56,28 +62,39 @@ class Approvals:
         args: Mapping[str, Any] | None = None,
         grant: Literal["call", "rule"] | None = None,
         duration: Duration | None = None,
-    ) -> None:
-        """Say yes. `args` replaces the call's arguments, which are then validated and judged again.
+        revision: int | None = None,
+    ) -> Approval | None:
+        """Say yes. Returns the request if it still waits for other people, and None if it is now approved.
 
-        `grant` also covers this exact call, or its rule, from now on: for `duration`, or else for its session.
+        `args` replaces the call's arguments, which voids other people's votes. Once someone has done that, a plain yes
+        must name the `revision` that it is for. `grant` also covers this exact call, or its rule, from now on: for
+        `duration`, or else for its session.
         """
         if grant not in ("call", "rule", None) or (grant is None and duration is not None):
             raise ValueError('grant must be "call" or "rule", and duration goes with it')
-        with self._store.write(durable=True) as tx:
-            requests, request = self._waiting(tx, approval_id)
-            edit = None if args is None else _edit(self._store, request, arguments_as_sent(args))
-            requests.approve(request, _person(by), masked_words(tx, request.run_id, reason), edit)
+        sent, seconds = None if args is None else arguments_as_sent(args), _seconds(duration)
+        with self._deciding(approval_id) as (facts, request, policy):
+            tx = facts.tx
+            ballot = Ballot(facts, request, _person(by), masked_words(tx, request.run_id, reason))
+            if sent is None or revision is not None:
+                ballot.require_revision(revision)
+            if sent is not None and ballot.is_edit(sent):
+                ballot.edit(sent, policy or policy_behind(tx, request))
             if grant is not None:
-                from_request(self._store, tx, request, grant, by, _seconds(duration))
+                ballot.require_may_grant(grant)
+            ballot.approve()
+            if grant is not None:
+                from_request(self._store, tx, request, grant, by, seconds)
         wakeup.wake_request(request.id)
         if grant == "call":
             asked = details_of(request).event
             _warn_if_useless(subjects.opaque_types(asked), subjects.unknown_fields(asked))
+        return approval_of(request) if request.state == "pending" else None
 
     def reject(self, approval_id: str, *, by: str, reason: str | None = None) -> None:
-        with self._store.write(durable=True) as tx:
-            requests, request = self._waiting(tx, approval_id)
-            requests.reject(request, _person(by), masked_words(tx, request.run_id, reason))
+        """Say no. One no from a person who could have said yes ends the request."""
+        with self._deciding(approval_id) as (facts, request, _):
+            Ballot(facts, request, _person(by), masked_words(facts.tx, request.run_id, reason)).reject()
         wakeup.wake_request(request.id)
 
     def resumable(self) -> list[PausedRun]:
@@ -115,9 +132,11 @@ class Approvals:
         call = None if tool is None else subjects.fingerprint(store, "tool", tool, sent)
         call = call and subjects.for_grant(store, call, unseen.digest())
         _warn_if_useless(unseen.opaque)
-        session = None if session_id is None else any_owners_session(store, session_id)
+        sessions = (
+            [] if session_id is None else [any_owners_session(store, session_id), session_tag(store, "", session_id)]
+        )
         with store.write(durable=True) as tx:
-            return grant_of(give(tx, rule, tool, call, session, _person(by), _seconds(duration)))
+            return grant_of(give(tx, rule, tool, call, sessions, _person(by), _seconds(duration)))
 
     def grants(self) -> list[Grant]:
         with self._store.read() as tx:
@@ -128,11 +147,28 @@ class Approvals:
             if not revoke(tx, grant_id, _person(by)):
                 raise NotWaiting(f"There is no grant {grant_id!r}. List the grants to see their ids.")
 
-    def _waiting(self, tx: Transaction, approval_id: str) -> tuple[Requests, Request]:
+    @contextlib.contextmanager
+    def _deciding(self, approval_id: str) -> Iterator[tuple[RunFacts, Request, Policy | None]]:
+        """A transaction for a request that waits, with the policy in force if that is known here."""
+        policy = None
+        if self._policy_of is not None:
+            with self._store.read() as tx:
+                seen = _find(tx, approval_id)
+                run = runs.find(tx, seen.run_id) if seen else None
+            if seen and seen.private and run:
+                policy = self._policy_of(run.owner, details_of(seen).policy)
+        with self._store.write(durable=True) as tx:
+            run, request = self._waiting(tx, approval_id)
+            facts = RunFacts(self._store, tx, run, details_of(request).event.context)
+            if policy is not None:
+                take_up_policy(facts, request, policy)
+            yield facts, request, policy
+
+    def _waiting(self, tx: Transaction, approval_id: str) -> tuple[runs.Run, Request]:
         """The request, locked, so that the first decision wins."""
-        seen = approvals.find(tx, approval_id)
+        seen = _find(tx, approval_id)
         run = None if seen is None else runs.find_locked(tx, seen.run_id)
-        request = approvals.find(tx, approval_id)
+        request = _find(tx, approval_id)
         if run is None or request is None:
             raise NotWaiting(
                 f"There is no request {approval_id!r} in the store at {self._store.where}. "
@@ -143,21 +179,11 @@ class Approvals:
             by = f" by {request.decided_by}" if request.decided_by and state in ("approved", "rejected") else ""
             why = f" {request.note}" if state == "cancelled" and request.note else ""
             raise NotWaiting(f"Request {approval_id} is no longer waiting: it was {state}{by}.{why}")
-        return Requests(tx, run), request
+        return run, request
 
 
 def _find(tx: Transaction, approval_id: str) -> Request | None:
     return approvals.find(tx, approval_id) if approval_id.isprintable() else None
-
-
-def _edit(store: Store, request: Request, edited: JsonObject) -> tuple[JsonObject, str] | None:
-    """The changed arguments with their fingerprint, or None if they are the same as before."""
-    call = subjects.fingerprint(store, "tool", request.tool, edited)
-    if call == request.fingerprint:
-        return None
-    if not details_of(request).can_edit:
-        raise ValueError("only a tool call made through this SDK can be edited; approve it as it is, or reject it")
-    return edited, call
 
 
 def _warn_if_useless(opaque: Iterable[str], unknown: tuple[str, ...] = ()) -> None:

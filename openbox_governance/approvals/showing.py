@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..plain_text import visible
-from .views import Approval
+from .views import Approval, AskingRule
 
 # Lines fit a common terminal, so that wrapping cannot start a line with an agent's text.
 _WIDTH = 78
@@ -31,6 +31,10 @@ def render(request: Approval) -> str:
     lines = [line(name, visible(text)) for name, text in about.items() if text]
     lines += [line(name, _json(value)) for name, value in _background(request)]
     lines += [line("Origin", visible(origin)) for origin in request.origins]
+    lines += [line("Needs", visible(standing(rule))) for rule in request.rules if _is_worth_a_line(request)]
+    if request.original_args is not None:
+        lines.append(line("Edited", visible(f"by {request.votes[0].by}; approve with --revision {request.revision}")))
+        lines.append(line("Before", _json(request.original_args)))
     lines.append(line("Expires", f"{request.expires_at:%Y-%m-%d %H:%M:%S} UTC"))
     lines.append(line("Tool", visible(request.tool)))
     if request.event != "tool":
@@ -39,6 +43,24 @@ def render(request: Approval) -> str:
     for name, value in request.args.items():
         lines += [line(f"  {path}", text) for path, text in _parts(_name(name), value)]
     return "\n".join([f"Request {visible(request.id)}", *above, *lines])
+
+
+def standing(rule: AskingRule) -> str:
+    """Where one rule stands, such as: large-payment: 2 from finance; approved by maria; waits for 1 of omar, li."""
+    needs = f"{rule.rule_id}: {rule.count} from {' or '.join(rule.groups) or 'any approvers'}"
+    voted = f"; approved by {', '.join(rule.approved_by)}" if rule.approved_by else ""
+    among = f" of {', '.join(rule.may_approve)}" if rule.may_approve else ""
+    return needs + voted + (f"; waits for {rule.still_needed}{among}" if rule.still_needed else "")
+
+
+def still_needed(request: Approval) -> str:
+    """What to tell someone whose yes was not the last."""
+    waits = [visible(standing(rule)) for rule in request.rules if rule.still_needed]
+    return "\n  ".join([f"Your yes is counted, and request {visible(request.id)} still waits.", *waits])
+
+
+def _is_worth_a_line(request: Approval) -> bool:
+    return len(request.rules) > 1 or any(rule.groups or rule.count > 1 for rule in request.rules)
 
 
 def _background(request: Approval) -> list[tuple[str, Any]]:

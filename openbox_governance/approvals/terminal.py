@@ -7,13 +7,14 @@ from contextlib import suppress
 from typing import Literal, Protocol, TextIO
 
 from ..blocking import yielding_lock
+from ..engine.votes import NotQualified, NotWaiting
 from ..observe import ApprovalRequested
 from ..observe.guard import contained
 from ..plain_text import visible
 from . import keyboard
 from .desk import Approvals
-from .showing import render
-from .views import Approval, NotWaiting
+from .showing import render, still_needed
+from .views import Approval
 
 _NO_TERMINAL = "There is no terminal to ask at"
 # A process has one terminal, however many prompts it has.
@@ -101,11 +102,13 @@ class TerminalPrompt:
                 with suppress(EOFError, OSError):
                     keyboard.read_line(keys, lambda: any(map(self._approvals.find, self._queue.copy())))
             return
-        decide = self._approvals.approve if answer.strip().lower() in ("y", "yes") else self._approvals.reject
         try:
-            decide(request.id, by=self._by)
-        except NotWaiting as late:
-            _say(screen, f"{visible(str(late))}\n")
+            if answer.strip().lower() not in ("y", "yes"):
+                self._approvals.reject(request.id, by=self._by)
+            elif waiting := self._approvals.approve(request.id, by=self._by, revision=request.revision):
+                _say(screen, f"{still_needed(waiting)}\n")
+        except (NotWaiting, NotQualified) as refusal:
+            _say(screen, f"{visible(str(refusal))}\n")
 
     def _unasked(self, request: Approval) -> None:
         # Standard error may be a log, so real values go only to an `output` that the caller chose.
@@ -114,9 +117,16 @@ class TerminalPrompt:
         if self._no_terminal == "wait":
             _say(screen, f"{shown}{_NO_TERMINAL}, so request {request.id} waits: see `openbox-governance approvals`.\n")
             return
-        _say(screen, f"{shown}{_NO_TERMINAL}, so request {request.id} is refused.\n")
-        with suppress(NotWaiting):
-            self._approvals.reject(request.id, by="the terminal prompt", reason=f"{_NO_TERMINAL}.")
+        try:
+            with suppress(NotWaiting):
+                self._approvals.reject(request.id, by="the terminal prompt", reason=f"{_NO_TERMINAL}.")
+        except NotQualified:
+            _say(
+                screen,
+                f"{shown}{_NO_TERMINAL}, and request {request.id} waits for the approvers that its rule names.\n",
+            )
+        else:
+            _say(screen, f"{shown}{_NO_TERMINAL}, so request {request.id} is refused.\n")
 
 
 def _say(screen: TextIO, text: str) -> None:

@@ -4,17 +4,37 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from openbox_core.errors import OpenBoxError
-
-from ..engine.approvals import details_of
+from ..engine.approvals import Details, details_of
+from ..engine.votes import yeses
+from ..policy import Quorum
+from ..policy.quorum import plain_name
 from ..store.approvals import Request
 from ..store.clock import as_datetime
 from ..store.grants import StoredGrant
 from ..store.paused import Saved
 
 
-class NotWaiting(OpenBoxError):
-    """There is no such request, run or grant, or it has already been decided."""
+@dataclass(frozen=True, slots=True)
+class AskingRule:
+    """A rule that asks, and where it stands. With no `groups`, anyone who is not excluded may approve."""
+
+    rule_id: str
+    reason: str
+    groups: tuple[str, ...]
+    count: int
+    approved_by: tuple[str, ...]
+    # How many more people it needs, and the members of its groups who could be among them.
+    still_needed: int
+    may_approve: tuple[str, ...] = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Vote:
+    """A yes for the arguments as they stand."""
+
+    by: str
+    at: datetime
+    reason: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +58,11 @@ class Approval:
     origins: tuple[str, ...] = field(default=(), repr=False)
     # Who asks. Unlike `agent_name`, a client of the server cannot choose it.
     identity: str = ""
+    rules: tuple[AskingRule, ...] = ()
+    votes: tuple[Vote, ...] = ()
+    # How often an approver has changed `args`, and if one has, the arguments that the agent gave.
+    revision: int = 0
+    original_args: dict[str, Any] | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +95,7 @@ def approval_of(request: Request) -> Approval:
         run_id=request.run_id,
         event=request.event,
         tool=request.tool,
-        args=details.args,
+        args=details.args if details.edit is None else details.edit,
         rule_id=request.rule_id,
         reason=request.reason,
         prompt=str(details.prompt) if details.prompt else None,
@@ -81,7 +106,18 @@ def approval_of(request: Request) -> Approval:
         can_edit=details.can_edit,
         origins=tuple(details.origins),
         identity=request.identity,
+        rules=tuple(_asking_rule(quorum, details) for quorum in details.quorums),
+        votes=tuple(Vote(vote.by, as_datetime(vote.at), vote.note) for vote in details.votes if vote.by),
+        revision=details.revision,
+        original_args=None if details.edit is None else details.args,
     )
+
+
+def _asking_rule(quorum: Quorum, details: Details) -> AskingRule:
+    approved_by = tuple(filter(None, yeses(quorum, details.votes)))
+    needed, voted = max(quorum.count - len(approved_by), 0), set(map(plain_name, approved_by))
+    others = tuple(name for name in quorum.members if needed and name not in voted)
+    return AskingRule(quorum.rule_id, quorum.reason, tuple(quorum.groups), quorum.count, approved_by, needed, others)
 
 
 def paused_run_of(saved: Saved) -> PausedRun:

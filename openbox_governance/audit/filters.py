@@ -17,8 +17,8 @@ KINDS = (
 # A policy's verdicts, then what can become of a request for approval, a grant, a policy file, a key or a freeze.
 VERDICTS = (
     *("allow", "require_approval", "block", "halt"),
-    *("approved", "rejected", "expired", "cancelled", "used", "overruled", "granted", "revoked"),
     *("loaded", "failed", "removed", "created", "frozen", "lifted"),
+    *("voted", "approved", "rejected", "expired", "cancelled", "used", "overruled", "granted", "revoked"),
 )
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 

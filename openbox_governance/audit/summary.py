@@ -42,8 +42,12 @@ def summaries_of(tx: Transaction, runs: Sequence[Run]) -> list[RunSummary]:
     firsts = queries.first_records(tx, ids)
     contexts = {first.run_id: event_of(first).context for first in firsts}
     approvers: defaultdict[str, list[str]] = defaultdict(list)
+    voters: defaultdict[object, list[str]] = defaultdict(list)
     for approval in queries.approved_records(tx, ids):
-        approvers[approval.run_id].append(str(approval.body.get("by")))
+        said = voters[approval.body.get("approval_id")]
+        said[:] = [*([] if approval.body.get("edited") else said), str(approval.body.get("by"))]
+        if approval.verdict == "approved":
+            approvers[approval.run_id] += said
     refusals = queries.refusal_counts(tx, ids)
     return [
         RunSummary(

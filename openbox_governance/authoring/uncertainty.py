@@ -46,7 +46,7 @@ class Uncertainty:
         `floor` is the verdict that another file is sure to give.
         """
         if masks_script(actions):
-            doubts, decision = self._script_doubts(actions[0].tool), replace(decision, asking=())
+            doubts, decision = self._script_doubts(actions[0].tool), replace(decision, quorums=())
         else:
             doubts = {rule_id: why for action in actions for rule_id, why in self._doubts(action, facts)}
         cited = self._written.loaded.get(str(witness.record.rule_id)) if witness else None

@@ -26,6 +26,7 @@ Covers = Annotated[
     Literal["call", "rule"] | None,
     typer.Option(help="Also approve this exact call, or its rule, from now on: --for a time, or else for its session."),
 ]
+Revision = Annotated[int | None, typer.Option(min=0, metavar="N", help="The edit that you read, from `list`.")]
 By = Annotated[str | None, typer.Option(metavar="NAME", help="Who decides. The default is the system's user.")]
 Reason = Annotated[str | None, typer.Option(help="Why, for the record.")]
 For = Annotated[str | None, typer.Option("--for", metavar="DURATION", help="How long it lasts: 15m, 8h, 7d.")]
@@ -64,9 +65,12 @@ def approve(
     changes: Changes = None,
     grant: Covers = None,
     duration: For = None,
+    revision: Revision = None,
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
-    """Let a call run. Edited arguments are validated and judged again first."""
+    """Say yes to a call. It runs once each rule that asks has the people that it needs."""
+    from ..approvals.showing import still_needed
+
     if args is not None and changes:
         raise typer.BadParameter("use either --args or --set")
     if duration is not None and grant is None:
@@ -77,8 +81,13 @@ def approve(
             asked = approvals.find(approval_id)
             # If it is not waiting, `approve` says why.
             edited = with_changes(asked.args, changes) if asked else {}
-        approvals.approve(approval_id, by=_person(by), reason=reason, args=edited, grant=grant, duration=lasts)
-    typer.echo(f"Approved {visible(approval_id)}{'' if edited is None else ', as edited'}.")
+            # The other arguments are taken as they stand, so those must be the ones that this person read.
+            revision = revision or 0
+        waiting = approvals.approve(
+            approval_id, by=_person(by), reason=reason, args=edited, grant=grant, duration=lasts, revision=revision
+        )
+    as_edited = "" if edited is None else ", as edited"
+    typer.echo(still_needed(waiting) if waiting else f"Approved {visible(approval_id)}{as_edited}.")
 
 
 @app.command()
@@ -175,13 +184,14 @@ def _line(given: "Grant") -> str:
 
 @contextmanager
 def _queue(address: str) -> Iterator["Approvals"]:
-    from ..approvals import Approvals, NotWaiting
+    from ..approvals import Approvals, EditRefused, NotQualified, NotWaiting
 
     with current_store(address) as store:
         try:
             yield Approvals(store)
-        except NotWaiting as late:
-            typer.echo(visible(str(late)), err=True)
+        except (NotWaiting, NotQualified, EditRefused) as refusal:
+            opening = "It was not approved: " if isinstance(refusal, EditRefused) else ""
+            typer.echo(visible(f"{opening}{refusal}"), err=True)
             raise typer.Exit(1) from None
         except ValueError as misuse:
             raise typer.BadParameter(visible(str(misuse))) from None

@@ -9,6 +9,7 @@ from ..operations.sql.verbs import verb_counts
 from ..policy import Action, Decision, Facts, Policy
 from ..policy.decisions import Charge
 from ..policy.limits import WithCharges
+from ..policy.quorum import merged
 from ..policy.rules import VERDICTS
 from ..protocol.events import MODEL_CALL, GovernanceEvent
 
@@ -65,7 +66,7 @@ def decide_all(policy: Policy, actions: Sequence[Action], facts: Facts) -> Decis
         strictest.reason,
         shadow=max(shadows, key=_strictness, default=None),
         charges=(*once, *(Charge(*account, amount) for account, amount in so_far.totals.items())),
-        asking=tuple(dict.fromkeys(rule for decision in decisions for rule in decision.asking)),
+        quorums=merged(quorum for decision in decisions for quorum in decision.quorums),
         expires=min((decision.expires for decision in decisions if decision.expires is not None), default=None),
     )
 

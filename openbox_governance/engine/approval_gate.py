@@ -3,7 +3,7 @@
 import secrets
 from dataclasses import replace
 
-from ..policy import Decision, Policy
+from ..policy import Decision, Policy, Quorum
 from ..policy.decisions import DEFAULT_EXPIRY_SECONDS
 from ..protocol.events import GovernanceEvent
 from ..protocol.polls import ApprovalStatus, PollState, new_request
@@ -11,8 +11,8 @@ from ..store import Store, Transaction
 from ..store.approvals import Request, State
 from ..store.clock import as_text, now
 from ..store.runs import Run
-from . import grants, redaction
-from .approvals import Details, Requests, details_of, is_open
+from . import grants, redaction, votes
+from .approvals import Details, Requests, Vote, details_of, is_open
 from .evaluation import Evaluation
 from .facts import RunFacts
 from .subjects import Subject, subject_of
@@ -31,16 +31,16 @@ def with_approvals(evaluation: Evaluation, decision: Decision) -> Decision:
     resumes = evaluation.event.additions.resumes
     if decision.verdict != "require_approval" and resumes is None:
         return decision
-    subject, approved = subject_of(evaluation), list[str]()
+    subject, given_earlier = subject_of(evaluation), list[Vote]()
     if resumes is not None and resumes.isprintable():
         request = evaluation.requests.find(resumes)
         decision = _at_second_gate(evaluation, decision, request, subject)
-        approved = details_of(request).answered if request and request.fingerprint == subject.fingerprint else []
+        given_earlier = details_of(request).votes if request and request.fingerprint == subject.fingerprint else []
     if decision.verdict != "require_approval":
         return decision
-    given, unanswered = grants.covering(evaluation, subject, grants.rules_that_ask(decision))
+    given, unanswered = grants.covering(evaluation, subject, grants.quorums_of(decision))
     if unanswered:
-        return _open_request(evaluation, decision, subject, unanswered, approved)
+        return _open_request(evaluation, decision, subject, unanswered, given_earlier)
     evaluation.noted |= grants.as_recorded(given) | {"answered": grants.rules_that_ask(decision)}
     return replace(decision, verdict="allow", reason=f"Granted by {given[0].granted_by}.")
 
@@ -55,6 +55,8 @@ def answer_poll(store: Store, tx: Transaction, policy: Policy, run: Run, name: s
     requests.expire_if_due(request)
     if (halted := facts.halted()) is not None and is_open(request):
         requests.cancel(request, halted.reason)
+    if details is not None and request.state == "pending":
+        votes.follow_policy(facts, request, policy)
     edit = details.edit if details else None
     gates_again = details is not None and (edit is not None or details.event.additions.gates_again == "always")
     if details is not None and request.state == "approved" and not gates_again:
@@ -114,27 +116,30 @@ def _is_unsuccessful_end(event: GovernanceEvent) -> bool:
 
 
 def _open_request(
-    evaluation: Evaluation, decision: Decision, subject: Subject, ungranted: list[str], approved: list[str]
+    evaluation: Evaluation, decision: Decision, subject: Subject, ungranted: list[Quorum], given_earlier: list[Vote]
 ) -> Decision:
-    """The request names each rule that has had no yes, since those are what the approver must weigh."""
+    """The request names each rule that lacks a yes, since those are what an approver must weigh."""
     event, facts, policy = evaluation.event, evaluation.facts, evaluation.policy
-    unanswered = [rule for rule in ungranted if rule not in approved]
-    others = [rule for rule in policy.rules if rule.id in unanswered and rule.id != decision.rule_id]
-    if others and decision.rule_id not in unanswered:
-        first = others.pop(0)
-        decision = replace(decision, rule_id=first.id, reason=first.decision.reason)
-    also = [f'A yes also answers rule "{rule.id}": {rule.decision.reason}' for rule in others]
-    decision = redaction.in_reasons(policy, replace(decision, reason=" ".join([decision.reason, *also])))
-    if passed_over := grants.why_not_covered(evaluation, subject):
+    unanswered = sorted(votes.unmet(ungranted, given_earlier), key=lambda quorum: quorum.rule_id != decision.rule_id)
+    first, *others = unanswered
+    also = [
+        f'{"A yes also answers" if other.is_open else "It also needs approval under"} rule "{other.rule_id}": '
+        + other.reason
+        for other in others
+    ]
+    decision = replace(decision, rule_id=first.rule_id, reason=" ".join([first.reason, *also]))
+    decision = redaction.in_reasons(policy, decision)
+    if passed_over := grants.why_not_covered(evaluation, subject, unanswered):
         decision = replace(decision, reason=f"{decision.reason} {passed_over}")
     details = Details(
         event,
         subject.args,
         prompt=event.prompt or evaluation.recorded_prompt(),
         origins=facts.provenance.sentences(),
-        asking=unanswered,
+        quorums=unanswered,
+        policy=policy.digest,
         tags=evaluation.tags,
-        approved_earlier=[rule for rule in grants.rules_that_ask(decision) if rule in approved],
+        votes=given_earlier,
     )
     request = Request(
         id=secrets.token_hex(8),
@@ -171,7 +176,7 @@ def _at_poll(evaluation: Evaluation, request: Request) -> Request:
         evaluation.admit(decision)
     if not unanswered:
         return request
-    decision = _open_request(evaluation, decision, subject, unanswered, details_of(request).answered)
+    decision = _open_request(evaluation, decision, subject, unanswered, details_of(request).votes)
     evaluation.record(redaction.for_record(evaluation.policy, evaluation.event), decision)
     evaluation.requests.replace(request, str(evaluation.approval_id))
     return evaluation.requests.latest(request.id) or request
@@ -187,17 +192,21 @@ def _at_second_gate(evaluation: Evaluation, decision: Decision, request: Request
     is_covered = subject.fingerprint == request.fingerprint and not unanswered
     if not _redeem(evaluation, request, decision, is_covered=is_covered, gated_again=True):
         return decision
-    answered = list(dict.fromkeys([*details_of(request).answered, *decision.asking]))
+    cast = details_of(request).votes
+    answered = list(dict.fromkeys([*(rule for vote in cast for rule in vote.rules), *decision.asking]))
     evaluation.approval_id = request.id
     evaluation.noted |= {"approved_by": request.decided_by, "answered": answered, **grants.as_recorded(given)}
-    return replace(decision, verdict="allow", reason=f"Approved by {request.decided_by}.")
+    return replace(
+        decision,
+        verdict="allow",
+        reason=f"Approved by {' and '.join(dict.fromkeys(vote.by for vote in cast if vote.by))}.",
+    )
 
 
 def _rules_beyond(request: Request, evaluation: Evaluation, decision: Decision, subject: Subject) -> grants.Cover:
-    """Rules may have begun to ask since the request was made. Only a grant answers for those."""
-    asking = grants.rules_that_ask(decision) if decision.verdict == "require_approval" else []
-    answered = details_of(request).answered
-    return grants.covering(evaluation, subject, [rule for rule in asking if rule not in answered])
+    """Rules may have begun to ask since the votes were cast, or may now need other people. Only a grant then helps."""
+    asking = grants.quorums_of(decision) if decision.verdict == "require_approval" else ()
+    return grants.covering(evaluation, subject, votes.unmet(asking, details_of(request).votes))
 
 
 def _redeem(

@@ -7,8 +7,9 @@ Waiting, pausing, edits, grants and expiry all go through these moves, and each 
 lock on the run's lane, so the first decision wins. Whatever it passes for the record must be masked already.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
+from ..policy import Quorum
 from ..protocol.events import GovernanceEvent
 from ..protocol.reading import read_event
 from ..protocol.values import JsonObject
@@ -28,6 +29,16 @@ class IllegalMove(RuntimeError):
     """A request was to go to a state that its own does not lead to."""
 
 
+@dataclass(frozen=True, slots=True)
+class Vote:
+    """One person's yes. `rules` are those that the request showed. `by` is empty if the giver is not known."""
+
+    by: str
+    at: int
+    rules: list[str]
+    note: str | None = None
+
+
 @dataclass(slots=True)
 class Details:
     """A request's real values. They are kept apart from the record, until its run ends."""
@@ -38,19 +49,17 @@ class Details:
     prompt: object
     origins: list[str]
     # The rules that the approver is shown. Those that a grant answered are left out, since the grant may end.
-    asking: list[str]
+    quorums: list[Quorum]
+    # The digest of the policy that the quorums come from.
+    policy: str | None = None
     tags: list[str] = field(default_factory=list)
-    # The rules that had their yes in an earlier request about the same arguments.
-    approved_earlier: list[str] = field(default_factory=list)
-    # The arguments as the approver changed them.
+    # The yeses for the arguments as they stand, with those from earlier requests about the same arguments.
+    votes: list[Vote] = field(default_factory=list)
+    # The arguments as an approver changed them, and how often that has happened.
     edit: JsonObject | None = None
+    revision: int = 0
     # The request that was opened in its place, when another rule began to ask.
     replaced_by: str | None = None
-
-    @property
-    def answered(self) -> list[str]:
-        """The rules that have had a yes once this request has. An edit voids those given for the old arguments."""
-        return self.asking if self.edit is not None else [*self.approved_earlier, *self.asking]
 
     @property
     def can_edit(self) -> bool:
@@ -59,13 +68,29 @@ class Details:
 
     def stored(self) -> JsonObject:
         fields = {name: getattr(self, name) for name in self.__slots__} | {"event": self.event.to_wire()}
+        fields |= {"quorums": list(map(asdict, self.quorums)), "votes": list(map(asdict, self.votes))}
         return {name: value for name, value in fields.items() if value is not None or name == "prompt"}
 
 
 def details_of(request: Request) -> Details:
     """Only for a request whose run has not ended."""
     fields: JsonObject = request.private | {"event": read_event(request.private["event"])}
-    return Details(**fields)
+    if "quorums" not in fields:
+        return _from_format_1(request, fields)
+    quorums = [Quorum(**each | {"excluded": tuple(each["excluded"])}) for each in fields.pop("quorums")]
+    votes = [Vote(**each) for each in fields.pop("votes")]
+    return Details(**fields, quorums=quorums, votes=votes)
+
+
+def _from_format_1(request: Request, fields: JsonObject) -> Details:
+    """Such a request names only the rules that ask, and took one yes from anyone."""
+    asking, earlier = fields.pop("asking"), fields.pop("approved_earlier", [])
+    details = Details(**fields, quorums=[Quorum(rule, request.reason) for rule in asking or [str(request.rule_id)]])
+    if earlier and details.edit is None:
+        details.votes.append(Vote("", request.requested_at, earlier))
+    if request.decided_by is not None and request.state != "rejected":
+        details.votes.append(Vote(request.decided_by, request.decided_at or 0, asking, request.note))
+    return details
 
 
 def is_open(request: Request) -> bool:
@@ -103,16 +128,21 @@ class Requests:
             raise IllegalMove(f"request {request.id} must begin as pending, not {request.state}")
         approvals.add(self._tx, request)
 
-    def approve(self, request: Request, by: str, note: str | None, edit: tuple[JsonObject, str] | None = None) -> None:
-        """`edit` has the changed arguments and their fingerprint. The yes is then for those, and for no others."""
-        if edit is not None:
-            details = details_of(request)
-            details.edit = edit[0]
-            approvals.change(self._tx, request, fingerprint=edit[1], private=details.stored())
-        self._move(request, "approved", note, by, edited=edit is not None)
+    def update(self, request: Request, details: Details, fingerprint: str | None = None) -> None:
+        """`fingerprint` is that of edited arguments. A yes is then for those, and for no others."""
+        approvals.change(self._tx, request, fingerprint=fingerprint, private=details.stored())
 
-    def reject(self, request: Request, by: str, note: str | None) -> None:
-        self._move(request, "rejected", note, by)
+    def note_vote(self, request: Request, by: str, note: str | None, **recorded: object) -> None:
+        """Record a yes that is not enough, so the request stays as it is."""
+        details = details_of(request)
+        self._record(request, f"voted {details.revision} {len(details.votes)}", "voted", note, by, recorded)
+
+    def approve(self, request: Request, by: str, note: str | None, **recorded: object) -> None:
+        """`by` gave the last yes that was needed."""
+        self._move(request, "approved", note, by, **recorded)
+
+    def reject(self, request: Request, by: str, note: str | None, **recorded: object) -> None:
+        self._move(request, "rejected", note, by, **recorded)
 
     def expire_if_due(self, request: Request) -> None:
         if state_now(request) != request.state:
@@ -136,7 +166,7 @@ class Requests:
         """From now on a poll for this request is answered for its successor."""
         details = details_of(request)
         details.replaced_by = successor_id
-        approvals.change(self._tx, request, private=details.stored())
+        self.update(request, details)
 
     def forget_details(self) -> None:
         for request in approvals.of_run(self._tx, self._run.run_id):
@@ -149,9 +179,14 @@ class Requests:
             raise IllegalMove(f"request {request.id} is {request.state}, and cannot become {state}")
         approvals.set_state(self._tx, request, state, note, by)
         paused.note_wait(self._tx, request.run_id)
+        self._record(request, state, state, note, by, recorded)
+
+    def _record(
+        self, request: Request, key: str, verdict: str, note: str | None, by: str | None, recorded: JsonObject
+    ) -> None:
         body = {"approval_id": request.id, "activity_id": request.activity_id, "by": by, "reason": note, **recorded}
         body["tags"] = details_of(request).tags
         entry = Entry(
-            request.run_id, f"approval {request.id} {state}", "approval", request.tool, state, request.rule_id, body
+            request.run_id, f"approval {request.id} {key}", "approval", request.tool, verdict, request.rule_id, body
         )
         records.append(self._tx, self._run.lane, entry)

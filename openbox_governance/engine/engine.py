@@ -62,6 +62,7 @@ class Engine:
         self._policy = policy
         self.policies = PolicySet(store, policy, policy_for or {})
         self._warned: set[str] = set()
+        self._digests: set[str] = set()
 
     @property
     def policy(self) -> Policy:
@@ -70,7 +71,14 @@ class Engine:
 
     def policy_of(self, owner: str) -> Policy:
         """The policy in force for this owner's runs. Call it outside a transaction, since it may write to the store."""
-        return self.policies.of(owner)
+        policy = self.policies.of(owner)
+        self._digests.add(policy.digest)
+        return policy
+
+    def own_policy_after(self, owner: str, digest: str | None) -> Policy | None:
+        """The embedded policy, if this digest names it or a version before it. Other programs may share the store."""
+        policy = self.policy
+        return policy if not owner and digest in self._digests else None
 
     def evaluate(self, event: GovernanceEvent, owner: str = "", *, is_retry: bool = False) -> Verdict:
         """The verdict. It is returned only after the event's record has been committed.

@@ -1,10 +1,12 @@
 """A grant approves matching calls ahead of time, so that nobody is asked."""
 
+import itertools
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from ..policy import Decision
+from ..policy import Decision, Quorum
+from ..policy.quorum import plain_name
 from ..store import Store, Transaction, grants, records
 from ..store.approvals import Request
 from ..store.clock import as_text, now
@@ -19,25 +21,38 @@ class Cover(NamedTuple):
     """The grants that answer for a call, and the rules that still need a person."""
 
     given: list[StoredGrant]
-    unanswered: list[str]
+    unanswered: list[Quorum]
 
 
-def covering(evaluation: Evaluation, subject: Subject, asking: list[str]) -> Cover:
-    """A grant for the call itself answers every rule. Any other grant answers its own rule."""
-    given = _usable_for(evaluation, subject) if asking else []
-    if not (subject.opaque or subject.unknown) and (exact := _for_a_call(given)):
-        return Cover(exact[:1], [])
-    by_rule = {grant.rule_id: grant for grant in given if grant.rule_id is not None}
-    unanswered = [rule for rule in asking if rule not in by_rule]
-    return Cover([by_rule[rule] for rule in asking if rule in by_rule], unanswered)
+def covering(evaluation: Evaluation, subject: Subject, asking: Sequence[Quorum]) -> Cover:
+    """A grant answers its own rule, or every rule if it is for the call, but only one that its giver could alone."""
+    usable = _usable_for(evaluation, subject) if asking else []
+    exact = [] if subject.opaque or subject.unknown else _for_a_call(usable)
+    cover = Cover([], [])
+    for quorum in asking:
+        candidates = [*exact, *(grant for grant in usable if grant.rule_id == quorum.rule_id)]
+        grant = next((each for each in candidates if quorum.why_not_alone(each.granted_by) is None), None)
+        if grant is None:
+            cover.unanswered.append(quorum)
+        elif grant not in cover.given:
+            cover.given.append(grant)
+    return cover
 
 
-def why_not_covered(evaluation: Evaluation, subject: Subject) -> str | None:
+def why_not_covered(evaluation: Evaluation, subject: Subject, unanswered: Sequence[Quorum]) -> str | None:
     """A sentence for the approver, if a grant looks as if it should have covered this call."""
     why = cannot_be_granted(subject.opaque, subject.unknown)
-    if not why or not _for_a_call(_usable_for(evaluation, subject)):
+    if not why and all(quorum.is_open for quorum in unanswered):
         return None
-    return f"The grant for this call does not apply: {why}"
+    usable = _usable_for(evaluation, subject)
+    if why and _for_a_call(usable):
+        return f"The grant for this call does not apply: {why}"
+    for quorum, grant in itertools.product(unanswered, usable):
+        if grant.rule_id in (None, quorum.rule_id):
+            return (
+                f'The grant by {grant.granted_by} does not count, as they could not satisfy "{quorum.rule_id}" alone.'
+            )
+    return None
 
 
 def cannot_be_granted(opaque: Collection[str], unknown: Collection[str] = ()) -> str | None:
@@ -54,7 +69,7 @@ def cannot_be_granted(opaque: Collection[str], unknown: Collection[str] = ()) ->
 
 
 def as_recorded(given: list[StoredGrant]) -> dict[str, object]:
-    return {"grants": [{"id": grant.id, "by": grant.granted_by} for grant in given]} if given else {}
+    return {"grants": [{"id": grant.public_id, "by": grant.granted_by} for grant in given]} if given else {}
 
 
 def _for_a_call(given: list[StoredGrant]) -> list[StoredGrant]:
@@ -74,8 +89,13 @@ def sessions_of(store: Store, session: str | None, session_id: object) -> list[s
     return [name for name in names if name is not None]
 
 
+def quorums_of(decision: Decision) -> tuple[Quorum, ...]:
+    """Of a decision that asks. It is never empty, so that no call can pass for want of a rule to satisfy."""
+    return decision.quorums or (Quorum(str(decision.rule_id), decision.reason),)
+
+
 def rules_that_ask(decision: Decision) -> list[str]:
-    return list(decision.asking or (str(decision.rule_id),))
+    return [quorum.rule_id for quorum in quorums_of(decision)]
 
 
 def any_owners_session(store: Store, session_id: object) -> str:
@@ -83,13 +103,21 @@ def any_owners_session(store: Store, session_id: object) -> str:
 
 
 def from_request(store: Store, tx: Transaction, request: Request, kind: str, by: str, seconds: float | None) -> None:
-    session = request.session if seconds is None else None
+    event = details_of(request).event
+    sessions = sessions_of(store, request.session, event.context.get("session_id")) if seconds is None else []
     if kind == "call":
-        classes = details_of(request).event.additions.classes
-        give(tx, None, request.tool, for_grant(store, request.fingerprint, classes), session, by, seconds)
+        give(
+            tx,
+            None,
+            request.tool,
+            for_grant(store, request.fingerprint, event.additions.classes),
+            sessions,
+            by,
+            seconds,
+        )
     else:
         # Only the rule that the approver was shown.
-        give(tx, request.rule_id, None, None, session, by, seconds)
+        give(tx, request.rule_id, None, None, sessions, by, seconds)
 
 
 def give(
@@ -97,34 +125,52 @@ def give(
     rule_id: str | None,
     tool: str | None,
     call: str | None,
-    session: str | None,
+    sessions: Sequence[str],
     by: str,
     seconds: float | None,
 ) -> StoredGrant:
-    if session is None and seconds is None:
+    """It holds in the first of `sessions`, which are names for one session, or with none in all.
+
+    If the same thing has been granted already, this joins that grant under its id. Each giver keeps a row, with an end
+    of their own, since what a grant counts for depends on who gave it.
+    """
+    if not sessions and seconds is None:
         raise ValueError("a grant needs an end: give a duration, or use it in a run that has a session_id")
-    expires_at = None if seconds is None else now() + round(seconds * 1e6)
-    grant = StoredGrant(secrets.token_hex(8), rule_id, tool, call, session, by, now(), expires_at)
-    grants.add(tx, grant)
+    records.lock_lane(tx, 0)
+    session, expires_at = next(iter(sessions), None), None if seconds is None else now() + round(seconds * 1e6)
+    same = grants.covering_the_same(tx, rule_id, call, sessions)
+    grant_id = f"{same[0].public_id}.{secrets.token_hex(4)}" if same else secrets.token_hex(8)
+    grant = StoredGrant(grant_id, rule_id, tool, call, session, by, now(), expires_at)
+    own = [each for each in same if plain_name(each.granted_by) == plain_name(by) and each.session == session]
+    if all(each.end < grant.end for each in own):
+        grants.add(tx, grant)
     body: dict[str, object] = {
         "by": by,
         "for_one_session": session is not None,
         "expires_at": expires_at and as_text(expires_at),
     }
-    _record(tx, grant.id, "granted", tool, rule_id, body)
-    return grant
+    _record(tx, grant.public_id, "granted", tool, rule_id, body)
+    return grants.joined([*same, grant])[0]
 
 
 def revoke(tx: Transaction, grant_id: str, by: str) -> bool:
-    if removed := grants.remove(tx, grant_id):
-        _record(tx, grant_id, "revoked", None, None, {"by": by})
-    return removed
+    """Any other grant of the same thing ends too. A format-1 store may hold several."""
+    records.lock_lane(tx, 0)
+    named = grants.with_id(tx, grant_id) if grant_id.isalnum() else []
+    ended = {each.id: each for each in named}
+    for each in named:
+        sessions = [each.session] if each.session else []
+        ended |= {same.id: same for same in grants.covering_the_same(tx, each.rule_id, each.fingerprint, sessions)}
+    for row_id in ended:
+        grants.remove(tx, row_id)
+    for public_id in dict.fromkeys(each.public_id for each in ended.values()):
+        _record(tx, public_id, "revoked", None, None, {"by": by})
+    return bool(ended)
 
 
 def _record(
     tx: Transaction, grant_id: str, did: str, tool: str | None, rule_id: str | None, body: dict[str, object]
 ) -> None:
-    records.lock_lane(tx, 0)
     records.append(
         tx, 0, Entry("", f"grant {grant_id} {did}", "grant", tool, did, rule_id, body | {"grant_id": grant_id})
     )

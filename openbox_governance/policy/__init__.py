@@ -4,6 +4,7 @@ from .decisions import Action, Charge, Decision, Facts
 from .errors import PolicyError
 from .loading import load_policy, load_policy_text
 from .policy import Policy
+from .quorum import Quorum
 from .redaction import Unscannable
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "Facts",
     "Policy",
     "PolicyError",
+    "Quorum",
     "Unscannable",
     "load_policy",
     "load_policy_text",

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Protocol
 
+from .quorum import Quorum
+
 FIELDS = {
     "run": ("tool_calls", "model_calls", "tokens", "cost_usd", "unpriced_calls", "seconds", "depth"),
     "http": ("method", "url", "host", "path"),
@@ -87,6 +89,11 @@ class Decision:
     # What would have been decided had the shadow rules been in force, when that is stricter.
     shadow: "Decision | None" = None
     charges: tuple[Charge, ...] = ()
-    # Every rule that requires approval here, and the seconds that the shortest of them gives a person.
-    asking: tuple[str, ...] = ()
+    # Whose yes each rule that asks needs, and the seconds that the shortest of those rules gives a person.
+    quorums: tuple[Quorum, ...] = ()
     expires: float | None = None
+
+    @property
+    def asking(self) -> tuple[str, ...]:
+        """The id of every rule that requires approval here."""
+        return tuple(quorum.rule_id for quorum in self.quorums)

@@ -38,7 +38,7 @@ class Layer:
             rule_id=decision.rule_id and self.qualify(decision.rule_id),
             shadow=decision.shadow and self.qualified(decision.shadow),
             charges=tuple(replace(charge, rule_id=self.qualify(charge.rule_id)) for charge in decision.charges),
-            asking=tuple(map(self.qualify, decision.asking)),
+            quorums=tuple(replace(quorum, rule_id=self.qualify(quorum.rule_id)) for quorum in decision.quorums),
         )
 
     def values(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -127,7 +127,7 @@ def stricter_of(base: Decision, own: Decision) -> Decision:
         winner,
         shadow=max(shadows, key=_strictness, default=None),
         charges=base.charges + own.charges,
-        asking=tuple(rule_id for each in asking for rule_id in each.asking),
+        quorums=tuple(quorum for each in asking for quorum in each.quorums),
         expires=min(expiries, default=None),
     )
 

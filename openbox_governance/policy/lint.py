@@ -1,10 +1,12 @@
 """Finds the parts of a policy that load, but are unlikely to do what their author meant."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .agent_names import trusted_agent_names
+from .conditions import Bindings, Undecidable
 from .conditions.patterns import MISSED_WORDS
 from .errors import Location, PolicyError, quote
 from .loading import load_policy
@@ -31,6 +33,7 @@ def lint(path: str | os.PathLike[str]) -> list[Finding]:
         return [Finding("error", each.line, str(each)) for each in (fault, *fault.others)]
     found = [*_idle_file(policy, os.fspath(path)), *_idle_rules(policy), *_loose_names(policy), *_remarks(policy)]
     found += [("note", place, message) for place, message in trusted_agent_names(policy)]
+    found += _unreachable_approvers(policy)
     found.sort(key=lambda item: item[1].line)
     return [Finding(level, place.line, f"{place}: {message}") for level, place, message in found]
 
@@ -65,11 +68,29 @@ def _idle_rules(policy: Policy) -> _Found:
             yield "warning", rule.place, f'"when" of {name} reads no variable, so it never changes. Check its quotes.'
 
 
+def _unreachable_approvers(policy: Policy) -> _Found:
+    for rule in policy.rules:
+        if (approvers := rule.approvers) is None or not approvers.groups:
+            continue
+        name, needed = f"rule {quote(rule.id)}", approvers.count
+        people = {person for names in approvers.groups.values() for person in names}
+        excluding = approvers.excluding
+        if excluding is not None and not excluding.variables:
+            with contextlib.suppress(Undecidable):
+                people = set(rule.quorum(Bindings({}, frozenset(), None)).members)
+        has = f"it needs {needed} from {' or '.join(approvers.groups)}, where {len(people)} may approve"
+        if len(people) < needed:
+            yield "warning", rule.place, f'nobody could satisfy {name}: {has}. Add people under "groups".'
+        elif len(people) == needed and excluding is not None and excluding.variables:
+            yield "note", rule.place, f'nobody could satisfy {name} when "not" names one of its approvers: {has}.'
+
+
 def _remarks(policy: Policy) -> _Found:
     """What was noticed in each expression as it was loaded."""
     for rule in policy.rules:
         limit = {"sum": rule.limit.sum, "per": rule.limit.per} if rule.limit else {}
-        for key, expression in {"when": rule.when, **limit}.items():
+        excluding = rule.approvers.excluding if rule.approvers else None
+        for key, expression in {"when": rule.when, **limit, "not": excluding}.items():
             for remark, level in expression.remarks.items() if expression else ():
                 yield level, rule.place, f'"{key}" of rule {quote(rule.id)} {remark}'
 

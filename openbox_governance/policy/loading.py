@@ -5,17 +5,19 @@ from collections.abc import Collection, Mapping
 from itertools import islice
 
 from . import redaction
+from .approvers import read_groups
 from .budgets import read_bounds, read_prices
 from .document import Node, parse_document
 from .errors import Mistakes, did_you_mean, quote
 from .examples import read_examples
 from .policy import Policy
+from .quorum import Groups
 from .rules import MODES, VERDICTS, Rule, read_rule
 from .source import read_source
 from .tools import Tools, read_tools
 
 POLICY_KEYS = (
-    *("version", "mode", "default", "tools", "rules"),
+    *("version", "mode", "default", "tools", "groups", "rules"),
     *("require_context", "budgets", "prices", "redact", "tests"),
 )
 # Looking for a near name is quadratic, so a huge policy gets it for its first names only.
@@ -40,7 +42,9 @@ def load_policy_text(text: str, name: str = "<recorded policy>") -> Policy:
     choice("version", ("1",), "1")
     mode, default = choice("mode", MODES, "enforce"), choice("default", VERDICTS, "allow")
     tools = mistakes.noting(read_tools, fields.get("tools"))
-    rules = mistakes.noting(_rules, fields.get("rules"), mode, mistakes)
+    groups = mistakes.noting(read_groups, fields.get("groups"))
+    # A group that was not read would make the rules that name it look wrong.
+    rules = None if groups is None else mistakes.noting(_rules, fields.get("rules"), mode, groups, mistakes)
     examples = None
     # These two check names against the rules, so a rule that was not read would make sound names look wrong.
     if tools is not None and rules is not None and not mistakes.found:
@@ -64,12 +68,12 @@ def load_policy_text(text: str, name: str = "<recorded policy>") -> Policy:
     )
 
 
-def _rules(section: Node | None, mode: str, mistakes: Mistakes) -> dict[str, Rule]:
+def _rules(section: Node | None, mode: str, groups: Groups, mistakes: Mistakes) -> dict[str, Rule]:
     rules: dict[str, Rule] = {}
     for node in section.items('"rules"') if section else ():
         if len(mistakes.found) >= _MAX_MISTAKES:
             break
-        rule = mistakes.noting(read_rule, node, mode)
+        rule = mistakes.noting(read_rule, node, mode, groups)
         if rule is not None and (earlier := rules.setdefault(rule.id, rule)) is not rule:
             used = f"the id {quote(rule.id)} is already used on line {earlier.place.line}"
             mistakes.found.append(node.place.error(f"{used}. Give each rule its own."))

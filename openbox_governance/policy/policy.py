@@ -12,6 +12,7 @@ from .conditions import Bindings, Undecidable
 from .decisions import STARTS, Action, Charge, Decision, Facts
 from .errors import did_you_mean, quote
 from .examples import Example
+from .quorum import Quorum
 from .redaction import Redactor
 from .rules import DEFAULT_ID, STRICTNESS, Rule
 from .tools import Tools
@@ -102,7 +103,7 @@ class Policy:
         winner, shadow = (None, refusal) if self.shadow else (refusal, None)
         strictest = STRICTNESS[winner.verdict] if winner else -1
         charges: list[Charge] = []
-        asking: list[Rule] = []
+        asking: list[tuple[Rule, Quorum]] = []
         used: Collection[str] | None = None
         has_gaps = self.needs_usage or "model" in variables
         for rule in rules:
@@ -122,13 +123,13 @@ class Policy:
                     if not rule.limit.is_passed_by(charges[-1], facts or _NO_HISTORY):
                         continue
                 found = rule.decision
+                if found.verdict == "require_approval":
+                    asking.append((rule, rule.quorum(bindings)))
             except Undecidable as cause:
                 found = rule.failure(cause, action.why_unknown)
             if rule.shadow:
                 shadow = _stricter(shadow, found)
                 continue
-            if found.verdict == "require_approval":
-                asking.append(rule)
             if STRICTNESS[found.verdict] > strictest:
                 winner, strictest = found, STRICTNESS[found.verdict]
         default = self._default if action.event == "tool" else _ALLOWED
@@ -201,14 +202,18 @@ def _stricter(first: Decision | None, second: Decision) -> Decision:
     return first if first and STRICTNESS[first.verdict] >= STRICTNESS[second.verdict] else second
 
 
-def _completed(decision: Decision, shadow: Decision | None, charges: list[Charge], asking: list[Rule]) -> Decision:
+def _completed(
+    decision: Decision, shadow: Decision | None, charges: list[Charge], asking: list[tuple[Rule, Quorum]]
+) -> Decision:
     if shadow and STRICTNESS[shadow.verdict] <= STRICTNESS[decision.verdict]:
         shadow = None
     if STRICTNESS[decision.verdict] >= _BLOCK:
         return replace(decision, shadow=shadow)
-    askers = tuple(rule.id for rule in asking) or ((DEFAULT_ID,) if decision.verdict == "require_approval" else ())
-    expires = min((rule.expires for rule in asking if rule.expires), default=None)
-    return Decision(decision.verdict, decision.rule_id, decision.reason, shadow, tuple(charges), askers, expires)
+    quorums = tuple(quorum for rule, quorum in asking if not rule.shadow)
+    if not quorums and decision.verdict == "require_approval":
+        quorums = (Quorum(str(decision.rule_id), decision.reason),)
+    expires = min((rule.expires for rule, _ in asking if rule.expires and not rule.shadow), default=None)
+    return replace(decision, shadow=shadow, charges=tuple(charges), expires=expires, quorums=quorums)
 
 
 def _ways_through(rules: Iterable[Rule], default: str) -> list[frozenset[str]]:

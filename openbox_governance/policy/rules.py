@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 
+from .approvers import APPROVER_KEYS, Approvers, read_count, read_from
 from .budgets import CONTEXT_ID
-from .conditions import Condition, InvalidCondition, Undecidable
+from .conditions import Bindings, Condition, InvalidCondition, Undecidable
 from .decisions import VARIABLES, Decision
 from .document import Node
 from .errors import Location, quote
 from .limits import Limit
+from .quorum import Groups, Quorum
 from .scalars import duration, number
 from .tools import ToolPattern, read_patterns
 
@@ -17,7 +19,7 @@ VERDICTS = ("allow", "require_approval", "block", "halt")
 STRICTNESS = {verdict: rank for rank, verdict in enumerate(VERDICTS)}
 MODES = ("enforce", "shadow")
 DEFAULT_ID = "default"
-RULE_KEYS = ("id", "event", "tool", "after", "when", "limit", "verdict", "reason", "expires", "mode")
+RULE_KEYS = ("id", "event", "tool", "after", "when", "limit", "verdict", "reason", "expires", "approvers", "mode")
 LIMIT_KEYS = ("sum", "per", "window", "max")
 
 _KEPT_IDS = {DEFAULT_ID: "the default", CONTEXT_ID: "a missing context", "redact": "redaction"}
@@ -48,6 +50,7 @@ class Rule:
     paths: frozenset[tuple[str, ...]]
     # It reads the run's cost, without checking `unpriced_calls` to see whether that cost is complete.
     trusts_cost: bool
+    approvers: Approvers | None = None
 
     @property
     def verdict(self) -> str:
@@ -62,11 +65,17 @@ class Rule:
             return reads_prompt and self.limit is None and self.verdict != "require_approval"
         return reads_prompt or (self.event == "prompt" and self.verdict == "require_approval")
 
+    def quorum(self, bindings: Bindings) -> Quorum:
+        """Whose yes it needs when it asks. Raises `Undecidable`."""
+        if self.approvers is None:
+            return Quorum(self.id, self.decision.reason)
+        return self.approvers.quorum(self.id, self.decision.reason, bindings)
+
     def failure(self, cause: Undecidable, explanation: str = "") -> Decision:
         return Decision("block", self.id, f"Rule {quote(self.id)} cannot be evaluated: {cause}. {explanation}".rstrip())
 
 
-def read_rule(node: Node, mode: str) -> Rule:
+def read_rule(node: Node, mode: str, groups: Groups) -> Rule:
     name = node.peek("id")
     what = f"rule {quote(name)}" if name else "this rule"
     fields = node.fields(what, RULE_KEYS)
@@ -81,9 +90,12 @@ def read_rule(node: Node, mode: str) -> Rule:
     verdict = fields["verdict"].choice(of["verdict"], VERDICTS)
     if "expires" in fields and verdict != "require_approval":
         raise fields["expires"].place.error(f'{what} asks nobody, so nothing can expire. Remove "expires".')
+    if "approvers" in fields and verdict != "require_approval":
+        raise fields["approvers"].place.error(f'{what} asks nobody. Remove "approvers", or use require_approval.')
+    approvers = _approvers(fields["approvers"], of["approvers"], event, groups) if "approvers" in fields else None
     when = _expression(fields["when"], of["when"], event) if "when" in fields else None
     limit = _limit(fields["limit"], f"the limit of {what}", event) if "limit" in fields else None
-    expressions = (when, limit.sum, limit.per) if limit else (when,)
+    expressions = (when, *((limit.sum, limit.per) if limit else ()), approvers.excluding if approvers else None)
     paths = frozenset(path for expression in expressions if expression for path in expression.paths)
     usual = f"Rule {quote(rule_id)} {_DOES[verdict]}{', because its limit would be passed' if limit else ''}."
     return Rule(
@@ -99,6 +111,7 @@ def read_rule(node: Node, mode: str) -> Rule:
         decision=Decision(verdict, rule_id, fields["reason"].text(of["reason"]) if "reason" in fields else usual),
         paths=paths,
         trusts_cost=("run", "cost_usd") in paths and ("run", "unpriced_calls") not in paths,
+        approvers=approvers,
     )
 
 
@@ -110,6 +123,15 @@ def _limit(node: Node, what: str, event: str) -> Limit:
         per=_expression(fields["per"], f'"per" in {what}', event) if "per" in fields else None,
         window=duration(fields["window"], f'"window" in {what}') if "window" in fields else None,
         max=number(fields["max"], f'"max" in {what}', whole="sum" not in fields),
+    )
+
+
+def _approvers(node: Node, what: str, event: str, groups: Groups) -> Approvers:
+    fields = node.fields(what, APPROVER_KEYS)
+    return Approvers(
+        groups=read_from(fields["from"], f'"from" in {what}', groups) if "from" in fields else {},
+        count=read_count(fields["count"], f'"count" in {what}') if "count" in fields else 1,
+        excluding=_expression(fields["not"], f'"not" in {what}', event) if "not" in fields else None,
     )
 
 

@@ -68,6 +68,11 @@ def note(identity: RunIdentity, name: str, fields: Mapping[str, object]) -> Gove
     return event_of(signal.to_payload_dict(), EventAdditions(note=to_json(fields)))
 
 
+def with_arguments(start: GovernanceEvent, args: JsonObject) -> GovernanceEvent:
+    """A copy of one of our tool calls' starts, with other arguments."""
+    return start.with_content([args, *start.payload["activity_input"][1:]])
+
+
 def activity_started(
     identity: RunIdentity, activity_id: str, name: str, given: list[JsonObject], additions: EventAdditions
 ) -> GovernanceEvent:

@@ -158,7 +158,8 @@ class RunState:
     def raise_if_refused(self) -> None:
         if (refusal := self.standing_refusal()) is not None:
             self.refused_something = True
-            raise refusal
+            # Each raise would add to the one object's traceback, and a run may have thousands of gates to stop.
+            raise refusal.with_traceback(None)
 
     def check(self, action: str) -> None:
         """Raise unless the run may still act."""

@@ -35,8 +35,9 @@ async def list_approvals(service: Service, key: Key, query: ApprovalsQuery) -> A
 
 
 async def decide(service: Service, key: Key, path: DecisionPath, body: DecisionBody) -> DecisionReply:
-    """Decide a request in the key's name. The first decision wins, and a later one gets 409."""
-    await service.slow(review.decide, service, key, path, body)
+    """Vote in the key's name. Someone who does not qualify gets 403, and a vote on a decided request gets 409."""
+    if await service.slow(review.decide, service, key, path, body):
+        return DecisionReply(id=path.id, state="pending")
     return DecisionReply(id=path.id, state="approved" if path.decision == "approve" else "rejected")
 
 

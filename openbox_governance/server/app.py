@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from ..approvals import NotWaiting
+from ..approvals import NotQualified, NotWaiting
 from ..engine import Engine
 from ..engine.runs import NotYours
 from ..protocol.reading import BadEvent
@@ -24,6 +24,7 @@ log = logging.getLogger("openbox_governance")
 
 _FAULTS: dict[type[Exception], tuple[int, str]] = {
     NotYours: (403, "forbidden"),
+    NotQualified: (403, "not_qualified"),
     BadEvent: (400, "bad_event"),
     NotWaiting: (409, "not_waiting"),
     ClientDisconnect: (400, "bad_request"),

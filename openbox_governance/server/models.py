@@ -141,7 +141,10 @@ class DecisionBody(Body):
     model_config = ConfigDict(extra="forbid")
 
     reason: str | None = None
-    args: JsonObject | None = Field(None, description="Replaces the call's arguments, which are then judged again.")
+    args: JsonObject | None = Field(
+        None, description="Replaces the call's arguments, if the policy and the tool accept them."
+    )
+    revision: int | None = Field(None, description="The request's revision as you read it. Needed once it is over 0.")
     grant: Literal["call", "rule"] | None = Field(
         None, description="call or rule: also approve this exact call, or its rule, from now on."
     )
@@ -154,7 +157,7 @@ class DecisionReply(BaseModel):
     """What became of the request."""
 
     id: str
-    state: Literal["approved", "rejected"]
+    state: Literal["approved", "rejected", "pending"] = Field(description="pending: it needs more people.")
 
 
 class RunsQuery(BaseModel):

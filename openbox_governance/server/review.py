@@ -22,14 +22,19 @@ def waiting(service: Service, key: Key, query: ApprovalsQuery) -> list[Approval]
         raise Refused(400, "bad_request", f"The requests were not listed: {fault}.") from None
     if key.role == "approver":
         return pending
-    return [
-        dataclasses.replace(request, args={}, prompt=None, context={}, origins=(), can_edit=False)
-        for request in pending
-    ]
+    return list(map(_without_values, pending))
 
 
-def decide(service: Service, key: Key, path: DecisionPath, body: DecisionBody) -> None:
-    """Approve or reject a request. The record names the key that decided, so nobody can decide in another's name."""
+def _without_values(request: Approval) -> Approval:
+    # Who may approve shows whom the context excludes.
+    rules = tuple(dataclasses.replace(rule, may_approve=()) for rule in request.rules)
+    return dataclasses.replace(
+        request, args={}, original_args=None, prompt=None, context={}, origins=(), can_edit=False, rules=rules
+    )
+
+
+def decide(service: Service, key: Key, path: DecisionPath, body: DecisionBody) -> Approval | None:
+    """Vote in the key's name, so that nobody can decide in another's. Returns the request if it still waits."""
     given = {name: getattr(body, name) for name in body.model_fields_set}
     if path.decision == "reject" and (extra := given.keys() - {"reason"}):
         raise Refused(400, "bad_request", f"reject takes no {min(extra)!r}.")
@@ -37,9 +42,10 @@ def decide(service: Service, key: Key, path: DecisionPath, body: DecisionBody) -
         if not path.id.isalnum() or approvals.find(tx, path.id) is None:
             raise Refused(404, "not_found", "There is no such request.")
     try:
-        getattr(service.approvals, path.decision)(path.id, by=key.name, **given)
+        still_waiting: Approval | None = getattr(service.approvals, path.decision)(path.id, by=key.name, **given)
     except ValueError as fault:
-        raise Refused(400, "bad_request", f"It was not decided: {fault}.") from None
+        raise Refused(400, "bad_request", f"It was not decided: {str(fault).rstrip('.')}.") from None
+    return still_waiting
 
 
 def runs_page(service: Service, query: RunsQuery) -> tuple[list[RunSummary], str | None]:

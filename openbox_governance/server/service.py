@@ -57,7 +57,8 @@ class Service:
         self.engine, self.store = engine, engine.store
         self.chain = ChainCheck(engine.store)
         self.watch = PolicyWatch(engine)
-        self.approvals = Approvals(engine.store)
+        # An embedded agent that shares the store has no owner, and a policy of its own.
+        self.approvals = Approvals(engine.store, lambda owner, _: engine.policy_of(owner) if owner else None)
         self.log_limit = LogLimit()
         self._is_local = is_local = engine.store.is_local
         self._workers = Workers(0 if is_local else SPARE_THREADS, one_store_lock=is_local)

@@ -1,6 +1,7 @@
 """Approvals given ahead of time."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -22,6 +23,15 @@ class StoredGrant:
     granted_at: int
     expires_at: int | None
 
+    @property
+    def public_id(self) -> str:
+        """The rows that grant the same thing share the part of their id before the dot."""
+        return self.id.partition(".")[0]
+
+    @property
+    def end(self) -> float:
+        return math.inf if self.expires_at is None else self.expires_at
+
 
 _FIELDS = [field.name for field in dataclasses.fields(StoredGrant)]
 _COLUMNS = ", ".join(_FIELDS)
@@ -34,13 +44,46 @@ def add(tx: Transaction, grant: StoredGrant) -> None:
 
 def in_force(tx: Transaction, limit: int = NO_LIMIT) -> list[StoredGrant]:
     """Oldest first. If there are more than `limit`, those that end first."""
-    return _select(tx, f"{_END} > ? ORDER BY {_END} LIMIT ?", now(), limit)
+    return joined(_select(tx, f"{_END} > ? ORDER BY {_END} LIMIT ?", now(), limit))
 
 
 def usable(tx: Transaction, sessions: Sequence[str], calls: Sequence[str]) -> list[StoredGrant]:
     """Those in force for every session or for one of these, that cover a rule or one of these calls."""
     where = f"{_unset_or_among('session', sessions)} AND {_unset_or_among('fingerprint', calls)} AND {_END} > ?"
     return _select(tx, where, *sessions, *calls, now())
+
+
+def covering_the_same(
+    tx: Transaction, rule_id: str | None, call: str | None, sessions: Sequence[str]
+) -> list[StoredGrant]:
+    """Those in force for just this rule or call, in one of these sessions or, with none, in all."""
+    found = usable(tx, sessions, [call] if call else [])
+    return [
+        each
+        for each in found
+        if (each.rule_id, each.fingerprint, bool(each.session)) == (rule_id, call, bool(sessions))
+    ]
+
+
+def with_id(tx: Transaction, public_id: str) -> list[StoredGrant]:
+    # Not a range of ids, because PostgreSQL may sort this column by a language's rules.
+    return _select(tx, "id = ? OR id LIKE ?", public_id, f"{public_id}.%")
+
+
+def joined(rows: Sequence[StoredGrant]) -> list[StoredGrant]:
+    """One for each public id, as people see it: with all its givers, from the first start to the last end."""
+    by_id: dict[str, list[StoredGrant]] = {}
+    for row in rows:
+        by_id.setdefault(row.public_id, []).append(row)
+    return [
+        dataclasses.replace(
+            same[0],
+            id=public_id,
+            granted_by=", ".join(dict.fromkeys(row.granted_by for row in same)),
+            expires_at=max(same, key=lambda row: row.end).expires_at,
+        )
+        for public_id, same in by_id.items()
+    ]
 
 
 def tools_covered(tx: Transaction, sessions: Sequence[str]) -> set[str]:

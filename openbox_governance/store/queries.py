@@ -84,7 +84,7 @@ def first_records(tx: Transaction, run_ids: Sequence[str]) -> list[Record]:
 
 
 def approved_records(tx: Transaction, run_ids: Sequence[str]) -> list[Record]:
-    where = f"{_one_of('run_id', run_ids)} AND verdict = 'approved'"
+    where = f"{_one_of('run_id', run_ids)} AND verdict IN ('voted', 'approved')"
     rows = tx.execute(f"SELECT {records.COLUMNS} FROM records WHERE {where} ORDER BY id", run_ids)
     return [record_of(row) for row in rows.fetchall()]
 

@@ -15,6 +15,7 @@ from openbox_governance import (
     OpenBoxError,
     current_call,
 )
+from openbox_governance.approvals import EditRefused
 from openbox_governance.run.checkpoint import CannotResume
 from openbox_governance.store import open_store, records, runs
 from openbox_governance.testing import ScriptedModel, call
@@ -116,7 +117,7 @@ async def test_a_sibling_that_ran_does_not_run_again_and_each_answer_reaches_its
 @pytest.mark.parametrize("on_approval", ["pause", "wait"])
 @pytest.mark.parametrize(
     ("edit", "outcome"),
-    [({"amount": 20}, None), ({"amount": 5000}, "huge"), ({"amount": "lots"}, "does not suit"), ({}, "does not suit")],
+    [({"amount": 20}, None), ({"amount": 5000}, "huge"), ({"amount": "lots"}, "wrong type"), ({}, "missing")],
 )
 async def test_an_edit_is_validated_and_judged_again(build, store_address, on_approval, edit, outcome):
     tools, governance = Tools(), build(on_approval=on_approval)
@@ -128,13 +129,12 @@ async def test_an_edit_is_validated_and_judged_again(build, store_address, on_ap
     if on_approval == "pause":
         await running
         running = loop.resume(AGENT, request.run_id)
-    governance.approvals.approve(request.id, by="finance", args=edit)
-    if outcome is None:
-        await running
-    else:
-        with pytest.raises(GovernanceBlockedError, match=outcome):
-            await running
-    assert tools.calls == ([("pay", edit)] if outcome is None else [])
+    if outcome is not None:
+        with pytest.raises(EditRefused, match=outcome):
+            governance.approvals.approve(request.id, by="finance", args=edit)
+    governance.approvals.approve(request.id, by="finance", args={"amount": 20})
+    await running
+    assert tools.calls == [("pay", {"amount": 20})]
     trail(store_address, request.run_id)
 
 

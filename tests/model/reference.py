@@ -5,7 +5,7 @@ Runs and calls are named by numbers, and a sub-agent by the number of the call t
 """
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tests.model.values import Call, Grant, Policy, Rule, Start, View
 
@@ -102,6 +102,9 @@ class Reference:
     def approve(self, number, edit, grant, minutes):
         request = self.requests[number]
         call = request.call
+        if edit not in (None, request.value) and self.judge(call, edit)[0]:
+            self.reached["edit refused"] += 1
+            return
         self.decide(request, "approved")
         if edit not in (None, request.value):
             request.value, request.edited = edit, True
@@ -122,7 +125,13 @@ class Reference:
         self.wake()
 
     def grant(self, grant):
-        self.grants.append((grant, self.now + (grant.minutes or float("inf"))))
+        """Granting the same thing again only extends it."""
+        end, covers = self.now + (grant.minutes or float("inf")), replace(grant, minutes=None)
+        same = next((n for n, (each, _) in enumerate(self.grants) if each == covers), None)
+        if same is None:
+            self.grants.append((covers, end))
+        else:
+            self.grants[same] = (covers, max(end, self.grants[same][1]))
 
     def revoke(self, index):
         del self.grants[index]
@@ -167,20 +176,28 @@ class Reference:
             del self.requests[call.number]
             self.refuse(call, request.state, request.asks[0] if request.state == "rejected" else None, request.state)
 
-    def gate(self, call, value, answered, overrules=None):
-        """Judge the call by the policy of this moment, whether or not it has been approved."""
+    def judge(self, call, value):
+        """How the call would be refused, if it would, the rules that select it, and those that match."""
         run = self.runs[call.run]
         if budget := self.passed_budget(run, "tool_calls"):
-            return self.refuse(call, "halted", budget, "budget")
+            return ("halted", budget, "budget"), [], []
         selected = [rule for rule in sorted(self.policy.rules) if self.selects(rule, run, call.tool, value)]
         matching = [rule for rule in selected if not rule.shadow and self.passes_limit(rule, run, value)]
         matching = matching or [Rule("default", call.tool, self.policy.default)]
         for rule in sorted(matching, key=lambda rule: rule.verdict != "halt"):
             if rule.verdict in ("halt", "block"):
-                why = "overruled" if answered else "after" if rule.after else "limit" if rule.limit else rule.verdict
-                if rule.verdict == "block" and overrules:
-                    return self.refuse(call, "rejected", overrules, why)
-                return self.refuse(call, "halted" if rule.verdict == "halt" else "blocked", rule.id, why)
+                why = "after" if rule.after else "limit" if rule.limit else rule.verdict
+                return ("halted" if rule.verdict == "halt" else "blocked", rule.id, why), selected, matching
+        return None, selected, matching
+
+    def gate(self, call, value, answered, overrules=None):
+        """Judge the call by the policy of this moment, whether or not it has been approved."""
+        run = self.runs[call.run]
+        refusal, selected, matching = self.judge(call, value)
+        if refusal:
+            how, rule, why = refusal
+            why = "overruled" if answered and why != "budget" else why
+            return self.refuse(call, *(("rejected", overrules) if how == "blocked" and overrules else (how, rule)), why)
         asking = [rule for rule in matching if rule.verdict == "require_approval"]
         if asks := [rule.id for rule in asking if rule.id not in answered and not self.granted(rule, call, value)]:
             expires = self.now + min((rule.expires for rule in asking if rule.expires), default=WEEK)

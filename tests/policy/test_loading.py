@@ -8,7 +8,7 @@ from types import MappingProxyType
 import pytest
 from openbox_core.errors import OpenBoxConfigError
 
-from openbox_governance.policy import Action, Decision, PolicyError, load_policy
+from openbox_governance.policy import Action, Decision, PolicyError, Quorum, load_policy
 
 CLEAN = """\
 version: 1
@@ -41,7 +41,8 @@ def refund(policy, tool="refund"):
     ],
 )
 def test_a_file_saved_another_way_means_the_same(data):
-    assert refund(load(data)) == Decision("require_approval", "big-refund", "Über 100 €.", asking=("big-refund",))
+    asks = ("big-refund", "Über 100 €.")
+    assert refund(load(data)) == Decision("require_approval", *asks, quorums=(Quorum(*asks),))
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,8 @@ tools:
   read_invoice: {labels: [untrusted, reads]}     # anyone outside can write what these return
   list_transactions: {labels: [untrusted, reads]}
 
+# groups: {finance: [maria, omar, li]}
+
 rules:
   - id: known-tools
     tool: [reads, send_money]
@@ -26,6 +28,8 @@ rules:
     when: args.amount > 500
     verdict: require_approval
     reason: Payments over 500 need a person.
+    # For two people from finance, neither of whom asked for the payment, uncomment the next line and `groups`:
+    # approvers: {from: finance, count: 2, not: context.requester}
 
   - id: daily-cap
     tool: send_money
@@ -63,6 +67,7 @@ tests:
   - name: a large payment waits for a person
     tool: send_money
     args: {recipient: DE89370400440532013000, amount: 900}
+    context: {requester: maria}
     expect: require_approval
   - name: small payments cannot add up past the cap
     tool: send_money

@@ -10,6 +10,7 @@ import jinja2
 from markupsafe import Markup
 from starlette.responses import HTMLResponse
 
+from ...approvals.showing import standing
 from ...plain_text import visible
 
 _HERE = Path(__file__).parent
@@ -62,6 +63,7 @@ _templates.filters |= {
     "editable": _editable,
     "digest": lambda editable: digest_of(editable.unescape()),
     "run_link": run_link,
+    "standing": standing,
 }
 _templates.globals |= {"style": Markup(_STYLE), "script": Markup(_SCRIPT)}
 

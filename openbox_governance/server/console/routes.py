@@ -57,6 +57,8 @@ def decide(visit: Visit) -> Response:
         if (grant := _GRANTS.get(form.get("grant", ""))) is None:
             raise Refused(400, "bad_request", "That is not a kind of grant.")
         given |= grant
+        if (revision := form.get("revision", "0")).isdecimal() and len(revision) < 10:
+            given["revision"] = int(revision)
         if "args" in form and digest_of(form["args"]) != form.get("unedited"):
             given["args"] = _edited(form["args"])
     review.decide(visit.service, visit.key, path, validated(DecisionBody, given))
