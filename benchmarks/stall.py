@@ -7,6 +7,7 @@ how late this machine makes any loop.
 
 import asyncio
 import contextlib
+import gc
 import logging
 import multiprocessing
 import random
@@ -177,4 +178,5 @@ async def main(seconds=30, agents=120):
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
+    gc.freeze()  # or Python's own walk over every imported module would be the longest pause
     asyncio.run(main(*map(int, sys.argv[1:])))

@@ -40,6 +40,8 @@ class Queued(Future[Verdict]):
         # The rest is touched only on the outbox's loop.
         self.after = list(after)
         self.fault: Unanswered | None = None
+        # A gate waits for its next attempt.
+        self.is_needed = False
         # Set to cut short the pause before its next attempt, and by the end of each attempt.
         self.hurry, self.tried = asyncio.Event(), asyncio.Event()
 

@@ -13,6 +13,7 @@ from ..protocol.resending import clipped_event
 from ..protocol.verdicts import Unanswered, Verdict
 from .backlog import Full, Queued
 from .base import Attempt, Transport
+from .retry_window import RetryWindow
 
 log = logging.getLogger("openbox_governance")
 
@@ -54,6 +55,7 @@ class Sender:
         # The last attempt met an outage, and nothing has been answered since.
         self.is_down = False
         self._resting: set[Queued] = set()
+        self._window = RetryWindow(timeout)
         self._closes_at = self._retries_end_at = math.inf
 
     async def ask(self, gate: Queued) -> Verdict:
@@ -68,9 +70,10 @@ class Sender:
         pause, answers, strikes = FIRST_PAUSE_SECONDS, self.answers, _Strikes()
         while True:
             others_got_through, answers = self.answers > answers, self.answers
-            queued.attempt = self._next_attempt(queued)
             try:
-                return await self._attempt(queued)
+                async with self._window.turn(queued):
+                    queued.attempt, queued.is_needed = self._next_attempt(queued), False
+                    return await self._attempt(queued)
             except Unanswered as fault:
                 if fault.retry == "without content" or (others_got_through and strikes.is_out_after(fault)):
                     if (clipped := clipped_event(queued.event, "it could not be recorded whole")) is None:
@@ -90,6 +93,7 @@ class Sender:
         self._retries_end_at = now + (min(self._timeout, RETRY_AT_CLOSE_SECONDS) if self.answers else 0)
         if self._resting and self.answers:
             log.warning("Waiting up to %g s for the last events to be recorded.", self._retries_end_at - now)
+        self._window.lift()
         self._wake_all()
         return self._timeout + min(self._timeout, LAST_CHANCE_SECONDS)
 
@@ -157,6 +161,7 @@ class Sender:
                 raise Full(f"an event that it must follow was dropped, because {fault}")
         half_time = attempt.began + self._timeout / 2
         while (front := gate.held_up_by()) is not None:
+            front.is_needed = True
             front.hurry.set()
             is_cut_short = self._fail_open and not attempt.is_crowded
             try:

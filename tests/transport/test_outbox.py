@@ -1,5 +1,6 @@
 """The outbox, against a fake policy server that fails in chosen ways."""
 
+import asyncio
 import random
 import time
 from types import SimpleNamespace
@@ -192,6 +193,25 @@ def test_a_long_backlog_does_not_hammer_a_server_that_is_down(build, fake_core, 
     time.sleep(0.5)
     assert len(fake_core.events) - before < 100  # with no spreading, each would be tried 25 times
     outage.remove()
+
+
+def test_a_backlog_does_not_swamp_a_slow_server_that_has_come_back(build, fake_core, monkeypatch):
+    monkeypatch.setattr("openbox_governance.transport.client._ATTEMPTS", 1)
+    outbox, working, most = build(timeout_seconds=1.6)._kernel.outbox, set(), []
+
+    async def slowly(event):
+        working.add(event["run_id"])
+        most.append(len(working))
+        await asyncio.sleep(0.21)
+        working.discard(event["run_id"])
+
+    fake_core.on().answer(slowly)
+    outage = fake_core.on().down()
+    sent = [outbox.tell(read_event({"run_id": f"run {number}"})) for number in range(12)]
+    until(lambda: all(each.fault for each in sent))
+    outage.remove()
+    assert {each.result(60).kind for each in sent} == {"allow"}
+    assert max(most) <= 4
 
 
 @pytest.mark.parametrize("seed", range(3))
