@@ -4,7 +4,6 @@ Its journal says what really ran, and is written by the tools themselves.
 """
 
 import asyncio
-import contextlib
 import itertools
 import json
 import os
@@ -14,11 +13,12 @@ import time
 from pathlib import Path
 
 from openbox_governance import Governance
-from openbox_governance.errors import Refusal
+from openbox_governance.errors import NoVerdict, Refusal
 from openbox_governance.runtimes.kit import Paused
 
 # Shorter than many of the faults, so that gates time out.
 TIMEOUT_SECONDS = 2
+PAUSE_SECONDS = 0.5
 CAP = 20
 ADDRESS = "kim@example.com"
 POLICY = f"""
@@ -116,10 +116,15 @@ class Agent:
 
     async def work(self, stop):
         steps = [self.pay, self.pay, self.look_up, self.wire, self.save, self.delegate, self.together] * 3 + [self.wipe]
+        pause = PAUSE_SECONDS
         while not stop.done():
-            with contextlib.suppress(Refusal):
+            try:
                 await (self.run_that_pauses() if self.random.random() < 0.3 else self.run(self.random.sample(steps, 4)))
-            await asyncio.sleep(self.random.random() / 2)
+                pause = PAUSE_SECONDS
+            except Refusal as refusal:
+                # Each refused run adds three events to the backlog, so an agent that never backs off is an overload.
+                pause = min(2 * pause, 32 * PAUSE_SECONDS) if isinstance(refusal, NoVerdict) else PAUSE_SECONDS
+            await asyncio.wait([stop], timeout=self.random.uniform(0, pause))
 
 
 async def main(url, home, name, seed):

@@ -99,7 +99,7 @@ class RemoteClient:
 
 async def _attempt(request: Callable[[], Awaitable[T]], throttled: list[Unanswered]) -> T:
     seen: list[httpx.Response | Exception] = []
-    outcomes.set(seen)
+    token = outcomes.set(seen)
     try:
         result = await request()
     except Exception as fault:
@@ -107,6 +107,8 @@ async def _attempt(request: Callable[[], Awaitable[T]], throttled: list[Unanswer
         if isinstance(fault, OpenBoxAuthError):
             raise BadKey(str(fault)) from None
         raise unreadable(getattr(seen[-1], "content", b""), "could not be read") from None
+    finally:
+        outcomes.reset(token)  # they hold the whole request, and the task may wait long for its next attempt
     _check(seen[-1], throttled)
     return result
 

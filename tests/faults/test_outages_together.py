@@ -99,8 +99,7 @@ def test_what_is_clipped_is_not_kept_alive_some_other_way(fake_core, monkeypatch
         try:
             work()
             work()
-            gc.collect()
-            assert tracemalloc.get_traced_memory()[0] < size
+            until(lambda: gc.collect() >= 0 and tracemalloc.get_traced_memory()[0] < size, 5)
         finally:
             tracemalloc.stop()
 
