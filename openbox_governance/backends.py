@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .approvals import Approvals
     from .engine import Engine, LivePolicy
     from .freezes import Freezes
+    from .server_checkpoints import ServerCheckpoints
 
 # How long a model call waits to learn which tools to hide.
 _ADVICE_SECONDS = 5.0
@@ -31,7 +32,7 @@ _ADVICE_SECONDS = 5.0
 @dataclass(frozen=True)
 class Backend:
     outbox: Outbox
-    checkpoints: StoredCheckpoints
+    checkpoints: "StoredCheckpoints | ServerCheckpoints"
     engine: "Engine | None" = None
     policy: "LivePolicy | None" = None
     workers: Workers | None = None
@@ -74,11 +75,15 @@ def open_backend(options: GovernanceOptions, engine_name: str) -> Backend:
     timeout = options.timeout_seconds
     # Each side is imported only when it is used.
     if options.api_url is not None:
+        from .server_checkpoints import ServerCheckpoints
         from .transport.client import RemoteClient
         from .transport.http import HttpTransport
 
         transport = HttpTransport(lambda: RemoteClient(options, engine_name), timeout)
-        outbox = Outbox(transport, timeout, fail_open=options.on_api_error == "fail_open")
+        fail_open = options.on_api_error == "fail_open"
+        outbox = Outbox(transport, timeout, fail_open=fail_open)
+        if options.checkpoints == "server":
+            return Backend(outbox, ServerCheckpoints(outbox, transport, fail_open=fail_open))
         return Backend(outbox, StoredCheckpoints(options.store, timeout))
 
     from .engine import Engine, LivePolicy

@@ -1,4 +1,4 @@
-"""Paused runs, kept in the local store whoever gives the verdicts."""
+"""Paused runs that are kept in the local store, whoever gives the verdicts."""
 
 import contextlib
 import logging
@@ -26,7 +26,12 @@ _CLOSE_SECONDS = 2.0
 
 
 class StoredCheckpoints:
-    """It uses a free file at once, and otherwise waits in a worker's thread, for at most `timeout` seconds."""
+    """It uses a free file at once, and otherwise waits in a worker's thread, for at most `timeout` seconds.
+
+    A claim here belongs to a process, whose life the store can often see, so tokens are not used.
+    """
+
+    checks_events = False
 
     def __init__(self, address: str | os.PathLike[str], timeout: float, store: Store | None = None) -> None:
         """With a policy server there is no store yet, and none is made until one is needed."""
@@ -59,7 +64,12 @@ class StoredCheckpoints:
         if self._opened is not None:
             self._opened.close()
 
-    async def put(self, identity: RunIdentity, state: JsonObject, marks: Mapping[str, Sequence[str]]) -> None:
+    async def check(self) -> None:
+        """The store is not opened until a run pauses."""
+
+    async def put(
+        self, identity: RunIdentity, token: str, state: JsonObject, marks: Mapping[str, Sequence[str]]
+    ) -> None:
         def put() -> None:
             tagged = {approval_id: self._tags(names) for approval_id, names in marks.items()}
             with self.store.write(durable=True) as tx:
@@ -67,7 +77,7 @@ class StoredCheckpoints:
 
         await self._do(put, identity.run_id)
 
-    async def claim(self, run_id: str) -> tuple[JsonObject, bool]:
+    async def claim(self, run_id: str, token: str) -> tuple[JsonObject, bool]:
         taken: list[bool] = []
 
         def claim() -> tuple[JsonObject, bool]:
@@ -75,10 +85,12 @@ class StoredCheckpoints:
                 saved = paused.find_locked(tx, run_id)
                 if saved is None:
                     raise _not_paused(run_id, runs.find(tx, run_id), self.store.where)
+                if saved.owner:
+                    raise CannotResume(f'Run {run_id} is kept for an agent of the server. Use checkpoints="server".')
                 if saved.is_held():
                     raise CannotResume(f"Run {run_id} is already being resumed, so there is nothing to do here.")
                 taken.append(True)
-                return paused.claim(tx, run_id), saved.spent
+                return paused.claim(tx, run_id, leases.this_process()), saved.spent
 
         try:
             return await self._do(claim, run_id)
@@ -87,18 +99,18 @@ class StoredCheckpoints:
             self._clean_up(lambda: self._release(run_id) if taken else None, run_id)
             raise
 
-    def release(self, run_id: str) -> None:
+    def release(self, run_id: str, token: str) -> None:
         self._clean_up(lambda: self._release(run_id), run_id)
 
-    async def commit(self, run_id: str) -> None:
+    async def commit(self, run_id: str, token: str) -> None:
         def commit() -> None:
             with self.store.write(durable=True) as tx:
-                if paused.find_locked(tx, run_id) is None or not paused.commit(tx, run_id):
+                if paused.find_locked(tx, run_id) is None or not paused.commit(tx, run_id, leases.this_process()):
                     raise taken_over(run_id)
 
         await self._do(commit, run_id)
 
-    async def is_lost(self, run_id: str) -> bool:
+    async def is_lost(self, run_id: str, token: str) -> bool:
         def is_lost() -> bool:
             with self.store.read() as tx:
                 saved = paused.find(tx, run_id)
@@ -109,7 +121,7 @@ class StoredCheckpoints:
         except StoreError:
             return False
 
-    def drop(self, run_id: str) -> None:
+    def drop(self, run_id: str, token: str) -> None:
         def drop() -> None:
             with self.store.write() as tx:
                 paused.drop(tx, run_id)
@@ -183,7 +195,10 @@ class StoredCheckpoints:
 
 def _not_paused(run_id: str, run: runs.Run | None, where: str) -> CannotResume:
     if run is None:
-        return CannotResume(f"No run {run_id} is paused in the store at {where}. See approvals.resumable().")
+        return CannotResume(
+            f"No run {run_id} is paused in the store at {where}. See approvals.resumable(). "
+            'A run that paused with checkpoints="server" is resumed with that option.'
+        )
     if run.status == "abandoned":
         return OutcomeUnknown(
             f"The process that held run {run_id} died, so the outcome of its last call is unknown. Nothing is "

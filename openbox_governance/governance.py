@@ -171,6 +171,8 @@ class Governance:
             if not (isinstance(fault, Outage) and self.options.on_api_error == "fail_open"):
                 raise OpenBoxNetworkError(f"api_key could not be checked: {fault}.") from None
             warnings.warn(f"api_key was not checked: {fault}.", stacklevel=2)
+        else:
+            await self._kernel.checkpoints.check()
 
     def close(self) -> None:
         """End the runs that are still open, deliver what is queued, and let go of everything."""

@@ -73,6 +73,7 @@ class GovernanceOptions(BaseModel):
 
     on_tool_block: Literal["raise", "tell_model"] = "raise"
     on_approval: Literal["wait", "pause", "refuse"] = "wait"
+    checkpoints: Literal["local", "server"] = "local"
     approval_poll_interval_seconds: Seconds = 2
     approval_max_wait_seconds: Seconds = 3600
     hide_refused_tools: StrictBool = False
@@ -113,6 +114,10 @@ class GovernanceOptions(BaseModel):
             raise ValueError('"api_url" needs "api_key"; pass it or set OPENBOX_API_KEY')
         if self.hide_refused_tools and self.api_url is not None:
             raise ValueError('"hide_refused_tools" reads the policy, which a server keeps; drop it, or pass "policy"')
+        if self.checkpoints == "server" and self.api_url is None:
+            raise ValueError('checkpoints="server" needs "api_url"; with "policy", share a PostgreSQL "store" instead')
+        if self.checkpoints == "server" and not (self.send_chain_start_event and self.send_chain_end_event):
+            raise ValueError('checkpoints="server" deletes a state at its run\'s end, so send_chain_* must stay on')
         if self.screen_output and not (self.send_llm_end_event and self.send_tool_end_event):
             raise ValueError('"screen_output" judges completions, so the send_*_end_event options must stay on')
         return self

@@ -1,4 +1,4 @@
-"""`governance.approvals` when a policy server keeps the requests. Paused runs are still ours."""
+"""`governance.approvals` when a policy server keeps the requests."""
 
 import contextvars
 from concurrent.futures import Future
@@ -10,14 +10,15 @@ from ..checkpoints import StoredCheckpoints
 from ..protocol.polls import ApprovalStatus
 from ..run.kernel import Kernel
 from ..run.pause import cancel_paused
+from ..server_checkpoints import ServerCheckpoints
 from ..store import Store, paused
 from .desk import Approvals
 from .views import PausedRun, paused_run_of
 
 
 class RemoteApprovals(Approvals):
-    def __init__(self, checkpoints: StoredCheckpoints, kernel: Kernel) -> None:
-        self._shelf = checkpoints
+    def __init__(self, checkpoints: StoredCheckpoints | ServerCheckpoints, kernel: Kernel) -> None:
+        self._checkpoints = checkpoints
         self._kernel = kernel
 
     @property
@@ -28,7 +29,9 @@ class RemoteApprovals(Approvals):
         )
 
     def resumable(self) -> list[PausedRun]:
-        with self._shelf.store.read() as tx:
+        if isinstance(self._checkpoints, ServerCheckpoints):
+            return contextvars.Context().run(block_on, _on_the_server(self._checkpoints))
+        with self._checkpoints.store.read() as tx:
             waiting = paused.waiting(tx)
         poll = self._kernel.outbox.poll
         polls = [[poll(saved.workflow_id, saved.run_id, name) for name in saved.approval_ids] for saved in waiting]
@@ -37,6 +40,13 @@ class RemoteApprovals(Approvals):
     def cancel(self, run_id: str, *, by: str = "the application", reason: str | None = None) -> None:
         why = f"cancelled by {by}" + (f": {reason}" if reason else "")
         contextvars.Context().run(block_on, cancel_paused(self._kernel, run_id, why))
+
+
+async def _on_the_server(checkpoints: ServerCheckpoints) -> list[PausedRun]:
+    pages = [await checkpoints.resumable(None)]
+    while pages[-1].after is not None:
+        pages.append(await checkpoints.resumable(pages[-1].after))
+    return [PausedRun(*run) for page in pages for run in page.runs]
 
 
 def _decided(asked: Future[ApprovalStatus]) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from ..policy import Decision, Policy, Unscannable
 from ..policy.budgets import NO_USAGE
+from ..protocol.checkpoints import TAKEN_OVER
 from ..protocol.events import GovernanceEvent
 from ..protocol.polls import ApprovalStatus
 from ..protocol.reading import attempt_key
@@ -16,6 +17,7 @@ from ..store import Store, Transaction, approvals, leases, runs
 from ..store.database import again_after_deadlock
 from . import approval_gate, redaction
 from .arrivals import decision_in, earlier_attempt, read_arrival
+from .checkpoints import honour_claim
 from .earlier_turns import masked_results
 from .evaluation import Evaluation
 from .facts import RunFacts
@@ -139,6 +141,8 @@ class Engine:
         earlier = earlier_attempt(tx, event, arrival.sent, is_retry=arrival.is_retry)
         if run.ended_at is not None and not (earlier and event.kind == "run_ended"):
             return Verdict("halt", RUN_HAS_ENDED)
+        if not honour_claim(tx, event):
+            return Verdict("halt", TAKEN_OVER)
         if event.kind == "note" and event.name == "resumed":
             runs.change(tx, run, holder=holder)
         facts = RunFacts(self.store, tx, run, event.context)

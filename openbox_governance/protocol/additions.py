@@ -67,6 +67,8 @@ class EventAdditions(_Declared):
     unchecked: bool | None = None
     # Its gate got no verdict. It is sent again to be recorded, as `refused` or as `unchecked`.
     late: bool | None = None
+    # The token under which its sender holds a run whose state the server keeps. It is not recorded.
+    claim: str | None = None
     # Set by the engine alone.
     read_as: Reading | None = None
 

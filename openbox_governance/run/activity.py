@@ -163,7 +163,7 @@ class Activity(Row, Scope[Any]):
             raise Blocked(self.name, f"the verdict cannot be applied: {fault}", verdict.rule_id) from None
 
     async def _begin(self, event: GovernanceEvent) -> Future[Verdict]:
-        await self.run.commit()
+        await self.run.commit(at_gate=True)
         with self.run.lock:
             self.run.check(self.name)
             self.run.rows[self.activity_id] = self

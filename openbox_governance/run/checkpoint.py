@@ -79,24 +79,33 @@ class CheckpointStore(Protocol):
     """A resumer claims a run, and then either releases it untouched or commits to acting on it.
 
     The coroutines raise if the store does not answer in time. `release` and `drop` never wait or raise.
+    A `token` names one stay of the run in a process: from its start or its claim, to its pause or its end.
     """
 
-    async def put(self, identity: RunIdentity, state: JsonObject, marks: Mapping[str, Sequence[str]]) -> None:
+    # Whether the engine checks the token on each event of a resumed run, and commits as it judges a call's start.
+    checks_events: bool
+
+    async def check(self) -> None:
+        """Raise if it is certain that no run could be saved."""
+
+    async def put(
+        self, identity: RunIdentity, token: str, state: JsonObject, marks: Mapping[str, Sequence[str]]
+    ) -> None:
         """`marks` has, for each approval that the run waits for, the names under which `holding` finds it."""
 
-    async def claim(self, run_id: str) -> tuple[JsonObject, bool]:
+    async def claim(self, run_id: str, token: str) -> tuple[JsonObject, bool]:
         """The run's state, and whether an earlier holder died after `commit`. Only one caller gets it."""
 
-    def release(self, run_id: str) -> None:
+    def release(self, run_id: str, token: str) -> None:
         """Undo a claim under which nothing has run."""
 
-    async def commit(self, run_id: str) -> None:
+    async def commit(self, run_id: str, token: str) -> None:
         """Note, for good, that this state is being acted on."""
 
-    async def is_lost(self, run_id: str) -> bool:
+    async def is_lost(self, run_id: str, token: str) -> bool:
         """Whether the claim is known to have passed to another process. It never raises."""
 
-    def drop(self, run_id: str) -> None: ...
+    def drop(self, run_id: str, token: str) -> None: ...
 
     async def holding(self, marks: Sequence[str]) -> list[tuple[str, str, str]]:
         """The workflow, run and approval ids of the waiting calls that have one of these marks."""

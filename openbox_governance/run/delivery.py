@@ -21,6 +21,8 @@ class Delivery:
         self.first: Future[Verdict] | None = None
         # A sub-agent that got ahead of its parent's start would be judged without the parent's budgets and facts.
         self._barriers: list[Future[Verdict]] = list(parent._barriers) if parent else []
+        # The token that each event carries, if the server keeps the run's state.
+        self.claim: str | None = None
         self._asked_at: dict[Future[Verdict], float] = {}
         # The latest events whose actions went ahead unchecked. A run shares them with its sub-agents, as it does facts.
         self._unchecked: set[Future[Verdict]] = parent._unchecked if parent else set()
@@ -29,6 +31,7 @@ class Delivery:
 
     def send(self, event: GovernanceEvent, after: Sequence[Future[Verdict]], *, gate: bool) -> Future[Verdict]:
         began = time.monotonic()
+        event.additions.claim = self.claim
         if gate:
             future = self._outbox.ask(event, (*self._barriers, *after, *self._unchecked.copy()))
             self._asked_at[future] = began

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Sequence
 
-from ..errors import Blocked
+from ..errors import Blocked, Refusal
 from ..protocol.values import JsonObject
 from ..protocol.verdicts import Verdict
 from .checkpoint import CannotResume, Checkpoint, OutcomeUnknown, taken_over
@@ -11,7 +11,7 @@ from .frames import Frame, open_frame
 from .kernel import Kernel
 from .pending_call import Pausing, chat_marks, turn_mark
 from .run_scope import RunScope
-from .state import RunState
+from .state import RunState, new_id
 from .tool_call import ToolCall
 
 
@@ -27,6 +27,8 @@ class PausableScope(RunScope):
         return tuple(call.approval_id for call in self.run.pausing.calls.values())
 
     async def open(self) -> RunState:
+        if self._can_pause and self._kernel.options.on_approval == "pause":
+            await self._kernel.checkpoints.check()
         run = await super().open()
         # `RunScope` skips this check, so that a call outside any run reaches its own gate and is recorded.
         try:
@@ -51,20 +53,26 @@ class PausableScope(RunScope):
         try:
             # A generator that is being closed by the collector may not wait.
             can_ask = run.pausing.is_uncommitted and not run.ended and not isinstance(error, GeneratorExit)
-            is_lost = can_ask and await self._kernel.checkpoints.is_lost(run.run_id)
+            is_lost = can_ask and await self._kernel.checkpoints.is_lost(run.run_id, run.pausing.token)
         except BaseException as fault:
             await self._end(fault)
             raise
         if is_lost:
             # Saving or ending the run now would undo the work of whoever holds it.
+            run.pausing.is_taken_over = True
             run.suspend("failed")
-            if error is None:
-                raise taken_over(run.run_id)
+            # A server refuses each step of a lost claim, which says nothing about the call itself.
+            if error is None or (isinstance(error, Refusal) and self._kernel.checkpoints.checks_events):
+                raise taken_over(run.run_id) from error
         if self._runtime_state is not None and error is None and run.standing_refusal() is None and not run.ended:
             try:
                 await self._suspend(self._runtime_state)
                 return
             except BaseException as fault:
+                if run.pausing.is_uncommitted and self._kernel.checkpoints.checks_events and not run.refusal:
+                    # Nothing has run, so the state that the server has is still good.
+                    self._kernel.checkpoints.release(run.run_id, run.pausing.token)
+                    run.suspend()
                 await self._end(fault)
                 raise
         await self._end(error)
@@ -73,7 +81,7 @@ class PausableScope(RunScope):
         try:
             if self._has_checkpoint and not self.run.pausing.is_suspended:
                 self._has_checkpoint = False
-                self._kernel.checkpoints.drop(self.run.run_id)
+                self._kernel.checkpoints.drop(self.run.run_id, self.run.pausing.token)
         finally:
             await super().close(error)
 
@@ -105,7 +113,8 @@ class PausableScope(RunScope):
             for key, call in run.pausing.calls.items()
         }
         self._has_checkpoint = True  # even a save that fails may be kept
-        await self._kernel.checkpoints.put(run.identity, checkpoint.saved(), marks)
+        _use_token(run, run.pausing.token or new_id())
+        await self._kernel.checkpoints.put(run.identity, run.pausing.token, checkpoint.saved(), marks)
         run.suspend()
 
 
@@ -123,7 +132,8 @@ class ResumedScope(PausableScope):
     async def open(self) -> RunState:
         if open_frame() is not None:
             raise CannotResume(f"Run {self._run_id} cannot be resumed inside another run. Resume it from outside.")
-        state, died = await self._kernel.checkpoints.claim(self._run_id)
+        token = new_id()
+        state, died = await self._kernel.checkpoints.claim(self._run_id, token)
         try:
             checkpoint = Checkpoint.restored(self._run_id, state)
             if not died:
@@ -131,10 +141,11 @@ class ResumedScope(PausableScope):
             run = self.run = _restored(self._kernel, checkpoint)
             run.check("The run")
         except BaseException:
-            self._kernel.checkpoints.release(self._run_id)
+            self._kernel.checkpoints.release(self._run_id, token)
             raise
         self.runtime_state, self._has_checkpoint = checkpoint.runtime, True
         self.frame = Frame(run, None, None)
+        _use_token(run, token)
         run.start(resumed=True)
         if died:
             await self._report_death()
@@ -159,9 +170,10 @@ class ResumedScope(PausableScope):
 
 async def cancel_paused(kernel: Kernel, run_id: str, why: str) -> None:
     scope = ResumedScope(kernel, run_id, lambda _: None)
-    await scope.open()
-    scope.stopped(why, "cancelled")
-    await scope.close()
+    async with scope as run:
+        scope.stopped(why, "cancelled")
+        if kernel.checkpoints.checks_events:
+            await run.commit()  # it must never be resumed, even if its end is slow to reach the server
 
 
 async def withdraw_turns(kernel: Kernel, turn_ids: Sequence[str], run_ids: Sequence[str] = ()) -> None:
@@ -175,6 +187,11 @@ async def withdraw_turns(kernel: Kernel, turn_ids: Sequence[str], run_ids: Seque
                 run.note("withdrawn", is_barrier=True, activity_id=call.activity_id, chat_moved_on=True)
             scope.stopped("the chat moved on", "cancelled")
             await scope.close()
+
+
+def _use_token(run: RunState, token: str) -> None:
+    run.pausing.token = token
+    run.delivery.claim = token if run.kernel.checkpoints.checks_events else None
 
 
 def _blocked_start(run: RunState) -> Verdict | None:

@@ -59,8 +59,12 @@ class Pausing:
     unanswered: list[str] = field(default_factory=list)
     # The run was resumed and nothing has run since, so another process could still take it over.
     is_uncommitted: bool = False
+    # Names this stay of the run in this process, once it has been claimed or is being saved.
+    token: str = ""
     # The run has left this process with no terminal event.
     is_suspended: bool = False
+    # It left because another process holds it, so nothing that it began here may go on.
+    is_taken_over: bool = False
     # The ids that several calls of the last reply share. A resume could not tell those calls apart.
     shared_ids: frozenset[str] = frozenset()
     # The runtime's name for the reply whose calls wait, if the chat cannot come back to it after a new prompt.

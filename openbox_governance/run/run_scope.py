@@ -52,7 +52,8 @@ class RunScope(Scope[RunState]):
             raise RuntimeError("a run scope is used once; call run_scope() again for the next run")
         for frame in frames():
             frame.run.raise_if_refused()
-        outer = open_frame()
+        if (outer := open_frame()) is not None:
+            await outer.run.commit()  # what a sub-agent does must not be repeated by a second resume
         run = self.run = self._new_state(outer.run if outer else None)
         run.pausing.is_possible = self._can_pause and outer is None
         run.opened_by = outer.activity if outer else None

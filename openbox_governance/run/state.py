@@ -16,7 +16,7 @@ from ..protocol.values import JsonObject, to_json
 from ..protocol.verdicts import Verdict
 from . import wakeup
 from .chat import ChatScreen
-from .checkpoint import CannotResume
+from .checkpoint import CannotResume, taken_over
 from .context import bound_context
 from .conversation import Masks
 from .delivery import Delivery
@@ -103,12 +103,13 @@ class RunState:
         if not (self.ended or self.delivery.queued()):
             self.note("alive")
 
-    async def commit(self) -> None:
-        """Something is about to run. From here a crash must not lead to a second resume."""
-        if self.pausing.is_uncommitted:
+    async def commit(self, *, at_gate: bool = False) -> None:
+        """Something is about to run, or to be judged. From here a crash must not lead to a second resume."""
+        if self.pausing.is_uncommitted and not (at_gate and self.kernel.checkpoints.checks_events):
             try:
-                await self.kernel.checkpoints.commit(self.run_id)
+                await self.kernel.checkpoints.commit(self.run_id, self.pausing.token)
             except CannotResume:
+                self.pausing.is_taken_over = True
                 self.suspend("failed")
                 raise
             self.pausing.is_uncommitted = False
@@ -160,6 +161,8 @@ class RunState:
             self.refused_something = True
             # Each raise would add to the one object's traceback, and a run may have thousands of gates to stop.
             raise refusal.with_traceback(None)
+        if self.pausing.is_taken_over:
+            raise taken_over(self.run_id)
 
     def check(self, action: str) -> None:
         """Raise unless the run may still act."""

@@ -150,7 +150,7 @@ class ToolCall(Activity):
         self.run.pausing.calls[self._key] = PendingCall(self.activity_id, self.call_id, *about)
 
     async def _supersede(self, edited: JsonObject | None) -> None:
-        await self.run.commit()
+        await self.run.commit(at_gate=True)
         self._require_unchanged()
         if edited is not None:
             args = edited_arguments(self.args, self._judged, edited)

@@ -14,7 +14,7 @@ from ..engine.runs import NotYours
 from ..protocol.reading import BadEvent
 from ..store import StoreError
 from ..store.database import BadData
-from . import api, console, protocol, reference
+from . import api, checkpoints, console, protocol, reference
 from .bodies import as_json
 from .models import ErrorReply
 from .service import Refused, Service, service_of
@@ -37,7 +37,7 @@ def create_app(engine: Engine) -> Starlette:
     )
     handlers |= {HTTPException: _answer_no_route, Exception: _answer_crash}
     app = Starlette(
-        routes=[*protocol.ROUTES, *api.ROUTES, *reference.ROUTES, *console.ROUTES, api.HEALTH],
+        routes=[*protocol.ROUTES, *api.ROUTES, *checkpoints.ROUTES, *reference.ROUTES, *console.ROUTES, api.HEALTH],
         exception_handlers=handlers,
         lifespan=lambda app: keeping_up(engine.store, app.state.service.watch),
     )

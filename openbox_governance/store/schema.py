@@ -198,6 +198,11 @@ CREATE TABLE freezes (
 )
 """
 
+# A state that the server keeps has the owner of its run, and the token that it was saved with.
+_SERVED_STATES = """
+CREATE TABLE paused_owners (run_id {id} PRIMARY KEY, owner TEXT NOT NULL, saved_by TEXT NOT NULL) {compact}
+"""
+
 STEPS = (
     Migration(1, "create the tables", _FORMAT_1_TABLES),
     Migration(2, "count calls with unknown tokens", _UNCOUNTED_CALLS),
@@ -211,4 +216,5 @@ STEPS = (
     Migration(10, "keep the identity of each run", IDENTITIES),
     Migration(11, "keep the policies in force, and costs at an agent's own prices", _POLICIES_IN_FORCE),
     Migration(12, "keep freezes", _FREEZES),
+    Migration(13, "keep paused runs for the agents of a server", _SERVED_STATES),
 )

@@ -1,5 +1,6 @@
 """A policy server, reached through one `openbox_core` client, with retries above it."""
 
+import contextlib
 import time
 from collections.abc import Awaitable, Callable
 from email.utils import parsedate_to_datetime
@@ -13,6 +14,7 @@ from openbox_core.errors import OpenBoxAuthError
 from ..options import GovernanceOptions
 from ..protocol.events import GovernanceEvent
 from ..protocol.polls import ApprovalStatus, read_status
+from ..protocol.values import JsonObject
 from ..protocol.verdicts import BadKey, Outage, Retry, Unanswered, Verdict, read_verdict, unreadable
 from ..version import __version__
 from .connections import Connections, outcomes
@@ -25,6 +27,18 @@ _ATTEMPTS = 4
 _LONGEST_RETRY_AFTER_SECONDS = 60
 _RETRY: dict[int, Retry] = {400: "without content", 408: "always", 413: "without content", 422: "without content"}
 _backoff = tenacity.wait_random_exponential(multiplier=0.1, min=0.02, max=2)
+
+
+class NoSuchRoute(Unanswered):
+    """The server does not have one of our own routes."""
+
+
+class Conflict(Unanswered):
+    """One of our own routes answered 409. The text is the server's."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
 
 
 class _Again(Exception):
@@ -72,6 +86,22 @@ class RemoteClient:
             return reply.get("valid", True) is True and reply.get("active", True) is True
 
         return await self._retried(validate)
+
+    async def post(self, path: str, payload: JsonObject) -> JsonObject:
+        """A route that only our server has. The request may be repeated, so the route must allow that."""
+        responses: list[httpx.Response] = []
+
+        async def post() -> JsonObject:
+            # The base client has no public way to sign a request to another path.
+            url, headers, body = await self._client._aprepared("POST", path, path, payload, v3_path=path)
+            responses.append(await self._client._async().post(url, content=body, headers=headers))
+            reply: JsonObject = responses[-1].json()
+            return reply
+
+        try:
+            return await self._retried(post)
+        except Unanswered as fault:
+            raise (responses and _declined(path, responses[-1])) or fault from None
 
     async def aclose(self) -> None:
         await self._client.aclose()
@@ -132,6 +162,15 @@ def _check(outcome: httpx.Response | Exception, throttled: list[Unanswered]) -> 
     if status >= 500:
         raise _Again(Outage(said, "while others fail too" if status == 500 else "always"), _retry_after(outcome))
     raise Unanswered(said, _RETRY.get(status, "never"))
+
+
+def _declined(path: str, response: httpx.Response) -> Unanswered | None:
+    if response.status_code in (404, 405):
+        return NoSuchRoute(f"the one at api_url answered {response.status_code} to {path}")
+    if response.status_code == 409:
+        with contextlib.suppress(LookupError, TypeError, ValueError):
+            return Conflict(response.json()["code"], response.json()["message"])
+    return None
 
 
 def _retry_after(response: httpx.Response) -> float:

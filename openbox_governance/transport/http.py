@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from ..protocol.events import GovernanceEvent
 from ..protocol.polls import ApprovalStatus
+from ..protocol.values import JsonObject
 from ..protocol.verdicts import Outage, Unanswered, Verdict
 from .base import Attempt
 from .client import RemoteClient
@@ -38,6 +39,9 @@ class HttpTransport:
 
     async def validate_key(self, attempt: Attempt) -> bool:
         return await self._request(self._client.validate_key, attempt)
+
+    async def post(self, path: str, payload: JsonObject, attempt: Attempt) -> JsonObject:
+        return await self._request(lambda: self._client.post(path, payload), attempt)
 
     def out_of_time(self, attempt: Attempt) -> Unanswered:
         limit = f"{self._timeout:g} s (timeout_seconds)"

@@ -84,15 +84,15 @@ class Outbox:
         """Wait for an event that was told, as a gate behind it would. The future fails with `Unanswered`."""
         if not isinstance(sent, Queued):
             return Finished(None)
-        return self._request("", lambda attempt: self._sender.follow(Queued(sent.event, [sent], attempt)))
+        return self.request("", lambda attempt: self._sender.follow(Queued(sent.event, [sent], attempt)))
 
     def poll(self, workflow_id: str, run_id: str, activity_id: str) -> Future[ApprovalStatus]:
         if not self._backlog.has_run(run_id) and (status := self._transport.poll_at_once(run_id, activity_id)):
             return Finished(status)
-        return self._request(run_id, lambda attempt: self._transport.poll(workflow_id, run_id, activity_id, attempt))
+        return self.request(run_id, lambda attempt: self._transport.poll(workflow_id, run_id, activity_id, attempt))
 
     def validate_key(self) -> Future[bool]:
-        return self._request("", self._transport.validate_key)
+        return self.request("", self._transport.validate_key)
 
     def keep_awake(self) -> None:
         """Start the loop, and so the heartbeat, though nothing has had to wait yet."""
@@ -189,7 +189,8 @@ class Outbox:
             _set(queued, outcome)
         queued.landed.set_result(None)
 
-    def _request(self, run_id: str, send: Callable[[Attempt], Awaitable[T]]) -> Future[T]:
+    def request(self, run_id: str, send: Callable[[Attempt], Awaitable[T]]) -> Future[T]:
+        """Run one request on the outbox's loop, outside the order of events. The future fails with `Unanswered`."""
         future: Future[T] = Future()
         attempt = Attempt(time.monotonic() + self._timeout)
 

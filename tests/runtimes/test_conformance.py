@@ -12,6 +12,10 @@ from openbox_governance.testing.conformance import CHAT_CHECKS, CHECKS, check
 from openbox_governance.testing.conformance.suite import Trial, check_in
 
 RUNTIMES = sorted(path.stem for path in Path(__file__).with_name("harnesses").glob("*.py"))
+THROUGH_THE_SERVER = [
+    *((name, "local") for name in CHAT_CHECKS),
+    *((name, "server") for name in CHECKS | CHAT_CHECKS if "pause" in name),
+]
 
 
 def harness_of(runtime):
@@ -36,9 +40,9 @@ async def test_the_adapter_keeps_the_promise_or_says_why_it_cannot(runtime, name
 
 
 @pytest.mark.only_on("sqlite", "what is checked here is what crosses the wire")
-@pytest.mark.parametrize("name", CHAT_CHECKS)
+@pytest.mark.parametrize(("name", "checkpoints"), THROUGH_THE_SERVER)
 @pytest.mark.parametrize("runtime", [runtime for runtime in RUNTIMES if runtime != "mcp"])
-async def test_a_chat_outlives_a_refusal_through_the_server(runtime, name, serving):
+async def test_chats_and_pauses_work_through_the_server(runtime, name, checkpoints, serving):
     harness, servers = harness_of(runtime), {}
 
     def server(policy):
@@ -48,7 +52,7 @@ async def test_a_chat_outlives_a_refusal_through_the_server(runtime, name, servi
 
     class Served(Trial):
         def governance(self, policy, **options):
-            return super().governance(**server(policy).options, **options)
+            return super().governance(**server(policy).options, checkpoints=checkpoints, **options)
 
         def approvals(self, policy):
             return Approvals(server(policy).store)

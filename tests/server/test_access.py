@@ -5,7 +5,7 @@ import pytest
 
 from openbox_governance.approvals import Approvals
 from openbox_governance.engine import Engine, LivePolicy
-from openbox_governance.server import api, console, create_app, protocol, reference
+from openbox_governance.server import api, checkpoints, console, create_app, protocol, reference
 from openbox_governance.store import keys, open_store, runs
 from tests.serving import event, tool_start
 
@@ -16,6 +16,11 @@ ALLOWED = {
     ("GET", "/api/v1/auth/validate"): {"agent"},
     ("POST", "/api/v1/governance/evaluate"): {"agent"},
     ("POST", "/api/v1/governance/approval"): {"agent"},
+    ("POST", "/api/v1/checkpoints/save"): {"agent"},
+    ("POST", "/api/v1/checkpoints/claim"): {"agent"},
+    ("POST", "/api/v1/checkpoints/hold"): {"agent"},
+    ("POST", "/api/v1/checkpoints/find"): {"agent"},
+    ("POST", "/api/v1/checkpoints/resumable"): {"agent"},
     ("GET", "/api/v1/approvals"): READERS,
     ("POST", "/api/v1/approvals/{id}/{decision}"): {"approver"},
     ("GET", "/api/v1/runs"): READERS,
@@ -42,6 +47,12 @@ OTHERS = {
     ("GET", "/openapi.json"): set(keys.ROLES),
     ("GET", "/docs"): set(keys.ROLES),
     ("GET", "/health"): {None, *keys.ROLES},
+}
+CHECKPOINT_BODIES = {
+    "save": {"run_id": "run", "token": "a" * 32, "state": "{}", "marks": {"request": ["mark"]}},
+    "claim": {"run_id": "run", "token": "b" * 32},
+    "hold": {"run_id": "run", "token": "b" * 32, "step": "renew"},
+    "find": {"marks": ["mark"]},
 }
 
 
@@ -79,7 +90,7 @@ def test_each_console_route_answers_only_its_roles(serving, role):
 
 
 def test_the_document_has_every_route_with_its_roles():
-    assert operations([*protocol.ROUTES, *api.ROUTES]) == ALLOWED.keys()
+    assert operations([*protocol.ROUTES, *api.ROUTES, *checkpoints.ROUTES]) == ALLOWED.keys()
     paths = reference.document()["paths"]
     written = {(method.upper(), path): set(op["x-roles"]) for path in paths for method, op in paths[path].items()}
     assert written == ALLOWED | {("GET", "/health"): set(), ("GET", "/"): set()}
@@ -96,6 +107,7 @@ def test_each_route_answers_only_its_roles_and_as_documented(serving):
     for (method, path), roles in ALLOWED.items():
         url = path.format(id=ids.get(path.split("/")[3], "run"), decision="approve")
         body = tool_start("refund") if "governance" in path else FREEZE if path.endswith("freezes") else {}
+        body = CHECKPOINT_BODIES.get(path.rpartition("/")[2], body)
         for key in (None, "obx_live_wrong", *revoked, *keys.ROLES):
             reply = served.ask(method, url, key, json=body)
             assert reply.status_code == (200 if key in roles else 403 if key in keys.ROLES else 401), (url, key)
@@ -106,7 +118,7 @@ def test_each_route_answers_only_its_roles_and_as_documented(serving):
 
 def test_only_health_answers_without_a_key(serving):
     served = serving()
-    known = operations([*protocol.ROUTES, *api.ROUTES, *console.ROUTES, *reference.ROUTES])
+    known = operations([*protocol.ROUTES, *api.ROUTES, *checkpoints.ROUTES, *console.ROUTES, *reference.ROUTES])
     for path in {re.sub(r"{\w+}", "x", path) for _, path in known} | {"/nowhere", "/health/", "/api/v1/approvals/"}:
         for method in ("GET", "POST", "DELETE"):
             for key in (None, "obx_live_wrong"):

@@ -35,10 +35,11 @@ async def pause(trial: Trial) -> None:
         again := await trial.harness.resume(second, scenario, paused), Pause
     ):
         raise AssertionError("the run did not stay paused until the decision")
-    waiting = [(request.run_id, request.id) for request in second.approvals.pending()]
+    approvals = trial.approvals(ASKING)
+    waiting = [(request.run_id, request.id) for request in approvals.pending()]
     expect_equal([(again.run_id, each) for each in again.approval_ids], waiting, "the pause's ids")
     expect_equal((again.run_id, scenario.ran), (paused.run_id, ["look"]), "the run, and its calls so far")
-    second.approvals.approve(again.approval_ids[0], by="the suite")
+    approvals.approve(again.approval_ids[0], by="the suite")
     expect_equal(await trial.harness.resume(second, scenario, again), "Paid.", "the final text")
     with contextlib.suppress(OpenBoxError):
         await trial.harness.resume(second, scenario, again)
