@@ -146,6 +146,19 @@ def test_a_grant_answers_only_the_rule_of_its_own_file(store, granted):
 
 
 @on_sqlite
+def test_a_group_of_the_agents_file_does_not_count_for_the_base(store):
+    rules = [ASK | {"approvers": {"from": "finance"}}]
+    engine = layered(store, *({"groups": {"finance": [name]}, "rules": rules} for name in ("maria", "omar")))
+    desk = Approvals(store)
+    for first, second in (("omar", "maria"), ("maria", "omar")):
+        call(engine, name=first)
+        desk.approve(desk.pending()[0].id, by=first)
+        (request,) = desk.pending()
+        desk.approve(request.id, by=second)
+        assert not desk.pending() and engine.poll(OWNER, first, OWNER)["action"] == "allow"
+
+
+@on_sqlite
 def test_an_agents_file_cannot_keep_a_request_of_the_base_open_for_longer(store):
     call(layered(store, {"rules": [ASK]}, {"rules": [ASK | {"expires": "30d"}]}))
     (request,) = Approvals(store).pending()
