@@ -16,6 +16,7 @@ from .observe.inbox import MAX_QUEUED
 from .observe.listeners import Types
 from .options import GovernanceOptions, read_options
 from .protocol.factories import CustomEvent
+from .protocol.schemas import Schema
 from .protocol.verdicts import BadKey, Outage, Unanswered, Verdict
 from .run import custom_events
 from .run.context import Binding, bind_context
@@ -88,15 +89,16 @@ class Governance:
         subagent_name: str | None = None,
         key: str | None = None,
         validate: Validate | None = None,
+        schema: Schema | None = None,
     ) -> ToolCall:
         """One tool call. Inside the scope use `call.args` and set `call.result`; after it, read `call.result`.
 
         `key` is the runtime's own id for the call. With it, in a run that can pause, entering may raise `Paused`.
-        `validate` is given an approver's edit, and raises if the tool cannot take it.
+        `schema` is the JSON Schema of the arguments, by which an approver's edit is refused as it is made. `validate`
+        is given an edit just before the tool would run, and raises if the tool cannot take it.
         """
-        return ToolCall(
-            self._kernel, RunScope, name, {} if args is None else args, tool_type, subagent_name, key, validate
-        )
+        given = {} if args is None else args
+        return ToolCall(self._kernel, RunScope, name, given, tool_type, subagent_name, key, validate, schema)
 
     def offered_tools(self, names: Iterable[str]) -> list[str]:
         """The names to show the model now: all of them, less those that `hide_refused_tools` hides."""

@@ -1,5 +1,6 @@
 """`governance.approvals`: requests that wait for a person, paused runs, and grants."""
 
+from ..audit.requests import PastDecision, PastRequest
 from ..engine.votes import EditRefused, NotQualified, NotWaiting
 from ..run.checkpoint import CannotResume, OutcomeUnknown
 from .desk import Approvals
@@ -18,6 +19,8 @@ __all__ = [
     "NotQualified",
     "NotWaiting",
     "OutcomeUnknown",
+    "PastDecision",
+    "PastRequest",
     "PausedRun",
     "TerminalPrompt",
     "Vote",

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import timedelta
 from typing import Any, Literal
 
+from ..audit.requests import PastRequest, past_request, past_requests
 from ..engine import subjects
 from ..engine.approvals import details_of, state_now
 from ..engine.facts import RunFacts, session_tag
@@ -38,14 +39,21 @@ class Approvals:
 
         `after` is the id of the last request of the page before. It keeps its place once it has been decided.
         """
-        if limit is not None and (type(limit) is not int or limit < 1):
-            raise ValueError("limit must be a whole number, 1 or more")
         with self._store.read() as tx:
-            last = None if after is None else _find(tx, after)
-            if after is not None and last is None:
-                raise ValueError(f"there is no request {after!r} to go on after; start again from the first page")
-            found = approvals.pending(tx, last, limit)
+            found = approvals.pending(tx, _last_of_page(tx, after, limit), limit)
         return [approval_of(request) for request in found]
+
+    def history(self, *, limit: int = 50, after: str | None = None) -> list[PastRequest]:
+        """All requests with their decisions and outcomes, newest first. It is paged like `pending`."""
+        with self._store.read() as tx:
+            return past_requests(tx, _last_of_page(tx, after, limit), limit)
+
+    def read(self, approval_id: str) -> PastRequest:
+        """One request, whatever has become of it."""
+        with self._store.read() as tx:
+            if (request := _find(tx, approval_id)) is None:
+                raise NotWaiting(f"There is no request {approval_id!r} in the store at {self._store.where}.")
+            return past_request(tx, request)
 
     def find(self, approval_id: str) -> Approval | None:
         """The request with this id, if it waits."""
@@ -184,6 +192,15 @@ class Approvals:
 
 def _find(tx: Transaction, approval_id: str) -> Request | None:
     return approvals.find(tx, approval_id) if approval_id.isprintable() else None
+
+
+def _last_of_page(tx: Transaction, after: str | None, limit: int | None) -> Request | None:
+    if limit is not None and (type(limit) is not int or limit < 1):
+        raise ValueError("limit must be a whole number, 1 or more")
+    last = None if after is None else _find(tx, after)
+    if after is not None and last is None:
+        raise ValueError(f"there is no request {after!r} to go on after; start again from the first page")
+    return last
 
 
 def _warn_if_useless(opaque: Iterable[str], unknown: tuple[str, ...] = ()) -> None:

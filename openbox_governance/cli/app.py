@@ -8,7 +8,7 @@ from openbox_core.errors import OpenBoxError
 
 from ..plain_text import visible
 from ..version import __version__
-from . import approvals, audit, freeze, keys, policy, runs, store
+from . import approval_history, approvals, audit, freeze, keys, policy, runs, store
 from .demo import demo
 from .doctor import doctor
 from .mcp import mcp
@@ -31,6 +31,8 @@ app.add_typer(keys.app, name="keys")
 app.add_typer(store.app, name="store")
 app.add_typer(runs.app, name="runs")
 app.add_typer(audit.app, name="audit")
+approvals.app.command()(approval_history.history)
+approvals.app.command()(approval_history.show)
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(freeze.app, name="freeze")
 

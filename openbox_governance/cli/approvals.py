@@ -43,7 +43,7 @@ def list_requests(
     """Show the requests that wait, oldest first, with their real values."""
     from ..approvals.showing import render
 
-    with _queue(store) as approvals:
+    with queue_in(store) as approvals:
         found = approvals.pending(limit=limit and limit + 1, after=after)
     waiting = found[:limit]
     if as_json:
@@ -76,7 +76,7 @@ def approve(
     if duration is not None and grant is None:
         raise typer.BadParameter("--for goes with --grant")
     edited, lasts = arguments_in(args), seconds_in(duration)
-    with _queue(store) as approvals:
+    with queue_in(store) as approvals:
         if changes:
             asked = approvals.find(approval_id)
             # If it is not waiting, `approve` says why.
@@ -93,7 +93,7 @@ def approve(
 @app.command()
 def reject(approval_id: RequestId, by: By = None, reason: Reason = None, store: StoreAddress = DEFAULT_STORE) -> None:
     """Refuse a call."""
-    with _queue(store) as approvals:
+    with queue_in(store) as approvals:
         approvals.reject(approval_id, by=_person(by), reason=reason)
     typer.echo(f"Rejected {visible(approval_id)}.")
 
@@ -101,7 +101,7 @@ def reject(approval_id: RequestId, by: By = None, reason: Reason = None, store: 
 @app.command()
 def resumable(store: StoreAddress = DEFAULT_STORE, as_json: AsJson = False) -> None:
     """List the paused runs that wait for no decision any more."""
-    with _queue(store) as approvals:
+    with queue_in(store) as approvals:
         ready = approvals.resumable()
     if as_json:
         _print_json(ready)
@@ -117,7 +117,7 @@ def cancel(
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """End a paused run and delete its saved state. A run that is going halts at its next gate."""
-    with _queue(store) as approvals:
+    with queue_in(store) as approvals:
         approvals.cancel(run_id, by=_person(by), reason=reason)
     typer.echo(f"Cancelled {visible(run_id)}.")
 
@@ -139,7 +139,7 @@ def grant(
     if session is None and duration is None:
         raise typer.BadParameter("a grant needs an end: give --for, --session or both")
     call, lasts = arguments_in(args), seconds_in(duration)
-    with _queue(store) as approvals:
+    with queue_in(store) as approvals:
         given = approvals.grant(by=_person(by), rule=rule, tool=tool, args=call, session_id=session, duration=lasts)
     if as_json:
         _print_json(given)
@@ -150,7 +150,7 @@ def grant(
 @app.command()
 def grants(store: StoreAddress = DEFAULT_STORE, as_json: AsJson = False) -> None:
     """List the grants in force."""
-    with _queue(store) as approvals:
+    with queue_in(store) as approvals:
         in_force = approvals.grants()
     if as_json:
         _print_json(in_force)
@@ -165,7 +165,7 @@ def revoke(
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """End a grant."""
-    with _queue(store) as approvals:
+    with queue_in(store) as approvals:
         approvals.revoke(grant_id, by=_person(by))
     typer.echo(f"Revoked {visible(grant_id)}.")
 
@@ -183,7 +183,7 @@ def _line(given: "Grant") -> str:
 
 
 @contextmanager
-def _queue(address: str) -> Iterator["Approvals"]:
+def queue_in(address: str) -> Iterator["Approvals"]:
     from ..approvals import Approvals, EditRefused, NotQualified, NotWaiting
 
     with current_store(address) as store:

@@ -8,7 +8,7 @@ from ..policy.decisions import DEFAULT_EXPIRY_SECONDS
 from ..protocol.events import GovernanceEvent
 from ..protocol.polls import ApprovalStatus, PollState, new_request
 from ..store import Store, Transaction
-from ..store.approvals import Request, State
+from ..store.approvals import CALL_ENDED, NOT_COVERED, Request, State
 from ..store.clock import as_text, now
 from ..store.runs import Run
 from . import grants, redaction, votes
@@ -17,7 +17,6 @@ from .evaluation import Evaluation
 from .facts import RunFacts
 from .subjects import Subject, subject_of
 
-_NOT_COVERED = "It does not cover the call as it now stands."
 _POLLED: dict[State, PollState] = {
     "pending": "pending",
     "approved": "approved",
@@ -87,7 +86,7 @@ def answer_poll(store: Store, tx: Transaction, policy: Policy, run: Run, name: s
 
 def withdraw_unawaited(evaluation: Evaluation) -> None:
     """If the event shows that a call no longer waits, cancel its request, so that nobody is asked in vain."""
-    event, why = evaluation.event, "Its call ended without it."
+    event, why = evaluation.event, CALL_ENDED
     if event.kind == "note" and event.name == "withdrawn":
         note = event.additions.note or {}
         activity_id = note.get("activity_id")
@@ -190,7 +189,8 @@ def _at_second_gate(evaluation: Evaluation, decision: Decision, request: Request
         return decision if decision.verdict in ("block", "halt") else refusal
     given, unanswered = _rules_beyond(request, evaluation, decision, subject)
     is_covered = subject.fingerprint == request.fingerprint and not unanswered
-    if not _redeem(evaluation, request, decision, is_covered=is_covered, gated_again=True):
+    runs_as = evaluation.event.activity_id
+    if not _redeem(evaluation, request, decision, is_covered=is_covered, gated_again=True, runs_as=runs_as):
         return decision
     cast = details_of(request).votes
     answered = list(dict.fromkeys([*(rule for vote in cast for rule in vote.rules), *decision.asking]))
@@ -215,7 +215,7 @@ def _redeem(
     """Whether an approved call may start. It starts now, so the policy of now has the last word."""
     requests, digest = evaluation.requests, evaluation.policy.digest
     if not is_covered:
-        requests.cancel(request, _NOT_COVERED)
+        requests.cancel(request, NOT_COVERED)
     elif decision.verdict in ("block", "halt"):
         if decision.verdict == "halt":
             evaluation.facts.halt(decision.rule_id, decision.reason)

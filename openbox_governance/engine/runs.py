@@ -103,7 +103,7 @@ def settle(tx: Transaction, run: Run, status: str) -> None:
     """Close what the run has left open, mark it as ended, and delete the real values that were kept for it."""
     _close_rows(tx, run)
     requests = Requests(tx, run)
-    requests.cancel_open("Its run ended without it.")
+    requests.cancel_open(approvals.RUN_ENDED)
     requests.forget_details()
     runs.change(tx, run, status=status, ended_at=now(), holder=None)
     paused.drop(tx, run.run_id)

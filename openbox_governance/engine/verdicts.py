@@ -44,6 +44,7 @@ def wants_of(policy: Policy) -> Wants:
         earlier_prompts=policy.judges_earlier_prompts,
         earlier_results=bool(policy.redactor("prompt") or policy.redactor("tool_result")),
         masked_errors=policy.redactor("record") is not None,
+        schemas=policy.asks_about_tools,
         operations=tuple(kind for kind in OPERATIONS if kind in policy.events),
     )
 

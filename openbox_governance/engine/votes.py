@@ -7,6 +7,7 @@ from openbox_core.errors import OpenBoxError
 from ..policy import Decision, Policy, Quorum
 from ..policy.quorum import plain_name
 from ..protocol.factories import with_arguments
+from ..protocol.schemas import edit_fault
 from ..protocol.values import JsonObject
 from ..store import Transaction, records
 from ..store.approvals import Request
@@ -57,7 +58,7 @@ def follow_policy(facts: RunFacts, request: Request, policy: Policy) -> None:
     details = details_of(request)
     if not unmet(details.quorums, details.votes):
         last = details.votes[-1]
-        Requests(facts.tx, facts.run).approve(request, last.by, last.note, policy=policy.digest)
+        Requests(facts.tx, facts.run).approve(request, last.by, last.note, policy=policy.digest, had_the_votes=True)
 
 
 def policy_behind(tx: Transaction, request: Request) -> Policy:
@@ -98,6 +99,8 @@ class Ballot:
         details = self.details
         if not details.can_edit:
             raise EditRefused("only a tool call made through this SDK can be edited; approve it as it is, or reject it")
+        if fault := edit_fault(details.event.additions.schema, details.args, args):
+            raise EditRefused(f"the edit does not suit the tool, so the request still waits: {fault}")
         decision = _decision_on(self._facts, policy, details, args)
         if decision.verdict in ("block", "halt"):
             by = f' by rule "{decision.rule_id}"' if decision.rule_id else ""

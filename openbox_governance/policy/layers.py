@@ -86,6 +86,7 @@ class LayeredPolicy(Policy):
             redactors=both_redactors(base.redactor, own.redactor),
             examples=(),
         )
+        self.asks_about_tools = base.asks_about_tools or own.asks_about_tools
         self.needs_usage = base.needs_usage or own.needs_usage
 
     def decide(self, action: Action, facts: Facts | None = None) -> Decision:

@@ -75,6 +75,9 @@ class Policy:
         self.vouches = any(rule.when is not None and rule.when.vouches for rule in self.rules)
         self.needs_usage = bool(paths & _USAGE or bounds.budgets.keys() & {"tokens", "cost_usd"})
         self.judges_earlier_prompts = any(rule.judges_earlier_prompt(False) for rule in self.rules)
+        self.asks_about_tools = default == "require_approval" or any(
+            rule.verdict == "require_approval" and rule.event == "tool" for rule in self.rules
+        )
         self.asks_about_prompts = any(
             rule.verdict == "require_approval" and rule.judges_earlier_prompt(False) for rule in self.rules
         )

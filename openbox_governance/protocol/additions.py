@@ -16,7 +16,7 @@ from .values import JsonObject
 Outcome = Literal["not run", "may have partly run", "outcome unknown"]
 # "partial": the call reports only some of its usage. "free": the provider does not bill such a request.
 Billing = Literal["partial", "free"]
-_FLAGS = ("notes", "prompt", "history", "earlier_prompts", "earlier_results", "masked_errors")
+_FLAGS = ("notes", "prompt", "history", "earlier_prompts", "earlier_results", "masked_errors", "schemas")
 
 
 @dataclass(slots=True, kw_only=True)
@@ -98,6 +98,8 @@ class EventAdditions(_Declared):
     # The types of the arguments that JSON cannot show in full, and a digest of the arguments' classes.
     opaque: list[str] | None = None
     classes: str | None = None
+    # Sent along with a tool call, and not recorded: the JSON Schema that an approver's edit must meet.
+    schema: JsonObject | None = None
 
     # On a model call: it screens the prompt before the model is known, or takes the place of such a pre-screen.
     prescreen: bool | None = None
@@ -125,6 +127,8 @@ class Wants:
     earlier_results: bool = False
     # A refusal must not name a path or a URL before the verdict has masked it.
     masked_errors: bool = False
+    # A tool call may be asked about, and so edited.
+    schemas: bool = False
     # The kinds of work inside tools that rules judge, such as "db".
     operations: tuple[str, ...] = ()
 

@@ -42,7 +42,7 @@ def clipped_event(event: GovernanceEvent, why: str) -> GovernanceEvent | None:
     lent = (given.prompt, given.args, given.answered_prompts, given.unanswered_prompts, given.earlier_results)
     if given.clipped == why or (payload == event.payload and _is_short((lent, given.other))):
         return None
-    additions = replace(given, clipped=why, other={}, prompt=None, args=None)
+    additions = replace(given, clipped=why, other={}, prompt=None, args=None, schema=None)
     additions.answered_prompts = additions.unanswered_prompts = additions.earlier_results = None
     return replace(event, payload=payload, additions=additions)
 

@@ -11,6 +11,7 @@ from .frames import frame_in
 from .injected import annotated_as_injected, is_context
 from .kernel import Kernel
 from .run_scope import RunScope
+from .signatures import schema_of
 from .tool_call import ToolCall
 
 
@@ -23,6 +24,11 @@ def govern_function(
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError(f"{tool} is a generator, so its work would run after its row has closed; return a list")
     signature, injected = inspect.signature(function), annotated_as_injected(function)
+    annotated = functools.cache(lambda: schema_of(function))
+
+    def schema_for(named: Mapping[str, Any]) -> Mapping[str, Any]:
+        properties = {name: annotated()["properties"].get(name, {}) for name in named}
+        return annotated() | {"properties": properties, "required": list(named), "additionalProperties": False}
 
     def left_out(bound: inspect.BoundArguments) -> set[str]:
         """The parameters that are not the call's arguments: a method's `self`, and what a runtime fills in."""
@@ -35,7 +41,8 @@ def govern_function(
         named = _named(bound, left_out(bound))
         if _is_already_gated(kernel, tool, named):
             return bound, None
-        call = ToolCall(kernel, RunScope, tool, named, tool_type, validate=lambda edited: _require_names(named, edited))
+        validate, schema = functools.partial(_require_names, named), functools.partial(schema_for, named)
+        call = ToolCall(kernel, RunScope, tool, named, tool_type, validate=validate, schema=schema)
         call.claimed = True
         return bound, call
 

@@ -110,7 +110,7 @@ def _verdict(run: RunState, asked: Future[Verdict], action: str) -> Verdict:
         raise KeyRefused(action, str(fault)) from None
     except Unanswered as fault:
         raise NoVerdict(action, str(fault)) from None
-    run.wants = verdict.additions.wants or Wants()
+    run.wants = run.kernel.wants = verdict.additions.wants or Wants()
     return verdict
 
 

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from ..observe.publisher import Publisher
 from ..options import GovernanceOptions
+from ..protocol.additions import Wants
 from ..protocol.events import Ending
 from ..transport.outbox import Outbox
 from .blind_spots import BlindSpots
@@ -50,6 +51,8 @@ class Kernel:
         outbox.on_heartbeat = self._beat
         self.blind_spots = BlindSpots(instrument=options.instrument)
         self.refused_prompts = RefusedPrompts()
+        # What the last verdict at any gate asked for. It is a guess for a run that has had no answer yet.
+        self.wants: Wants | None = None
         self.closed = False
         self.has_explained_waiting = False
         # Only so that they can be kept alive and ended. A run is found through the context, never through this.

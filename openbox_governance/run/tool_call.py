@@ -11,6 +11,7 @@ from ..protocol.additions import EventAdditions
 from ..protocol.events import GovernanceEvent
 from ..protocol.factories import Completion, arguments_as_sent
 from ..protocol.redaction import masked_arguments, masked_output
+from ..protocol.schemas import Schema, edit_fault, schema_as_sent
 from ..protocol.values import JsonObject, Unjudgeable, Unseen, to_json
 from ..protocol.verdicts import Verdict
 from .activity import Activity, NewRun
@@ -43,6 +44,7 @@ class ToolCall(Activity):
         subagent_name: str | None = None,
         key: str | None = None,
         validate: Validate | None = None,
+        schema: Schema | None = None,
     ) -> None:
         if not isinstance(name, str) or not name:
             raise ValueError(f"a tool's name must be text that is not empty, not {name!r}")
@@ -56,7 +58,7 @@ class ToolCall(Activity):
         self.result: Any = None
         # A runtime gated this call, and the `@governance.tool` function that it runs has used that verdict.
         self.claimed = False
-        self._subagent_name, self._key, self._validate = subagent_name, key, validate
+        self._subagent_name, self._key, self._validate, self._schema = subagent_name, key, validate, schema
         self._given: JsonObject | None = None
         self._judged: JsonObject = {}
         self._pending: PendingCall | None = None
@@ -157,6 +159,8 @@ class ToolCall(Activity):
             try:
                 if self._validate is not None:
                     self._validate(args)
+                if unsuited := edit_fault(schema_as_sent(self._schema), self._judged, edited):
+                    raise TypeError(unsuited)
             except Exception as fault:
                 raise Blocked(self.name, f"the approver's edit does not suit the tool: {fault}") from None
             self.args = args
@@ -170,6 +174,9 @@ class ToolCall(Activity):
         self._given = self._judged if self._given is None else self._given
         additions = EventAdditions(gates_again="always" if self._can_pause else "after_edit")
         additions.opaque, additions.classes = sorted(unseen.opaque) or None, unseen.digest()
+        wants = self.run.wants if self.run.wants.notes else self.kernel.wants
+        if self._schema is not None and (wants is None or wants.schemas):
+            additions.schema = schema_as_sent(self._schema)
         if self._resumes is not None:
             additions.resumes, additions.call_id = self._resumes, self.call_id
         given = factories.tool_input(self._judged, self.tool_type, self._subagent_name)

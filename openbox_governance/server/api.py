@@ -2,7 +2,7 @@
 
 from ..protocol.values import JsonObject
 from ..store.keys import Key
-from . import freezes, review
+from . import freezes, history, review
 from .models import (
     ApprovalsQuery,
     ApprovalsReply,
@@ -65,5 +65,6 @@ ROUTES = [
     ApiRoute("GET", "/api/v1/runs", list_runs, READERS, "One page."),
     ApiRoute("GET", "/api/v1/runs/{id:path}", show_run, READERS, "The run."),
     ApiRoute("POST", "/api/v1/runs/{id:path}/stop", stop_run, ["approver"], "Done."),
+    *history.ROUTES,
     *freezes.ROUTES,
 ]

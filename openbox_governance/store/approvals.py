@@ -10,6 +10,9 @@ from .database import Transaction
 from .runs import NO_LIMIT
 
 State = Literal["pending", "approved", "rejected", "expired", "cancelled", "used", "overruled"]
+# The notes of a cancelled request that say why, for those who read it back. Stores hold them, so they must not change.
+NOT_COVERED = "It does not cover the call as it now stands."
+CALL_ENDED, RUN_ENDED = ABANDONED_NOTES = ("Its call ended without it.", "Its run ended without it.")
 
 
 @dataclass(slots=True)
@@ -76,6 +79,12 @@ def pending(tx: Transaction, after: Request | None = None, limit: int | None = N
     deadline = "expires_at" if limit is None else "expires_at + 0"
     where = f"state = 'pending' AND {deadline} > ? AND (requested_at, id) > (?, ?)"
     return _select(tx, f"{where} ORDER BY requested_at, id LIMIT ?", now(), *place, min(limit or NO_LIMIT, NO_LIMIT))
+
+
+def newest_first(tx: Transaction, after: Request | None, limit: int) -> list[Request]:
+    place = (after.requested_at, after.id) if after else (2**62, "")
+    order = "ORDER BY requested_at DESC, id DESC LIMIT ?"
+    return _select(tx, f"(requested_at, id) < (?, ?) {order}", *place, min(limit, NO_LIMIT))
 
 
 def count_pending(tx: Transaction) -> int:

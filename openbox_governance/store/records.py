@@ -125,6 +125,14 @@ def with_key(tx: Transaction, run_id: str, event_key: str) -> list[Record]:
     return [record_of(row) for row in rows.fetchall()]
 
 
+def of_activity(tx: Transaction, run_id: str, activity_id: str) -> list[Record]:
+    """Its start, its end, and the starts of the work inside it, oldest first."""
+    inside = f"SELECT {COLUMNS} FROM records WHERE run_id = ? AND event_key > ? AND event_key < ?"
+    rows = tx.execute(inside, (run_id, f"operation {activity_id} ", f"operation {activity_id}!")).fetchall()
+    own = [*with_key(tx, run_id, f"start {activity_id}"), *with_key(tx, run_id, f"end {activity_id}")]
+    return sorted([*own, *map(record_of, rows)], key=lambda record: record.id)
+
+
 def of_approval(tx: Transaction, run_id: str, approval_id: str) -> list[Record]:
     """One record for each change in the state of a request for approval, oldest first."""
     prefix = f"approval {approval_id} "

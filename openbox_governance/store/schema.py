@@ -217,4 +217,5 @@ STEPS = (
     Migration(11, "keep the policies in force, and costs at an agent's own prices", _POLICIES_IN_FORCE),
     Migration(12, "keep freezes", _FREEZES),
     Migration(13, "keep paused runs for the agents of a server", _SERVED_STATES),
+    Migration(14, "index requests by time", "CREATE INDEX approvals_by_time ON approvals (requested_at, id)"),
 )

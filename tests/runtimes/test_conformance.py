@@ -1,5 +1,6 @@
 """Every adapter against the one suite. Each module in harnesses/ drives one runtime."""
 
+import asyncio
 import contextlib
 import importlib
 import os
@@ -7,9 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from openbox_governance.approvals import Approvals
-from openbox_governance.testing.conformance import CHAT_CHECKS, CHECKS, check
+from openbox_governance import Governance
+from openbox_governance.approvals import Approvals, EditRefused
+from openbox_governance.testing import call
+from openbox_governance.testing.conformance import CHAT_CHECKS, CHECKS, Scenario, check
 from openbox_governance.testing.conformance.suite import Trial, check_in
+from tests.waiting import pending
 
 RUNTIMES = sorted(path.stem for path in Path(__file__).with_name("harnesses").glob("*.py"))
 THROUGH_THE_SERVER = [
@@ -59,3 +63,17 @@ async def test_chats_and_pauses_work_through_the_server(runtime, name, checkpoin
 
     with pytest.raises(Exception) if name in harness.cannot else contextlib.nullcontext():
         await check_in(Served, harness, name)
+
+
+@pytest.mark.parametrize("runtime", [runtime for runtime in RUNTIMES if runtime != "mcp"])
+async def test_an_edit_of_the_wrong_type_is_refused_and_the_request_keeps_waiting(runtime):
+    harness, ran = harness_of(runtime), Scenario([call("pay", amount=500), "Paid."], {"pay": None})
+    policy = {"rules": [{"id": "ask", "tool": "pay", "verdict": "require_approval"}]}
+    async with Governance(policy=policy) as governance:
+        running = asyncio.ensure_future(harness.run(governance, ran))
+        (request,) = await pending(governance)
+        with pytest.raises(EditRefused, match="amount"):
+            governance.approvals.approve(request.id, by="li", args=request.args | {"amount": ["all"]})
+        governance.approvals.approve(request.id, by="li")
+        await running
+    assert ran.calls == [("pay", {"amount": 500})]

@@ -22,6 +22,8 @@ ALLOWED = {
     ("POST", "/api/v1/checkpoints/find"): {"agent"},
     ("POST", "/api/v1/checkpoints/resumable"): {"agent"},
     ("GET", "/api/v1/approvals"): READERS,
+    ("GET", "/api/v1/approvals/history"): READERS,
+    ("GET", "/api/v1/approvals/{id}"): READERS,
     ("POST", "/api/v1/approvals/{id}/{decision}"): {"approver"},
     ("GET", "/api/v1/runs"): READERS,
     ("GET", "/api/v1/runs/{id}"): READERS,

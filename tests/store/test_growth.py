@@ -81,6 +81,6 @@ def test_postgresql_reads_only_the_rows_of_the_page_or_the_tool(postgres, tmp_pa
         before = {table: rows_read(tx, table) for table in ("records", "grants")}
         for _ in range(12):  # until the driver has prepared them, and the database has settled on one plan
             assert len(queries.runs_before(tx, by_tool, (it.filled_at, ""), 100)) == 100
-            assert not grants.any_for_tool(tx, ["one", "another"], "pay")
+            assert "pay" not in grants.tools_covered(tx, ["one", "another"])
         assert rows_read(tx, "records") - before["records"] < 12 * 2500  # the page has the run of 2,002 records
         assert rows_read(tx, "grants") - before["grants"] < 12 * 10

@@ -84,6 +84,6 @@ class Interceptor:
         if self._call is not None:
             await self._call.close(self._call.failure)  # a registry that retries makes a second call
         self._call = None
-        self._call = await self._governance.activity(
-            name, args, key=event.call.id, validate=functools.partial(validate_tool_arguments, event.definition)
-        ).open()
+        validate, schema = functools.partial(validate_tool_arguments, event.definition), event.definition.input_schema
+        call = self._governance.activity(name, args, key=event.call.id, validate=validate, schema=schema)
+        self._call = await call.open()

@@ -22,7 +22,7 @@ from agent_rt import (
 
 from ...governance import Governance
 from .. import kit
-from ..kit import Paused, Refusal, Validate
+from ..kit import Paused, Refusal
 from ._compat import raise_if_cancelled, view_of
 from .interceptor import Interceptor
 from .layers import has_inner_layer
@@ -62,8 +62,12 @@ class GovernedToolRegistry:
         own: float | None = self._registry.get(name).definition.timeout_seconds
         return tool_execution_limits_from_env().timeout_seconds if own is None else own
 
-    def validator(self, name: str) -> Validate:
-        return lambda edited: validate_tool_arguments(self._registry.get(name).definition, edited)
+    def edit_checks(self, name: str) -> dict[str, Any]:
+        """The arguments of `Governance.activity` by which an approver's edit is checked."""
+        return {
+            "validate": lambda edited: validate_tool_arguments(self._registry.get(name).definition, edited),
+            "schema": lambda: self._registry.get(name).definition.input_schema,
+        }
 
     async def execute(
         self,
@@ -76,8 +80,8 @@ class GovernedToolRegistry:
             if _is_stock(self._registry):
                 return await self._execute(call, cancellation_token, request_context, Interceptor(self._governance))
             # Its own `execute` may never reach the hook, so it is gated from outside as well.
-            validate = self.validator(call.name)
-            async with self._governance.activity(call.name, call.arguments, key=call.id, validate=validate) as outer:
+            checks = self.edit_checks(call.name)
+            async with self._governance.activity(call.name, call.arguments, key=call.id, **checks) as outer:
                 gated, interceptor = replace(call, arguments=outer.args), Interceptor(self._governance, outer)
                 outer.result = await self._execute(gated, cancellation_token, request_context, interceptor)
             return outer.result
@@ -159,13 +163,12 @@ class GovernedToolExecutor:
     async def execute(self, call: ToolCall, cancellation_token: CancellationToken | None = None) -> Any:
         raise_if_cancelled()
         registry = self._registry
-        limit, validate = (
-            (None, None) if registry is None else (registry.time_limit(call.name), registry.validator(call.name))
-        )
+        limit = None if registry is None else registry.time_limit(call.name)
+        checks = {} if registry is None else registry.edit_checks(call.name)
         # An executor need not accept a token unless the run has one.
         token = () if cancellation_token is None else (cancellation_token,)
         try:
-            async with self._governance.activity(call.name, call.arguments, key=call.id, validate=validate) as gated:
+            async with self._governance.activity(call.name, call.arguments, key=call.id, **checks) as gated:
                 work = self._executor.execute(replace(call, arguments=gated.args), *token)
                 gated.result = await asyncio.wait_for(work, limit)
         except Paused as paused:

@@ -8,6 +8,7 @@ from typing import Any
 
 from langchain.agents.middleware import ToolCallRequest
 from langchain_core.messages import ToolMessage, convert_to_messages
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.errors import GraphBubbleUp, ParentCommand
 from langgraph.types import Command
 
@@ -28,8 +29,9 @@ class ToolStep:
         self._messages = request.state["messages"]
         self._told: ToolMessage | None = None
         self._hands_over = False
+        arguments, key = self._arguments, self._key or None
         self.call = governance.activity(
-            self._name, self._arguments.given, key=self._key or None, validate=self._arguments.validate
+            self._name, arguments.given, key=key, validate=arguments.validate, schema=arguments.schema
         )
 
     @contextlib.contextmanager
@@ -99,6 +101,10 @@ class _Arguments:
             self.given = self._parsed(self.given)
         except Exception as fault:
             self._fault = fault
+
+    def schema(self) -> Mapping[str, Any] | None:
+        tool = self._request.tool
+        return None if tool is None else convert_to_openai_tool(tool)["function"].get("parameters")
 
     def validate(self, args: Mapping[str, Any]) -> Mapping[str, Any]:
         """Edited or masked arguments in the tool's own types. Raises unless the tool takes them as they are."""

@@ -43,6 +43,8 @@ class Connection:
     def __init__(self, governance: Governance, client: Peer, server: Peer) -> None:
         self._governance, self._client, self._server = governance, client, server
         self._calls: dict[Call, asyncio.Task[None]] = {}
+        # Of the tools that the server has listed, to check an approver's edit.
+        self._schemas: dict[str, Any] = {}
         # The client's other requests that the server has yet to answer.
         self._passed: dict[str, types.JSONRPCRequest] = {}
 
@@ -101,7 +103,8 @@ class Connection:
             if any(call.goes_on_with(request) for call in self._calls):
                 return None
             return '"requestState" is not that of an open call with this name and these arguments. Call the tool anew.'
-        call = Call(self._governance, self._client, self._server, request)
+        schema = self._schemas.get(str(object_at(request.params).get("name")))
+        call = Call(self._governance, self._client, self._server, request, schema)
         self._calls[call] = asyncio.ensure_future(call.serve())
         self._calls[call].add_done_callback(lambda _: self._calls.pop(call))
         return None
@@ -158,6 +161,7 @@ class Connection:
         if method == "initialize" and "tasks" in (offered := object_at(result, "capabilities")):
             return result | {"capabilities": {key: value for key, value in offered.items() if key != "tasks"}}
         if method == "tools/list" and isinstance(tools := result.get("tools"), list):
+            self._schemas |= {str(object_at(tool).get("name")): object_at(tool, "inputSchema") for tool in tools}
             kept = kit.offered(self._governance, tools, lambda tool: str(object_at(tool).get("name")))
             return result | {"tools": kept}
         return result

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import uuid
+from typing import Any
 
 from mcp.types import INTERNAL_ERROR, JSONRPCError, JSONRPCRequest
 
@@ -20,12 +21,14 @@ PROGRESS_SECONDS = 5.0
 class Call:
     """When the server asks for input, the client repeats its request. All those rounds are one call, gated once."""
 
-    def __init__(self, governance: Governance, client: Peer, server: Peer, request: JSONRPCRequest) -> None:
+    def __init__(
+        self, governance: Governance, client: Peer, server: Peer, request: JSONRPCRequest, schema: Any
+    ) -> None:
         self._client, self._server = client, server
         # The request that the client waits on. There is none between rounds.
         self.request: JSONRPCRequest | None = request
         self._first = self._params = request.params or {}
-        self.activity = governance.activity(self._first["name"], self._first.get("arguments"))
+        self.activity = governance.activity(self._first["name"], self._first.get("arguments"), schema=schema)
         # The server never learns the client's id, so no answer can pass for that of an ungated request.
         self.server_id: str | None = None
         self.ticket: str | None = None

@@ -31,11 +31,13 @@ class Run:
             child.interrupt(cause)
             block_on(child.scope.close(cause))
 
-    def call(self, name: str, args: Mapping[str, Any], body: Callable[[Any], Any], validate: Validate) -> Any:
+    def call(
+        self, name: str, args: Mapping[str, Any], body: Callable[[Any], Any], validate: Validate, schema: Any = None
+    ) -> Any:
         """Pass the gate, run `body` with the arguments that passed, and return its screened result."""
         if self.interrupted:
             raise ToolFailed(f"{name} was not run, because its run was interrupted")
-        with self.governance.activity(name, args, validate=validate) as call:
+        with self.governance.activity(name, args, validate=validate, schema=schema) as call:
             result = call.result = body(call)
             if isinstance(result, dict) and set(result) == {"error"}:
                 call.failure = ToolFailed(result["error"])

@@ -39,7 +39,7 @@ class GatedExecutor:
     def _cell(self, cell: Any, reply: Any, state: Any) -> Any:
         try:
             args = {"language": cell.language, "code": cell.code}
-            with self._run.governance.activity(CELL, args, validate=_validate_cell) as call:
+            with self._run.governance.activity(CELL, args, validate=_validate_cell, schema=_CELL_SCHEMA) as call:
                 outcome = self._executor.execute(CodeCell(**call.args), reply, state)
                 call.result = outcome.observation
                 if _CELL_RAISED in outcome.observation:
@@ -51,6 +51,13 @@ class GatedExecutor:
 
 def _observing(outcome: Any, text: str) -> Any:
     return replace(outcome, history_messages=({"role": "user", "content": text},), observation=text)
+
+
+_CELL_SCHEMA = {
+    "properties": {"language": {"enum": ["python", "r"]}, "code": {"type": "string"}},
+    "required": ["language", "code"],
+    "additionalProperties": False,
+}
 
 
 def _validate_cell(args: Mapping[str, Any]) -> None:
@@ -74,7 +81,9 @@ class GatedCatalog:
 
         def invoke(dispatcher: Any, arguments: dict[str, Any]) -> Any:
             validate = functools.partial(_validate, tool)
-            return self._run.call(tool.name, arguments, lambda call: tool.invoke(dispatcher, dict(call.args)), validate)
+            return self._run.call(
+                tool.name, arguments, lambda call: tool.invoke(dispatcher, dict(call.args)), validate, tool.input_schema
+            )
 
         gated = copy.copy(tool)
         object.__setattr__(gated, "invoke", invoke)  # tools are frozen

@@ -115,9 +115,9 @@ class ToolGate:
 
     async def _open(self, arguments: Arguments, key: str | None) -> ToolCall:
         child = getattr(_compat.agent_behind(self.tool), "name", None)
-        name = self.tool.qualified_name
+        name, schema = self.tool.qualified_name, self.tool.params_json_schema
         call = self.governance.activity(
-            name, arguments.values, subagent_name=child, key=key, validate=arguments.validate
+            name, arguments.values, subagent_name=child, key=key, validate=arguments.validate, schema=schema
         )
         return await call.open()
 

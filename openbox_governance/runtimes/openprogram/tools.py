@@ -27,7 +27,7 @@ def governed_tool(tool: Any, governance: Governance) -> Any:
 
     async def execute(call_id: str, args: dict[str, Any], cancel: Any = None, on_update: Any = None) -> Any:
         result = None
-        async with governance.activity(tool.name, args, validate=validate) as call:
+        async with governance.activity(tool.name, args, validate=validate, schema=tool.parameters) as call:
             if _compat.runs_in_new_process(tool):
                 raise Blocked(tool.name, _UNSUPPORTED)
             if cancel is not None and cancel.is_set():

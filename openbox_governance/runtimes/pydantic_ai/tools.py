@@ -44,7 +44,8 @@ class GovernedToolset(WrapperToolset[Any]):
         if self.run.is_duplicate:
             return await self.wrapped.call_tool(name, tool_args, ctx, tool)
         arguments = _Arguments(tool_args, tool, ctx)
-        call = self.run.governance.activity(name, tool_args, key=ctx.tool_call_id, validate=arguments.check_edit)
+        key, schema = ctx.tool_call_id, tool.tool_def.parameters_json_schema
+        call = self.run.governance.activity(name, tool_args, key=key, validate=arguments.check_edit, schema=schema)
         try:
             with self.run.bound():
                 async with call:

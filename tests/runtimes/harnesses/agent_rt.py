@@ -9,6 +9,8 @@ from openbox_governance.testing import ScriptedModel
 from openbox_governance.testing.conformance import Pause, Seen
 from tests.agents import AGENT, message
 
+SCHEMA = {"type": "object", "properties": {"amount": {"type": "integer"}}}
+
 
 class Harness:
     cannot = MappingProxyType({})
@@ -68,7 +70,7 @@ def built(governance, scenario, **settings):
             scenario.tool_context = context
             return await scenario.run_tool(name, args)
 
-        registry.register(ToolDefinition(name, name, {"type": "object"}), contextual_handler=handler)
+        registry.register(ToolDefinition(name, name, SCHEMA), contextual_handler=handler)
     return GovernedAgentLoop(AgentLoop(Model(scenario), tool_registry=registry, **settings), governance)
 
 

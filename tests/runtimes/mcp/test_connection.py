@@ -275,3 +275,14 @@ async def test_pausing_is_refused_at_the_start(tmp_path):
     async with Wire().open(policy=POLICY, store=tmp_path / "store.db", on_approval="pause") as wire:
         with pytest.raises(OpenBoxConfigError, match="cannot pause"):
             await wire.relaying
+
+
+async def test_an_edit_must_meet_the_schema_that_the_server_listed(wire):
+    listed = {"name": "pay", "inputSchema": {"properties": {"to": {"type": "string"}}}}
+    await wire.client.send(id=1, method="tools/list")
+    await wire.server.answer(result={"tools": [listed]})
+    await wire.client.next()
+    await wire.client.call(2, "pay", arguments={"to": "kim"})
+    await until(wire.governance.approvals.pending)
+    with pytest.raises(ValueError, match="to must be of type string"):
+        wire.governance.approvals.approve(wire.governance.approvals.pending()[0].id, by="li", args={"to": None})

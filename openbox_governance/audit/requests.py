@@ -1,0 +1,142 @@
+"""A request for approval, read back with who decided it and what came of it."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ..store import Transaction, approvals, leases, paused, records, runs
+from ..store.approvals import ABANDONED_NOTES, NOT_COVERED, Request
+from ..store.clock import as_text, now
+from ..store.records import Record
+from . import reading
+
+Outcome = Literal[
+    "waiting",
+    "not started",
+    "running",
+    "succeeded",
+    "failed",
+    "outcome unknown",
+    "not run",
+    "overruled",
+    "asked again",
+    "agent gone",
+    "rejected",
+    "expired",
+    "cancelled",
+]
+_DECISIONS = {"voted": "approved", "approved": "approved", "rejected": "rejected"}
+_ENDINGS: dict[str, Outcome] = {
+    "completed": "succeeded",
+    "not run": "not run",
+    "outcome unknown": "outcome unknown",
+    "erased": "outcome unknown",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class PastDecision:
+    """One person's "approved" or "rejected". A later edit makes a yes void."""
+
+    by: str
+    decision: str
+    at: str
+    reason: str | None
+    groups: tuple[str, ...]
+    edited: bool
+    is_void: bool
+
+
+@dataclass(frozen=True, slots=True)
+class PastRequest:
+    """Its values are the record's, so they are masked. `args` holds the last edit, and `detail` explains `outcome`."""
+
+    id: str
+    run_id: str
+    identity: str
+    event: str
+    tool: str
+    args: Any
+    rule_id: str | None
+    reason: str
+    requested_at: str
+    decisions: tuple[PastDecision, ...]
+    outcome: Outcome
+    detail: str | None
+
+
+def past_request(tx: Transaction, request: Request) -> PastRequest:
+    changes = records.of_approval(tx, request.run_id, request.id)
+    asked = _record_that_asked(tx, request)
+    edits = [change.body["args"] for change in changes if "args" in change.body]
+    said = None if asked is None else reading.event_of(asked)
+    args = edits[-1] if edits else said and (said.output if said.kind in reading.RESULTS else said.input)
+    about = (request.id, request.run_id, request.identity, request.event, request.tool, args, request.rule_id)
+    outcome, detail = _outcome(tx, request, asked, changes)
+    return PastRequest(*about, request.reason, as_text(request.requested_at), _decisions(changes), outcome, detail)
+
+
+def _decisions(changes: list[Record]) -> tuple[PastDecision, ...]:
+    votes = [change for change in changes if change.verdict in _DECISIONS and not change.body.get("had_the_votes")]
+    last_edit = max((vote.id for vote in votes if vote.body.get("edited")), default=0)
+    return tuple(
+        PastDecision(
+            str(vote.body.get("by")),
+            _DECISIONS[str(vote.verdict)],
+            as_text(vote.at),
+            vote.body.get("reason"),
+            tuple(vote.body.get("groups", ())),
+            bool(vote.body.get("edited")),
+            vote.id < last_edit,
+        )
+        for vote in votes
+    )
+
+
+def _outcome(
+    tx: Transaction, request: Request, asked: Record | None, changes: list[Record]
+) -> tuple[Outcome, str | None]:
+    state, run = request.state, runs.find(tx, request.run_id)
+    has_died = run is not None and leases.is_alive(run.holder) is False and not paused.is_saved(tx, run.run_id)
+    if state == "used":
+        outcome, detail = _of_the_work(tx, request, asked, changes[-1])
+        return ("outcome unknown", "Its process has ended.") if outcome == "running" and has_died else (outcome, detail)
+    if state == "pending" and request.expires_at <= now():
+        return "expired", "Nobody answered."
+    if state == "pending" or state == "approved":
+        if has_died:
+            return "agent gone", "Its process has ended."
+        return ("waiting" if state == "pending" else "not started"), None
+    if state == "cancelled" and request.note in ABANDONED_NOTES:
+        return "agent gone", request.note
+    if state == "cancelled" and request.note == NOT_COVERED:
+        return "asked again", request.note
+    return state, request.note
+
+
+def _of_the_work(tx: Transaction, request: Request, asked: Record | None, used: Record) -> tuple[Outcome, str | None]:
+    if asked is None:
+        return "outcome unknown", "Its record has been erased."
+    if asked.kind in reading.RESULTS:
+        return "succeeded", "The output was handed on."
+    key = reading.result_key(asked)
+    if "runs_as" in used.body:
+        key = f"end {used.body['runs_as']}"
+    elif used.body.get("gated_again"):  # format 1 did not note the new id
+        key = reading.result_key(_naming(records.of_run(tx, request.run_id), request)[-1])
+    if (result := records.find(tx, request.run_id, key)) is None:
+        run = runs.find(tx, request.run_id)
+        return ("running" if run and run.ended_at is None else "outcome unknown"), None
+    return _ENDINGS.get(reading.outcome_of(result), "failed"), reading.event_of(result).error
+
+
+def _record_that_asked(tx: Transaction, request: Request) -> Record | None:
+    found = _naming(records.of_activity(tx, request.run_id, request.activity_id), request)
+    return found[0] if found else None
+
+
+def _naming(kept: list[Record], request: Request) -> list[Record]:
+    return [each for each in kept if each.kind != "approval" and each.body.get("approval_id") == request.id]
+
+
+def past_requests(tx: Transaction, after: Request | None, limit: int) -> list[PastRequest]:
+    return [past_request(tx, request) for request in approvals.newest_first(tx, after, limit)]
