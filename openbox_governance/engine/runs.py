@@ -10,12 +10,12 @@ from ..protocol.recording import ending_in_place_of
 from ..protocol.verdicts import RUN_HAS_ENDED, Verdict
 from ..store import Store, Transaction, approvals, leases, paused, provenance, records, reservations, runs
 from ..store.clock import now
-from ..store.leases import LEASE_SECONDS
 from ..store.records import Entry
 from ..store.runs import Run
 from . import redaction
 from .approvals import Requests
 from .facts import RunFacts
+from .silence import silent_before
 
 MAX_DEPTH = 100
 
@@ -142,18 +142,19 @@ def answer_heartbeat(store: Store, tx: Transaction, run_id: str, owner: str, wan
 
 def lapsed_runs(store: Store) -> list[str]:
     """The ids of the open runs whose process has gone. A run that can be resumed is never among them."""
-    cutoff = _cutoff(LEASE_SECONDS)
+    cutoff = silent_before(store, is_sweep=False)
     with store.read() as tx:
         return [run.run_id for run in _suspects(tx, cutoff, None) if _has_lapsed(tx, run, cutoff)]
 
 
-def close_abandoned(store: Store, lease_seconds: float | None = LEASE_SECONDS, most_silent: int | None = None) -> int:
-    """Close the runs whose process is dead, and those that were silent for the lease. Returns how many.
+def close_abandoned(store: Store, lease_seconds: float | None = None, most_silent: int | None = None) -> int:
+    """Close the runs whose process is dead, and those whose silence shows that it is. Returns how many.
 
-    With no lease, silence closes nothing. `most_silent` bounds how many silent runs are looked at, oldest first.
+    With `lease_seconds`, that much silence is enough, outage or not. `most_silent` bounds how many silent runs are
+    looked at, oldest first.
     """
-    # Fixed now, so that time spent waiting for the store is not taken for silence.
-    cutoff, closed = _cutoff(lease_seconds), 0
+    cutoff = silent_before(store, is_sweep=True) if lease_seconds is None else now() - round(lease_seconds * 1e6)
+    closed = 0
     with store.read() as tx:
         suspects = _suspects(tx, cutoff, most_silent)
     for suspect in suspects:
@@ -169,10 +170,6 @@ def close_abandoned(store: Store, lease_seconds: float | None = LEASE_SECONDS, m
     if closed:
         store.forget()
     return closed
-
-
-def _cutoff(lease_seconds: float | None) -> int:
-    return 0 if lease_seconds is None else now() - round(lease_seconds * 1e6)
 
 
 def _suspects(tx: Transaction, cutoff: int, most_silent: int | None) -> list[Run]:

@@ -14,18 +14,12 @@ from ..deadlines import by
 from ..engine.runs import close_abandoned
 from ..store import Store, StoreError
 from ..store.clock import as_text, now
-from ..store.leases import LEASE_SECONDS
 from .policy_watch import PolicyWatch
 
 WATCH_SECONDS = 0.5
 # How long a look at the policies waits for the store.
 _WATCH_WAIT_SECONDS = 3.0
 SWEEP_SECONDS = 60.0
-# Nobody can be heard while the server or its store is down. So after a start, a failed round or a stall, silence closes
-# no run for this long, which is one round of the agents' heartbeats and a margin.
-LISTEN_SECONDS = 15 * 60.0
-# Rounds this far apart mean that the server or its store was frozen.
-STALL_SECONDS = 5 * 60.0
 # How long the result of verifying the chain is reused.
 FRESH_SECONDS = 600
 
@@ -62,17 +56,10 @@ async def _watch(watch: PolicyWatch, stopping: asyncio.Event) -> None:
 
 
 async def _sweep(store: Store, stopping: asyncio.Event) -> None:
-    last_round = listening_since = now()
     while not stopping.is_set():
-        began = now()
-        if began - last_round > STALL_SECONDS * 1e6:
-            listening_since = began
-        last_round = began
-        has_listened = began - listening_since >= LISTEN_SECONDS * 1e6
         try:
-            await run_in_threadpool(close_abandoned, store, LEASE_SECONDS if has_listened else None)
+            await run_in_threadpool(close_abandoned, store)
         except Exception as fault:  # the store may be back for the next round
-            listening_since = now()
             log.error("Abandoned runs were not closed: %s", fault)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(stopping.wait(), SWEEP_SECONDS)

@@ -116,5 +116,7 @@ class EmbeddedTransport:
             raise self.out_of_time(attempt) from None
         except Unanswered:
             raise
+        except MemoryError as fault:
+            raise StoreFault(fault, "without content") from None
         except Exception as fault:
             raise StoreFault(fault, getattr(fault, "retry", "never")) from None

@@ -75,10 +75,14 @@ def test_an_agents_text_is_shown_as_text(runs, store_address):
     assert "x" * 200 not in shown and "x" * 200 in runs("show", run_id, "--full").stdout
 
 
-def test_listing_closes_abandoned_runs_first(runs, store_address, monkeypatch):
+def test_listing_closes_abandoned_runs_first(runs, store_address, monkeypatch, jump):
     with monkeypatch.context() as long_ago, open_store(store_address) as store, store.write() as tx:
         long_ago.setattr(records, "now", lambda: 1)
         stored.add(tx, stored.Run("old", "w", "", "a", None, "old", 0, 0, "running", None, None, "", None, 1))
         records.append(tx, 0, records.Entry("old", "start a", "tool", "pay", "allow", None, {}))
+    for minutes in (0, 6, 12):
+        jump(minutes * 60)
+        assert "abandoned" not in runs("list").stdout
+    jump(18 * 60)
     assert "abandoned" in runs("list").stdout
     assert "outcome unknown" in runs("show", "old").stdout

@@ -186,7 +186,7 @@ async def test_a_silent_run_is_kept_alive_by_its_heartbeat(serving, store, monke
         jump(7200)
         answers = governance._kernel.outbox._sender.answers
         await asyncio.to_thread(until, lambda: governance._kernel.outbox._sender.answers > answers + 1)
-        assert close_abandoned(store) == 0
+        assert close_abandoned(store, lease_seconds=3600) == 0
         await pay(governance)
     assert [step.kind for step in run_tree(store, newest_run(store)).children] == [
         "run_started",

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from openbox_governance import Governance
-from openbox_governance.audit import newest_run, run_tree, verify
+from openbox_governance.audit import Filter, newest_run, run_tree, search, verify
 from openbox_governance.engine.runs import close_abandoned
 from openbox_governance.errors import Blocked, Expired, NoVerdict, WaitTimedOut
-from openbox_governance.store import open_store, sqlite
+from openbox_governance.store import open_store, records, sqlite
 from openbox_governance.store.database import StoreError
 
 FILE = Path("trail.db")
@@ -178,5 +178,20 @@ async def test_a_jump_does_not_take_a_run_from_a_living_process(jump, seconds):
     async with governed() as governance, governance.run_scope(prompt="Pay"):
         jump(seconds)
         with open_store(FILE) as store:
-            assert close_abandoned(store) == 0
+            assert close_abandoned(store, lease_seconds=3600) == 0
         assert await payer(governance)[0]()
+
+
+async def test_a_completion_that_there_is_no_memory_for_is_recorded_without_its_content(monkeypatch):
+    def encode(body, whole=records._encode):
+        if len(text := whole(body)) > 50_000:
+            raise MemoryError
+        return text
+
+    monkeypatch.setattr(records, "_encode", encode)
+    async with governed() as governance:
+        assert await payer(governance)[0]()
+    with open_store(FILE) as store:
+        (end,) = search(store, Filter(kinds=("tool_result",)))
+    assert (end.body["event"]["status"], governance.dropped_events) == ("completed", 0)
+    assert "clipped" in end.body["reason"] and is_whole()

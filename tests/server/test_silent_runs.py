@@ -34,10 +34,10 @@ def test_a_heartbeat_keeps_a_run_and_its_parents_open_and_is_not_recorded(servin
     assert (answer["verdict"], answer["metadata"]) == ("allow", usual["metadata"])
     assert head(served.store) == before
     jump(100 * MINUTE)
-    assert close_abandoned(served.store) == 1
+    assert close_abandoned(served.store, leases.LEASE_SECONDS) == 1
     assert [status(served, name) for name in ("parent", "run", "silent")] == ["running", "running", "abandoned"]
     jump(111 * MINUTE)
-    assert close_abandoned(served.store) == 2
+    assert close_abandoned(served.store, leases.LEASE_SECONDS) == 2
 
 
 def test_a_heartbeat_makes_no_run_and_hears_of_a_halt_or_an_end(serving):
@@ -65,10 +65,10 @@ class Sweeps:
             raise StoreError("down")
         close_abandoned(*args)
 
-    def go_on(self, minutes, step=4):
+    def go_on(self, minutes, step=5):
         for _ in range(minutes // step):
             self._minutes += step
-            self._jump(self._minutes * MINUTE)
+            self._jump(self._minutes * (MINUTE + 1))
             self.wait()
 
     def wait(self):
@@ -97,11 +97,11 @@ def test_after_an_outage_agents_are_heard_before_silent_runs_are_closed(serving,
         for name in ("run", "gone"):
             served.evaluate(tool_start("x", run_id=name))
         sweeps.is_down = outage == "store down"
-        sweeps.go_on(80, step=4 if sweeps.is_down else 80)
+        sweeps.go_on(80, step=5 if sweeps.is_down else 80)
         sweeps.is_down = False
-    sweeps.go_on(12)
+    sweeps.go_on(10)
     assert (served.evaluate(heartbeat()).json()["verdict"], status(served, "gone")) == ("allow", "running")
-    sweeps.go_on(8)
+    sweeps.go_on(10)
     assert (status(served), status(served, "gone")) == ("running", "abandoned")
 
 

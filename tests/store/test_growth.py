@@ -55,6 +55,9 @@ def test_a_new_governance_is_flat_after_an_hour_of_silence_and_a_sweep_looks_at_
     for size in (30, 150):
         jump(0)
         with GrowingStore(tmp_path / f"{size}.db", tmp_path, size) as it:
+            for seconds in (6000, 6400, 6800):
+                jump(seconds)
+                assert close_abandoned(it.store) == 0
             jump(7200)
             starts.append(steps.of(lambda: Governance(policy=it.policy, store=it.address).close()))
             close_abandoned(it.store)
