@@ -167,7 +167,7 @@ class _Replay:
     def _answered(self, tx: Transaction, record: Record) -> Outcome | None:
         """A call that waited counts from when it was let go, if the policy still allows it then."""
         run = self._open.get(record.run_id)
-        if run is None or record.verdict == "approved" or record.body.get("approval_id") not in run.waiting:
+        if run is None or record.verdict in ("voted", "approved") or record.body.get("approval_id") not in run.waiting:
             return None
         asked, event = run.waiting.pop(record.body["approval_id"])
         evaluation, facts = self._evaluation(tx, record if "policy" in record.body else asked, event)
