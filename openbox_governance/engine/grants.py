@@ -49,9 +49,8 @@ def why_not_covered(evaluation: Evaluation, subject: Subject, unanswered: Sequen
         return f"The grant for this call does not apply: {why}"
     for quorum, grant in itertools.product(unanswered, usable):
         if grant.rule_id in (None, quorum.rule_id):
-            return (
-                f'The grant by {grant.granted_by} does not count, as they could not satisfy "{quorum.rule_id}" alone.'
-            )
+            # The record keeps this sentence, and the giver's name would show whom the context excludes.
+            return f'A grant does not count, as its giver could not satisfy "{quorum.rule_id}" alone.'
     return None
 
 

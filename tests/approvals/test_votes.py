@@ -216,6 +216,8 @@ async def test_a_grant_counts_only_for_a_rule_that_its_giver_could_satisfy_alone
     for amount in (9000, 700):
         request = await it.asked(amount)
         assert "does not count" in request.reason
+        # The record and auditors read the reason, and a name there would show whom the context excludes.
+        assert "grant by" not in request.reason
         if amount == 9000:
             with pytest.raises(NotQualified, match="needs 2 people"):
                 it.desk.approve(request.id, by="li", grant="call")
