@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from ..policy import Action, Charge, Decision, Policy
 from ..policy.budgets import TOKENS_UNKNOWN
-from ..policy.layers import OWN_COST
+from ..policy.layers import FROM_RECORD, OWN_COST
+from ..policy.redaction.redactor import PLACEHOLDER
 from ..protocol.events import GovernanceEvent, start_key
 from ..protocol.reading import read_event
 from ..store import records, runs
@@ -41,6 +42,8 @@ class Evaluation:
             known["prompt"] = self.recorded_prompt()
         if event.kind == "tool_result":
             known["args"] = self._args_of_result()
+        if event.is_from_other_client:
+            known[FROM_RECORD] = known.keys() & {"prompt", "args"}
         actions = actions_of(event, known)
         if event.kind != "model":
             return actions
@@ -54,7 +57,9 @@ class Evaluation:
     def known(self) -> dict[str, object]:
         """What conditions see of the run."""
         run = self.facts.run
-        known: dict[str, object] = {"agent": run.agent, "identity": run.identity, "run": self.facts.usage()}
+        # The run's row keeps the name masked, and conditions see real values.
+        agent = self.event.agent if PLACEHOLDER.search(run.agent) else run.agent
+        known: dict[str, object] = {"agent": agent, "identity": run.identity, "run": self.facts.usage()}
         if self.policy.needs_usage:
             known[TOKENS_UNKNOWN] = self.facts.root.uncounted_calls > 0
             known[OWN_COST] = self.facts.own_cost()

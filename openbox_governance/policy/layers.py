@@ -13,11 +13,19 @@ from .budgets import read_prices
 from .decisions import DEFAULT_EXPIRY_SECONDS, Action, Decision, Facts
 from .errors import quote
 from .policy import Policy
-from .redaction.layers import both_redactors
+from .quorum import merged
+from .redaction.layers import both_redactors, placeholders_beyond
+from .redaction.redactor import PLACEHOLDER
 from .rules import STRICTNESS
+
+_BLOCK = STRICTNESS["block"]
+_AS_MASKED = "That is for the arguments as the tool would get them, after the masks of the agent's own file."
+_ONLY_MASKED = "This client does not repeat it, and the agent's own file masks a part of it in the record."
 
 OWN_COST = "own_cost"
 """A key in an action's values: the fields of `run` that differ at the agent's own prices. Conditions cannot read it."""
+FROM_RECORD = "from_record"
+"""Another such key: the variables that the client did not repeat, and that hold the record's masked copy."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +77,22 @@ class _OwnFacts:
         return self.facts.stands(text, self.layer.name)
 
 
+@dataclass(frozen=True, slots=True)
+class _MaskedFacts:
+    """The past, for a call whose real arguments have been judged. A placeholder is nobody's value to vouch for."""
+
+    facts: Facts
+
+    def used(self) -> Collection[str]:
+        return self.facts.used()
+
+    def spent(self, rule_id: str, per: str | None, window_seconds: float | None) -> Decimal:
+        return self.facts.spent(rule_id, per, window_seconds)
+
+    def stands(self, text: str, layer: str = "") -> bool:
+        return PLACEHOLDER.search(text) is not None or self.facts.stands(text, layer)
+
+
 class LayeredPolicy(Policy):
     """`text` is what the store keeps for the pair. For labels, prices and budgets, go through `layers_of`."""
 
@@ -88,9 +112,10 @@ class LayeredPolicy(Policy):
         )
         self.asks_about_tools = base.asks_about_tools or own.asks_about_tools
         self.needs_usage = base.needs_usage or own.needs_usage
+        self._own_placeholder = placeholders_beyond(base.redactor("record"), own.redactor("record"))
 
     def decide(self, action: Action, facts: Facts | None = None) -> Decision:
-        first = self.base.policy.decide(action, facts)
+        first = self._base_decision(self._without_own_masks(action), facts)
         second = self.own.policy.decide(self.own.action(action), facts and self.own.facts(facts))
         return stricter_of(first, self.own.qualified(second))
 
@@ -110,6 +135,27 @@ class LayeredPolicy(Policy):
 
     def cost(self, model: str, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float | None:
         return self.base.policy.cost(model, input_tokens, output_tokens, cached_tokens)
+
+    def _base_decision(self, action: Action, facts: Facts | None) -> Decision:
+        """The agent's masks change what the tool gets, so the base must allow those arguments too."""
+        base, redactor = self.base.policy, self.own.policy.redactor("tool_args")
+        decision = base.decide(action, facts)
+        if redactor is None or action.event != "tool" or not base.reads("args") or _rank(decision) >= _BLOCK:
+            return decision
+        if (args := redactor.mask(action.values["args"])) is action.values["args"]:
+            return decision
+        masked = base.decide(replace(action, values={**action.values, "args": args}), facts and _MaskedFacts(facts))
+        both = stricter_of(decision, replace(masked, reason=f"{masked.reason} {_AS_MASKED}", charges=()))
+        return replace(both, quorums=merged(both.quorums))
+
+    def _without_own_masks(self, action: Action) -> Action:
+        """A rule of the base must fail, and not just miss, if the agent's masks hide what it looks for."""
+        values, is_masked = action.values, self._own_placeholder
+        hidden = [name for name in values.get(FROM_RECORD, ()) if is_masked and is_masked(repr(values[name]))]
+        if not hidden:
+            return action
+        kept = {name: value for name, value in values.items() if name not in hidden}
+        return replace(action, values=kept, why_unknown=f"{action.why_unknown} {_ONLY_MASKED}".lstrip())
 
 
 def layers_of(policy: Policy) -> tuple[Layer, ...]:

@@ -1,5 +1,6 @@
 """The masks of two policy files, applied together."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -33,3 +34,9 @@ def both_redactors(
         place: _Both(one, other, every) if one and other else one or other for place, (one, other) in pairs.items()
     }
     return {place: redactor for place, redactor in merged.items() if redactor}
+
+
+def placeholders_beyond(first: Redactor | None, second: Redactor | None) -> Callable[[str], object] | None:
+    """Finds a placeholder of a kind that only the second masks. None if there is no such kind."""
+    labels = [kind.label for kind in second.kinds if first is None or kind not in first.kinds] if second else []
+    return re.compile(f"<({'|'.join(labels)})(?:_[0-9]+)?>").search if labels else None
