@@ -13,6 +13,7 @@ from ..store.policies import layers_in
 from ..store.records import ERASURE, GENESIS, LANE_SIZE, SALT_LENGTH, RawRecord, chain_hash, content_digest
 from .filters import AuditError
 from .search import Progress
+from .verify_freezes import freeze_mismatch
 from .verify_runs import first_mismatch
 
 PAGE = 500
@@ -23,7 +24,8 @@ _POLICY_KEY = '"policy":"'
 class Verification:
     """`records` and `erased` count what was found sound. `record_id` is the first bad record, where there is one.
 
-    `run_id` is set when the chain is whole, and that run is listed otherwise than its records show.
+    `run_id` is set when the chain is whole, and that run is listed otherwise than its records show. `freeze_id` is
+    set in the same way for a freeze, and is empty if it is not known which.
     """
 
     ok: bool
@@ -33,6 +35,7 @@ class Verification:
     record_id: int | None = None
     problem: str | None = None
     run_id: str | None = None
+    freeze_id: str | None = None
 
 
 class _Broken(Exception):
@@ -56,6 +59,8 @@ def verify(store: Store, saved_head: str | None = None, progress: Progress | Non
     if (found := first_mismatch(store)) is not None:
         run_id = str(found.run_id)
         return Verification(False, walk.sound, walk.erased, problem=f"Run {run_id} {found.problem}", run_id=run_id)
+    if (frozen := freeze_mismatch(store)) is not None:
+        return Verification(False, walk.sound, walk.erased, problem=frozen[1], freeze_id=frozen[0])
     return Verification(True, walk.sound, walk.erased, _token(walk.ends))
 
 

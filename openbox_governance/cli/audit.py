@@ -38,6 +38,7 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Count what would be era
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask at the terminal.")]
 Scrub = Annotated[bool, typer.Option(help="Then rebuild the file so that no old copy is left. Agents wait meanwhile.")]
 _RUNS_DIFFER = "The chain is whole, but the list of runs does not agree with it."
+_FREEZES_DIFFER = "The chain is whole, but the freezes in force do not agree with it."
 
 
 @app.command()
@@ -46,7 +47,7 @@ def verify(
     store: StoreAddress = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
-    """Check that no record was changed, moved or removed, and that the list of runs agrees with the record."""
+    """Check that no record was changed, moved or removed, and that the runs and freezes agree with the record."""
     from .. import audit
     from ..store import open_as_it_is
 
@@ -58,6 +59,8 @@ def verify(
         typer.echo(f"The chain is whole. Records: {found.records:,}. Erased: {found.erased:,}.\nHead: {found.head}")
         if saved is None:
             typer.echo("A lost tail or a rewritten chain shows only against a head saved elsewhere: pass --head.")
+    elif found.freeze_id is not None:
+        typer.echo(visible(f"{_FREEZES_DIFFER} {found.problem}"))
     else:
         typer.echo(visible(f"{'The chain is broken.' if found.run_id is None else _RUNS_DIFFER} {found.problem}"))
     raise typer.Exit(0 if found.ok else 1)

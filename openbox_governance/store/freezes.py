@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from .database import Transaction
+from .migrations import SchemaState
+from .schema import FREEZES
 
 _COLUMNS = "id, agent, tool, context, reason, added_by, added_at"
 
@@ -20,6 +22,11 @@ class StoredFreeze:
     reason: str
     added_by: str
     added_at: int
+
+
+def are_kept(schema: SchemaState) -> bool:
+    """False for a store that has not been upgraded to keep them."""
+    return not any(step.sql is FREEZES for step in schema.pending)
 
 
 def add(tx: Transaction, freeze: StoredFreeze) -> None:

@@ -146,6 +146,12 @@ def of_policies(tx: Transaction) -> list[Record]:
     return [record_of(row) for row in tx.execute(f"{sql} ORDER BY id").fetchall()]
 
 
+def of_freezes(tx: Transaction) -> list[Record]:
+    """Each freeze that was added or lifted."""
+    sql = f"SELECT {COLUMNS} FROM records WHERE run_id = '' AND event_key > 'freeze ' AND event_key < 'freeze!'"
+    return [record_of(row) for row in tx.execute(sql).fetchall()]
+
+
 def keys_of_run(tx: Transaction, run_id: str) -> set[str]:
     return {row[0] for row in tx.execute("SELECT event_key FROM records WHERE run_id = ?", (run_id,)).fetchall()}
 

@@ -191,7 +191,7 @@ CREATE TABLE replicas (
 )
 """
 
-_FREEZES = """
+FREEZES = """
 CREATE TABLE freezes (
     id TEXT PRIMARY KEY, agent TEXT, tool TEXT, context TEXT NOT NULL, reason TEXT NOT NULL, added_by TEXT NOT NULL,
     added_at BIGINT NOT NULL
@@ -215,7 +215,7 @@ STEPS = (
     Migration(9, "keep when a tool was last used", _TIMES_OF_USE),
     Migration(10, "keep the identity of each run", IDENTITIES),
     Migration(11, "keep the policies in force, and costs at an agent's own prices", _POLICIES_IN_FORCE),
-    Migration(12, "keep freezes", _FREEZES),
+    Migration(12, "keep freezes", FREEZES),
     Migration(13, "keep paused runs for the agents of a server", _SERVED_STATES),
     Migration(14, "index requests by time", "CREATE INDEX approvals_by_time ON approvals (requested_at, id)"),
 )
