@@ -63,7 +63,8 @@ def _errors(schema: JsonObject, args: JsonObject) -> Iterator[Any]:
     changed["additionalProperties"] = unless_patterned("additionalProperties")
     checker = jsonschema.validators.extend(standard, changed)
     # With a registry of our own, a reference is never fetched from the network.
-    errors: Iterator[Any] = checker(_without_dialects(schema), registry=referencing.Registry()).iter_errors(args)
+    options = {"registry": referencing.Registry(), "format_checker": jsonschema.FormatChecker(["date", "uuid"])}
+    errors: Iterator[Any] = checker(_without_dialects(schema), **options).iter_errors(args)
     return errors
 
 

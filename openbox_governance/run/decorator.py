@@ -11,7 +11,7 @@ from .frames import frame_in
 from .injected import annotated_as_injected, is_context
 from .kernel import Kernel
 from .run_scope import RunScope
-from .signatures import schema_of
+from .signatures import as_declared, schema_of
 from .tool_call import ToolCall
 
 
@@ -43,7 +43,7 @@ def govern_function(
             return bound, None
         validate, schema = functools.partial(_require_names, named), functools.partial(schema_for, named)
         call = ToolCall(kernel, RunScope, tool, named, tool_type, validate=validate, schema=schema)
-        call.claimed = True
+        call.claimed, call.convert = True, functools.partial(as_declared, function)
         return bound, call
 
     async def governed_async(*args: Any, **kwargs: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -80,12 +80,17 @@ def same_arguments(one: JsonObject, other: JsonObject) -> bool:
     return _as_text(one) == _as_text(other)
 
 
-def edited_arguments(args: Mapping[str, Any], before: JsonObject, after: JsonObject) -> Mapping[str, Any]:
-    """An argument that the approver left alone keeps its Python type."""
+def edited_arguments(
+    args: Mapping[str, Any],
+    before: JsonObject,
+    after: JsonObject,
+    convert: Callable[[str, Any], object] = lambda _, value: value,
+) -> Mapping[str, Any]:
+    """An argument that the approver left alone keeps its Python type. The others go through `convert`."""
     if same_arguments(before, after):
         return args
     untouched = {name for name in after.keys() & before.keys() if same_arguments({"": before[name]}, {"": after[name]})}
-    return {name: args[name] if name in untouched and name in args else value for name, value in after.items()}
+    return {name: args[name] if name in untouched and name in args else convert(name, after[name]) for name in after}
 
 
 def chat_marks(session_id: object, keys: list[str], tool: str, args: JsonObject) -> list[str]:

@@ -58,11 +58,14 @@ class ToolCall(Activity):
         self.result: Any = None
         # A runtime gated this call, and the `@governance.tool` function that it runs has used that verdict.
         self.claimed = False
+        # Gives an edited argument its Python type, where no runtime does that.
+        self.convert: Callable[[str, Any], object] | None = None
         self._subagent_name, self._key, self._validate, self._schema = subagent_name, key, validate, schema
         self._given: JsonObject | None = None
         self._judged: JsonObject = {}
         self._pending: PendingCall | None = None
         self._resumes: str | None = None
+        self._edit: JsonObject | None = None
 
     def is_for(self, args: Mapping[str, Any]) -> bool:
         try:
@@ -161,9 +164,11 @@ class ToolCall(Activity):
                     self._validate(args)
                 if unsuited := edit_fault(schema_as_sent(self._schema), self._judged, edited):
                     raise TypeError(unsuited)
+                if self.convert is not None:
+                    args = edited_arguments(self.args, self._judged, edited, self.convert)
             except Exception as fault:
                 raise Blocked(self.name, f"the approver's edit does not suit the tool: {fault}") from None
-            self.args = args
+            self.args, self._edit = args, edited
         closed = self.report(Superseded("it was approved, and goes on under a new id"))
         self._resumes, self._pending, self.activity_id = self.activity_id, None, new_id()
         self.closed, self.outcome, self.start = False, None, (closed,) if closed else ()
@@ -171,6 +176,8 @@ class ToolCall(Activity):
     def _start_event(self) -> GovernanceEvent:
         unseen = Unseen()
         self._judged = arguments_as_sent(self.args, unseen)
+        if self._judged == self._edit:  # the yes is bound to the edit's own spelling, such as 2.0 for 2
+            self._judged = self._edit
         self._given = self._judged if self._given is None else self._given
         additions = EventAdditions(gates_again="always" if self._can_pause else "after_edit")
         additions.opaque, additions.classes = sorted(unseen.opaque) or None, unseen.digest()

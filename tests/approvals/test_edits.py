@@ -2,7 +2,10 @@
 
 import asyncio
 import dataclasses
+import enum
 import socket
+from datetime import date
+from decimal import Decimal
 from types import SimpleNamespace
 from typing import Literal
 
@@ -10,6 +13,7 @@ import pytest
 
 from openbox_governance import Governance
 from openbox_governance.approvals import Approvals, EditRefused
+from openbox_governance.errors import Blocked
 from openbox_governance.protocol.schemas import edit_fault
 from openbox_governance.store import records
 from tests.waiting import pending
@@ -93,3 +97,35 @@ def test_a_reference_is_never_fetched():
         assert edit_fault({"$ref": f"http://127.0.0.1:{listener.getsockname()[1]}/schema"}, {}, {"a": 1}) is None
         with pytest.raises(BlockingIOError):
             listener.accept()
+
+
+class Speed(enum.Enum):
+    SLOW, FAST = "slow", "fast"
+
+
+async def test_an_edited_argument_reaches_a_function_as_the_type_that_it_declares(store_address):
+    async with Governance(policy=ASK, store=store_address) as governance:
+
+        @governance.tool
+        async def pay(amount: Decimal, count: int, speed: Speed, on: date, to: Address):
+            return amount, count, speed, on, to
+
+        given = (Decimal("1.5"), 1, Speed.SLOW, date(2030, 1, 1), Address("Oslo"))
+        paying = asyncio.create_task(pay(*given))
+        (request,) = await pending(governance)
+        for change, why in [({"count": 2.5}, "count must be of type integer"), ({"on": "tomorrow"}, "on does not")]:
+            with pytest.raises(EditRefused, match=why):
+                governance.approvals.approve(request.id, by="li", args=request.args | change)
+        edit = {"amount": 2, "count": 2.0, "speed": "fast", "on": "2030-02-03", "to": {"city": "Rome"}}
+        governance.approvals.approve(request.id, by="li", args=edit)
+        got = await paying
+        assert got == (Decimal(2), 2, Speed.FAST, date(2030, 2, 3), Address("Rome"))
+        assert list(map(type, got)) == list(map(type, given))
+        assert governance.approvals.read(request.id).outcome == "succeeded"
+
+        # As a Decimal, this text would be a number that no rule and no other voter saw.
+        paying = asyncio.create_task(pay(*given))
+        (request,) = await pending(governance)
+        governance.approvals.approve(request.id, by="li", args=request.args | {"amount": "1e9"})
+        with pytest.raises(Blocked, match="does not suit the tool: amount"):
+            await paying
