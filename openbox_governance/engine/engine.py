@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from ..policy import Decision, Policy, Unscannable
 from ..policy.budgets import NO_USAGE
+from ..policy.conditions import with_long_conditions_outside
 from ..protocol.checkpoints import TAKEN_OVER
 from ..protocol.events import GovernanceEvent
 from ..protocol.polls import ApprovalStatus
@@ -25,6 +26,7 @@ from .freezes import over_rules
 from .late_events import decide_late
 from .policies import LivePolicy
 from .policy_set import PolicySet
+from .provenance import HashedText, drop_ahead_of_ending, hash_texts
 from .runs import NotYours, answer_heartbeat, find_or_add_run, is_heartbeat
 from .tool_filter import ToolFilter
 from .verdicts import verdict_of, wants_of
@@ -44,6 +46,8 @@ class _Arrival:
     is_retry: bool = False
     redacted: object = None
     masked_results: list[object] | None = None
+    # What it says, for `vouched`.
+    texts: list[HashedText] | None = None
     # The refusal of an event that could not be scanned.
     refusal: Decision | None = None
 
@@ -93,16 +97,21 @@ class Engine:
     def evaluate_all(self, events: Sequence[tuple[GovernanceEvent, str]], *, is_retry: bool = False) -> list[Verdict]:
         """Each event with its owner, judged in order and committed together. If one raises, none is kept."""
         policies = {owner: self.policy_of(owner) for owner in {owner for _, owner in events}}
-        verdicts, had_secrets = [], False
         arrivals = [self._prepare(policies[owner], event, owner, is_retry) for event, owner in events]
         # Using an approval up must survive a power cut, or the call could run twice.
-        with self.store.write(durable=any(event.additions.resumes is not None for event, _ in events)) as tx:
+        durable = any(event.additions.resumes is not None for event, _ in events)
+
+        def answer_all(tx: Transaction) -> tuple[list[Verdict], bool]:
+            verdicts, had_secrets = [], False
             for arrival in arrivals:
                 event = arrival.event
                 had_secrets |= event.kind == "run_ended" and bool(approvals.of_run(tx, event.run_id))
                 verdict = self._answer(tx, policies[arrival.owner], arrival)
                 verdict.additions.masked_results = arrival.masked_results
                 verdicts.append(replace(verdict, event_id=_event_id(arrival)) if arrival.owner else verdict)
+            return verdicts, had_secrets
+
+        verdicts, had_secrets = with_long_conditions_outside(lambda: self.store.write(durable=durable), answer_all)
         if had_secrets:
             self.store.forget()
         return verdicts
@@ -111,11 +120,14 @@ class Engine:
     def poll(self, run_id: str, activity_id: str, owner: str = "") -> ApprovalStatus | None:
         """None if there is no such request."""
         policy = self.policy_of(owner)
-        with self.store.write(durable=True) as tx:
+
+        def answer(tx: Transaction) -> ApprovalStatus | None:
             run = runs.find_locked(tx, run_id)
             if run is not None and run.owner != owner:
                 raise NotYours("this run belongs to another key")
             return None if run is None else approval_gate.answer_poll(self.store, tx, policy, run, activity_id)
+
+        return with_long_conditions_outside(lambda: self.store.write(durable=True), answer)
 
     def tool_filter(self, session_id: object, can_ask: bool) -> ToolFilter:
         return ToolFilter(self._policy.current(), self.store, session_id, can_ask, self._embedded_as)
@@ -128,10 +140,15 @@ class Engine:
         sent = self.store.tag("event", attempt_key(event)) if owner else None
         try:
             recorded, redacted = redaction.for_record(policy, event), redaction.for_receiver(policy, event)
-            return _Arrival(event, owner, sent, recorded, is_retry, redacted, masked_results(policy, event))
+            arrival = _Arrival(event, owner, sent, recorded, is_retry, redacted, masked_results(policy, event))
         except Unscannable as fault:
             refusal = Decision("block", "redact", f"It cannot be scanned for redaction: {fault}.")
             return _Arrival(event, owner, sent, without_content(event, str(fault)), is_retry, refusal=refusal)
+        if policy.vouches:
+            arrival.texts = hash_texts(self.store, policy, event)
+            if event.kind == "run_ended":
+                drop_ahead_of_ending(self.store, event.run_id, owner)
+        return arrival
 
     def _answer(self, tx: Transaction, policy: Policy, arrival: _Arrival) -> Verdict:
         event, holder = arrival.event, None if arrival.owner else leases.this_process()
@@ -160,7 +177,7 @@ class Engine:
             decision = approval_gate.with_approvals(evaluation, refusal or evaluation.decide())
         verdict = verdict_of(evaluation, decision, arrival.recorded, arrival.redacted)
         if decision.verdict == "allow":
-            evaluation.admit(decision)
+            evaluation.admit(decision, arrival.texts)
         elif decision.verdict == "halt":
             facts.halt(decision.rule_id, decision.reason)
         self._note_caveats(evaluation, verdict, arrival)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ..policy import Action, Charge, Decision, Policy
 from ..policy.budgets import TOKENS_UNKNOWN
+from ..policy.conditions import stop_if_postponed
 from ..policy.layers import FROM_RECORD, OWN_COST
 from ..policy.redaction.redactor import PLACEHOLDER
 from ..protocol.events import GovernanceEvent, start_key
@@ -15,6 +16,7 @@ from .actions import ALLOW, actions_of, decide_all
 from .approvals import Requests
 from .facts import RunFacts
 from .freezes import over_rules
+from .provenance import HashedText, hash_texts
 from .runs import settle
 
 _CALLS = ("tool", "model")
@@ -79,6 +81,7 @@ class Evaluation:
         if (refused := self.event.additions.refused) is not None:
             return Decision("block", None, redaction.masked_reason(self.policy, refused))
         decision = decide_all(self.policy, self.actions(), self.facts)
+        stop_if_postponed()
         decision = over_rules(self.facts.freezes.block(self.event), decision)
         # A signal can only be stopped. The pre-screen that follows it is what waits, and what counts.
         if self.event.kind in ("prompt", "run_started") and decision.verdict in ("allow", "require_approval"):
@@ -88,16 +91,16 @@ class Evaluation:
             return decision if decision.verdict in ("block", "halt") else _GIVEN_UP
         return redaction.in_reasons(self.policy, decision)
 
-    def admit(self, decision: Decision) -> None:
-        """The action is going ahead, or its output is being handed on."""
+    def admit(self, decision: Decision, texts: list[HashedText] | None = None) -> None:
+        """The action is going ahead, or its output is being handed on. `texts` spares hashing it here."""
         if decision.charges:
             self._charge(decision.charges)
         self.facts.admit(self.event)
         if self.event.kind == "model" and self.policy.asks_about_prompts:
             self.facts.note_approved(self.event.prompt)
         if self.policy.vouches:
-            args = self._args_of_result() if self.event.kind == "tool_result" else None
-            self.facts.provenance.note(self.policy, self.event, args)
+            texts = hash_texts(self.facts.store, self.policy, self.event) if texts is None else texts
+            self.facts.provenance.note(self.event, texts, self._args_of_result)
 
     def take_facts(self) -> None:
         """Count what the event reports as having happened, whatever its verdict."""

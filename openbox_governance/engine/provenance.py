@@ -1,15 +1,20 @@
 """Where a value came from: noting what the user and the tools said, and looking a value up in it for `vouched`."""
 
 import functools
-from dataclasses import dataclass, field
+import itertools
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
+from ..deadlines import before_waiting
 from ..policy import Policy
-from ..policy.layers import Layer, layers_of
+from ..policy.layers import layers_of
 from ..policy.wording import SPACE, words
 from ..protocol.events import GovernanceEvent
 from ..protocol.values import texts_in
-from ..store import Store, Transaction, provenance
-from ..store.provenance import SeenText
+from ..store import Store, Transaction, provenance, runs
+from ..store.provenance import SeenText, TextIndex
+from ..store.provenance_lookup import Lookup
 from ..store.runs import Run
 from . import redaction
 
@@ -17,6 +22,20 @@ TRUSTED = "trusted"
 # Other results are noted only to tell an approver where a value came from, so the start of a long one will do.
 _MAX_UNTRUSTED_CHARACTERS = 200_000
 _MAX_ORIGINS = 10
+# Hashing this much takes a few milliseconds. More counts as a wait, so it is not done on an event loop.
+_QUICK_CHARACTERS = 20_000
+# Between two steps of a long deletion, for the writers that wait. SQLite's look again at least this often.
+_PAUSE_SECONDS = 0.02
+
+
+@dataclass(frozen=True, slots=True)
+class HashedText:
+    """What an event says, as one file of the policy will note it. `lacks_args` if they must come from the record."""
+
+    layer: str
+    seen: SeenText
+    index: TextIndex
+    lacks_args: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,26 +58,18 @@ class Provenance:
     # The first values that a rule has asked about, and that nothing vouches for.
     unvouched: list[UnvouchedValue] = field(default_factory=list)
     _answers: dict[tuple[str, str], bool] = field(default_factory=dict)
-    _lookup: provenance.Lookup | None = None
+    _lookup: Lookup | None = None
 
-    def note(self, policy: Policy, event: GovernanceEvent, args: object) -> None:
-        """Called for an event that has been allowed. `args` are those of the call that a result answers."""
-        for layer in layers_of(policy):
-            if layer.policy.vouches:
-                self._note_for(layer, policy, event, args)
-
-    def _note_for(self, layer: Layer, policy: Policy, event: GovernanceEvent, args: object) -> None:
-        hashed = functools.partial(_hashed, self.store, layer.name)
-        if event.kind == "prompt" and self._is_the_users(event):
-            seen = SeenText(None, True, hashed(event.prompt), "")
-        elif event.kind == "tool_result" and event.output is not None:
-            trusted = event.status == "completed" and TRUSTED in layer.policy.labels(str(event.name))
-            said = hashed(event.output, None if trusted else _MAX_UNTRUSTED_CHARACTERS)
-            seen = SeenText(redaction.mask(policy, str(event.name)), trusted, said, hashed(args))
-        else:
+    def note(self, event: GovernanceEvent, texts: list[HashedText], args_of_result: Callable[[], object]) -> None:
+        """Called for an event that has been allowed, with its texts."""
+        if event.kind == "prompt" and not self._is_the_users(event):
             return
-        provenance.add(self.tx, self.run.run_id, self.run.root_id, self.session, seen)
-        self._answers, self._lookup = {}, None
+        for text in texts:
+            seen = text.seen
+            if text.lacks_args:
+                seen = replace(seen, asked=_hashed(self.store, text.layer, args_of_result()))
+            provenance.add(self.tx, self.run.run_id, self.run.root_id, self.session, seen, text.index)
+            self._answers, self._lookup = {}, None
 
     def vouches_for(self, text: str, layer: str = "") -> bool:
         if (text, layer) not in self._answers:
@@ -77,7 +88,7 @@ class Provenance:
         return told
 
     def _look_up(self, text: str, layer: str) -> bool:
-        lookup = self._lookup = self._lookup or provenance.Lookup(self.tx, self.run.root_id, self.session)
+        lookup = self._lookup = self._lookup or Lookup(self.tx, self.run.root_id, self.session)
         wanted = _hashed(self.store, layer, text)
         if wanted and lookup.is_in_trusted(wanted):
             return True
@@ -91,6 +102,45 @@ class Provenance:
         in_tool, root = prompt.additions.in_tool, self.root
         unheard = not (root.tool_calls or root.tokens or root.cost_usd or root.unpriced_calls)
         return not in_tool and (self.run.depth == 0 or (unheard and in_tool is False))
+
+
+def hash_texts(store: Store, policy: Policy, event: GovernanceEvent) -> list[HashedText]:
+    """The long part of noting a prompt or a result, which needs no transaction."""
+    is_prompt, args, texts = event.kind == "prompt", event.additions.args, []
+    if not is_prompt and (event.kind != "tool_result" or event.output is None):
+        return []
+    said = event.prompt if is_prompt else event.output
+    if any(size > _QUICK_CHARACTERS for size in itertools.accumulate(map(len, texts_in(said)))):
+        before_waiting(0)
+    for layer in layers_of(policy):
+        if not layer.policy.vouches:
+            continue
+        hashed = functools.partial(_hashed, store, layer.name)
+        if is_prompt:
+            seen = SeenText(None, True, hashed(said), "")
+        else:
+            trusted = event.status == "completed" and TRUSTED in layer.policy.labels(str(event.name))
+            kept = hashed(said, None if trusted else _MAX_UNTRUSTED_CHARACTERS)
+            seen = SeenText(redaction.mask(policy, str(event.name)), trusted, kept, hashed(args))
+        texts.append(HashedText(layer.name, seen, TextIndex.of(seen), not is_prompt and args is None))
+    return texts
+
+
+def drop_ahead_of_ending(store: Store, run_id: str, owner: str) -> None:
+    """Delete most of what a run has read in short transactions, so that the one which ends the run is short too.
+
+    If the ending then fails, the run has less that vouches, and what is left goes whenever it does end.
+    """
+    with store.read() as tx:
+        if not provenance.is_much_unshared(tx, run_id):
+            return
+    before_waiting(0)
+    while True:
+        with store.write() as tx:
+            run = runs.find_locked(tx, run_id)
+            if run is None or run.owner != owner or not provenance.drop_some_unshared(tx, run_id):
+                return
+        time.sleep(_PAUSE_SECONDS)
 
 
 def _hashed(store: Store, layer: str, data: object, limit: int | None = None) -> str:

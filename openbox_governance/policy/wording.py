@@ -27,7 +27,11 @@ class Unvouchable(TypeError):
 def words(text: str) -> list[str]:
     """The text as words, punctuation marks and `SPACE`, in one letter case."""
     return [
-        SPACE if token.isspace() else token.rstrip("0").rstrip(".") if _DECIMAL.fullmatch(token) else token
+        SPACE
+        if token.isspace()
+        else token.rstrip("0").rstrip(".")
+        if token[-1] == "0" and _DECIMAL.fullmatch(token)
+        else token
         for token in _TOKEN.findall(_folded(text.strip()))
     ]
 

@@ -16,6 +16,8 @@ _FILLED = (10, 26, 38, 46, 52, 56, 60, 64)
 _PARTS = [(1 << 64 - start) - (1 << 64 - end) for start, end in zip((0, *_FILLED), _FILLED, strict=False)]
 _ODD = 0x9E3779B97F4A7C15
 _MAX_PROBES = 32
+# The most that a word adds to a summary.
+BYTES_A_WORD = 8
 
 
 def words_of(hashed: str) -> list[int]:

@@ -7,7 +7,7 @@ import pytest
 from openbox_governance.engine.provenance import Provenance, _hashed
 from openbox_governance.policy.wording import stands_in
 from openbox_governance.store import open_store, provenance
-from openbox_governance.store.provenance import SeenText
+from openbox_governance.store.provenance import SeenText, TextIndex
 from openbox_governance.store.runs import Run
 from tests.store import format_1
 
@@ -15,7 +15,8 @@ WORDS = ["pay", "Ann", "lee", "to", "the", "a@b.com", "1.50", "1.5", ",", "(", "
 
 
 def note(store, tx, text, asked="", *, run="run", root="run", session=None, source="tool", trusted=True):
-    provenance.add(tx, run, root, session, SeenText(source, trusted, _hashed(store, text), _hashed(store, asked)))
+    seen = SeenText(source, trusted, _hashed(store, text), _hashed(store, asked))
+    provenance.add(tx, run, root, session, seen, TextIndex.of(seen))
 
 
 def looking(store, tx, root="run", session=None):

@@ -30,7 +30,7 @@ def compile_tree(tree: Expression) -> Program:
     program = _Compiler(metered).compile(tree, ())
 
     def run_metered(bindings: Bindings) -> object:
-        bindings.meter = Meter()
+        bindings.meter = Meter(bindings.on_long_work)
         return program(bindings)
 
     return run_metered if metered else program

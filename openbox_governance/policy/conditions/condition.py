@@ -1,17 +1,16 @@
 """A compiled condition, and why it sometimes has no answer."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
+from ...deadlines import before_waiting
+from . import postponing
 from .bindings import Bindings
 from .checking import Analysis
 from .compiling import compile_tree
-from .costs import TooCostly
+from .costs import NotQuick, TooCostly, let_others_run, stop_long_work
+from .postponing import Undecidable
 from .syntax import parse
 from .values import EvaluationError, MissingField, UnreadableVariable, kind_of
-
-
-class Undecidable(Exception):
-    """A condition has no answer for these values. The message gives their types, never their content."""
 
 
 class Condition:
@@ -34,12 +33,31 @@ class Condition:
             return self._program(bindings)
         except (EvaluationError, TooCostly) as error:
             raise Undecidable(self._cause(error, bindings)) from None
+        except NotQuick:
+            before_waiting(0)
+        return self._long_value(bindings)
 
     def holds(self, bindings: Bindings) -> bool:
         answer = self.value(bindings)
         if answer is True or answer is False:
             return bool(answer)
         raise Undecidable(f"its condition gives {kind_of(answer)}, not true or false")
+
+    def _long_value(self, bindings: Bindings) -> object:
+        """What `vouched` and `run` say can change between two transactions, so such a condition is not postponed."""
+        postponed = postponing.current.get()
+        if postponed is not None and not self.vouches and "run" not in self.variables:
+            values = bindings.exactly(self.variables)
+            if values is not None and postponed.can_give(key := (self, values)):
+                return postponed.value(key, bindings, lambda: self._in_full(bindings, let_others_run))
+        return self._in_full(bindings, lambda: None)
+
+    def _in_full(self, bindings: Bindings, on_long_work: Callable[[], None]) -> object:
+        bindings.on_long_work = on_long_work
+        try:
+            return self.value(bindings)
+        finally:
+            bindings.on_long_work = stop_long_work
 
     def _cause(self, error: Exception, bindings: Bindings) -> str:
         if isinstance(error, UnreadableVariable):

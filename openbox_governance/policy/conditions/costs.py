@@ -5,14 +5,17 @@ reading one variable takes.
 """
 
 import itertools
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...deadlines import before_waiting
 
 MAX_STEPS = 5_000_000
-# A few milliseconds. Longer work counts as a wait, so it is not done on an event loop.
-_QUICK_STEPS = 10_000
+# A few milliseconds. Longer work counts as a wait, so it is done neither on an event loop nor in a transaction.
+QUICK_STEPS = 10_000
+# Long work offers other threads a turn after this many.
+STEPS_A_TURN = 1_000
 _QUICK_LOOK_UPS = 32
 _CHARACTERS_A_STEP = 32
 _STEPS_A_CALL = 4
@@ -22,6 +25,19 @@ _FLAT = frozenset({"size", "type", "dyn"})
 
 class TooCostly(Exception):
     """A condition ran out of steps. Unlike other errors, this one cannot be absorbed by `||` or `exists`."""
+
+
+class NotQuick(Exception):
+    """A condition needs more than `QUICK_STEPS`, and was stopped so that it can be begun again in the right place."""
+
+
+def stop_long_work() -> None:
+    raise NotQuick
+
+
+def let_others_run() -> None:
+    """Python would make another thread wait 5 ms for its turn after each of its statements to the store."""
+    time.sleep(0)
 
 
 def counting_look_ups(look_up: Callable[[str], bool]) -> Callable[[str], bool]:
@@ -37,12 +53,13 @@ def counting_look_ups(look_up: Callable[[str], bool]) -> Callable[[str], bool]:
 
 
 class Meter:
-    """The steps that one evaluation has left."""
+    """The steps that one evaluation has left. Once the quick ones are spent, it calls `on_long_work` now and then."""
 
-    __slots__ = ("_held_back", "_left", "patterns")
+    __slots__ = ("_held_back", "_left", "_on_long_work", "patterns")
 
-    def __init__(self) -> None:
-        self._left = min(_QUICK_STEPS, MAX_STEPS)
+    def __init__(self, on_long_work: Callable[[], None]) -> None:
+        self._on_long_work = on_long_work
+        self._left = min(QUICK_STEPS, MAX_STEPS)
         self._held_back = MAX_STEPS - self._left
         self.patterns: set[str] = set()
         """The patterns whose compiling has been paid for."""
@@ -53,8 +70,9 @@ class Meter:
             self._go_on()
 
     def _go_on(self) -> None:
-        before_waiting(0)
-        self._left, self._held_back = self._left + self._held_back, 0
+        self._on_long_work()
+        more = min(self._held_back, STEPS_A_TURN - self._left)
+        self._left, self._held_back = self._left + more, self._held_back - more
         if self._left < 0:
             raise TooCostly(f"it needs over {MAX_STEPS:,} steps for values of this size")
 
