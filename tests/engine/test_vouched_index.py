@@ -15,7 +15,7 @@ WORDS = ["pay", "Ann", "lee", "to", "the", "a@b.com", "1.50", "1.5", ",", "(", "
 
 
 def note(store, tx, text, asked="", *, run="run", root="run", session=None, source="tool", trusted=True):
-    seen = SeenText(source, trusted, _hashed(store, text), _hashed(store, asked))
+    seen = SeenText(source, trusted, _hashed(store, "", text), _hashed(store, "", asked))
     provenance.add(tx, run, root, session, seen, TextIndex.of(seen))
 
 
@@ -122,7 +122,7 @@ def test_the_index_goes_with_its_texts(store):
 
 def test_the_texts_of_a_format_1_store_still_vouch(store_address):
     with open_store(format_1.make(store_address)) as store:
-        said = [_hashed(store, text) for text in ("Pay Ann Lee", "Pay Bob")]
+        said = [_hashed(store, "", text) for text in ("Pay Ann Lee", "Pay Bob")]
     with format_1.connect(format_1.make(store_address)) as old:
         old.execute(f"INSERT INTO sightings VALUES ('r', 'r', 's', 1, NULL, 1, '{said[0]}', '')")
         old.execute(f"INSERT INTO sightings VALUES ('run', 'run', NULL, 2, 'web', 0, '{said[1]}', '')")
