@@ -6,7 +6,7 @@ import pytest
 
 from openbox_governance.engine.provenance import Provenance, _hashed
 from openbox_governance.policy.wording import stands_in
-from openbox_governance.store import open_store, provenance
+from openbox_governance.store import open_store, provenance, provenance_lookup
 from openbox_governance.store.provenance import SeenText, TextIndex
 from openbox_governance.store.runs import Run
 from tests.store import format_1
@@ -32,7 +32,7 @@ def rows(tx, table):
 def test_the_index_answers_as_a_plain_scan_does(store, monkeypatch, seed):
     chance, texts, answers = random.Random(seed), [], set()
     monkeypatch.setattr(provenance, "now", itertools.count(time.time_ns() // 1000).__next__)
-    monkeypatch.setattr(provenance, "_PAGE", 3)
+    monkeypatch.setattr(provenance_lookup, "_PAGE", 3)
 
     def phrase(most):
         return "".join(
