@@ -123,7 +123,6 @@ class GrowingStore:
             self._copy(tx, "console_sessions", "1 = 1", numbered("hash"))
 
     def _copy_run(self, tx, run_id):
-        self._copy_records(tx, run_id, numbered("run_id"))
         for table, changed in {
             "runs": numbered("root_id", "workflow_id") | {"started_at": "started_at + n"},
             "approvals": numbered("id") | {"requested_at": "requested_at + n"},
@@ -133,6 +132,7 @@ class GrowingStore:
             "paused_calls": numbered("mark"),
         }.items():
             self._copy(tx, table, f"run_id = '{run_id}'", numbered("run_id") | changed)
+        self._copy_records(tx, run_id, numbered("run_id"))
 
     def _copy_records(self, tx, run_id, changed):
         originals = records.of_run(tx, run_id)
@@ -141,6 +141,9 @@ class GrowingStore:
             self._copy(
                 tx, "records", f"id = {record.id}", changed | {"id": f"{last + place} + (n - 1) * {len(originals)}"}
             )
+        for last_id in range(last + 1, last + 1 + self.size * len(originals)):
+            if last_id % records.BLOCK_SIZE == 0:
+                records.close_block(tx, last_id)
 
     def _copy(self, tx, table, where, changed):
         names = [column[0] for column in tx.execute(f"SELECT * FROM {table} LIMIT 0").description]

@@ -75,6 +75,8 @@ FLAT = {
     "a page of runs": lambda it: a_page(it.store, until=it.filled_at),
     "a page of runs, by a rare context": lambda it: a_page(it.store, context={"customer": "rare"}),
     "a page of runs, by a common context": lambda it: a_page(it.store, context={"customer": "common"}),
+    "a page of runs, by a rare tool": lambda it: a_page(it.store, tools=("rare",)),
+    "a page of runs, by a common tool": lambda it: a_page(it.store, tools=("look_up",), until=it.filled_at),
     "show the newest run": lambda it: run_tree(it.store, newest_run(it.store)),
     "one customer's records": lambda it: list(search(it.store, Filter(context={"customer": "rare"}))),
     "look up a key and sign in": sign_in,
@@ -89,11 +91,8 @@ LINEAR = {
     "all grants": lambda it: it.approvals.grants(),
     "show a long run": lambda it: run_tree(it.store, "long"),
 }
-# They should be flat, and have no index.
-SCANS = {
-    "a page of runs, by a rare tool": lambda it: a_page(it.store, tools=("rare",)),
-    "the newest records": lambda it: list(search(it.store, Filter(since=now()))),
-}
+# They are flat too, but also read the last block of each chain, which may be nearly empty or nearly full.
+BY_TIME = {"the newest records": lambda it: list(search(it.store, Filter(since=now())))}
 
 
 async def end_waiting_calls(address, count, how):
@@ -150,7 +149,7 @@ def report(database, name, small, large, allowed):
 def measure(database, new_address, folder):
     with contextlib.ExitStack() as stack:
         both = [stack.enter_context(GrowingStore(new_address(), folder, size)) for size in SIZES]
-        for paths, allowed, rounds in ((FLAT, ALLOWANCE, 21), (LINEAR, 10 * ALLOWANCE, 3), (SCANS, ALLOWANCE, 3)):
+        for paths, allowed, rounds in ((FLAT | BY_TIME, ALLOWANCE, 21), (LINEAR, 10 * ALLOWANCE, 3)):
             for name, path in paths.items():
                 # In turns, so that a busy moment costs both.
                 times = [[seconds(path, it) for it in both] for _ in range(rounds)]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ..store import Store, Transaction, approvals, freezes, provenance, records, runs
+from ..store import Store, Transaction, approvals, freezes, provenance, records, run_tools, runs
 from ..store.clock import as_text
 from ..store.records import ERASURE, LANE_SIZE, Entry
 from .filters import AuditError, Filter
@@ -52,7 +52,8 @@ def erase(store: Store, wanted: Filter, *, by: str, dry_run: bool = False, progr
             count += 1
         else:
             lane = record.id // LANE_SIZE
-            batches.setdefault(lane, []).append(_Target(record.id, record.run_id, record.body.get("approval_id")))
+            target = _Target(record.id, record.run_id, record.name, record.body.get("approval_id"))
+            batches.setdefault(lane, []).append(target)
             if len(batches[lane]) == BATCH:
                 count += _erase_batch(store, lane, batches.pop(lane), about)
     count += sum(_erase_batch(store, lane, batch, about) for lane, batch in batches.items())
@@ -63,6 +64,7 @@ def erase(store: Store, wanted: Filter, *, by: str, dry_run: bool = False, progr
 class _Target:
     id: int
     run_id: str
+    name: str | None
     approval_id: str | None
 
 
@@ -87,6 +89,7 @@ def _erase_batch(store: Store, lane: int, batch: list[_Target], about: dict[str,
             approvals.remove(tx, approval_id)
         for run_id in {target.run_id for target in erased}:
             _forget(tx, run_id)
+            run_tools.forget(tx, run_id, {each.name for each in erased if each.run_id == run_id and each.name})
     return len(erased)
 
 

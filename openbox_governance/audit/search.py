@@ -19,7 +19,7 @@ def search(store: Store, wanted: Filter, progress: Progress | None = None) -> It
     """Oldest first, up to the record that was last when the search began."""
     criteria = criteria_of(store, wanted)
     tags = criteria.tags
-    spans = _spans(store, tags)
+    spans = _spans(store, tags, wanted.since)
     done, total = 0, sum(map(len, spans))
 
     def of_lane(span: range) -> Iterator[Record]:
@@ -56,10 +56,12 @@ def has_shadow(record: Record) -> bool:
     return "shadow" in record.body
 
 
-def _spans(store: Store, tags: Sequence[str]) -> list[range]:
+def _spans(store: Store, tags: Sequence[str], since: int | None) -> list[range]:
     """For each lane, the ids among which a match can be."""
     with store.read() as tx:
         spans = [range(lane * LANE_SIZE + 1, records.head(tx, lane)[0] + 1) for lane in range(tx.lanes)]
+        if since is not None:
+            spans = queries.ids_since(tx, since, spans)
         if not tags:
             return spans
         tagged = queries.ids_with_tag(tx, tags[0])

@@ -49,6 +49,8 @@ _ERRORS: Mapping[str, type[StoreError]] = {
 _DIALECT = {
     "integer_key": "BIGINT PRIMARY KEY",
     "compact": "",
+    "sqlite": "--",
+    "postgresql": "",
     # Ids are looked up by range, which needs byte order.
     "id": 'TEXT COLLATE "C"',
     # Not `to_regclass`, whose cache can miss a table that another replica made while this one waited for a lock.
@@ -138,7 +140,7 @@ class PostgresDatabase:
         """Frees the old rows for reuse. The server's write-ahead log and backups are beyond our reach."""
         with self._transaction(_READ, UPKEEP_SECONDS) as tx:
             tx.execute("COMMIT")  # VACUUM cannot run inside a transaction
-            tx.execute("VACUUM records, approvals, paused")
+            tx.execute("VACUUM records, approvals, paused, run_tools")
 
     def forget(self) -> None:
         """Autovacuum does this."""

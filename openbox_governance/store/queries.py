@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from . import records, runs
+from . import records, run_tools, runs
 from .database import Transaction
-from .records import Record, record_of
+from .records import BLOCK_SIZE, LANE_SIZE, Record, record_of
 from .runs import Run
 
 _OF_A_TOOL = "kind IN ('tool', 'tool_result', 'operation', 'operation_result', 'approval')"
@@ -54,6 +54,16 @@ def ids_with_tag(tx: Transaction, tag: str) -> range:
     return range(0) if low is None else range(low, high + 1)
 
 
+def ids_since(tx: Transaction, since: int, lanes: Sequence[range]) -> list[range]:
+    """Each lane's ids, less the full blocks at its start in which every record is from before this time."""
+    sql = f"SELECT min(last_id) FROM record_blocks WHERE latest >= ? GROUP BY last_id / {LANE_SIZE}"
+    blocks = {last // LANE_SIZE: last - BLOCK_SIZE for (last,) in tx.execute(sql, (since,)).fetchall()}
+    return [
+        range(blocks.get(ids.start // LANE_SIZE, (ids.stop - 1) // BLOCK_SIZE * BLOCK_SIZE) + 1, ids.stop)
+        for ids in lanes
+    ]
+
+
 def runs_before(tx: Transaction, criteria: Criteria, before: tuple[int, str], limit: int) -> list[tuple[Run, bool]]:
     """Runs before this start time and id, newest first, each with whether it has a matching record."""
     clauses, values = _content_clauses(criteria)
@@ -61,6 +71,12 @@ def runs_before(tx: Transaction, criteria: Criteria, before: tuple[int, str], li
     # Not EXISTS, for which PostgreSQL may read the whole record on every page.
     matches = f"(SELECT 1 FROM records WHERE {holds} LIMIT 1)" if clauses else "1 = 1"
     source, time = "runs WHERE", "started_at"
+    if criteria.tools and not criteria.tags and criteria.identity is None:
+        if not (run_ids := run_tools.runs_before(tx, criteria.tools, criteria.since or 0, before, limit)):
+            return []
+        sql = f"SELECT {matches}, {runs.COLUMNS} FROM runs WHERE {_one_of('run_id', run_ids)}"
+        found = {row[1]: (Run(*row[1:]), bool(row[0])) for row in tx.execute(sql, (*values, *run_ids)).fetchall()}
+        return [found[run_id] for run_id in run_ids if run_id in found]
     if criteria.tags:
         # The first tag's index has its runs in order, so a page costs the same for a rare tag and a common one.
         other = "EXISTS (SELECT 1 FROM run_tags AS other WHERE other.tag = ? AND other.run_id = runs.run_id) AND "

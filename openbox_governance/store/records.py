@@ -20,6 +20,9 @@ from .database import StoreError, Transaction
 GENESIS = "0" * 64
 # An entry's id is its lane in the high bits and its position, from 1, in the low ones.
 LANE_SIZE = 1 << 48
+# `record_blocks` has the latest time in each full block of this many entries, so that a search by time can pass over
+# it. That stays right if the clock was set back. Changing the size takes a migration.
+BLOCK_SIZE = 128
 SALT_LENGTH = 32
 # The kind of the entry that says which entries were erased. It is never erased itself.
 ERASURE = "erasure"
@@ -94,7 +97,15 @@ def append(tx: Transaction, lane: int, entry: Entry) -> int:
         "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (*place, entry.name, entry.verdict, entry.rule_id, body, salt, digest, chain_hash(previous, *place, digest)),
     )
+    if (last + 1) % BLOCK_SIZE == 0:
+        close_block(tx, last + 1)
     return last + 1
+
+
+def close_block(tx: Transaction, last_id: int) -> None:
+    latest = "SELECT max(at), max(id) FROM records WHERE id > ? AND id <= ?"
+    sql = f"INSERT INTO record_blocks (latest, last_id) {latest} ON CONFLICT DO NOTHING"
+    tx.execute(sql, (last_id - BLOCK_SIZE, last_id))
 
 
 def record_of(row: tuple[Any, ...]) -> Record:

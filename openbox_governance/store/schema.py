@@ -6,6 +6,8 @@ The SQL here and in the rest of this package suits both databases.
 
 from dataclasses import dataclass
 
+from .first_tables import FORMAT_1_TABLES
+
 # The number that people see. It rises once in a release that adds steps, however many they are.
 FORMAT = 2
 
@@ -21,76 +23,6 @@ class Migration:
     def __str__(self) -> str:
         return f"{self.number} {self.name}"
 
-
-_FORMAT_1_TABLES = """
-CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
-
-CREATE TABLE policies (digest TEXT PRIMARY KEY, text TEXT NOT NULL);
-
-CREATE TABLE records (
-    id {integer_key}, at BIGINT NOT NULL, run_id {id} NOT NULL, event_key {id} NOT NULL, kind TEXT NOT NULL,
-    name TEXT, verdict TEXT, rule_id TEXT, body TEXT, salt TEXT, digest TEXT NOT NULL, hash TEXT NOT NULL,
-    erased_by BIGINT
-);
-CREATE INDEX records_by_run ON records (run_id, event_key);
-
-CREATE TABLE runs (
-    run_id {id} PRIMARY KEY, workflow_id TEXT NOT NULL, owner TEXT NOT NULL, agent TEXT NOT NULL, parent_id TEXT,
-    root_id TEXT NOT NULL, depth INTEGER NOT NULL, lane INTEGER NOT NULL, status TEXT NOT NULL, halted TEXT,
-    holder TEXT, tags TEXT NOT NULL, prompt_tag TEXT, started_at BIGINT NOT NULL, idle_since BIGINT,
-    idle_total BIGINT NOT NULL, ended_at BIGINT, tool_calls BIGINT NOT NULL, model_calls BIGINT NOT NULL,
-    tokens BIGINT NOT NULL, cost_usd DOUBLE PRECISION NOT NULL, unpriced_calls BIGINT NOT NULL
-);
-CREATE INDEX runs_by_time ON runs (started_at, run_id);
-CREATE INDEX runs_by_parent ON runs (parent_id) WHERE parent_id IS NOT NULL;
-CREATE INDEX runs_open ON runs (status) WHERE ended_at IS NULL;
-
-CREATE TABLE run_tags (tag TEXT NOT NULL, run_id {id} NOT NULL, PRIMARY KEY (tag, run_id)) {compact};
-CREATE INDEX run_tags_by_run ON run_tags (run_id);
-
-CREATE TABLE used_tools (scope TEXT NOT NULL, tool TEXT NOT NULL, PRIMARY KEY (scope, tool)) {compact};
-
-CREATE TABLE charges (account TEXT NOT NULL, at BIGINT NOT NULL, total TEXT NOT NULL, PRIMARY KEY (account, at))
-    {compact};
-
-CREATE TABLE sightings (
-    run_id TEXT NOT NULL, root_id TEXT NOT NULL, session TEXT, at BIGINT NOT NULL, source TEXT,
-    trusted INTEGER NOT NULL, words TEXT NOT NULL, asked TEXT NOT NULL
-);
-CREATE INDEX sightings_by_run ON sightings (run_id);
-CREATE INDEX sightings_by_root ON sightings (root_id);
-CREATE INDEX sightings_by_session ON sightings (session) WHERE session IS NOT NULL;
-
-CREATE TABLE approvals (
-    id TEXT PRIMARY KEY, run_id {id} NOT NULL, activity_id TEXT NOT NULL, event TEXT NOT NULL, tool TEXT NOT NULL,
-    rule_id TEXT, reason TEXT NOT NULL, state TEXT NOT NULL, fingerprint TEXT NOT NULL, session TEXT,
-    requested_at BIGINT NOT NULL, expires_at BIGINT NOT NULL, decided_by TEXT, decided_at BIGINT, note TEXT,
-    private TEXT
-);
-CREATE INDEX approvals_by_run ON approvals (run_id);
-CREATE INDEX approvals_waiting ON approvals (expires_at) WHERE state = 'pending';
-
-CREATE TABLE paused (
-    run_id {id} PRIMARY KEY, workflow_id TEXT NOT NULL, agent TEXT NOT NULL, state TEXT NOT NULL,
-    approval_ids TEXT NOT NULL, paused_at BIGINT NOT NULL, holder TEXT, claimed_at BIGINT, spent INTEGER NOT NULL
-);
-CREATE TABLE paused_calls (
-    run_id {id} NOT NULL, approval_id TEXT NOT NULL, mark TEXT NOT NULL, PRIMARY KEY (run_id, approval_id, mark)
-);
-CREATE INDEX paused_calls_by_mark ON paused_calls (mark);
-
-CREATE TABLE api_keys (
-    id TEXT PRIMARY KEY, hash TEXT NOT NULL UNIQUE, name TEXT NOT NULL, role TEXT NOT NULL,
-    created_at BIGINT NOT NULL, revoked_at BIGINT
-);
-
-CREATE TABLE console_sessions (hash TEXT PRIMARY KEY, key_id TEXT NOT NULL, expires_at BIGINT NOT NULL);
-
-CREATE TABLE grants (
-    id TEXT PRIMARY KEY, rule_id TEXT, tool TEXT, fingerprint TEXT, session TEXT, granted_by TEXT NOT NULL,
-    granted_at BIGINT NOT NULL, expires_at BIGINT
-)
-"""
 
 _UNCOUNTED_CALLS = "ALTER TABLE runs ADD COLUMN uncounted_calls BIGINT NOT NULL DEFAULT 0"
 
@@ -203,8 +135,31 @@ _SERVED_STATES = """
 CREATE TABLE paused_owners (run_id {id} PRIMARY KEY, owner TEXT NOT NULL, saved_by TEXT NOT NULL) {compact}
 """
 
+# See `run_tools.py` and `records.BLOCK_SIZE`. A statement that begins with a database's name is for that one alone.
+_OF_A_TOOL = "kind IN ('tool', 'tool_result', 'operation', 'operation_result', 'approval')"
+_NOTE_TOOL = (
+    "INSERT INTO run_tools (tool, run_started_at, run_id) SELECT substr(NEW.name, 1, 200), started_at, run_id "
+    "FROM runs WHERE run_id = NEW.run_id ON CONFLICT DO NOTHING"
+)
+_TRIGGER = f"TRIGGER note_tool AFTER INSERT ON records FOR EACH ROW WHEN (NEW.name IS NOT NULL AND NEW.{_OF_A_TOOL})"
+_TOOLS_AND_TIMES = f"""
+CREATE TABLE run_tools (
+    tool TEXT NOT NULL, run_started_at BIGINT NOT NULL, run_id {{id}} NOT NULL,
+    PRIMARY KEY (tool, run_started_at, run_id)
+) {{compact}};
+INSERT INTO run_tools (tool, run_started_at, run_id) SELECT DISTINCT substr(name, 1, 200), started_at, run_id
+    FROM records JOIN runs USING (run_id) WHERE name IS NOT NULL AND {_OF_A_TOOL};
+{{sqlite}} CREATE {_TRIGGER} BEGIN {_NOTE_TOOL}; END;
+{{postgresql}} CREATE FUNCTION note_tool() RETURNS trigger AS $$ BEGIN {_NOTE_TOOL}; RETURN NULL; END $$ \
+    LANGUAGE plpgsql;
+{{postgresql}} CREATE {_TRIGGER} EXECUTE FUNCTION note_tool();
+CREATE TABLE record_blocks (latest BIGINT NOT NULL, last_id BIGINT NOT NULL, PRIMARY KEY (latest, last_id)) {{compact}};
+INSERT INTO record_blocks (latest, last_id)
+    SELECT max(at), max(id) FROM records GROUP BY (id - 1) / 128 HAVING max(id) / 128 * 128 = max(id)
+"""
+
 STEPS = (
-    Migration(1, "create the tables", _FORMAT_1_TABLES),
+    Migration(1, "create the tables", FORMAT_1_TABLES),
     Migration(2, "count calls with unknown tokens", _UNCOUNTED_CALLS),
     Migration(3, "refuse format-1 processes", _REFUSE_FORMAT_1),
     Migration(4, "keep the prompts that were asked about", _ASKED_PROMPTS),
@@ -218,4 +173,5 @@ STEPS = (
     Migration(12, "keep freezes", FREEZES),
     Migration(13, "keep paused runs for the agents of a server", _SERVED_STATES),
     Migration(14, "index requests by time", "CREATE INDEX approvals_by_time ON approvals (requested_at, id)"),
+    Migration(15, "index runs by tool, and records by time", _TOOLS_AND_TIMES),
 )

@@ -16,7 +16,6 @@ from .sqlite_connection import FORMAT_2_FUNCTION, MEMORY, Connection
 
 BUSY_SECONDS = 10.0
 _LONGEST_PAUSE_SECONDS = 0.02
-
 _BEGIN_READING = "BEGIN"
 
 _open: weakref.WeakSet["SqliteDatabase"] = weakref.WeakSet()
@@ -30,6 +29,8 @@ _DIALECT = {
     "id": "TEXT",
     "find_settings": "SELECT 1 FROM sqlite_master WHERE name = 'settings'",
     "define_refusal": "",
+    "sqlite": "",
+    "postgresql": "--",
     # The function is never called. A statement that would fire the trigger cannot be compiled without it.
     "refuse_format_1": f'WHEN 0 BEGIN SELECT "{FORMAT_2_FUNCTION}"(); END',
 }

@@ -8,7 +8,7 @@ from openbox_governance import Governance
 from openbox_governance.audit import Filter
 from openbox_governance.audit.search import criteria_of
 from openbox_governance.engine.runs import close_abandoned
-from openbox_governance.store import grants, queries, sqlite_connection
+from openbox_governance.store import grants, queries, records, sqlite_connection
 
 
 class Steps:
@@ -50,6 +50,11 @@ def test_a_path_with_a_fixed_job_is_flat_in_the_size_of_the_store(steps, stores,
     assert 0 < many < few * 1.1
 
 
+def test_a_search_for_the_newest_records_reads_one_block_in_a_store_of_any_size(steps, stores):
+    for it in stores:
+        assert 0 < steps.of(growth.BY_TIME["the newest records"], it) < 200 + 6 * records.BLOCK_SIZE
+
+
 def test_a_new_governance_is_flat_after_an_hour_of_silence_and_a_sweep_looks_at_a_live_run_once(steps, tmp_path, jump):
     starts, second_sweeps = [], []
     for size in (30, 150):
@@ -80,7 +85,12 @@ def test_postgresql_reads_only_the_rows_of_the_page_or_the_tool(postgres, tmp_pa
         return tx.execute(sql, (table,)).fetchone()[0]
 
     with GrowingStore(postgres.new_schema(), tmp_path, 1000) as it, it.store.read() as tx:
-        by_tool = criteria_of(it.store, Filter(tools=("rare",)))
+        by_tool = criteria_of(it.store, Filter(tools=("rare",), identity="agent"))
+        rare, common = (criteria_of(it.store, Filter(tools=(tool,))) for tool in ("rare", "look_up"))
+        before = {table: rows_read(tx, table) for table in ("runs", "run_tools")}
+        for _ in range(12):
+            assert [len(queries.runs_before(tx, each, (it.filled_at, ""), 20)) for each in (rare, common)] == [1, 20]
+        assert all(rows_read(tx, table) - before[table] < 12 * 50 for table in before)
         before = {table: rows_read(tx, table) for table in ("records", "grants")}
         for _ in range(12):  # until the driver has prepared them, and the database has settled on one plan
             assert len(queries.runs_before(tx, by_tool, (it.filled_at, ""), 100)) == 100
