@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import random
+import threading
 import tracemalloc
 
 import pytest
@@ -38,7 +39,9 @@ def outage(monkeypatch):
 
     def failing(*args, **options):
         state = under_way.copy()
-        verdicts = evaluate_all(*args, **options) if all(state) else None
+        # On the caller's own thread there is no reply to lose: a SQLite transaction that fails is not kept.
+        is_kept = all(state) and threading.current_thread() is not threading.main_thread()
+        verdicts = evaluate_all(*args, **options) if is_kept or not state else None
         if state:
             raise Unavailable("it is down")
         return verdicts
