@@ -8,7 +8,6 @@ from .database import Transaction
 from .records import BLOCK_SIZE, LANE_SIZE, Record, record_of
 from .runs import Run
 
-_OF_A_TOOL = "kind IN ('tool', 'tool_result', 'operation', 'operation_result', 'approval')"
 _OF_AN_IDENTITY = "(SELECT identity FROM runs WHERE runs.run_id = records.run_id) = ?"
 # The completion of a blocked call is itself "allowed", and must not pass for an allowed call.
 _A_DECISION = "(verdict <> 'allow' OR kind IN ('tool', 'model', 'operation'))"
@@ -72,7 +71,8 @@ def runs_before(tx: Transaction, criteria: Criteria, before: tuple[int, str], li
     matches = f"(SELECT 1 FROM records WHERE {holds} LIMIT 1)" if clauses else "1 = 1"
     source, time = "runs WHERE", "started_at"
     if criteria.tools and not criteria.tags and criteria.identity is None:
-        if not (run_ids := run_tools.runs_before(tx, criteria.tools, criteria.since or 0, before, limit)):
+        run_ids = run_tools.runs_before(tx, criteria.tools, _last_blocks(tx.lanes), criteria.since or 0, before, limit)
+        if not run_ids:
             return []
         sql = f"SELECT {matches}, {runs.COLUMNS} FROM runs WHERE {_one_of('run_id', run_ids)}"
         found = {row[1]: (Run(*row[1:]), bool(row[0])) for row in tx.execute(sql, (*values, *run_ids)).fetchall()}
@@ -121,12 +121,21 @@ def verdict_counts(tx: Transaction, after: int, last: int) -> list[tuple[str | N
     return tx.execute(sql, (after, last)).fetchall()
 
 
+def _last_blocks(lanes: int) -> str:
+    """A query for the newest records of each lane, which take in all that are in no full block."""
+    return " UNION ALL ".join(
+        f"SELECT run_id, name FROM (SELECT run_id, name FROM records WHERE id > {lane * LANE_SIZE} "
+        f"AND id < {(lane + 1) * LANE_SIZE} ORDER BY id DESC LIMIT {BLOCK_SIZE}) AS lane"
+        for lane in range(lanes)
+    )
+
+
 def _content_clauses(criteria: Criteria) -> tuple[list[str], list[str]]:
     """Conditions on `records` for the tools, verdicts, kinds and shadow, and their parameters."""
     clauses: list[str] = []
     values: list[str] = []
     for column, names, also in (
-        ("name", criteria.tools, [_OF_A_TOOL]),
+        ("name", criteria.tools, [run_tools.OF_A_TOOL]),
         ("verdict", criteria.verdicts, [_A_DECISION]),
         ("kind", criteria.kinds, []),
     ):

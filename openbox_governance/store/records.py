@@ -14,6 +14,7 @@ from typing import Any
 
 import orjson
 
+from . import run_tools
 from .clock import now
 from .database import StoreError, Transaction
 
@@ -103,9 +104,11 @@ def append(tx: Transaction, lane: int, entry: Entry) -> int:
 
 
 def close_block(tx: Transaction, last_id: int) -> None:
+    """Index the block that ends with this entry, by time and by tool."""
     latest = "SELECT max(at), max(id) FROM records WHERE id > ? AND id <= ?"
     sql = f"INSERT INTO record_blocks (latest, last_id) {latest} ON CONFLICT DO NOTHING"
     tx.execute(sql, (last_id - BLOCK_SIZE, last_id))
+    run_tools.add_block(tx, last_id - BLOCK_SIZE, last_id)
 
 
 def record_of(row: tuple[Any, ...]) -> Record:

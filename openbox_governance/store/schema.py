@@ -158,6 +158,13 @@ INSERT INTO record_blocks (latest, last_id)
     SELECT max(at), max(id) FROM records GROUP BY (id - 1) / 128 HAVING max(id) / 128 * 128 = max(id)
 """
 
+# The trigger took about a tenth of a call's time.
+_TOOLS_BY_BLOCK = """
+{sqlite} DROP TRIGGER note_tool;
+{postgresql} DROP TRIGGER note_tool ON records;
+{postgresql} DROP FUNCTION note_tool()
+"""
+
 STEPS = (
     Migration(1, "create the tables", FORMAT_1_TABLES),
     Migration(2, "count calls with unknown tokens", _UNCOUNTED_CALLS),
@@ -174,4 +181,5 @@ STEPS = (
     Migration(13, "keep paused runs for the agents of a server", _SERVED_STATES),
     Migration(14, "index requests by time", "CREATE INDEX approvals_by_time ON approvals (requested_at, id)"),
     Migration(15, "index runs by tool, and records by time", _TOOLS_AND_TIMES),
+    Migration(16, "index tools a block of records at a time", _TOOLS_BY_BLOCK),
 )

@@ -3,7 +3,7 @@
 import random
 
 from openbox_governance.audit import Filter, erase, list_runs, listing, search
-from openbox_governance.store import open_store, records, runs
+from openbox_governance.store import open_store, queries, records, runs
 from openbox_governance.store.clock import now
 from tests.audit.trail import append, serve_customers
 from tests.store import format_1
@@ -40,6 +40,8 @@ def test_a_search_by_time_misses_nothing_when_the_clock_was_set_back(store, monk
 
 def test_a_list_by_tool_has_every_run_with_a_record_of_it_in_order(store, monkeypatch):
     monkeypatch.setattr(listing, "PAGE", 3)
+    monkeypatch.setattr(records, "BLOCK_SIZE", 16)
+    monkeypatch.setattr(queries, "BLOCK_SIZE", 16)
     chance, made = random.Random(2), []
     with store.write() as tx:
         for number in range(30):
@@ -54,7 +56,8 @@ def test_a_list_by_tool_has_every_run_with_a_record_of_it_in_order(store, monkey
         assert [run.run_id for run in list_runs(store, Filter(tools=tuple(wanted), since=2, until=9))] == expected
 
 
-def test_an_erasure_takes_the_names_of_its_tools_out_of_the_index(store, store_address):
+def test_an_erasure_takes_the_names_of_its_tools_out_of_the_index(store, store_address, monkeypatch):
+    monkeypatch.setattr(records, "BLOCK_SIZE", 1)
     serve_customers(store_address)
     assert tools_kept(store) == ["lookup", "refund", "refund", "wipe"]
     erase(store, Filter(context={"customer": 42}), by="maria")
@@ -71,6 +74,7 @@ def test_the_records_of_an_older_store_are_indexed(store_address):
         everything = list(search(store, Filter()))
         since = max(each.at for each in everything)
         assert ids(search(store, Filter(since=since))) == ids(each for each in everything if each.at == since)
+        append(store, 130)  # so that only the index can find the older records
         calls = [each for each in everything if each.kind == "tool" and each.erased_by is None]
         assert calls
         for call in calls:

@@ -90,7 +90,7 @@ def test_postgresql_reads_only_the_rows_of_the_page_or_the_tool(postgres, tmp_pa
         before = {table: rows_read(tx, table) for table in ("runs", "run_tools")}
         for _ in range(12):
             assert [len(queries.runs_before(tx, each, (it.filled_at, ""), 20)) for each in (rare, common)] == [1, 20]
-        assert all(rows_read(tx, table) - before[table] < 12 * 50 for table in before)
+        assert all(rows_read(tx, table) - before[table] < 12 * (50 + 2 * records.BLOCK_SIZE) for table in before)
         before = {table: rows_read(tx, table) for table in ("records", "grants")}
         for _ in range(12):  # until the driver has prepared them, and the database has settled on one plan
             assert len(queries.runs_before(tx, by_tool, (it.filled_at, ""), 100)) == 100
