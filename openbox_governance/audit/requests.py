@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ..store import Transaction, approvals, leases, paused, records, runs
-from ..store.approvals import ABANDONED_NOTES, NOT_COVERED, Request
+from ..store.approvals import ABANDONED_NOTES, NOT_COVERED, WENT_AHEAD, Request
 from ..store.clock import as_text, now
 from ..store.records import Record
 from . import reading
@@ -17,6 +17,7 @@ Outcome = Literal[
     "failed",
     "outcome unknown",
     "not run",
+    "ran unchecked",
     "overruled",
     "asked again",
     "agent gone",
@@ -72,7 +73,17 @@ def past_request(tx: Transaction, request: Request) -> PastRequest:
     args = edits[-1] if edits else said and (said.output if said.kind in reading.RESULTS else said.input)
     about = (request.id, request.run_id, request.identity, request.event, request.tool, args, request.rule_id)
     outcome, detail = _outcome(tx, request, asked, changes)
-    return PastRequest(*about, request.reason, as_text(request.requested_at), _decisions(changes), outcome, detail)
+    decisions = _decisions([*_carried_over(tx, asked), *changes])
+    return PastRequest(*about, request.reason, as_text(request.requested_at), decisions, outcome, detail)
+
+
+def _carried_over(tx: Transaction, asked: Record | None) -> list[Record]:
+    """The changes of the earlier requests about the same arguments, whose votes this one began with."""
+    changes: list[Record] = []
+    while asked and "votes_from" in asked.body and (earlier := approvals.find(tx, asked.body["votes_from"])):
+        changes[:0] = records.of_approval(tx, earlier.run_id, earlier.id)
+        asked = _record_that_asked(tx, earlier)
+    return changes
 
 
 def _decisions(changes: list[Record]) -> tuple[PastDecision, ...]:
@@ -110,6 +121,8 @@ def _outcome(
         return "agent gone", request.note
     if state == "cancelled" and request.note == NOT_COVERED:
         return "asked again", request.note
+    if state == "cancelled" and request.note == WENT_AHEAD:
+        return "ran unchecked", request.note
     return state, request.note
 
 

@@ -12,7 +12,7 @@ from ..store.approvals import CALL_ENDED, NOT_COVERED, Request, State
 from ..store.clock import as_text, now
 from ..store.runs import Run
 from . import grants, redaction, votes
-from .approvals import Details, Requests, Vote, details_of, is_open
+from .approvals import Details, Requests, details_of, is_open
 from .evaluation import Evaluation
 from .facts import RunFacts
 from .subjects import Subject, subject_of
@@ -30,16 +30,16 @@ def with_approvals(evaluation: Evaluation, decision: Decision) -> Decision:
     resumes = evaluation.event.additions.resumes
     if decision.verdict != "require_approval" and resumes is None:
         return decision
-    subject, given_earlier = subject_of(evaluation), list[Vote]()
+    subject, earlier = subject_of(evaluation), None
     if resumes is not None and resumes.isprintable():
         request = evaluation.requests.find(resumes)
         decision = _at_second_gate(evaluation, decision, request, subject)
-        given_earlier = details_of(request).votes if request and request.fingerprint == subject.fingerprint else []
+        earlier = request if request and request.fingerprint == subject.fingerprint else None
     if decision.verdict != "require_approval":
         return decision
     given, unanswered = grants.covering(evaluation, subject, grants.quorums_of(decision))
     if unanswered:
-        return _open_request(evaluation, decision, subject, unanswered, given_earlier)
+        return _open_request(evaluation, decision, subject, unanswered, earlier)
     evaluation.noted |= grants.as_recorded(given) | {"answered": grants.rules_that_ask(decision)}
     return replace(decision, verdict="allow", reason=f"Granted by {given[0].granted_by}.")
 
@@ -115,10 +115,12 @@ def _is_unsuccessful_end(event: GovernanceEvent) -> bool:
 
 
 def _open_request(
-    evaluation: Evaluation, decision: Decision, subject: Subject, ungranted: list[Quorum], given_earlier: list[Vote]
+    evaluation: Evaluation, decision: Decision, subject: Subject, ungranted: list[Quorum], earlier: Request | None
 ) -> Decision:
     """The request names each rule that lacks a yes, since those are what an approver must weigh."""
     event, facts, policy = evaluation.event, evaluation.facts, evaluation.policy
+    given_earlier = details_of(earlier).votes if earlier else []
+    evaluation.noted |= {"votes_from": earlier.id} if earlier else {}
     unanswered = sorted(votes.unmet(ungranted, given_earlier), key=lambda quorum: quorum.rule_id != decision.rule_id)
     first, *others = unanswered
     also = [
@@ -175,7 +177,7 @@ def _at_poll(evaluation: Evaluation, request: Request) -> Request:
         evaluation.admit(decision)
     if not unanswered:
         return request
-    decision = _open_request(evaluation, decision, subject, unanswered, details_of(request).votes)
+    decision = _open_request(evaluation, decision, subject, unanswered, request)
     evaluation.record(redaction.for_record(evaluation.policy, evaluation.event), decision)
     evaluation.requests.replace(request, str(evaluation.approval_id))
     return evaluation.requests.latest(request.id) or request
@@ -196,11 +198,14 @@ def _at_second_gate(evaluation: Evaluation, decision: Decision, request: Request
     answered = list(dict.fromkeys([*(rule for vote in cast for rule in vote.rules), *decision.asking]))
     evaluation.approval_id = request.id
     evaluation.noted |= {"approved_by": request.decided_by, "answered": answered, **grants.as_recorded(given)}
-    return replace(
-        decision,
-        verdict="allow",
-        reason=f"Approved by {' and '.join(dict.fromkeys(vote.by for vote in cast if vote.by))}.",
-    )
+    return replace(decision, verdict="allow", reason=f"Approved by {' and '.join(votes.behind(decision, cast))}.")
+
+
+def lets_it_start(evaluation: Evaluation, decision: Decision, request: Request) -> bool:
+    """Whether the call's second gate would use this approval."""
+    subject = subject_of(evaluation)
+    is_for_it = decision.verdict not in ("block", "halt") and subject.fingerprint == request.fingerprint
+    return is_for_it and not _rules_beyond(request, evaluation, decision, subject).unanswered
 
 
 def _rules_beyond(request: Request, evaluation: Evaluation, decision: Decision, subject: Subject) -> grants.Cover:

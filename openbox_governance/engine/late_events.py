@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ..policy import Decision
+from ..store.approvals import WENT_AHEAD
 from . import approval_gate
 from .actions import ALLOW
 from .approvals import details_of, is_open
@@ -21,11 +22,22 @@ def decide_late(evaluation: Evaluation, unscannable: Decision | None) -> Decisio
         return ALLOW
     ruled = evaluation.decide()
     if additions.resumes is not None:
-        ruled = approval_gate.with_approvals(evaluation, ruled)
+        ruled = _with_its_approval(evaluation, ruled, additions.resumes)
     if ruled.verdict == "halt":
         evaluation.facts.halt(ruled.rule_id, ruled.reason)
     shadow = ruled.shadow if ruled.verdict == "allow" else ruled
     return replace(ALLOW, shadow=shadow, charges=ruled.charges)
+
+
+def _with_its_approval(evaluation: Evaluation, ruled: Decision, resumes: str) -> Decision:
+    """The call has run. So an approval that falls short is not overruled, and nobody is asked again."""
+    request = evaluation.requests.find(resumes) if resumes.isprintable() else None
+    if request is None:
+        return ruled
+    if request.state == "approved" and not approval_gate.lets_it_start(evaluation, ruled, request):
+        evaluation.requests.cancel(request, WENT_AHEAD)
+        return ruled
+    return approval_gate.with_approvals(evaluation, ruled)
 
 
 def _withdraw_requests(evaluation: Evaluation) -> None:
@@ -33,5 +45,5 @@ def _withdraw_requests(evaluation: Evaluation) -> None:
     event, requests = evaluation.event, evaluation.requests
     for request in filter(is_open, requests.of_activity(event.activity_id)):
         if details_of(request).event.span_id == event.span_id:
-            requests.cancel(request, "Its call went ahead unchecked, during an outage.")
+            requests.cancel(request, WENT_AHEAD)
             evaluation.facts.set_idle(False)

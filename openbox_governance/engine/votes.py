@@ -1,6 +1,7 @@
 """People's votes on a request: who qualifies, when there are enough, and what an edit does to them."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from openbox_core.errors import OpenBoxError
 
@@ -44,10 +45,17 @@ def unmet(quorums: Iterable[Quorum], votes: Sequence[Vote]) -> list[Quorum]:
     return [quorum for quorum in quorums if len(yeses(quorum, votes)) < quorum.count]
 
 
+def behind(decision: Decision, votes: Sequence[Vote]) -> list[str]:
+    """The people whose yes counts for a rule that asks. If there are none, those who said yes."""
+    counted = {plain_name(by) for quorum in decision.quorums for by in yeses(quorum, votes)}
+    everyone = list({plain_name(vote.by): vote.by for vote in votes if vote.by}.values())
+    return [by for by in everyone if plain_name(by) in counted] or everyone
+
+
 def take_up_policy(facts: RunFacts, request: Request, policy: Policy) -> None:
     """Let a waiting request need whom its rules name now."""
     if (details := details_of(request)).policy != policy.digest:
-        _take_quorums(details, _decision_on(facts, policy, details, details.edit))
+        _take_quorums(details, policy, _decision_on(facts, policy, details, details.edit))
         details.policy = policy.digest
         Requests(facts.tx, facts.run).update(request, details)
 
@@ -105,7 +113,7 @@ class Ballot:
         if decision.verdict in ("block", "halt"):
             by = f' by rule "{decision.rule_id}"' if decision.rule_id else ""
             raise EditRefused(f"the edited call would be refused{by}, so the request still waits: {decision.reason}")
-        _take_quorums(details, decision)
+        _take_quorums(details, policy, decision)
         self._require_qualified()
         self._recorded = {"args": redaction.mask(policy, args), "voids": [vote.by for vote in details.votes]}
         details.edit, details.votes, details.revision = args, [], details.revision + 1
@@ -156,10 +164,18 @@ def _decision_on(facts: RunFacts, policy: Policy, details: Details, args: JsonOb
     return Evaluation(policy, facts, event).decide()
 
 
-def _take_quorums(details: Details, decision: Decision) -> None:
+def _take_quorums(details: Details, policy: Policy, decision: Decision) -> None:
     """A rule that has stopped asking keeps its quorum, so that an edit cannot do away with the second person."""
     current = {quorum.rule_id: quorum for quorum in decision.quorums}
-    details.quorums = [current.get(quorum.rule_id, quorum) for quorum in details.quorums]
+    details.quorums = [current.get(quorum.rule_id) or _as_now_written(quorum, policy) for quorum in details.quorums]
+
+
+def _as_now_written(quorum: Quorum, policy: Policy) -> Quorum:
+    """For a rule that does not ask at the moment, as under a freeze. It still excludes whom it did."""
+    for rule in policy.rules:
+        if rule.id == quorum.rule_id and rule.approvers is not None:
+            return replace(quorum, groups=rule.approvers.groups, count=rule.approvers.count)
+    return quorum
 
 
 def _same(first: str, second: str) -> bool:

@@ -5,7 +5,7 @@ import itertools
 
 from ..approvals import Approval, NotWaiting
 from ..audit import AuditError, RunSummary, RunTree, list_runs, read_filter, run_tree
-from ..store import approvals
+from ..store import approvals, runs
 from ..store.keys import Key
 from .models import ApprovalsQuery, DecisionBody, DecisionPath, RunsQuery
 from .service import Refused, Service
@@ -22,10 +22,12 @@ def waiting(service: Service, key: Key, query: ApprovalsQuery) -> list[Approval]
         raise Refused(400, "bad_request", f"The requests were not listed: {fault}.") from None
     if key.role == "approver":
         return pending
-    return list(map(_without_values, pending))
+    with service.store.read() as tx:
+        return [_without_values(request, runs.find(tx, request.run_id)) for request in pending]
 
 
-def _without_values(request: Approval) -> Approval:
+def _without_values(request: Approval, run: runs.Run | None) -> Approval:
+    request = dataclasses.replace(request, agent_name=run.agent if run else "")  # the run's row has it masked
     # Who may approve shows whom the context excludes.
     rules = tuple(dataclasses.replace(rule, may_approve=()) for rule in request.rules)
     return dataclasses.replace(

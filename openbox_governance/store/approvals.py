@@ -12,6 +12,7 @@ from .runs import NO_LIMIT
 State = Literal["pending", "approved", "rejected", "expired", "cancelled", "used", "overruled"]
 # The notes of a cancelled request that say why, for those who read it back. Stores hold them, so they must not change.
 NOT_COVERED = "It does not cover the call as it now stands."
+WENT_AHEAD = "Its call went ahead unchecked, during an outage."
 CALL_ENDED, RUN_ENDED = ABANDONED_NOTES = ("Its call ended without it.", "Its run ended without it.")
 
 
