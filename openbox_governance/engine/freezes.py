@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from ..policy import Decision
+from ..policy.redaction.redactor import PLACEHOLDER
 from ..protocol.events import GovernanceEvent, start_key
 from ..protocol.recorded import RecordedEvent
 from ..store import Store, Transaction, freezes, queries, records
@@ -37,7 +38,8 @@ class RunFreezes:
             return None
         for tool in self._tools_around(event):
             for freeze in self._over:
-                if covers_tool(freeze, tool):
+                # An opener's name comes from the record. If that has masked it, it could be any tool's.
+                if covers_tool(freeze, tool) or (freeze.tool is not None and PLACEHOLDER.search(tool)):
                     return refusal_by(freeze)
         return None
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from openbox_governance.engine import freezing
 from tests.engine.test_layers import OWNER, call, layered
 from tests.serving import event, tool_start
 
@@ -54,3 +55,12 @@ def test_arguments_that_only_the_record_has_are_not_taken_for_the_real_ones(stor
     assert call(engine, "read", {"path": path}, **OTHER_SDK)[0] == "allow"
     done = {"activity_id": "call", "activity_type": "read", "activity_output": "text", "status": "completed"}
     assert engine.evaluate(event("ActivityCompleted", OWNER, **done, **OTHER_SDK), OWNER)["verdict"] == expected
+
+
+def test_a_freeze_reaches_the_sub_agent_of_a_tool_whose_name_is_masked(store):
+    engine = layered(store, {}, masks("delegate"))
+    assert call(engine, "delegate")[0] == "allow"
+    opened_by = {"metadata": {"parent_run_id": OWNER, "parent_activity_id": "call"}}
+    engine.evaluate(event("WorkflowStarted", "child", **opened_by), OWNER)
+    freeze, _ = freezing.add(store, None, "delegate", {}, "Stop.", "li")
+    assert engine.evaluate(tool_start("pay", {}, "child"), OWNER).get("policy_id") == f"freeze:{freeze.id}"
