@@ -336,3 +336,11 @@ def test_an_agents_text_stays_text_on_every_page(served, approver):
     assert "\\u202e\\u200b\\u3164" in approver.read("/")
     unprintable = approver.get(run_link(f"no{text}")).text
     assert "There is no such run." in unprintable and "onfocus=a" not in unprintable
+
+
+@pytest.mark.parametrize("decision", ["approve", "reject"])
+def test_someone_who_does_not_qualify_gets_a_page_that_says_why(serving, decision):
+    rule = POLICY["rules"][0] | {"approvers": {"from": "finance"}}
+    served = serving({"groups": {"finance": ["maria"]}, "rules": [rule]})
+    refused = Visitor(served, "approver").post(f"{refund(served)}/{decision}")
+    assert refused.status_code == 403 and "needs someone from finance" in main_of(refused)

@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from ...approvals import NotWaiting
+from ...approvals import NotQualified, NotWaiting
 from ...store import sessions
 from ...store.keys import Key
 from ..bodies import QUICK_BYTES, read_body
@@ -59,6 +59,8 @@ def signed_in(*roles: str) -> Callable[[Callable[[Visit], Response]], Callable[[
                     if not hmac.compare_digest(visit.form.get("csrf", "").encode(), visit.csrf.encode()):
                         raise Refused(403, "csrf", "This form is out of date. Load the page again.")
                 return await service.slow(view, visit)
+            except NotQualified as fault:
+                return visit.page("problem", 403, problem=str(fault))
             except (Refused, NotWaiting) as fault:
                 return visit.page("problem", getattr(fault, "status", 409), problem=str(fault))
 
