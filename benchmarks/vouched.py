@@ -5,6 +5,7 @@ time. With one, it is the time on the clock; give a database that you can throw 
 by Zipf's law, as the words of English are.
 """
 
+import contextlib
 import itertools
 import random
 import statistics
@@ -49,6 +50,21 @@ def send(engine, run_id, values, times, **fields):
     return statistics.median(timed(engine, run_id, "ActivityStarted", **fields) for _ in range(times))
 
 
+def timing_writes(store):
+    """A list that gets the time for which each later transaction holds the store."""
+    held, write = [], store.write
+
+    @contextlib.contextmanager
+    def timed_write(**options):
+        with write(**options) as tx:
+            began = clock()
+            yield tx
+        held.append((clock() - began) * 1000)
+
+    store.write = timed_write
+    return held
+
+
 def compare(title, small, large):
     print(title)
     for name in small:
@@ -57,10 +73,12 @@ def compare(title, small, large):
 
 def pages(engine, without):
     run_id, known, writes, figures = uuid.uuid4().hex, [], [], []
+    held = timing_writes(engine.store)
     for count in (3, 30):
         while len(writes) < count:
             known += (addresses := [f"{uuid.uuid4().hex[:8]}@example.com" for _ in range(340)])
             writes.append(read(engine, run_id, " ".join([*addresses, prose(45_000)])[:200_000]))
+        holding = statistics.median(held[-3:])
         cases = {
             "unknown addresses": [f"nobody{n}@example.com" for n in range(1000)],
             "known addresses": chance.sample(known, 1000),
@@ -68,10 +86,13 @@ def pages(engine, without):
         }
         figures.append({name: send(engine, run_id, values, 3) for name, values in cases.items()})
         figures[-1]["noting a page"] = statistics.median(writes[-3:])
+        figures[-1]["of which the store is held"] = holding
     compare("1,000 values, after 3 and after 30 pages of 200 KB", *figures)
     plain = statistics.median(read(without, uuid.uuid4().hex, prose(45_000)[:200_000]) for _ in range(3))
     print(f"  recording a page with no `vouched` in the policy: {plain:.1f} ms")
-    print(f"  ending the run: {timed(engine, run_id, 'WorkflowCompleted'):.0f} ms")
+    held.clear()
+    ending = timed(engine, run_id, "WorkflowCompleted")
+    print(f"  ending the run: {ending:.0f} ms, in {len(held)} transactions of at most {max(held):.0f} ms")
 
 
 def turns(engine):
