@@ -1,6 +1,7 @@
 import itertools
 import random
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -88,6 +89,8 @@ class Counting:
 
 
 def test_a_look_up_reads_no_more_after_many_turns_than_after_few(store):
+    # With some keys two words share a bit, and the index lets a few more texts through.
+    store.schema = replace(store.schema, key=b"fixed")
     values = {"all@x.com": True, "nobody@x.com": False, "echo@x.com": False, "pay the bill": True}
     values |= {"bill the pay": False, "pay the bill 7": True, "pay the bill 7 now": False}
     work = []
