@@ -1,12 +1,12 @@
 """People's votes on a request: who qualifies, when there are enough, and what an edit does to them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from openbox_core.errors import OpenBoxError
 
 from ..policy import Decision, Policy, Quorum
-from ..policy.quorum import plain_name
+from ..policy.layers import quorums_if_asked
+from ..policy.quorum import merged, plain_name
 from ..protocol.factories import with_arguments
 from ..protocol.schemas import edit_fault
 from ..protocol.values import JsonObject
@@ -55,7 +55,8 @@ def behind(decision: Decision, votes: Sequence[Vote]) -> list[str]:
 def take_up_policy(facts: RunFacts, request: Request, policy: Policy) -> None:
     """Let a waiting request need whom its rules name now."""
     if (details := details_of(request)).policy != policy.digest:
-        _take_quorums(details, policy, _decision_on(facts, policy, details, details.edit))
+        _take_quorums(details, _quorums_by_name(facts, policy, details))
+        _take_quorums(details, _decision_on(facts, policy, details, details.edit).quorums)
         details.policy = policy.digest
         Requests(facts.tx, facts.run).update(request, details)
 
@@ -113,7 +114,7 @@ class Ballot:
         if decision.verdict in ("block", "halt"):
             by = f' by rule "{decision.rule_id}"' if decision.rule_id else ""
             raise EditRefused(f"the edited call would be refused{by}, so the request still waits: {decision.reason}")
-        _take_quorums(details, policy, decision)
+        _take_quorums(details, decision.quorums)
         self._require_qualified()
         self._recorded = {"args": redaction.mask(policy, args), "voids": [vote.by for vote in details.votes]}
         details.edit, details.votes, details.revision = args, [], details.revision + 1
@@ -164,18 +165,18 @@ def _decision_on(facts: RunFacts, policy: Policy, details: Details, args: JsonOb
     return Evaluation(policy, facts, event).decide()
 
 
-def _take_quorums(details: Details, policy: Policy, decision: Decision) -> None:
+def _quorums_by_name(facts: RunFacts, policy: Policy, details: Details) -> Iterable[Quorum]:
+    """For the request's rules that an edit, a block or a freeze keeps from asking. No edit lifts an exclusion."""
+    rule_ids, event = {quorum.rule_id for quorum in details.quorums}, details.event
+    forms = [event] if details.edit is None else [event, with_arguments(event, details.edit)]
+    actions = [action for form in forms for action in Evaluation(policy, facts, form).actions()]
+    return merged(quorum for action in actions for quorum in quorums_if_asked(policy, rule_ids, action, facts))
+
+
+def _take_quorums(details: Details, quorums: Iterable[Quorum]) -> None:
     """A rule that has stopped asking keeps its quorum, so that an edit cannot do away with the second person."""
-    current = {quorum.rule_id: quorum for quorum in decision.quorums}
-    details.quorums = [current.get(quorum.rule_id) or _as_now_written(quorum, policy) for quorum in details.quorums]
-
-
-def _as_now_written(quorum: Quorum, policy: Policy) -> Quorum:
-    """For a rule that does not ask at the moment, as under a freeze. It still excludes whom it did."""
-    for rule in policy.rules:
-        if rule.id == quorum.rule_id and rule.approvers is not None:
-            return replace(quorum, groups=rule.approvers.groups, count=rule.approvers.count)
-    return quorum
+    current = {quorum.rule_id: quorum for quorum in quorums}
+    details.quorums = [current.get(quorum.rule_id, quorum) for quorum in details.quorums]
 
 
 def _same(first: str, second: str) -> bool:

@@ -4,16 +4,18 @@ Outside its own file, a rule of the agent's is known as `KEY_NAME/ID`. Accounts,
 they never mix with those of the base or of another agent.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+import contextlib
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
 from .budgets import read_prices
+from .conditions import Bindings, Undecidable
 from .decisions import DEFAULT_EXPIRY_SECONDS, Action, Decision, Facts
 from .errors import quote
 from .policy import Policy
-from .quorum import merged
+from .quorum import Quorum, merged
 from .redaction.layers import both_redactors, placeholders_beyond
 from .redaction.redactor import PLACEHOLDER
 from .rules import STRICTNESS
@@ -161,6 +163,18 @@ class LayeredPolicy(Policy):
 def layers_of(policy: Policy) -> tuple[Layer, ...]:
     """The base, and then the agent's own file if it has one."""
     return (policy.base, policy.own) if isinstance(policy, LayeredPolicy) else (Layer("", policy),)
+
+
+def quorums_if_asked(policy: Policy, rule_ids: Collection[str], action: Action, facts: Facts) -> Iterator[Quorum]:
+    """Whose yes these rules would need for the action, whether or not they ask about it at this moment."""
+    for layer in layers_of(policy):
+        for rule in layer.policy.rules:
+            can_ask = rule.verdict == "require_approval" and not rule.shadow and rule.event == action.event
+            if can_ask and (rule_id := layer.qualify(rule.id)) in rule_ids:
+                names = frozenset(path[0] for path in rule.paths)
+                with contextlib.suppress(Undecidable):
+                    quorum = rule.quorum(Bindings(layer.values(action.values), names, layer.facts(facts).stands))
+                    yield replace(quorum, rule_id=rule_id)
 
 
 def stricter_of(base: Decision, own: Decision) -> Decision:

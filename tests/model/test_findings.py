@@ -6,7 +6,7 @@ import json
 import pytest
 
 from openbox_governance import ApprovalRejectedError, Governance, GovernanceHaltError
-from openbox_governance.approvals import Approvals
+from openbox_governance.approvals import Approvals, NotQualified
 from tests.authoring.recording import command
 
 BIG = {"id": "big", "tool": "pay", "when": "args.amount > 100", "verdict": "require_approval"}
@@ -90,3 +90,29 @@ async def test_replay_takes_no_stop_by_a_person_for_a_change_of_verdict(judged_b
                 desk.cancel(run.run_id, by="ann")
                 await pay(governance, 5)
     assert replay_changes({"rules": [BIG]}) == []
+
+
+@pytest.mark.parametrize("why", ["an edit took the call under the rule's bound", "its tool is frozen"])
+async def test_a_request_follows_its_approvers_even_while_its_rule_would_not_ask(
+    why, store_address, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("openbox_governance.engine.policies.STILL_SECONDS", 0)
+
+    def write(*finance, **more):
+        rule = BIG | {"approvers": {"from": "finance", "count": 2, **more}}
+        (tmp_path / "next").write_text(json.dumps({"groups": {"finance": finance}, "rules": [rule]}))
+        return (tmp_path / "next").replace(tmp_path / "openbox.yaml")
+
+    async with Governance(policy=write("ann", "bob"), store=store_address) as governance:
+        desk, call = governance.approvals, asyncio.create_task(pay(governance, 150))
+        request, args = await request_of(call, desk), {"amount": 50 if "edit" in why else 150}
+        desk.approve(request.id, by="ann", args=args)
+        freeze = governance.freezes.add(tool="pay", reason="An incident.", by="ann") if "frozen" in why else None
+        write("ann", "carmen", "dan", **{"not": '"dan"'})
+        for person in ("bob", "dan"):
+            with pytest.raises(NotQualified):
+                desk.approve(request.id, by=person, args=args)
+        if freeze:
+            governance.freezes.lift(freeze.id, by="ann")
+        desk.approve(request.id, by="carmen", args=args)
+        assert await call == args["amount"]
