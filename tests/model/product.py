@@ -10,15 +10,15 @@ import itertools
 import json
 import time
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 import yaml
 
 import openbox_governance as openbox
-from openbox_governance.approvals import EditRefused, NotWaiting
+from openbox_governance.approvals import CannotResume, EditRefused, NotQualified, NotWaiting
 from openbox_governance.runtimes import Paused, Reply
 from tests.authoring.recording import command
-from tests.model.values import Start, View
+from tests.model.values import PEOPLE, Freeze, Start, View
 from tests.serving import server_thread
 
 REFUSALS = {
@@ -30,6 +30,7 @@ REFUSALS = {
 # Only a step that hangs takes this long.
 PATIENCE_SECONDS = 20
 POLL_SECONDS = 100
+AGENTS = ("support", "sales")
 
 
 class Loop(asyncio.SelectorEventLoop):
@@ -74,6 +75,8 @@ def policy_text(policy):
             after=rule.after,
             expires=rule.expires and f"{rule.expires}m",
             mode=rule.shadow and "shadow",
+            approvers=(named := rule.approvers)
+            and given(count=named.count, **{"from": named.groups, "not": named.not_requester and "context.requester"}),
             limit=(limit := rule.limit)
             and given(
                 max=limit.most,
@@ -84,7 +87,12 @@ def policy_text(policy):
         )
         for rule in policy.rules
     ]
-    return yaml.safe_dump(given(default=policy.default, rules=rules, budgets=policy.budgets))
+    return yaml.safe_dump(given(default=policy.default, rules=rules, budgets=policy.budgets, groups=policy.groups))
+
+
+def shown(request):
+    rules = [(r["rule_id"], r["count"], sorted(r["approved_by"]), sorted(r["may_approve"])) for r in request["rules"]]
+    return request["args"], request["revision"], rules
 
 
 @dataclass
@@ -92,6 +100,7 @@ class AgentRun:
     """A run's task holds its scope open until `ending` is set. Each of its calls is a task in its `context`."""
 
     start: Start
+    governance: openbox.Governance
     parent: "AgentRun | None" = None
     state: str = "starting"
     run_id: str = ""
@@ -108,42 +117,60 @@ class AgentRun:
 
 
 class Product:
-    def __init__(self, policy, tells_model, *, served, store, home, set_clock):
+    def __init__(self, policy, tells_model, checkpoints, *, served, store, home, set_clock):
         self.store, self.home, self.set_clock = store, home, set_clock
-        self.runs, self.tasks, self.ran, self.refused, self.ids = {}, [], [], {}, {}
+        self.runs, self.tasks, self.ran, self.refused, self.taken = {}, [], [], {}, []
+        self.requests, self.grant_ids, self.agents = {}, {}, {}
         self.minutes = self.versions = 0
         set_clock(0)
         self.write(policy)
         with contextlib.ExitStack() as stack:
-            options = {"policy": home / "openbox.yaml", "store": store}
-            self.server = stack.enter_context(server_thread(options["policy"], store)) if served else None
+            embedded = {"policy": home / "openbox.yaml", "store": store}
+            self.server = stack.enter_context(server_thread(embedded["policy"], store)) if served else None
+            options = {"on_approval": "pause", "approval_poll_interval_seconds": POLL_SECONDS}
+            options |= {"approval_max_wait_seconds": 10**7, "on_tool_block": "tell_model" if tells_model else "raise"}
+            for name in AGENTS:
+                own = self.client_options(name, checkpoints) if served else embedded | {"agent_name": name}
+                self.agents[name] = stack.enter_context(openbox.Governance(**own, **options))
             if served:
-                # No route gives or revokes a grant, so that is done on the server's store.
-                self.approvals = stack.enter_context(openbox.Governance(**options, instrument=False)).approvals
-                options = self.server.options | {"store": home / "agent.db"}
-            options |= {"on_approval": "pause", "approval_poll_interval_seconds": POLL_SECONDS}
-            options |= {"approval_max_wait_seconds": 10**7}
-            options |= {"on_tool_block": "tell_model" if tells_model else "raise"}
-            self.governance = stack.enter_context(openbox.Governance(**options))
-            if not served:
-                self.approvals = self.governance.approvals
+                self.keys = {person: self.server.new_key(person, "approver") for person in PEOPLE}
+            # No route gives or revokes a grant, so that is done on the server's store.
+            self.desk = stack.enter_context(openbox.Governance(**embedded, instrument=False))
+            self.approvals = self.desk.approvals
             self.loop = stack.enter_context(asyncio.Runner(loop_factory=Loop)).get_loop()
             self.close = stack.pop_all().close
 
+    def client_options(self, name, checkpoints):
+        options = {
+            "api_url": self.server.url,
+            "api_key": self.server.new_key(name, "agent"),
+            "checkpoints": checkpoints,
+        }
+        return options | ({"store": self.home / f"{name}.db"} if checkpoints == "local" else {})
+
     def view(self):
-        waiting = {one["context"]["call"]: (one["rule_id"], one["args"]) for one in self.settle()}
-        grants = [(grant.rule_id, grant.tool) for grant in self.approvals.grants()]
-        ready = {paused.run_id for paused in self.governance.approvals.resumable()}
+        waiting = {request["context"]["call"]: shown(request) for request in self.settle()}
+        states = {n: run.state for n, run in self.runs.items()}
+        in_use = {run.governance for run in self.runs.values() if run.start.can_pause}
+        ready = {paused.run_id for governance in in_use for paused in governance.approvals.resumable()}
         resumable = {n for n, run in self.runs.items() if run.run_id in ready}
-        return View(self.ran, self.refused, waiting, {n: run.state for n, run in self.runs.items()}, resumable, grants)
+        grants = [(grant.rule_id, grant.tool) for grant in self.grants()]
+        freezes = [Freeze(each.agent, each.tool, each.context.get("customer")) for each in self.desk.freezes.list()]
+        return View(self.ran, self.refused, waiting, states, resumable, grants, freezes, self.taken)
+
+    def grants(self):
+        """In the order in which they first appeared, whoever's part has run out since."""
+        found = {grant.id: grant for grant in self.approvals.grants()}
+        self.grant_ids |= dict.fromkeys(found)
+        return [found[each] for each in self.grant_ids if each in found]
 
     # The agent's steps
 
     def start(self, start):
-        run = self.runs[start.run] = AgentRun(start)
-        scope = self.governance.run_scope("Help.", model="m", can_pause=start.can_pause)
+        run = self.runs[start.run] = AgentRun(start, self.agents[start.agent])
+        scope = run.governance.run_scope("Help.", model="m", can_pause=start.can_pause)
         session = {"session_id": start.session} if start.session else {}
-        with self.governance.context(customer=start.customer, **session):
+        with run.governance.context(customer=start.customer, requester=start.requester, **session):
             self.spawn(self.live(run, scope), contextvars.copy_context())
         self.until_answered(start.run)
 
@@ -165,7 +192,7 @@ class Product:
         run = self.runs[calls[0].run]
         keys = run.held | ({calls[-1].number: run.held[dropped]} if dropped else {})
         run.state, run.held = "starting", {}
-        self.spawn(self.live(run, self.governance.resume_scope(run.run_id, lambda _: None)), contextvars.Context())
+        self.spawn(self.live(run, run.governance.resume_scope(run.run_id, lambda _: None)), contextvars.Context())
         self.until_answered(run.start.run)
         self.turn(calls, keys)
         self.until_withdrawn(dropped)
@@ -179,40 +206,72 @@ class Product:
 
     # What people do, and time
 
-    def approve(self, number, edit, grant, minutes):
-        args = None if edit is None else {"amount": edit}
-        assert self.decide("approve", number, args=args, grant=grant, duration=minutes and 60 * minutes) or edit
+    def approve(self, number, yes):
+        given = {"args": yes.edit and {"amount": yes.edit}, "grant": yes.grant, "revision": yes.revision}
+        self.vote("approve", number, yes.by, duration=yes.minutes and 60 * yes.minutes, **given)
 
     def approve_too_late(self, number):
-        assert not self.decide("approve", number)
+        self.vote("approve", number, "ann")
 
-    def reject(self, number):
-        assert self.decide("reject", number)
+    def reject(self, number, by):
+        self.vote("reject", number, by)
 
-    def decide(self, decision, number, **given):
-        """Whether the decision about the call's latest request was taken."""
+    def vote(self, decision, number, by, **given):
+        """On the call's latest request."""
+        request = self.requests[number]
         if self.server:
-            answer = self.server.post(f"/api/v1/approvals/{self.ids[number]}/{decision}", json=given)
-            assert answer.status_code in (200, 409) or "would be refused" in answer.text, answer.text
-            return answer.status_code == 200
-        with contextlib.suppress(NotWaiting, EditRefused):
-            getattr(self.approvals, decision)(self.ids[number], by="ann", **given)
-            return True
-        return False
+            answer = self.server.post(f"/api/v1/approvals/{request['id']}/{decision}", self.keys[by], json=given)
+            assert answer.status_code in (200, 403, 409) or "would be refused" in answer.text, answer.text
+            self.taken.append(answer.status_code == 200)
+            return
+        try:
+            getattr(self.agents[request["identity"]].approvals, decision)(request["id"], by=by, **given)
+            self.taken.append(True)
+        except (NotWaiting, NotQualified, EditRefused):
+            self.taken.append(False)
 
     def grant(self, grant):
         what = {"rule": grant.rule} if grant.rule else {"tool": grant.tool, "args": arguments(grant.tool, grant.value)}
-        self.approvals.grant(by="ann", session_id=grant.session, duration=grant.minutes and 60 * grant.minutes, **what)
+        duration = grant.minutes and 60 * grant.minutes
+        self.approvals.grant(by=grant.by, session_id=grant.session, duration=duration, **what)
 
     def revoke(self, index):
-        self.approvals.revoke(self.approvals.grants()[index].id, by="ann")
+        self.approvals.revoke(self.grants()[index].id, by="ann")
+
+    def freeze(self, freeze):
+        """Each run that it is meant to halt then tries to go on."""
+        self.catch_up()
+        given = {
+            "agent": freeze.agent,
+            "tool": freeze.tool,
+            "context": freeze.customer and {"customer": freeze.customer},
+        }
+        given |= {"all": freeze == Freeze(), "reason": "An incident."}
+        if self.server:
+            self.server.post("/api/v1/freezes", json=given).raise_for_status()
+        else:
+            self.desk.freezes.add(by="ann", **given)
+        for run in [] if freeze.tool else self.runs.values():
+            is_named = (freeze.agent or run.start.agent).lower() == run.start.agent
+            if is_named and freeze.customer in (None, run.start.customer) and not run.parent:
+                if run.state == "paused":
+                    self.loop.run_until_complete(self.resume_in_vain(run))
+                else:
+                    run.end("refused")
+
+    def lift(self, index):
+        freeze_id = self.desk.freezes.list()[index].id
+        if self.server:
+            self.server.post(f"/api/v1/freezes/{freeze_id}/lift").raise_for_status()
+        else:
+            self.desk.freezes.lift(freeze_id, by="ann")
 
     def stop(self, number):
         run = self.runs[number]
         if self.server and run.state == "going":
             self.server.post(f"/api/v1/runs/{run.run_id}/stop").raise_for_status()
         else:
-            self.governance.approvals.cancel(run.run_id)
+            run.governance.approvals.cancel(run.run_id)
         if run.state == "going":
             run.end("refused")
         else:
@@ -222,6 +281,11 @@ class Product:
         self.catch_up()
         self.check_replay()
         self.write(policy)
+        self.poll()
+
+    def poll(self):
+        self.loop.bring_polls_due()
+        self.loop.run_until_complete(asyncio.sleep(0.002))
 
     def jump(self, minutes):
         self.catch_up()
@@ -260,10 +324,16 @@ class Product:
             if run.parent and not run.start.caught:
                 raise
 
+    async def resume_in_vain(self, run):
+        with contextlib.suppress(CannotResume, openbox.GovernanceHaltError):
+            async with run.governance.resume_scope(run.run_id, lambda _: None), run.governance.activity("look"):
+                self.ran.append("a call after its paused run was frozen")
+        run.state, run.held = "cancelled", {}
+
     async def wind_up(self, run, how):
         if how == "refused":
             with contextlib.suppress(*REFUSALS):
-                async with self.governance.activity("look"):
+                async with run.governance.activity("look"):
                     self.ran.append("a call after its run was refused")
         for number, task in run.calls.items():
             if number in self.runs:
@@ -274,7 +344,7 @@ class Product:
 
     async def ask_model(self, run, tokens):
         try:
-            async with self.governance.model_call("Help.", model="m") as call:
+            async with run.governance.model_call("Help.", model="m") as call:
                 call.reply = Reply("Yes.", input_tokens=tokens - 1, output_tokens=1)
                 while run.parent:
                     run = run.parent
@@ -285,20 +355,22 @@ class Product:
     async def call_tool(self, run, call, key):
         started, args = False, arguments(call.tool, call.value)
         try:
-            with self.governance.context(call=call.number):
-                async with self.governance.activity(call.tool, args, key=str(key)) as activity:
+            with run.governance.context(call=call.number):
+                async with run.governance.activity(call.tool, args, key=str(key)) as activity:
                     started = True
                     self.ran.append((call.number, call.tool, value_in(activity.args)))
                     if call.tool == "delegate":
-                        sub_agent = self.runs[call.number] = AgentRun(Start(call.number, caught=call.catches), run)
-                        await self.live(sub_agent, self.governance.run_scope("Help.", model="m"))
+                        start = Start(call.number, caught=call.catches)
+                        sub_agent = self.runs[call.number] = AgentRun(start, run.governance, run)
+                        await self.live(sub_agent, run.governance.run_scope("Help.", model="m"))
         except Paused:
             run.held[call.number] = key
         except tuple(REFUSALS) as refusal:
             if not started:
                 how = kind_of(refusal)
                 # Of several requests that expire at once, any may be the one that ends the run.
-                self.refused[call.number] = (how, None if how == "expired" else refusal.rule_id)
+                rule = None if how == "expired" else refusal.rule_id
+                self.refused[call.number] = (how, rule and rule.partition(":")[0])  # without a freeze's id
             if not refusal.told:
                 run.end("refused")
 
@@ -315,7 +387,7 @@ class Product:
             return False
 
         self.until(is_settled)
-        self.ids |= {request["context"]["call"]: request["id"] for request in requests}
+        self.requests |= {request["context"]["call"]: request for request in requests}
         return requests
 
     def until_answered(self, number):
@@ -348,8 +420,7 @@ class Product:
     def pending(self):
         if self.server:
             return self.server.get("/api/v1/approvals").json()
-        fields = ("id", "rule_id", "args", "context")
-        return [{name: getattr(request, name) for name in fields} for request in self.approvals.pending()]
+        return list(map(asdict, self.approvals.pending()))
 
     def until_withdrawn(self, number):
         """The end of a call reaches a server in the background."""
@@ -395,8 +466,9 @@ class Product:
 
     def check_record(self):
         """Every run has ended by now."""
-        self.governance.close()
-        assert self.governance.dropped_events == 0
+        for governance in self.agents.values():
+            governance.close()
+            assert governance.dropped_events == 0
         self.command("audit", "verify")
         self.check_replay()
         by_run, completed = defaultdict(list), set()
@@ -404,7 +476,7 @@ class Product:
             by_run[row["run_id"]].append(row)
             if row["kind"] == "tool" and row["outcome"] == "completed" and row["name"] != "delegate":
                 completed.add((row["context"]["call"], row["input"].get("amount")))
-        by_run.pop(None, None)  # grants belong to no run
+        by_run.pop(None, None)  # grants and freezes belong to no run
         assert len(by_run) == len(self.runs)
         for rows in by_run.values():
             kinds = [row["kind"] for row in rows]

@@ -6,8 +6,10 @@ Runs and calls are named by numbers, and a sub-agent by the number of the call t
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 
-from tests.model.values import Call, Grant, Policy, Rule, Start, View
+from tests.model.ballot import Need, Request, is_met, yeses
+from tests.model.values import Freeze, Grant, Policy, Rule, Start, View
 
 WEEK = 7 * 24 * 60
 
@@ -29,46 +31,49 @@ class Run:
         return self.line[-1]
 
 
-@dataclass
-class Request:
-    call: Call  # as the agent made it
-    value: int  # as it stands, after any edit
-    asks: list[str]  # the rules that the approver is shown
-    answered: set[str]  # the rules that have had a person's yes for this value
-    expires: float
-    state: str = "pending"
-    edited: bool = False
-
-
 class Reference:
-    def __init__(self, policy: Policy, tells_model: bool):
+    def __init__(self, policy: Policy, tells_model: bool, paused_runs_poll: bool):
+        self.paused_runs_poll = paused_runs_poll
         self.policy, self.tells_model, self.now = policy, tells_model, 0
         self.runs: dict[int, Run] = {}
         self.requests: dict[int, Request] = {}  # by call, until the call has its answer
-        self.grants: list[tuple[Grant, float]] = []  # each with its end
+        self.grants: dict[Grant, dict[str, float]] = {}  # each with the end of each giver's part
+        self.freezes: list[Freeze] = []
+        self.lifted: list[Freeze] = []
         self.charges = []  # (rule, account, time, amount)
         self.used = set()  # (top run or session, tool)
-        self.ran, self.refused, self.decided = [], {}, set()
+        self.ran, self.refused, self.taken, self.decided = [], {}, [], set()
         self.last_number, self.reached = 0, Counter()
 
     def view(self):
-        waiting = {n: (r.asks[0], r.call.shown(r.value)) for n, r in self.requests.items() if r.state == "pending"}
-        grants = [(grant.rule, grant.tool) for grant, _ in self.grants]
+        waiting = {n: r.shown() for n, r in self.requests.items() if r.state == "pending"}
+        grants = [(grant.rule, grant.tool) for grant in self.grants]
         states = {n: run.state for n, run in self.runs.items()}
         undecided = {self.requests[n].call.run for n in waiting}
         resumable = {n for n, state in states.items() if state == "paused"} - undecided
-        return View(list(self.ran), dict(self.refused), waiting, states, resumable, grants)
+        ran, refused, freezes, taken = list(self.ran), dict(self.refused), list(self.freezes), list(self.taken)
+        return View(ran, refused, waiting, states, resumable, grants, freezes, taken)
 
     # The agent's steps
 
     def start(self, start):
         self.runs[start.run], self.last_number = Run(start), start.run
-        self.think(start.run, start.tokens)
+        if any(not freeze.tool and self.covers(freeze, self.runs[start.run]) for freeze in self.freezes):
+            self.reached["freeze refused a new run"] += 1
+            self.end(self.runs[start.run], "halted", "freeze")
+        else:
+            self.reached["started after a lift"] += any(
+                not freeze.tool and self.covers(freeze, self.runs[start.run]) for freeze in self.lifted
+            )
+            self.think(start.run, start.tokens)
 
     def think(self, number, tokens):
         run = self.runs[number]
         if budget := self.passed_budget(run, "model_calls"):
             self.end(run, "halted", budget)
+        elif self.blocking(self.freezes, run, None):
+            self.reached["freeze blocked a sub-agent"] += 1
+            self.end(run, "blocked", "freeze")
         else:
             run.top.totals.update(model_calls=1, tokens=tokens)
 
@@ -81,7 +86,7 @@ class Reference:
             elif run.state == "going" and self.has_paused_duplicate(call):
                 self.refuse(call, "blocked", None, "duplicate of a paused call")
             elif run.state == "going":
-                self.gate(call, call.value, set())
+                self.gate(call, call.value, frozenset())
         if run.state == "going" and run.start.can_pause and self.requests_of(run):
             run.state = "paused"
 
@@ -99,57 +104,106 @@ class Reference:
 
     # What people do, and time
 
-    def approve(self, number, edit, grant, minutes):
-        request = self.requests[number]
-        call = request.call
-        if edit not in (None, request.value) and self.judge(call, edit)[0]:
-            self.reached["edit refused"] += 1
+    def approve(self, number, yes):
+        request = self.following_policy(self.requests[number])
+        call, is_edit = request.call, yes.edit not in (None, request.value)
+        if not self.takes(self.why_not(request, yes, is_edit)):
             return
-        self.decide(request, "approved")
-        if edit not in (None, request.value):
-            request.value, request.edited = edit, True
-            request.answered = set()  # an earlier yes was for other arguments
-        request.answered |= set(request.asks)
-        session = None if minutes else self.runs[call.run].top.start.session
-        if grant == "rule":
-            self.grant(Grant(rule=request.asks[0], session=session, minutes=minutes))
-        elif grant == "call":
-            self.grant(Grant(tool=call.tool, value=request.value, session=session, minutes=minutes))
+        self.requests[number] = request
+        if is_edit:
+            self.reached["edit voided a vote"] += any(person != yes.by for person, _ in request.votes)
+            request.value, request.votes, request.revision = yes.edit, frozenset(), request.revision + 1
+        request.votes |= {(yes.by, rule) for rule in request.needs}
+        self.reached["one yes for several rules"] += (
+            sum(request.needs[r].is_named for r in request.rules_for(yes.by)) > 1
+        )
+        if request.has_enough:
+            self.decide(request, "approved")
+        session = None if yes.minutes else self.runs[call.run].top.start.session
+        if yes.grant:
+            what = Grant(rule=request.first_rule) if yes.grant == "rule" else Grant(tool=call.tool, value=request.value)
+            self.grant(replace(what, session=session, minutes=yes.minutes, by=yes.by))
         self.wake()
+
+    def why_not(self, request, yes, is_edit):
+        if not request.rules_for(yes.by):
+            return self.why_unqualified(request, yes.by)
+        # Passing the arguments serves in place of a revision.
+        if (yes.edit is None or yes.revision is not None) and (yes.revision or 0) != request.revision:
+            return "old revision"
+        if is_edit and self.judge(request.call, yes.edit)[0]:
+            return "edit"
+        if yes.grant and not request.may_grant(yes.by, yes.grant):
+            return "grant"
+        if not is_edit and request.has_yes_of(yes.by) and not request.has_enough:
+            return "second yes"
+        return None
+
+    def why_unqualified(self, request, person):
+        if self.requests[request.call.number].rules_for(person):
+            return "left the group"
+        return "requester" if person == self.runs[request.call.run].top.start.requester.lower() else "outsider"
+
+    def takes(self, why_not):
+        self.taken.append(why_not is None)
+        self.reached[f"vote refused: {why_not}"] += why_not is not None
+        return why_not is None
 
     def approve_too_late(self, number):
         """The first decision wins, so nothing changes."""
+        self.takes("too late")
 
-    def reject(self, number):
-        self.decide(self.requests[number], "rejected")
-        self.wake()
+    def reject(self, number, by):
+        request = self.following_policy(self.requests[number])
+        if self.takes(None if request.rules_for(by) else "no from an outsider"):
+            self.reached["a no after a yes"] += bool(request.votes)
+            self.decide(self.requests[number], "rejected")
+            self.wake()
 
     def grant(self, grant):
-        """Granting the same thing again only extends it."""
-        end, covers = self.now + (grant.minutes or float("inf")), replace(grant, minutes=None)
-        same = next((n for n, (each, _) in enumerate(self.grants) if each == covers), None)
-        if same is None:
-            self.grants.append((covers, end))
-        else:
-            self.grants[same] = (covers, max(end, self.grants[same][1]))
+        """Granting the same thing again only extends it, and each giver's part keeps its own end."""
+        ends = self.grants.setdefault(replace(grant, minutes=None, by=Grant.by), {})
+        ends[grant.by] = max(ends.get(grant.by, 0), self.now + (grant.minutes or float("inf")))
 
     def revoke(self, index):
-        del self.grants[index]
+        del self.grants[list(self.grants)[index]]
+
+    def freeze(self, freeze):
+        """The same selectors twice make one freeze."""
+        if freeze not in self.freezes:
+            self.freezes.append(freeze)
+        for run in self.runs.values():
+            if not freeze.tool and not run.parent and run.state in ("going", "paused") and self.covers(freeze, run):
+                self.reached[f"freeze ended a {run.state} run"] += 1
+                self.reached["freeze halted a sub-agent"] += len(self.family(run)) > 1
+                self.reached["freeze cancelled an approval"] += any(r.votes for r in self.requests_of(run))
+                self.reached.update(f"frozen by {name}" for name in ("agent", "customer") if getattr(freeze, name))
+                self.end(run, "cancelled" if run.state == "paused" else "halted", "freeze")
+
+    def lift(self, index):
+        self.lifted.append(self.freezes.pop(index))
 
     def stop(self, number):
         run = self.runs[number]
         self.end(run, "cancelled" if run.state == "paused" else "halted")
 
     def reload(self, policy):
+        """The calls that wait then poll. Otherwise a request follows the change at its next vote or resume."""
         self.policy = policy
+        self.wake()
+        for request in list(self.requests.values()) if self.paused_runs_poll else ():
+            self.poll(request)
 
     def jump(self, minutes):
         self.now += minutes
         for run in self.runs.values():
             if run.state == "going" and not any(self.requests_of(each) for each in self.family(run)):
                 run.totals.update(seconds=60 * minutes)
-        self.reached["grant ran out"] += any(end < self.now for _, end in self.grants)
-        self.grants = [(grant, end) for grant, end in self.grants if end > self.now]
+        for grant, ends in list(self.grants.items()):
+            self.grants[grant] = {person: end for person, end in ends.items() if end > self.now}
+            if not self.grants[grant]:
+                self.reached["grant ran out"] += 1
+                del self.grants[grant]
         for request in self.requests.values():
             if request.state == "pending" and request.expires < self.now:
                 self.decide(request, "expired")
@@ -167,14 +221,32 @@ class Reference:
                 self.learn(request)
 
     def learn(self, request):
-        call = request.call
+        call, request = request.call, self.poll(request)
         if request.state == "approved":
             # If a call that is still waiting, and was not edited, is blocked now, its request counts as rejected.
-            waits = not (request.edited or self.runs[call.run].start.can_pause)
-            self.gate(call, self.requests.pop(call.number).value, request.answered, waits and request.asks[0])
+            waits = not (request.revision or self.runs[call.run].start.can_pause)
+            self.gate(call, self.requests.pop(call.number).value, request.votes, waits and request.first_rule)
         elif request.state != "pending":
             del self.requests[call.number]
-            self.refuse(call, request.state, request.asks[0] if request.state == "rejected" else None, request.state)
+            self.refuse(call, request.state, request.first_rule if request.state == "rejected" else None, request.state)
+
+    def poll(self, request):
+        if request.state == "pending":
+            request = self.requests[request.call.number] = self.following_policy(request)
+            if request.has_enough:
+                self.reached["a reload made the votes enough"] += 1
+                self.decide(request, "approved")
+        return request
+
+    def following_policy(self, request):
+        """The request, needing whom its rules name now. One that the file has dropped keeps what it needed."""
+        asking = {rule.id: rule for rule in self.policy.rules if rule.verdict == "require_approval" and not rule.shadow}
+        now = {rule: self.need(asking[rule], request.call) for rule in request.needs if rule in asking}
+        self.reached["a waiting request followed a reload"] += request.needs | now != request.needs
+        return replace(request, needs=request.needs | now)
+
+    def need(self, rule, call):
+        return Need.of(rule, self.policy, self.runs[call.run].top.start.requester)
 
     def judge(self, call, value):
         """How the call would be refused, if it would, the rules that select it, and those that match."""
@@ -185,32 +257,46 @@ class Reference:
         matching = [rule for rule in selected if not rule.shadow and self.passes_limit(rule, run, value)]
         matching = matching or [Rule("default", call.tool, self.policy.default)]
         for rule in sorted(matching, key=lambda rule: rule.verdict != "halt"):
+            if rule.verdict != "halt" and self.blocking(self.freezes, run, call.tool):
+                return ("blocked", "freeze", "freeze"), selected, matching
             if rule.verdict in ("halt", "block"):
                 why = "after" if rule.after else "limit" if rule.limit else rule.verdict
                 return ("halted" if rule.verdict == "halt" else "blocked", rule.id, why), selected, matching
         return None, selected, matching
 
-    def gate(self, call, value, answered, overrules=None):
-        """Judge the call by the policy of this moment, whether or not it has been approved."""
+    def gate(self, call, value, votes, overrules=None):
+        """Judge the call by the policy and the freezes of this moment, whether or not it has been approved."""
         run = self.runs[call.run]
         refusal, selected, matching = self.judge(call, value)
+        asking = [rule for rule in matching if rule.verdict == "require_approval"]
+        needs = {rule.id: self.need(rule, call) for rule in asking}
+        unmet = {rule: need for rule, need in needs.items() if not is_met(rule, need, votes)}
+        asks = {rule: need for rule, need in unmet.items() if not self.granted(rule, need, call, value)}
         if refusal:
             how, rule, why = refusal
-            why = "overruled" if answered and why != "budget" else why
+            if why == "freeze":
+                self.count_freeze(call, votes, is_granted=bool(unmet) and not asks)
+            why = "overruled" if votes and why not in ("budget", "freeze") else why
             return self.refuse(call, *(("rejected", overrules) if how == "blocked" and overrules else (how, rule)), why)
-        asking = [rule for rule in matching if rule.verdict == "require_approval"]
-        if asks := [rule.id for rule in asking if rule.id not in answered and not self.granted(rule, call, value)]:
+        if asks:
             expires = self.now + min((rule.expires for rule in asking if rule.expires), default=WEEK)
-            self.requests[call.number] = Request(call, value, asks, answered & {rule.id for rule in asking}, expires)
-            self.reached["asked again by a limit"] += bool(answered) and any(r.limit and r.id in asks for r in asking)
+            self.requests[call.number] = Request(call, value, asks, votes, expires)
+            voted_on = {rule for _, rule in votes} & asks.keys()
+            self.reached["asked again by a limit"] += bool(votes) and any(r.limit and r.id in asks for r in asking)
+            self.reached["votes fell short at the start"] += bool(voted_on)
+            self.reached["a vote carried over"] += any(yeses(rule, asks[rule], votes) for rule in voted_on)
             self.reached["asked in a sub-agent"] += run.parent is not None
             return None
         self.charges += [(r.id, self.account(r, run), self.now, r.limit.amount(value)) for r in selected if r.limit]
         self.used |= {(scope, call.tool) for scope in self.scopes(run)}
         run.top.totals.update(tool_calls=1)
         self.ran.append((call.number, call.tool, value))
-        how = "edited" if value != call.value else "approved" if answered else "granted" if asking else "allowed"
-        self.reached[f"ran {how}" + (" after a pause" if answered and run.start.can_pause else "")] += 1
+        how = "edited" if value != call.value else "approved" if votes else "granted" if asking else "allowed"
+        self.reached[f"ran {how}" + (" after a pause" if votes and run.start.can_pause else "")] += 1
+        self.reached["ran on two votes"] += any(need.count > 1 for need in needs.values())
+        self.reached["ran on two votes for an edit"] += value != call.value and len({person for person, _ in votes}) > 1
+        self.reached["ran on a named person's grant"] += any(need.is_named for need in unmet.values())
+        self.reached["ran after a lift"] += bool(self.blocking(self.lifted, run, call.tool))
         if call.tool == "delegate":
             self.runs[call.number] = Run(Start(call.number, caught=call.catches), run)
             self.think(call.number, 10)
@@ -235,20 +321,41 @@ class Reference:
         spent = sum(amount for *whose, at, amount in self.charges if tuple(whose) == account and at > since)
         return spent + limit.amount(value) > limit.most
 
-    def granted(self, rule, call, value):
-        grants = [grant for grant, _ in self.grants if grant.session in (None, self.runs[call.run].top.start.session)]
-        by_rule = any(grant.rule == rule.id for grant in grants)
+    def granted(self, rule_id, need, call, value):
+        grants = [grant for grant in self.grants if grant.session in (None, self.runs[call.run].top.start.session)]
+        covering = [grant for grant in grants if grant.rule == rule_id]
         if call.tool == "ship":  # its argument cannot be shown, so no grant for a call covers it
-            self.reached["grant for an object passed over"] += not by_rule and any(g.tool == "ship" for g in grants)
-            return by_rule
-        return by_rule or any((grant.tool, grant.value) == (call.tool, value) for grant in grants)
+            self.reached["grant for an object passed over"] += not covering and any(g.tool == "ship" for g in grants)
+        else:
+            covering += [grant for grant in grants if (grant.tool, grant.value) == (call.tool, value)]
+        givers = {person for grant in covering for person in self.grants[grant]}
+        if any(map(need.allows_alone, givers)):
+            return True
+        self.reached["grant passed over: " + ("it takes two" if givers & need.people else "giver")] += bool(givers)
+        return False
+
+    def covers(self, freeze, run):
+        start = run.top.start
+        return (freeze.agent or start.agent).lower() == start.agent and freeze.customer in (None, start.customer)
+
+    def blocking(self, freezes, run, tool):
+        """The freezes on this tool, or on the one that opened this sub-agent."""
+        tools = [name for name in (tool, run.parent and "delegate") if name]
+        over_run = [freeze for freeze in freezes if freeze.tool and self.covers(freeze, run)]
+        return [freeze for freeze in over_run if any(fnmatchcase(name, freeze.tool.lower()) for name in tools)]
+
+    def count_freeze(self, call, votes, is_granted):
+        run = self.runs[call.run]
+        self.reached["freeze beat a grant"] += is_granted
+        self.reached["freeze beat an approval" + (" after a pause" if run.start.can_pause else "")] += bool(votes)
+        self.reached["freeze blocked a sub-agent"] += run.parent is not None
 
     def has_paused_duplicate(self, call):
         start = self.runs[call.run].start
         paused = [run for run in self.runs.values() if run.state == "paused" and run.start.session == start.session]
-        held = [r.call for run in paused for r in self.requests_of(run) if r.state in ("pending", "approved")]
-        same = [each for each in held if (each.tool, each.shown(each.value)) == (call.tool, call.shown(call.value))]
-        return bool(start.can_pause and start.session and same)
+        held = [r for run in paused for r in self.requests_of(run) if r.state in ("pending", "approved")]
+        same = [r for r in held if (r.call.tool, r.call.shown(r.call.value)) == (call.tool, call.shown(call.value))]
+        return bool(start.can_pause and start.session and same and self.poll(same[0]))
 
     def refuse(self, call, how, rule, why):
         self.reached[f"refused: {why}"] += 1

@@ -8,7 +8,7 @@ from dataclasses import replace
 from hypothesis import strategies as st
 
 from tests.model.reference import WEEK
-from tests.model.values import Call, Grant, Limit, Policy, Rule, Start
+from tests.model.values import PEOPLE, Approvers, Call, Freeze, Grant, Limit, Policy, Rule, Start, Yes
 
 ASK = "require_approval"
 
@@ -43,16 +43,41 @@ RULES = {
     "orders": [None, *[Rule("orders", "ship", ASK)] * 3, Rule("orders", "ship", ASK, expires=15)],
     "sub-agents": [None, None, None, Rule("sub-agents", "delegate", ASK)],
 }
+# Whom a rule that asks may name, and who may be in those groups.
+ONE, TWO = Approvers(("finance",), not_requester=True), Approvers(("finance",), 2, not_requester=True)
+APPROVERS = pick(None, None, ONE, TWO, TWO, Approvers(("legal",)), Approvers(("finance", "legal"), 2))
+GROUPS = st.fixed_dictionaries(
+    {
+        "finance": pick(("ann", "bob", "cat"), ("ann", "bob", "cat"), ("bob", "cat", "dan"), ("ann", "bob")),
+        "legal": pick(("cat", "dan"), ("dan",)),
+    }
+)
+WITHOUT_ANN = {"finance": ("bob", "cat", "dan"), "legal": ("dan",)}
+
+
+def with_approvers(rule, approvers):
+    return replace(rule, approvers=approvers) if rule and rule.verdict == ASK else rule
+
+
+FORMS = [st.builds(with_approvers, pick(*forms), APPROVERS) for forms in RULES.values()]
 # One budget at a time, because the guide does not say which of two is named.
 BUDGETS = pick({}, {"tool_calls": 2}, {"model_calls": 2}, {"tokens": 65}, {"seconds": 900}, {"depth": 1})
 POLICIES = st.builds(
     Policy,
-    rules=st.tuples(*(pick(*forms) for forms in RULES.values())).map(lambda rules: list(filter(None, rules))),
+    rules=st.tuples(*FORMS).map(lambda rules: list(filter(None, rules))),
     default=pick(*["allow"] * 10, ASK, "block"),
     budgets=BUDGETS,
+    groups=GROUPS,
 )
 SESSIONS = pick("a", "a", "a", "b", None)
-STARTS = st.builds(Start, session=SESSIONS, customer=pick(1, 2), can_pause=pick(False, True), tokens=pick(10, 10, 60))
+STARTS = st.builds(
+    Start,
+    session=SESSIONS,
+    customer=pick(1, 2),
+    can_pause=pick(False, True),
+    tokens=pick(10, 10, 60),
+    requester=pick("eve", "Ann"),
+)
 CALLS = pick(
     *(Call("pay", amount) for amount in (150, 151, 150, 50, 400)),
     *(Call("ship", 1), Call("ship", 2), Call("look"), Call("look"), Call("mail"), Call("mail")),
@@ -61,6 +86,11 @@ GRANTS = pick(
     *(Grant(rule=name) for name in ("big", "big", "daily", "orders", "default")),
     *(Grant(tool="pay", value=150), Grant(tool="ship", value=1)),
 )
+FREEZES = pick(
+    *(Freeze(tool="pay"), Freeze(tool="PA*", customer=1), Freeze(agent="support", tool="*"), Freeze(tool="delegate")),
+    *(Freeze(agent="sales"), Freeze(agent="Support"), Freeze(customer=2), Freeze("support", customer=1), Freeze()),
+)
+ANYONE = pick(*PEOPLE)
 
 # One of the runs, requests or grants that there are, counted from the newest.
 WHICH = pick(0, 1, 2, 3, 4, 5)
@@ -137,6 +167,11 @@ def call_two(draw, model, _):
     return turn(draw, model, draw(CALLS), draw(CALLS))
 
 
+@move(4)
+def pay_much(draw, model, _):
+    return turn(draw, model, Call("pay", 150))
+
+
 @move(2, needs=pending)
 def call_the_same(draw, model, request):
     return turn(draw, model, request.call, among=draw(pick(None, [])))
@@ -147,17 +182,22 @@ def spend_meanwhile(draw, model, request):
     return turn(draw, model, Call("pay", 100), among=[n for n in free_runs(model) if n == request.call.run])
 
 
-@move(3, needs=lambda model: [grant for grant, _ in model.grants if grant.tool in ("pay", "ship")])
+@move(3, needs=lambda model: [grant for grant in model.grants if grant.tool in ("pay", "ship")])
 def call_what_is_granted(draw, model, grant):
     return turn(draw, model, Call(grant.tool, grant.value + draw(pick(1, 0, 0))))
 
 
-@move(2)
+@move(3, needs=lambda model: [grant for grant in model.grants if grant.rule in ("big", "daily")])
+def call_under_a_granted_rule(draw, model, _):
+    return turn(draw, model, Call("pay", 250))
+
+
+@move(3)
 def delegate(draw, model, _):
     return turn(draw, model, Call("delegate", catches=draw(pick(False, True))))
 
 
-@move(3, needs=lambda model: [n for n in free_runs(model) if "depth" in model.policy.budgets and model.runs[n].parent])
+@move(6, needs=lambda model: [n for n in free_runs(model) if "depth" in model.policy.budgets and model.runs[n].parent])
 def delegate_deeper(draw, model, run):
     return turn(draw, model, Call("delegate", catches=draw(pick(False, True))), among=[run])
 
@@ -190,26 +230,56 @@ def finish(draw, model, run):
 # People, and time
 
 
-@move(4, needs=pending)
+def voter(draw, request):
+    """Someone whose yes the request still lacks, if there is anyone."""
+    wanted = [person for person in PEOPLE if request.rules_for(person) and not request.has_yes_of(person)]
+    return chosen(wanted or PEOPLE, draw(WHICH))
+
+
+def voted_on(model):
+    return [request for request in pending(model) if request.votes]
+
+
+def payments(requests):
+    return [request for request in requests if request.call.tool == "pay"]
+
+
+@move(4, needs=voted_on)
+@move(6, needs=pending)
 def approve(draw, model, request):
-    return [("approve", request.call.number, None, None, None)]
+    return [("approve", request.call.number, Yes(voter(draw, request), request.revision or None))]
 
 
-@move(3, needs=lambda model: [request for request in pending(model) if request.call.tool == "pay"])
+@move(3, needs=voted_on)
+@move(2, needs=pending)
+def approve_unasked(draw, model, request):
+    return [("approve", request.call.number, Yes(draw(ANYONE), request.revision))]
+
+
+@move(6, needs=lambda model: [request for request in pending(model) if request.revision])
+def approve_what_was_edited_since(draw, model, request):
+    revision, edit = draw(pick((None, None), (request.revision - 1, None), (None, request.value), (0, 152)))
+    return [("approve", request.call.number, Yes(voter(draw, request), revision, edit))]
+
+
+@move(2, needs=lambda model: payments(voted_on(model)))
+@move(3, needs=lambda model: payments(pending(model)))
 def edit(draw, model, request):
-    return [("approve", request.call.number, draw(pick(50, 50, 151, 400)), None, None)]
+    return [("approve", request.call.number, Yes(voter(draw, request), edit=draw(pick(50, 50, 151, 400))))]
 
 
 @move(3, needs=pending)
 def approve_and_grant(draw, model, request):
     edited = draw(pick(None, None, 151)) if request.call.tool == "pay" else None
     minutes = draw(DURATIONS) or (None if model.runs[request.call.run].top.start.session else 35)  # it needs an end
-    return [("approve", request.call.number, edited, draw(pick("call", "call", "rule")), minutes)]
+    yes = Yes(voter(draw, request), request.revision, edited, draw(pick("call", "call", "rule")), minutes)
+    return [("approve", request.call.number, yes)]
 
 
+@move(2, needs=voted_on)
 @move(1, needs=pending)
 def reject(draw, model, request):
-    return [("reject", request.call.number)]
+    return [("reject", request.call.number, draw(ANYONE))]
 
 
 @move(1, needs=lambda model: sorted(model.decided - {request.call.number for request in pending(model)}))
@@ -217,10 +287,11 @@ def approve_too_late(draw, model, number):
     return [("approve_too_late", number)]
 
 
-@move(1)
+@move(2)
 def grant(draw, model, _):
     session = draw(SESSIONS)
-    return [("grant", replace(draw(GRANTS), session=session, minutes=draw(DURATIONS) or (None if session else 35)))]
+    minutes = draw(DURATIONS) or (None if session else 35)
+    return [("grant", replace(draw(GRANTS), session=session, minutes=minutes, by=draw(ANYONE)))]
 
 
 @move(2, needs=lambda model: range(len(model.grants)))
@@ -233,14 +304,72 @@ def stop(draw, model, run):
     return [("stop", run)]
 
 
+@move(2)
+def freeze(draw, model, _):
+    return [("freeze", draw(FREEZES))]
+
+
+@move(1, needs=lambda model: payments(model.requests.values()))
+def freeze_what_waits(draw, model, request):
+    """The request then gets a yes, or its run is resumed with the one that it has."""
+    then = approve(draw, model, request) if request.state == "pending" else resume(draw, model, request.call.run)
+    return [("freeze", Freeze(tool="pay")), *then]
+
+
+@move(1, needs=lambda model: [grant for grant in model.grants if grant.tool == "pay" or grant.rule == "big"])
+def freeze_what_is_granted(draw, model, grant):
+    return [("freeze", Freeze(tool="pay")), *turn(draw, model, Call("pay", grant.value or 150))]
+
+
+@move(1, needs=lambda model: [n for n in runs(model, "going") if model.runs[n].parent])
+def freeze_over_a_sub_agent(draw, model, run):
+    return [("freeze", draw(pick(Freeze(tool="delegate"), Freeze(model.runs[run].top.start.agent))))]
+
+
+@move(10, needs=lambda model: range(len(model.freezes)))
+def lift(draw, model, index):
+    return [("lift", index)]
+
+
+def reloading(model, policy):
+    """A reload may let a waiting call start. With two such calls, nothing says which starts first."""
+    waiting = [request for request in voted_on(model) if model.runs[request.call.run].state == "going"]
+    return [("reload", policy)] if len(waiting) < 2 else []
+
+
 @move(1)
 def reload(draw, model, _):
-    return [("reload", draw(POLICIES))]
+    return reloading(model, draw(POLICIES))
 
 
 @move(2)
 def change_the_budget(draw, model, _):
-    return [("reload", replace(model.policy, budgets=draw(BUDGETS)))]
+    return reloading(model, replace(model.policy, budgets=draw(BUDGETS)))
+
+
+@move(2, needs=voted_on)
+@move(1, needs=pending)
+def change_who_approves(draw, model, request):
+    rules = [with_approvers(r, draw(APPROVERS)) if r.id in request.needs else r for r in model.policy.rules]
+    return reloading(model, replace(model.policy, **draw(pick({"rules": rules}, {"groups": draw(GROUPS)}))))
+
+
+@move(6, needs=lambda model: [request for request in model.requests.values() if request.state == "approved"])
+def tighten_before_the_start(draw, model, request):
+    """Between the last vote and the resume, its rule comes to need two people, to lose a member, or to block."""
+
+    def with_rule(**changes):
+        return {"rules": [replace(r, **changes) if r.id == request.first_rule else r for r in model.policy.rules]}
+
+    blocks = with_rule(verdict="block", approvers=None, expires=None)
+    needs_two = with_rule(verdict=ASK, approvers=TWO)
+    changes = draw(pick(needs_two, needs_two, blocks, {"groups": WITHOUT_ANN}))
+    return [*reloading(model, replace(model.policy, **changes)), *resume(draw, model, request.call.run)]
+
+
+@move(2, needs=lambda model: [] if voted_on(model) else [r for r in pending(model) if r.rules_for("ann")])
+def vote_after_leaving(draw, model, request):
+    return [("reload", replace(model.policy, groups=WITHOUT_ANN)), ("approve", request.call.number, Yes("ann"))]
 
 
 @move(3)

@@ -1,10 +1,12 @@
 """Random steps that mix the features are taken by the product and by a reference model, and the two must agree.
 
-MODEL_EXAMPLES=300 makes a long run, and MODEL_SEED=2 draws other steps.
+MODEL_EXAMPLES=300 makes a long run, and MODEL_SEED=2 draws other steps. MODEL_SHRINK=0 reports a failure as
+it was found.
 """
 
 import os
 import sys
+import time
 from collections import Counter
 from contextlib import closing
 
@@ -13,7 +15,7 @@ from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from tests.model.product import Product
+from tests.model.product import PATIENCE_SECONDS, Product
 from tests.model.reference import Reference
 from tests.model.steps import POLICIES, next_steps, pick, runs
 
@@ -23,7 +25,7 @@ SEED = os.environ.get("MODEL_SEED", "1")
 BATCH = settings(
     max_examples=10,
     stateful_step_count=70,
-    phases=[Phase.generate, Phase.shrink],
+    phases=[Phase.generate, *[Phase.shrink] * (os.environ.get("MODEL_SHRINK") != "0")],
     report_multiple_bugs=False,
     database=None,
     deadline=None,
@@ -41,25 +43,39 @@ MUST_REACH = {
     *("budgets.tool_calls", "budgets.model_calls", "budgets.tokens", "budgets.seconds", "budgets.depth"),
     *("asked again by a limit", "grant for an object passed over", "arguments changed in a pause"),
     *("asked in a sub-agent", "sub-agent ended its parent"),
+    *("ran on two votes", "ran on two votes for an edit", "one yes for several rules", "a no after a yes"),
+    *("vote refused: outsider", "vote refused: requester", "vote refused: left the group", "vote refused: second yes"),
+    *("vote refused: no from an outsider", "vote refused: old revision", "vote refused: edit", "vote refused: grant"),
+    *("edit voided a vote", "a waiting request followed a reload", "a reload made the votes enough"),
+    *("votes fell short at the start", "a vote carried over"),
+    *("ran on a named person's grant", "grant passed over: it takes two", "grant passed over: giver"),
+    *("frozen by agent", "frozen by customer", "refused: freeze", "freeze refused a new run"),
+    *("freeze ended a going run", "freeze ended a paused run", "freeze cancelled an approval"),
+    *("freeze beat a grant", "freeze beat an approval", "freeze beat an approval after a pause"),
+    *("freeze halted a sub-agent", "freeze blocked a sub-agent", "started after a lift", "ran after a lift"),
 }
+MUST_REACH_SERVED = {"ran after a pause with checkpoints=local", "ran after a pause with checkpoints=server"}
 
 
 class Selection:
     """Which examples the product plays. Drawing one is much quicker than playing it.
 
-    So a short run draws many, and plays those with a case that the product has not yet met `times` times.
+    So a short run draws many, and plays those that bring a fifth of the cases that the product has not yet met.
     """
 
-    def __init__(self, times):
-        self.times, self.reached, self.has_failed = times, Counter(), False
+    def __init__(self, cases):
+        self.cases, self.reached, self.has_failed = cases, Counter(), False
         self.played = self.steps = 0
 
     def missing(self):
-        return {case for case in MUST_REACH if self.reached[case] < self.times}
+        return self.cases - self.reached.keys()
+
+    @property
+    def is_sparing(self):
+        return not (LONG_RUN or self.has_failed)  # Hypothesis shrinks a failure by trying its parts
 
     def wants(self, cases):
-        is_new = bool(cases & self.missing())
-        return is_new or bool(LONG_RUN) or self.has_failed  # Hypothesis shrinks a failure by trying its parts
+        return not self.is_sparing or len(cases & self.missing()) >= max(1, len(self.missing()) // 5)
 
 
 class Comparison(RuleBasedStateMachine):
@@ -68,13 +84,17 @@ class Comparison(RuleBasedStateMachine):
     There is one rule, so that the moves keep their weights. Of several rules, Hypothesis would switch some off.
     """
 
-    def __init__(self, open_product, selection):
+    def __init__(self, open_product, selection, is_served):
         super().__init__()
-        self.open_product, self.selection, self.script = open_product, selection, []
+        self.open_product, self.selection, self.is_served, self.script = open_product, selection, is_served, []
 
-    @initialize(policy=POLICIES, tells_model=pick(True, True, False))
-    def set_up(self, policy, tells_model):
-        self.model, self.at_start = Reference(policy, tells_model), (policy, tells_model)
+    @initialize(policy=POLICIES, tells_model=pick(True, True, False), checkpoints=pick("local", "server"))
+    def set_up(self, policy, tells_model, checkpoints):
+        checkpoints = checkpoints if self.is_served else "local"
+        # A client that keeps its own paused runs polls for each of them in `resumable()`, which every comparison calls.
+        self.new_model = lambda: Reference(policy, tells_model, self.is_served and checkpoints == "local")
+        self.model = self.new_model()
+        self.at_start = (policy, tells_model, checkpoints)
 
     @rule(steps=st.runner().flatmap(lambda self: next_steps(self.model)))
     def take(self, steps):
@@ -84,8 +104,13 @@ class Comparison(RuleBasedStateMachine):
             self.script.append((name, arguments, self.model.view()))
 
     def teardown(self):
-        if sys.exception() or not self.script or not self.selection.wants(cases := set(+self.model.reached)):
+        if sys.exception() or not self.script:
             return
+        cases = self.cases()
+        if not self.selection.wants(cases):
+            return
+        if self.selection.is_sparing:
+            cases = self.keep_until(cases & self.selection.missing())
         while left := runs(self.model, "going", "paused"):
             self.take([("finish" if self.model.runs[left[0]].state == "going" else "stop", left[0])])
         try:
@@ -97,11 +122,29 @@ class Comparison(RuleBasedStateMachine):
         self.selection.steps += len(self.script)
         self.selection.reached.update(cases)
 
+    def cases(self):
+        cases = set(+self.model.reached)
+        if "ran approved after a pause" in cases:
+            cases.add(f"ran after a pause with checkpoints={self.at_start[-1]}")
+        return cases
+
+    def keep_until(self, wanted):
+        """Drop the steps that come after the last wanted case. Returns the cases that are left."""
+        drawn, self.script, self.model = self.script, [], self.new_model()
+        for name, arguments, _ in drawn:
+            if not wanted <= self.cases():
+                self.take([(name, *arguments)])
+        return self.cases()
+
     def play(self):
         with closing(self.open_product(*self.at_start)) as product:
             for name, arguments, expected in self.script:
                 getattr(product, name)(*arguments)
-                if differences := product.view().differences(expected):
+                # Nothing shows when a call that goes on waiting has polled, so a reload is given time.
+                deadline = time.monotonic() + (PATIENCE_SECONDS if name == "reload" else 0)
+                while (differences := product.view().differences(expected)) and time.monotonic() < deadline:
+                    product.poll()
+                if differences:
                     raise AssertionError(f"After {name} {arguments}, (the product, the model) have {differences}")
             product.check_record()
 
@@ -112,17 +155,21 @@ class Comparison(RuleBasedStateMachine):
 def test_the_product_does_what_the_model_says(engine, store_address, request, tmp_path_factory, jump, monkeypatch):
     monkeypatch.setattr("openbox_governance.engine.policies.STILL_SECONDS", 0)
     monkeypatch.setattr("openbox_governance.engine.policies._PAUSE_SECONDS", 0)
+    # A live resumer renews its claim by the real clock, which a jump leaves behind.
+    monkeypatch.setattr("openbox_governance.store.paused.CLAIM_SECONDS", 1e8)
+    monkeypatch.setattr("openbox_governance.store.paused.SPENT_CLAIM_SECONDS", 1e8)
+    is_served = engine == "served"
     postgres = request.getfixturevalue("postgres") if store_address.startswith("postgresql:") else None
 
-    def open_product(policy, tells_model):
+    def open_product(*at_start):
         home = tmp_path_factory.mktemp("model")
         store = postgres.new_schema() if postgres else str(home / "governance.db")
-        return Product(policy, tells_model, served=engine == "served", store=store, home=home, set_clock=jump)
+        return Product(*at_start, served=is_served, store=store, home=home, set_clock=jump)
 
-    selection = Selection(times=1 if postgres or engine == "served" else 2)
+    selection = Selection(MUST_REACH | MUST_REACH_SERVED if is_served else MUST_REACH)
     for batch in range(MOST_BATCHES + LONG_RUN):
         seeded = seed(f"{SEED} {engine} {'postgresql' if postgres else 'sqlite'} {batch}")
-        run_state_machine_as_test(seeded(lambda: Comparison(open_product, selection)), settings=BATCH)
+        run_state_machine_as_test(seeded(lambda: Comparison(open_product, selection, is_served)), settings=BATCH)
         if not selection.missing() and selection.played >= LONG_RUN:
             break
     print(f"Played {selection.played} examples, {selection.steps} steps. Examples by case: {selection.reached}")

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field, fields
 
+PEOPLE = ("ann", "bob", "cat", "dan")
+
 
 class Value:
     def __repr__(self):
@@ -24,6 +26,13 @@ class Limit(Value):
         return value if self.sums else 1
 
 
+@dataclass(frozen=True, repr=False)
+class Approvers(Value):
+    groups: tuple[str, ...]
+    count: int = 1
+    not_requester: bool = False
+
+
 @dataclass(frozen=True, repr=False, order=True)
 class Rule(Value):
     id: str
@@ -34,6 +43,7 @@ class Rule(Value):
     limit: Limit | None = None
     expires: int | None = None
     shadow: bool = False
+    approvers: Approvers | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,6 +51,7 @@ class Policy(Value):
     rules: list[Rule]
     default: str = "allow"
     budgets: dict[str, int] = field(default_factory=dict)
+    groups: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,6 +64,12 @@ class Start(Value):
     can_pause: bool = False
     tokens: int = 10
     caught: bool = False
+    requester: str = "eve"
+
+    @property
+    def agent(self):
+        """Its identity. A server keeps each key's sessions apart, so no two agents share one here."""
+        return "sales" if self.session == "b" else "support"
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,16 +96,39 @@ class Grant(Value):
     value: int = 0
     session: str | None = None
     minutes: int | None = None
+    by: str = "ann"
+
+
+@dataclass(frozen=True, repr=False)
+class Yes(Value):
+    """A vote on a call's request. It may change the amount to `edit`, and add a grant for the "call" or the "rule"."""
+
+    by: str
+    revision: int | None = None
+    edit: int | None = None
+    grant: str | None = None
+    minutes: int | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class Freeze(Value):
+    """With no selector, it stops everything."""
+
+    agent: str | None = None
+    tool: str | None = None
+    customer: int | None = None
 
 
 @dataclass
 class View:
     ran: list  # (call, tool, value), in order
     refused: dict  # by call: (how, rule)
-    waiting: dict  # by call: (rule, arguments)
+    waiting: dict  # by call: (arguments, revision, where each rule stands)
     runs: dict  # by run: its state
     resumable: set  # the paused runs that wait for no decision
     grants: list  # (rule, tool), oldest first
+    freezes: list  # oldest first
+    taken: list  # for each vote so far, whether it was taken
 
     def differences(self, expected):
         """For each part that differs, what only this view has and what only the expected one has."""
