@@ -23,7 +23,7 @@ from .earlier_turns import masked_results
 from .evaluation import Evaluation
 from .facts import RunFacts
 from .freezes import over_rules
-from .late_events import decide_late
+from .late_events import decide_late, note_if_overtaken
 from .policies import LivePolicy
 from .policy_set import PolicySet
 from .provenance import HashedText, drop_ahead_of_ending, hash_texts
@@ -166,6 +166,7 @@ class Engine:
         evaluation = Evaluation(policy, facts, event)
         if earlier is not None:
             evaluation.approval_id = earlier.body.get("approval_id")
+            note_if_overtaken(evaluation, earlier)
             decision = facts.halted() or over_rules(facts.freezes.block(event), decision_in(earlier))
             return verdict_of(evaluation, decision, arrival.recorded, arrival.redacted)
         evaluation.take_facts()

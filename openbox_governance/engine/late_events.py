@@ -3,7 +3,9 @@
 from dataclasses import replace
 
 from ..policy import Decision
+from ..store import records
 from ..store.approvals import WENT_AHEAD
+from ..store.records import Entry, Record
 from . import approval_gate
 from .actions import ALLOW
 from .approvals import details_of, is_open
@@ -27,6 +29,19 @@ def decide_late(evaluation: Evaluation, unscannable: Decision | None) -> Decisio
         evaluation.facts.halt(ruled.rule_id, ruled.reason)
     shadow = ruled.shadow if ruled.verdict == "allow" else ruled
     return replace(ALLOW, shadow=shadow, charges=ruled.charges)
+
+
+def note_if_overtaken(evaluation: Evaluation, earlier: Record) -> None:
+    """An output was handed on, while the verdict that refused it was lost. A row has only one end, so this is a note."""
+    event, facts = evaluation.event, evaluation.facts
+    if not event.additions.late or event.additions.refused is not None or earlier.verdict == "allow":
+        return
+    key = f"note unchecked {event.activity_id}"
+    if records.find(facts.tx, event.run_id, key) is None:
+        _withdraw_requests(evaluation)
+        why = f"The output of {earlier.name} was handed on unchecked, because its verdict was lost in an outage."
+        body = {"activity_id": event.activity_id, "reason": why, "unchecked": True, "tags": evaluation.tags}
+        facts.append(Entry(event.run_id, key, "note", "unchecked", None, None, body))
 
 
 def _with_its_approval(evaluation: Evaluation, ruled: Decision, resumes: str) -> Decision:

@@ -35,7 +35,7 @@ class Outbox:
 
     def __init__(self, transport: Transport, timeout: float, *, fail_open: bool = False) -> None:
         self._transport, self._timeout, self._fail_open = transport, timeout, fail_open
-        self._is_closed = False
+        self._is_closed = self._is_kept_awake = False
         self.dropped = self._dropped_at_close = 0
         # Told of each request's first fault, with its run's id, and of each event that is lost.
         self.on_fault: Callable[[str, Unanswered], None] = lambda *_: None
@@ -96,6 +96,7 @@ class Outbox:
 
     def keep_awake(self) -> None:
         """Start the loop, and so the heartbeat, though nothing has had to wait yet."""
+        self._is_kept_awake = True
         self._loop.start(lambda: asyncio.sleep(0))
 
     def drop(self, why: object) -> None:
@@ -122,6 +123,8 @@ class Outbox:
         self.dropped = self._dropped_at_close = 0
         self._begin()
         self._transport.after_fork()
+        if self._is_kept_awake:
+            self.keep_awake()
 
     def _begin(self) -> None:
         self._lock = threading.RLock()

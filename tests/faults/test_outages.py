@@ -14,7 +14,7 @@ from openbox_governance.errors import Blocked, NoVerdict
 from openbox_governance.run.pending_call import Paused
 from openbox_governance.store import StoreError, paused
 from openbox_governance.store.database import Unavailable
-from tests.serving import until
+from tests.serving import event, tool_start, until
 
 CAP = {"id": "cap", "tool": "pay", "limit": {"sum": "args.amount", "max": 10}, "verdict": "block"}
 ASK = {"id": "ask", "tool": "pay", "verdict": "require_approval"}
@@ -242,3 +242,15 @@ async def test_a_changed_policy_is_waited_for_off_the_loop(store_address, tmp_pa
         file.write_text("version: 1\nrules: [{id: never, tool: pay, verdict: block}]")
         async with loop_goes_on(), governance.model_call("hi"):
             assert governance.offered_tools(["pay", "look"]) == ["look"]
+
+
+def test_an_output_that_was_handed_on_though_its_lost_verdict_refused_it_is_noted(serving):
+    served = serving(policy({"id": "secret", "event": "tool_result", "tool": "pay", "verdict": "block"}))
+    served.evaluate(tool_start("pay"))
+    result = event("ActivityCompleted", activity_id="call", activity_type="pay", activity_output="paid")
+    assert served.evaluate(result).json()["verdict"] == "block"
+    for _ in range(2):
+        served.evaluate(result | {"metadata": {"late": True, "unchecked": True}})
+    call, note = run_tree(served.store, "run").children
+    assert (call.end.verdict, "handed on unchecked" in note.start.reason) == ("block", True)
+    assert verify(served.store).ok
