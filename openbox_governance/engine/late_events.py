@@ -32,7 +32,7 @@ def decide_late(evaluation: Evaluation, unscannable: Decision | None) -> Decisio
 
 
 def note_if_overtaken(evaluation: Evaluation, earlier: Record) -> None:
-    """An output was handed on, while the verdict that refused it was lost. A row has only one end, so this is a note."""
+    """An output went on while the verdict that refused it was lost. A row has only one end, so this is a note."""
     event, facts = evaluation.event, evaluation.facts
     if not event.additions.late or event.additions.refused is not None or earlier.verdict == "allow":
         return
