@@ -9,8 +9,8 @@ from typing import Any, Literal
 from ..audit.requests import PastRequest, past_request, past_requests
 from ..engine import subjects
 from ..engine.approvals import details_of, state_now
-from ..engine.facts import RunFacts, session_tag
-from ..engine.grants import any_owners_session, cannot_be_granted, from_request, give, revoke
+from ..engine.facts import RunFacts
+from ..engine.grants import Session, any_owners_session, cannot_be_granted, from_request, give, revoke
 from ..engine.redaction import masked_words
 from ..engine.stopping import stop
 from ..engine.votes import Ballot, NotWaiting, policy_behind, take_up_policy
@@ -140,11 +140,10 @@ class Approvals:
         call = None if tool is None else subjects.fingerprint(store, "tool", tool, sent)
         call = call and subjects.for_grant(store, call, unseen.digest())
         _warn_if_useless(unseen.opaque)
-        sessions = (
-            [] if session_id is None else [any_owners_session(store, session_id), session_tag(store, "", session_id)]
-        )
+        shared = None if session_id is None else any_owners_session(store, session_id)
+        session = None if shared is None else Session(shared, shared)
         with store.write(durable=True) as tx:
-            return grant_of(give(tx, rule, tool, call, sessions, _person(by), _seconds(duration)))
+            return grant_of(give(tx, rule, tool, call, session, _person(by), _seconds(duration)))
 
     def grants(self) -> list[Grant]:
         with self._store.read() as tx:

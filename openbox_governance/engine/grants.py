@@ -3,6 +3,7 @@
 import itertools
 import secrets
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from ..policy import Decision, Quorum
@@ -22,6 +23,13 @@ class Cover(NamedTuple):
 
     given: list[StoredGrant]
     unanswered: list[Quorum]
+
+
+class Session(NamedTuple):
+    """The name of the session in which a grant holds, and that session's name under any key."""
+
+    name: str
+    shared: str
 
 
 def covering(evaluation: Evaluation, subject: Subject, asking: Sequence[Quorum]) -> Cover:
@@ -103,20 +111,15 @@ def any_owners_session(store: Store, session_id: object) -> str:
 
 def from_request(store: Store, tx: Transaction, request: Request, kind: str, by: str, seconds: float | None) -> None:
     event = details_of(request).event
-    sessions = sessions_of(store, request.session, event.context.get("session_id")) if seconds is None else []
+    session = None
+    if seconds is None and request.session is not None:
+        session = Session(request.session, any_owners_session(store, event.context.get("session_id")))
     if kind == "call":
-        give(
-            tx,
-            None,
-            request.tool,
-            for_grant(store, request.fingerprint, event.additions.classes),
-            sessions,
-            by,
-            seconds,
-        )
+        call = for_grant(store, request.fingerprint, event.additions.classes)
+        give(tx, None, request.tool, call, session, by, seconds)
     else:
         # Only the rule that the approver was shown.
-        give(tx, request.rule_id, None, None, sessions, by, seconds)
+        give(tx, request.rule_id, None, None, session, by, seconds)
 
 
 def give(
@@ -124,23 +127,23 @@ def give(
     rule_id: str | None,
     tool: str | None,
     call: str | None,
-    sessions: Sequence[str],
+    session: Session | None,
     by: str,
     seconds: float | None,
 ) -> StoredGrant:
-    """It holds in the first of `sessions`, which are names for one session, or with none in all.
+    """If the same thing has been granted already, this joins that grant under its id.
 
-    If the same thing has been granted already, this joins that grant under its id. Each giver keeps a row, with an end
-    of their own, since what a grant counts for depends on who gave it.
+    Each giver keeps a row, with an end of their own, since what a grant counts for depends on who gave it.
     """
-    if not sessions and seconds is None:
+    if session is None and seconds is None:
         raise ValueError("a grant needs an end: give a duration, or use it in a run that has a session_id")
     records.lock_lane(tx, 0)
-    session, expires_at = next(iter(sessions), None), None if seconds is None else now() + round(seconds * 1e6)
-    same = grants.covering_the_same(tx, rule_id, call, sessions)
-    grant_id = f"{same[0].public_id}.{secrets.token_hex(4)}" if same else secrets.token_hex(8)
-    grant = StoredGrant(grant_id, rule_id, tool, call, session, by, now(), expires_at)
-    own = [each for each in same if plain_name(each.granted_by) == plain_name(by) and each.session == session]
+    name, shared = session or (None, None)
+    expires_at = None if seconds is None else now() + round(seconds * 1e6)
+    grant = StoredGrant(secrets.token_hex(8), rule_id, tool, call, name, by, now(), expires_at, shared)
+    if same := grants.covering_the_same(tx, grant):
+        grant = replace(grant, id=f"{same[0].public_id}.{grant.id}")
+    own = [each for each in same if plain_name(each.granted_by) == plain_name(by) and each.session == name]
     if all(each.end < grant.end for each in own):
         grants.add(tx, grant)
     body: dict[str, object] = {
@@ -158,8 +161,7 @@ def revoke(tx: Transaction, grant_id: str, by: str) -> bool:
     named = grants.with_id(tx, grant_id) if grant_id.isalnum() else []
     ended = {each.id: each for each in named}
     for each in named:
-        sessions = [each.session] if each.session else []
-        ended |= {same.id: same for same in grants.covering_the_same(tx, each.rule_id, each.fingerprint, sessions)}
+        ended |= {same.id: same for same in grants.covering_the_same(tx, each)}
     for row_id in ended:
         grants.remove(tx, row_id)
     for public_id in dict.fromkeys(each.public_id for each in ended.values()):

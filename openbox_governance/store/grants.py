@@ -22,6 +22,8 @@ class StoredGrant:
     granted_by: str
     granted_at: int
     expires_at: int | None
+    # The session's name whichever key it is under. `session` is often its name under one key.
+    shared_session: str | None = None
 
     @property
     def public_id(self) -> str:
@@ -53,16 +55,15 @@ def usable(tx: Transaction, sessions: Sequence[str], calls: Sequence[str]) -> li
     return _select(tx, where, *sessions, *calls, now())
 
 
-def covering_the_same(
-    tx: Transaction, rule_id: str | None, call: str | None, sessions: Sequence[str]
-) -> list[StoredGrant]:
-    """Those in force for just this rule or call, in one of these sessions or, with none, in all."""
-    found = usable(tx, sessions, [call] if call else [])
-    return [
-        each
-        for each in found
-        if (each.rule_id, each.fingerprint, bool(each.session)) == (rule_id, call, bool(sessions))
-    ]
+def covering_the_same(tx: Transaction, grant: StoredGrant) -> list[StoredGrant]:
+    """Those in force for just the rule or call that this one covers, in its session or, if it has none, in all."""
+    sessions = [name for name in (grant.session, grant.shared_session) if name]
+    found = usable(tx, sessions, [grant.fingerprint] if grant.fingerprint else [])
+    if grant.shared_session:
+        found += _select(tx, f"shared_session = ? AND {_END} > ?", grant.shared_session, now())
+    covers = (grant.rule_id, grant.fingerprint, grant.session is None)
+    same = {each.id: each for each in found if (each.rule_id, each.fingerprint, each.session is None) == covers}
+    return sorted(same.values(), key=lambda each: each.granted_at)
 
 
 def with_id(tx: Transaction, public_id: str) -> list[StoredGrant]:

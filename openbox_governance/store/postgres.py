@@ -49,8 +49,6 @@ _ERRORS: Mapping[str, type[StoreError]] = {
 _DIALECT = {
     "integer_key": "BIGINT PRIMARY KEY",
     "compact": "",
-    "sqlite": "--",
-    "postgresql": "",
     # Ids are looked up by range, which needs byte order.
     "id": 'TEXT COLLATE "C"',
     # Not `to_regclass`, whose cache can miss a table that another replica made while this one waited for a lock.

@@ -135,13 +135,8 @@ _SERVED_STATES = """
 CREATE TABLE paused_owners (run_id {id} PRIMARY KEY, owner TEXT NOT NULL, saved_by TEXT NOT NULL) {compact}
 """
 
-# See `run_tools.py` and `records.BLOCK_SIZE`. A statement that begins with a database's name is for that one alone.
+# See `run_tools.py` and `records.BLOCK_SIZE`.
 _OF_A_TOOL = "kind IN ('tool', 'tool_result', 'operation', 'operation_result', 'approval')"
-_NOTE_TOOL = (
-    "INSERT INTO run_tools (tool, run_started_at, run_id) SELECT substr(NEW.name, 1, 200), started_at, run_id "
-    "FROM runs WHERE run_id = NEW.run_id ON CONFLICT DO NOTHING"
-)
-_TRIGGER = f"TRIGGER note_tool AFTER INSERT ON records FOR EACH ROW WHEN (NEW.name IS NOT NULL AND NEW.{_OF_A_TOOL})"
 _TOOLS_AND_TIMES = f"""
 CREATE TABLE run_tools (
     tool TEXT NOT NULL, run_started_at BIGINT NOT NULL, run_id {{id}} NOT NULL,
@@ -149,20 +144,14 @@ CREATE TABLE run_tools (
 ) {{compact}};
 INSERT INTO run_tools (tool, run_started_at, run_id) SELECT DISTINCT substr(name, 1, 200), started_at, run_id
     FROM records JOIN runs USING (run_id) WHERE name IS NOT NULL AND {_OF_A_TOOL};
-{{sqlite}} CREATE {_TRIGGER} BEGIN {_NOTE_TOOL}; END;
-{{postgresql}} CREATE FUNCTION note_tool() RETURNS trigger AS $$ BEGIN {_NOTE_TOOL}; RETURN NULL; END $$ \
-    LANGUAGE plpgsql;
-{{postgresql}} CREATE {_TRIGGER} EXECUTE FUNCTION note_tool();
 CREATE TABLE record_blocks (latest BIGINT NOT NULL, last_id BIGINT NOT NULL, PRIMARY KEY (latest, last_id)) {{compact}};
 INSERT INTO record_blocks (latest, last_id)
     SELECT max(at), max(id) FROM records GROUP BY (id - 1) / 128 HAVING max(id) / 128 * 128 = max(id)
 """
 
-# The trigger took about a tenth of a call's time.
-_TOOLS_BY_BLOCK = """
-{sqlite} DROP TRIGGER note_tool;
-{postgresql} DROP TRIGGER note_tool ON records;
-{postgresql} DROP FUNCTION note_tool()
+_SHARED_SESSIONS = """
+ALTER TABLE grants ADD COLUMN shared_session TEXT;
+CREATE INDEX grants_by_shared_session ON grants (shared_session) WHERE shared_session IS NOT NULL
 """
 
 STEPS = (
@@ -181,5 +170,5 @@ STEPS = (
     Migration(13, "keep paused runs for the agents of a server", _SERVED_STATES),
     Migration(14, "index requests by time", "CREATE INDEX approvals_by_time ON approvals (requested_at, id)"),
     Migration(15, "index runs by tool, and records by time", _TOOLS_AND_TIMES),
-    Migration(16, "index tools a block of records at a time", _TOOLS_BY_BLOCK),
+    Migration(16, "tell when two grants are for one session", _SHARED_SESSIONS),
 )

@@ -29,8 +29,6 @@ _DIALECT = {
     "id": "TEXT",
     "find_settings": "SELECT 1 FROM sqlite_master WHERE name = 'settings'",
     "define_refusal": "",
-    "sqlite": "",
-    "postgresql": "--",
     # The function is never called. A statement that would fire the trigger cannot be compiled without it.
     "refuse_format_1": f'WHEN 0 BEGIN SELECT "{FORMAT_2_FUNCTION}"(); END',
 }

@@ -117,7 +117,7 @@ async def test_a_sibling_that_ran_does_not_run_again_and_each_answer_reaches_its
 @pytest.mark.parametrize("on_approval", ["pause", "wait"])
 @pytest.mark.parametrize(
     ("edit", "outcome"),
-    [({"amount": 20}, None), ({"amount": 5000}, "huge"), ({"amount": "lots"}, "wrong type"), ({}, "missing")],
+    [({"amount": 20}, None), ({"amount": 5000}, "huge"), ({"amount": "lots"}, "does not suit"), ({}, "does not suit")],
 )
 async def test_an_edit_is_validated_and_judged_again(build, store_address, on_approval, edit, outcome):
     tools, governance = Tools(), build(on_approval=on_approval)

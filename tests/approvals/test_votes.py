@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import random
 
@@ -239,10 +240,11 @@ async def test_granting_the_same_thing_twice_makes_one_grant_that_one_revoke_end
     await it.pay()
     it.desk.revoke(first.id, by="omar")
     assert it.desk.grants() == []
-    for _ in range(2):
+    for order in (1, -1):
         request = await it.asked()
-        it.desk.grant(by="omar", rule="large", session_id="chat")
-        it.desk.approve(request.id, by="li", grant="rule")
+        ahead = functools.partial(it.desk.grant, by="omar", rule="large", session_id="chat")
+        for give in [ahead, functools.partial(it.desk.approve, request.id, by="li", grant="rule")][::order]:
+            give()
         await it.paying
         (only,) = it.desk.grants()
         it.desk.revoke(only.id, by="li")

@@ -8,6 +8,7 @@ from jsonschema import Draft7Validator
 
 from openbox_governance.policy import (
     PolicyError,
+    approvers,
     budgets,
     decisions,
     examples,
@@ -33,6 +34,7 @@ def test_the_schema_has_the_keys_and_words_of_the_loader():
         (top["tools"]["additionalProperties"]["properties"], tools.TOOL_KEYS),
         (top["prices"]["additionalProperties"]["properties"], budgets.PRICE_KEYS),
         (parts["rule"]["properties"], rules.RULE_KEYS),
+        (parts["rule"]["properties"]["approvers"]["properties"], approvers.APPROVER_KEYS),
         (parts["limit"]["properties"], rules.LIMIT_KEYS),
         (parts["test"]["properties"], examples.TEST_KEYS),
         *((parts["test"]["properties"][name]["properties"], known) for name, known in decisions.FIELDS.items()),

@@ -11,7 +11,7 @@ import pytest
 from openbox_governance import OpenBoxError
 from openbox_governance.audit import Filter, export_rows, list_runs, verify
 from openbox_governance.engine.runs import close_abandoned
-from openbox_governance.store import StoreError, open_store, sqlite
+from openbox_governance.store import StoreError, open_store
 from tests.audit.trail import append, change, governed
 
 
@@ -48,11 +48,10 @@ def test_after_100_kills_the_chain_verifies_and_no_tool_ran_without_its_record(s
     "obstacle",
     ["BEGIN IMMEDIATE", "CREATE TRIGGER full BEFORE INSERT ON records BEGIN SELECT RAISE(FAIL, 'disk is full'); END"],
 )
-def test_a_store_that_cannot_be_written_refuses_the_action(tmp_path, monkeypatch, obstacle, on_api_error):
-    monkeypatch.setattr(sqlite, "BUSY_SECONDS", 0.05)
+def test_a_store_that_cannot_be_written_refuses_the_action(tmp_path, obstacle, on_api_error):
     address, ran = str(tmp_path / "s.db"), []
     with (
-        governed(address, on_api_error=on_api_error) as governance,
+        governed(address, on_api_error=on_api_error, timeout_seconds=0.5) as governance,
         closing(sqlite3.connect(address)) as other,
         pytest.raises(OpenBoxError, match="store"),
         governance.run_scope(),

@@ -209,8 +209,7 @@ async def test_a_retry_message_is_screened(govern):
     assert "Not <" in scenario.shown_to_model and CARD not in scenario.shown_to_model
 
 
-@pytest.mark.parametrize(("edit", "ran"), [("2030-01-02", [datetime.date(2030, 1, 2)]), ("soon", []), (0, [])])
-async def test_an_edit_arrives_in_the_tools_types_and_the_wait_is_not_timed(govern, edit, ran):
+async def test_an_edit_arrives_in_the_tools_types_and_the_wait_is_not_timed(govern):
     days, governance = [], govern(ASKING, on_tool_block="tell_model")
 
     async def pay(day: datetime.date):
@@ -220,9 +219,13 @@ async def test_an_edit_arrives_in_the_tools_types_and_the_wait_is_not_timed(gove
     running = asyncio.ensure_future(agent.run("Hello"))
     await until(lambda: governance.approvals.pending() or running.done())
     await asyncio.sleep(0.1)
-    governance.approvals.approve(governance.approvals.pending()[0].id, by="test", args={"day": edit})
+    (request,) = governance.approvals.pending()
+    for wrong in ("soon", 0):
+        with pytest.raises(ValueError, match="does not suit"):
+            governance.approvals.approve(request.id, by="test", args={"day": wrong})
+    governance.approvals.approve(request.id, by="test", args={"day": "2030-01-02"})
     await running
-    assert days == ran
+    assert days == [datetime.date(2030, 1, 2)]
 
 
 @pytest.mark.parametrize("several", [False, True])
