@@ -3,7 +3,6 @@
 import importlib.util
 import ipaddress
 import shlex
-import socket
 from collections.abc import Collection, Iterable
 from typing import Annotated
 
@@ -14,14 +13,16 @@ from ..defaults import DEFAULT_POLICY, DEFAULT_STORE
 from ..installing import extra_command
 from ..plain_text import visible
 from .common import PolicyFor, StoreAddress, read_policy_for
+from .serve_address import Host, Port, PublicUrl, listen, read_public_url
 
 
 def serve(
     policy: Annotated[str, typer.Option(help="The policy file. A change takes effect at once.")] = DEFAULT_POLICY,
     policy_for: PolicyFor = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8787,
-    host: Annotated[str, typer.Option(help="Anything but loopback needs TLS in front of it.")] = "127.0.0.1",
+    port: Port = 8787,
+    host: Host = "127.0.0.1",
     store: StoreAddress = DEFAULT_STORE,
+    public_url: PublicUrl = None,
 ) -> None:
     """Serve verdicts to agents, and the console to people."""
     if not all(map(importlib.util.find_spec, ("jinja2", "starlette", "uvicorn"))):
@@ -32,13 +33,17 @@ def serve(
     from ..server.connections import HttpServer
     from ..store import keys, open_store
 
+    public_url = read_public_url(public_url)
     files = read_policy_for(policy_for or ())
     live = LivePolicy(policy, under=files)
     own = {name: LivePolicy(file) for name, file in files.items()}
-    with open_store(store) as opened, _listen(host, port) as listener:
+    with open_store(store) as opened, listen(host, port) as listener:
         with opened.read() as tx:
             active = [key for key in keys.every(tx) if key.revoked_at is None]
-        app = create_app(Engine(live, opened, own))
+        app = create_app(
+            Engine(live, opened, own),
+            public_url=public_url,
+        )
         for file in (live, *own.values()):
             for place, message in trusted_agent_names(file.loaded):
                 typer.echo(visible(f"Warning: {place}: {message}"), err=True)
@@ -71,14 +76,3 @@ def _without_key(names: Iterable[str], agents: Collection[str]) -> list[str]:
         for name in names
         if name not in agents
     ]
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    """Bound here, so that the address we print is the real one and already takes connections."""
-    try:
-        family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        bound = socket.create_server(address[:2], family=family, backlog=2048)
-    except (OSError, UnicodeError) as fault:
-        raise OpenBoxConfigError(f"Cannot listen on {host}:{port}: {fault}. Give another --host or --port.") from None
-    # asyncio turns Nagle's delay off only on a socket that names TCP as its protocol.
-    return socket.socket(family, kind, protocol, bound.detach())

@@ -31,7 +31,11 @@ _FAULTS: dict[type[Exception], tuple[int, str]] = {
 }
 
 
-def create_app(engine: Engine) -> Starlette:
+def create_app(
+    engine: Engine,
+    *,
+    public_url: str | None = None,
+) -> Starlette:
     handlers: dict[object, Callable[..., Awaitable[Response]]] = dict.fromkeys(
         (Refused, StoreError, *_FAULTS), _answer_fault
     )
@@ -42,7 +46,7 @@ def create_app(engine: Engine) -> Starlette:
         lifespan=lambda app: keeping_up(engine.store, app.state.service.watch),
     )
     app.router.redirect_slashes = False  # a redirect would reveal a route to a caller with no key
-    app.state.service = Service(engine)
+    app.state.service = Service(engine, public_url)
     return app
 
 

@@ -53,7 +53,8 @@ class Refused(Exception):
 
 
 class Service:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, public_url: str | None = None) -> None:
+        self.public_url = public_url
         self.engine, self.store = engine, engine.store
         self.chain = ChainCheck(engine.store)
         self.watch = PolicyWatch(engine)
