@@ -38,7 +38,7 @@ class Served:
 
     def __init__(self, url, store, process=None):
         self.url, self.store, self.process = url, store, process
-        self.http = httpx.Client(base_url=url, trust_env=False, timeout=30, verify=False)  # no TLS, so load no roots
+        self.http = httpx.Client(base_url=url, trust_env=False, timeout=30, verify=False)  # roots load slowly
         self.key = {role: self.new_key(role, role) for role in keys.ROLES}
 
     def new_key(self, name, role):
@@ -105,16 +105,17 @@ def server_thread(policy_file, address, policy_for=None, **app_options):
     with contextlib.ExitStack() as stack:
         own = {name: LivePolicy(file) for name, file in (policy_for or {}).items()}
         engine = Engine(LivePolicy(policy_file, under=own), stack.enter_context(open_store(address)), own)
-        app = create_app(engine, **app_options)
+        app, certificate = create_app(engine, **app_options), app_options.get("certificate")
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        server = HttpServer(app, log_config=None, log_level=None, timeout_graceful_shutdown=1)
+        server = HttpServer(app, certificate, log_level=None, timeout_graceful_shutdown=1)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         stack.callback(thread.join, 30)
         stack.callback(setattr, server, "should_exit", True)
         until(lambda: server.started)
-        served = Served(f"http://127.0.0.1:{listener.getsockname()[1]}", stack.enter_context(open_store(address)))
+        url = f"{'https' if certificate else 'http'}://127.0.0.1:{listener.getsockname()[1]}"
+        served = Served(url, stack.enter_context(open_store(address)))
         stack.callback(served.http.close)
         yield served
 
@@ -156,7 +157,7 @@ def serve_command(store_address, tmp_path_factory):
 
             def listening():
                 assert process.poll() is None, log.read_text()
-                return re.search(r"http://127\.0\.0\.1:\d+(?=\s)", log.read_text())
+                return re.search(r"https?://127\.0\.0\.1:\d+(?=\D)", log.read_text())
 
             served = Served(until(listening)[0], stack.enter_context(open_store(address)), process)
             served.log = log

@@ -31,7 +31,7 @@ def read_public_url(text: str | None) -> str | None:
             "--public-url takes only a scheme, a host and a port, because the console cannot live under a path. "
             "Give one such as https://openbox.example.com"
         )
-    return f"{url.scheme}://{url.netloc.decode()}"
+    return f"{url.scheme}://{url.netloc.decode()}".removesuffix(":443" if url.scheme == "https" else ":80")
 
 
 def _is_host(name: str) -> bool:

@@ -1,8 +1,10 @@
 """Our additions to the protocol: JSON routes for approvals, runs and health."""
 
+from starlette.responses import Response
+
 from ..protocol.values import JsonObject
 from ..store.keys import Key
-from . import freezes, history, review
+from . import freezes, history, metrics, review
 from .models import (
     ApprovalsQuery,
     ApprovalsReply,
@@ -27,6 +29,12 @@ async def health(service: Service) -> JsonObject:
     await service.check_health()
     problems = service.watch.problems()
     return {"status": "degraded", "problems": problems} if problems else {"status": "ok"}
+
+
+async def read_metrics(service: Service) -> Response:
+    """This replica's metrics, in Prometheus's text format."""
+    text = await service.slow(service.metrics.text)
+    return Response(text, media_type=metrics.CONTENT_TYPE, headers={"cache-control": "no-store"})
 
 
 async def list_approvals(service: Service, key: Key, query: ApprovalsQuery) -> ApprovalsReply:
@@ -60,6 +68,7 @@ async def stop_run(service: Service, key: Key, path: RunPath, body: StopBody) ->
 
 HEALTH = ApiRoute("GET", "/health", health, (), "The server is up.", reply=HealthReply)
 ROUTES = [
+    ApiRoute("GET", "/metrics", read_metrics, READERS, "The metrics.", reply="openbox_waiting_requests 0.0"),
     ApiRoute("GET", "/api/v1/approvals", list_approvals, READERS, "The requests."),
     ApiRoute("POST", "/api/v1/approvals/{id}/{decision}", decide, ["approver"], "Done."),
     ApiRoute("GET", "/api/v1/runs", list_runs, READERS, "One page."),

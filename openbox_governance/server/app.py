@@ -17,7 +17,9 @@ from ..store.database import BadData
 from . import api, checkpoints, console, protocol, reference
 from .bodies import as_json
 from .models import ErrorReply
+from .rate_limit import RateLimit
 from .service import Refused, Service, service_of
+from .tls import Certificate
 from .upkeep import keeping_up
 
 log = logging.getLogger("openbox_governance")
@@ -35,6 +37,8 @@ def create_app(
     engine: Engine,
     *,
     public_url: str | None = None,
+    rate_limit: RateLimit | None = None,
+    certificate: Certificate | None = None,
 ) -> Starlette:
     handlers: dict[object, Callable[..., Awaitable[Response]]] = dict.fromkeys(
         (Refused, StoreError, *_FAULTS), _answer_fault
@@ -46,7 +50,7 @@ def create_app(
         lifespan=lambda app: keeping_up(engine.store, app.state.service.watch),
     )
     app.router.redirect_slashes = False  # a redirect would reveal a route to a caller with no key
-    app.state.service = Service(engine, public_url)
+    app.state.service = Service(engine, public_url, rate_limit, certificate)
     return app
 
 
@@ -58,26 +62,34 @@ async def _answer_no_route(request: Request, fault: HTTPException) -> Response:
     code, what = (
         ("method_not_allowed", "takes another method") if fault.status_code == 405 else ("not_found", "is not a route")
     )
-    response = as_json(ErrorReply(code=code, message=f"This path {what}. See /docs."), fault.status_code)
+    response = _error_reply(request, Refused(fault.status_code, code, f"This path {what}. See /docs."))
     response.headers.update(fault.headers or {})
     return response
 
 
 async def _answer_crash(request: Request, fault: Exception) -> Response:
-    return as_json(ErrorReply(code="internal", message="The server failed. Its log has the cause."), 500)
+    return _error_reply(request, Refused(500, "internal", "The server failed. Its log has the cause."))
 
 
 async def _answer_fault(request: Request, fault: Exception) -> Response:
     if isinstance(fault, StoreError):
-        # It names the store's address, which is no caller's business.
-        service_of(request).log_limit.error(log, str(fault))
+        # It names the store's address, which is no caller's business. The words for a bad value may quote it.
+        said = "The store cannot hold a value in a request." if isinstance(fault, BadData) else str(fault)
+        service_of(request).log_limit.error(log, said)
         if isinstance(fault, BadData):
             fault = Refused(422, "cannot_store", "The store cannot hold a value in this request. Do not send it again.")
         else:
             fault = Refused(503, "store_unavailable", "The store is not available. Try again.")
     elif not isinstance(fault, Refused):
         fault = Refused(*next(answer for kind, answer in _FAULTS.items() if isinstance(fault, kind)), str(fault))
+    return _error_reply(request, fault)
+
+
+def _error_reply(request: Request, fault: Refused) -> Response:
+    service_of(request).metrics.count_error(fault.status, fault.code)
     response = as_json(ErrorReply(code=fault.code, message=str(fault)), fault.status)
+    if fault.retry_after:
+        response.headers["retry-after"] = str(fault.retry_after)
     if fault.status == 401:
         response.headers["www-authenticate"] = "Bearer"
     return response

@@ -1,9 +1,12 @@
 """The HTTP server, which drops connections that are idle or slow, so that they cannot crowd agents out."""
 
 import asyncio
+import contextlib
+import functools
 import heapq
 import logging
 import socket
+import ssl
 import sys
 import time
 from typing import TYPE_CHECKING, Any
@@ -12,6 +15,7 @@ import uvicorn
 from starlette.applications import Starlette
 
 from .log_limit import LogLimit
+from .tls import Certificate
 
 if TYPE_CHECKING:
     from uvicorn.protocols.http.h11_impl import H11Protocol as HttpProtocol
@@ -53,12 +57,15 @@ class Connection(HttpProtocol):
 
     def waits_for_client(self) -> bool:
         cycle = self.cycle
-        if cycle is None or cycle.response_complete or self.transport.get_write_buffer_size():
+        if cycle is None or cycle.response_complete or self.unsent_bytes():
             return True
         return cycle.more_body and not self.flow.read_paused
 
+    def unsent_bytes(self) -> int:
+        return self.transport.get_write_buffer_size()
+
     def drop_if_late(self, now: float) -> None:
-        unread = self.transport.get_write_buffer_size()
+        unread = self.unsent_bytes()
         if unread != self._unread:
             self.due, self._unread = now + (READ_SECONDS if unread else SEND_SECONDS), unread
         elif not self.waits_for_client():
@@ -77,16 +84,68 @@ class Connection(HttpProtocol):
             each.drop()
 
 
+class TlsConnection(Connection):
+    """It does the handshake itself. In one that uvicorn did, a client would count against none of the limits."""
+
+    def __init__(self, *args: Any, certificate: Certificate, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._certificate = certificate
+        # What was decrypted before this connection heard that the handshake was over.
+        self._early: list[bytes] | None = []
+
+    def connection_made(self, transport: Any) -> None:
+        self._plain: asyncio.Transport = transport
+        transport.pause_reading()
+        self._handshake = self.loop.create_task(self._shake_hands(self._certificate.context))
+        super().connection_made(transport)
+
+    async def _shake_hands(self, context: ssl.SSLContext) -> None:
+        secure = None
+        with contextlib.suppress(OSError):
+            if not self._plain.is_closing():
+                secure = await self.loop.start_tls(self._plain, self, context, server_side=True)
+        if secure is None or self not in self.connections:
+            self.drop()
+            return
+        early, self._early = self._early, None
+        super().connection_made(secure)
+        if early:
+            self.data_received(b"".join(early))
+
+    def data_received(self, data: bytes) -> None:
+        if self._early is None:
+            super().data_received(data)
+        else:
+            self._early.append(data)
+
+    def unsent_bytes(self) -> int:
+        return self._plain.get_write_buffer_size()
+
+    def drop(self) -> None:
+        self.connections.discard(self)
+        self._plain.abort()
+
+    def shutdown(self) -> None:
+        # A polite end would wait for an idle client to answer it.
+        if (self.cycle is None or self.cycle.response_complete) and not self.unsent_bytes():
+            self.drop()
+        else:
+            super().shutdown()
+
+
 class HttpServer(uvicorn.Server):
-    def __init__(self, app: Starlette, **options: Any) -> None:
+    def __init__(self, app: Starlette, certificate: Certificate | None = None, **options: Any) -> None:
+        self._certificate = certificate
+        connection: Any = functools.partial(TlsConnection, certificate=certificate) if certificate else Connection
         usual: dict[str, Any] = {
+            "log_config": None,
             "log_level": "warning",
             "access_log": False,
             "server_header": False,
             "timeout_graceful_shutdown": 10,
         }
         options = {**usual, **options}
-        super().__init__(uvicorn.Config(app, http=Connection, ws="none", backlog=_ACCEPTED_TOGETHER, **options))
+        super().__init__(uvicorn.Config(app, http=connection, ws="none", backlog=_ACCEPTED_TOGETHER, **options))
 
     async def serve(self, sockets: list[socket.socket] | None = None) -> None:
         limit, logs = LogLimit(), (log, logging.getLogger(asyncio.__name__))
@@ -109,6 +168,8 @@ class HttpServer(uvicorn.Server):
             for each in list(self.server_state.connections):
                 if isinstance(each, Connection):
                     each.drop_if_late(now)
+            if self._certificate:
+                self._certificate.renew()
         return await super().on_tick(counter)
 
 

@@ -37,10 +37,14 @@ class PolicyWatch:
         self._due = 0.0
         self._disagreement: str | None = None
 
+    @property
+    def replicas_differ(self) -> bool:
+        return self._disagreement is not None
+
     def problems(self) -> list[HealthProblem]:
         """As last seen. It reads no file and no store, so it never waits."""
         is_stale = any(file.state.fault for file in self._policies.files.values())
-        return [_NOT_RELOADED] * is_stale + [_DIFFERENT] * (self._disagreement is not None)
+        return [_NOT_RELOADED] * is_stale + [_DIFFERENT] * self.replicas_differ
 
     def look(self) -> None:
         self._policies.refresh()

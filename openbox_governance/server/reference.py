@@ -81,7 +81,7 @@ def _parameters(model: type[BaseModel] | None, where: str) -> Iterator[JsonSchem
 def _content(shape: type[BaseModel] | str) -> JsonSchemaValue:
     if isinstance(shape, type):
         return {"application/json": {"schema": {"$ref": _REFERENCE.format(model=shape.__name__)}}}
-    return {"text/plain": {"schema": {"type": "string", "const": shape}}}
+    return {"text/plain": {"schema": {"type": "string", "examples": [shape]}}}
 
 
 async def require_key_or_session(request: Request) -> None:

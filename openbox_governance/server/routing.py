@@ -26,7 +26,7 @@ class ApiRoute(Route):
     annotation is the reply. `outcome` describes the 200 response.
 
     A handler that reads the request or writes the reply by other means names the type to document in `body` or
-    `reply`. A `reply` that is a string is documented as that plain text.
+    `reply`. A `reply` that is a string is an example of a reply in plain text.
     """
 
     def __init__(

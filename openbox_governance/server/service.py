@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
@@ -21,13 +22,16 @@ from ..store.database import Unavailable
 from ..store.keys import Key
 from .group_commit import GroupCommit
 from .log_limit import LogLimit
+from .metrics import Metrics
 from .policy_watch import PolicyWatch
+from .rate_limit import RateLimit
+from .tls import Certificate
 from .upkeep import ChainCheck
 from .workers import HEAVY_SECONDS, Caller, Job, Workers
 
 T = TypeVar("T")
-# An event and its owner.
-_Sent = tuple[JsonObject, str]
+# An event, its owner, and when its request arrived.
+_Sent = tuple[JsonObject, str, float]
 _HasHungUp = Callable[[], Awaitable[bool]]
 
 # How long a request may wait, for its turn and for the store together. A large event gets more.
@@ -42,22 +46,26 @@ _KEYS = Caller("keys", own=3)
 _HEALTH = Caller("health")
 # The name of the key that the current request came with.
 _asker: ContextVar[str] = ContextVar("openbox_asker", default="")
+_arrived: ContextVar[float] = ContextVar("openbox_arrived", default=0.0)
 
 
 class Refused(Exception):
     """Raised to answer a request with an error status, a code and a message."""
 
-    def __init__(self, status: int, code: str, message: str) -> None:
+    def __init__(self, status: int, code: str, message: str, retry_after: float = 0) -> None:
         super().__init__(message)
-        self.status, self.code = status, code
+        self.status, self.code, self.retry_after = status, code, math.ceil(retry_after)
 
 
 class Service:
-    def __init__(self, engine: Engine, public_url: str | None = None) -> None:
-        self.public_url = public_url
+    def __init__(
+        self, engine: Engine, public_url: str | None, rate_limit: RateLimit | None, certificate: Certificate | None
+    ) -> None:
+        self.public_url, self._rate_limit = public_url, rate_limit
         self.engine, self.store = engine, engine.store
         self.chain = ChainCheck(engine.store)
         self.watch = PolicyWatch(engine)
+        self.metrics = Metrics(engine, self.watch, certificate)
         # An embedded agent that shares the store has no owner, and a policy of its own.
         self.approvals = Approvals(engine.store, lambda owner, _: engine.policy_of(owner) if owner else None)
         self.log_limit = LogLimit()
@@ -88,12 +96,15 @@ class Service:
 
     async def caller(self, request: Request, *roles: str) -> Key:
         """The bearer key, which must have one of these roles. It is looked up each time, so revoking is instant."""
+        _arrived.set(time.monotonic())
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")
         key = await self.key_for(secret.strip()) if scheme.lower() == "bearer" else None
         if key is None:
             raise Refused(401, "unauthorized", "Send a key from `openbox-governance keys create` as a bearer token.")
         if key.role not in roles:
             raise Refused(403, "forbidden", f"This needs a key with the role {' or '.join(roles)}, not {key.role}.")
+        if (limit := self._rate_limit) and (wait := limit.take(key.id)):
+            raise Refused(429, "rate_limited", f"This key may make {limit.words}. Wait, and try again.", wait)
         _asker.set(key.name)
         return key
 
@@ -111,12 +122,13 @@ class Service:
     ) -> JsonObject:
         """A shared store takes each event alone, since a group would hold many chains and keep other replicas out."""
         caller, deadline = _agent(owner), time.monotonic() + WAIT_SECONDS
+        sent = (event, owner, _arrived.get())
         if self._is_local and not self._workers.is_heavy(caller):
             try:
-                return await self._verdicts.ask((event, owner), size)
+                return await self._verdicts.ask(sent, size)
             except WouldWait:
                 pass
-        job = Job(caller, lambda: self._evaluate([(event, owner)])[0], deadline, self._is_local, has_hung_up)
+        job = Job(caller, lambda: self._evaluate([sent])[0], deadline, self._is_local, has_hung_up)
         return await self._judge_alone(job)
 
     async def large_verdict(
@@ -124,8 +136,8 @@ class Service:
     ) -> T:
         """Read, judged and answered in a thread, which the agent's small events do not wait for."""
         deadline = time.monotonic() + WAIT_SECONDS + SECONDS_A_MEGABYTE * size / 2**20
-        caller = Caller(f"large events of {owner}")
-        job = Job(caller, lambda: write(self._evaluate([(read(), owner)])[0]), deadline, False, gone)
+        caller, arrived = Caller(f"large events of {owner}"), _arrived.get()
+        job = Job(caller, lambda: write(self._evaluate([(read(), owner, arrived)])[0]), deadline, False, gone)
         return await self._judge_alone(job)
 
     async def poll(self, run_id: str, activity_id: str, owner: str) -> ApprovalStatus | None:
@@ -164,8 +176,10 @@ class Service:
             return sessions.key_of(tx, secret)
 
     def _evaluate(self, sent: list[_Sent]) -> list[JsonObject]:
-        events = [(read_event(raw), owner) for raw, owner in sent]
+        events = [(read_event(raw), owner) for raw, owner, _ in sent]
         verdicts = self.engine.evaluate_all(events)
+        for verdict, (event, owner), (_, _, arrived) in zip(verdicts, events, sent, strict=True):
+            self.metrics.count_verdict(event, owner, verdict, time.monotonic() - arrived)
         return [write_verdict(verdict, event) for verdict, (event, _) in zip(verdicts, events, strict=True)]
 
     async def _judge_together(self, sent: list[_Sent]) -> Sequence[JsonObject | Exception]:
@@ -179,7 +193,7 @@ class Service:
                 return [fault]
         finally:
             if (took := time.thread_time() - began) > HEAVY_SECONDS:
-                for _, owner in sent:
+                for _, owner, _ in sent:
                     self._workers.note_cost(_agent(owner), took)
         # None of them was kept. One agent's bad event must not fail another's.
         return [answer for each in sent for answer in await self._judge_together([each])]

@@ -21,6 +21,7 @@ ALLOWED = {
     ("POST", "/api/v1/checkpoints/hold"): {"agent"},
     ("POST", "/api/v1/checkpoints/find"): {"agent"},
     ("POST", "/api/v1/checkpoints/resumable"): {"agent"},
+    ("GET", "/metrics"): READERS,
     ("GET", "/api/v1/approvals"): READERS,
     ("GET", "/api/v1/approvals/history"): READERS,
     ("GET", "/api/v1/approvals/{id}"): READERS,
@@ -107,15 +108,16 @@ def test_each_route_answers_only_its_roles_and_as_documented(serving):
     served.evaluate(tool_start("refund"))
     ids = {"approvals": served.waiting()["id"], "freezes": served.post("/api/v1/freezes", json=FREEZE).json()["id"]}
     for (method, path), roles in ALLOWED.items():
-        url = path.format(id=ids.get(path.split("/")[3], "run"), decision="approve")
+        url = path.format(id=ids.get(path.removeprefix("/api/v1/").split("/")[0], "run"), decision="approve")
         body = tool_start("refund") if "governance" in path else FREEZE if path.endswith("freezes") else {}
         body = CHECKPOINT_BODIES.get(path.rpartition("/")[2], body)
         for key in (None, "obx_live_wrong", *revoked, *keys.ROLES):
             reply = served.ask(method, url, key, json=body)
             assert reply.status_code == (200 if key in roles else 403 if key in keys.ROLES else 401), (url, key)
             said = document["paths"][path][method.lower()]["responses"]["200" if key in roles else "default"]
-            schema = said["content"]["application/json"]["schema"] | {"components": document["components"]}
-            jsonschema.Draft202012Validator(schema).validate(reply.json())
+            kind = reply.headers["content-type"].partition(";")[0]
+            schema = said["content"][kind]["schema"] | {"components": document["components"]}
+            jsonschema.Draft202012Validator(schema).validate(reply.text if kind == "text/plain" else reply.json())
 
 
 def test_only_health_answers_without_a_key(serving):

@@ -1,0 +1,84 @@
+"""What the server counts, for Prometheus. A label is ours or the operator's, and never something that an agent sent."""
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from ..engine import Engine
+from ..engine.runs import is_heartbeat
+from ..protocol.events import GovernanceEvent
+from ..protocol.verdicts import Verdict
+from ..store import approvals, freezes, runs
+from ..store.clock import now
+from .policy_watch import PolicyWatch
+from .tls import Certificate
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+
+
+class Metrics(Collector):
+    """Counters are this replica's own. Gauges are read when they are asked for, most of them from the store."""
+
+    def __init__(self, engine: Engine, watch: PolicyWatch, certificate: Certificate | None) -> None:
+        self._engine, self._watch, self._certificate = engine, watch, certificate
+        self.registry = registry = CollectorRegistry()
+        self._verdicts = Counter(
+            "openbox_verdicts", "Verdicts given.", ["identity", "event", "verdict", "rule"], registry=registry
+        )
+        self._seconds = Histogram(
+            "openbox_gate_seconds",
+            "From an event's arrival until its verdict is committed.",
+            ["event"],
+            buckets=_SECONDS,
+            registry=registry,
+        )
+        self._errors = Counter(
+            "openbox_error_replies", "Requests answered with an error.", ["status", "code"], registry=registry
+        )
+        registry.register(self)
+        ProcessCollector(registry=registry)
+
+    def count_verdict(self, event: GovernanceEvent, owner: str, verdict: Verdict, seconds: float) -> None:
+        if not is_heartbeat(event):
+            self._verdicts.labels(runs.key_name(owner), event.kind, verdict.kind, verdict.rule_id or "").inc()
+            self._seconds.labels(event.kind).observe(seconds)
+
+    def count_error(self, status: int, code: str) -> None:
+        self._errors.labels(status, code).inc()
+
+    def text(self) -> bytes:
+        """This reads the store, so it belongs in a thread."""
+        return generate_latest(self.registry)
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._of_store()
+        yield from self._of_policies()
+        if self._certificate:
+            expires = self._certificate.expires.timestamp()
+            yield GaugeMetricFamily("openbox_certificate_expiry_timestamp_seconds", "When TLS stops working.", expires)
+
+    def _of_store(self) -> list[Metric]:
+        with self._engine.store.read() as tx:
+            waiting, oldest = approvals.count_pending(tx), approvals.pending(tx, limit=1)
+            frozen = len(freezes.in_force(tx))
+        age = max((now() - oldest[0].requested_at) / 1e6, 0) if oldest else 0
+        return [
+            GaugeMetricFamily("openbox_waiting_requests", "Requests that wait for a person.", waiting),
+            GaugeMetricFamily("openbox_oldest_waiting_request_seconds", "How long the oldest has waited.", age),
+            GaugeMetricFamily("openbox_freezes", "Freezes in force.", frozen),
+        ]
+
+    def _of_policies(self) -> list[Metric]:
+        in_force = GaugeMetricFamily("openbox_policy_info", "The policies in force.", labels=["identity", "digest"])
+        stale = GaugeMetricFamily(
+            "openbox_policy_reload_failed", "1 while a changed file is not in force.", labels=["identity"]
+        )
+        for identity, file in self._engine.policies.files.items():
+            policy, fault = file.state
+            in_force.add_metric([identity, policy.digest], 1)
+            stale.add_metric([identity], fault is not None)
+        differ = self._watch.replicas_differ
+        return [in_force, stale, GaugeMetricFamily("openbox_replicas_differ", "1 while their policies do.", differ)]
