@@ -6,15 +6,16 @@ import functools
 import heapq
 import logging
 import socket
-import ssl
 import sys
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import uvicorn
 from starlette.applications import Starlette
 
+from .bodies import as_json
 from .log_limit import LogLimit
+from .models import ErrorReply
 from .tls import Certificate
 
 if TYPE_CHECKING:
@@ -32,6 +33,9 @@ BACKLOG = 2048
 _ACCEPTED_TOGETHER = 16
 # For those, and for the store, the policy and the log.
 _FILES_KEPT_FREE = 160
+# The first byte that a TLS client sends.
+_TLS_HANDSHAKE = b"\x16"
+_NEEDS_TLS = ErrorReply(code="needs_tls", message="This port speaks TLS. Begin the address with https://.")
 
 log = logging.getLogger("uvicorn.error")
 
@@ -85,38 +89,53 @@ class Connection(HttpProtocol):
 
 
 class TlsConnection(Connection):
-    """It does the handshake itself. In one that uvicorn did, a client would count against none of the limits."""
+    """It begins the handshake itself. During uvicorn's, a client would count against none of the limits above."""
 
     def __init__(self, *args: Any, certificate: Certificate, **options: Any) -> None:
         super().__init__(*args, **options)
         self._certificate = certificate
+        self._plain: asyncio.Transport
+        self._state: Literal["new", "handshake", "open"] = "new"
         # What was decrypted before this connection heard that the handshake was over.
-        self._early: list[bytes] | None = []
+        self._early: list[bytes] = []
 
     def connection_made(self, transport: Any) -> None:
-        self._plain: asyncio.Transport = transport
-        transport.pause_reading()
-        self._handshake = self.loop.create_task(self._shake_hands(self._certificate.context))
+        self._plain = transport
         super().connection_made(transport)
 
-    async def _shake_hands(self, context: ssl.SSLContext) -> None:
+    def data_received(self, data: bytes) -> None:
+        if self._state == "open":
+            super().data_received(data)
+        elif self._state == "handshake":
+            self._early.append(data)
+        elif data.startswith(_TLS_HANDSHAKE):
+            self._plain.pause_reading()
+            self._state, self._handshake = "handshake", self.loop.create_task(self._shake_hands(data))
+        else:
+            # If we only hung up, an agent would take it for an outage, and `fail_open` would let everything through.
+            self._state, self.app = "open", as_json(_NEEDS_TLS, 400)
+            super().data_received(data)
+
+    async def _shake_hands(self, hello: bytes) -> None:
         secure = None
         with contextlib.suppress(OSError):
             if not self._plain.is_closing():
-                secure = await self.loop.start_tls(self._plain, self, context, server_side=True)
+                self.loop.call_soon(self._hand_over, hello)
+                secure = await self.loop.start_tls(self._plain, self, self._certificate.context, server_side=True)
         if secure is None or self not in self.connections:
             self.drop()
             return
-        early, self._early = self._early, None
         super().connection_made(secure)
-        if early:
-            self.data_received(b"".join(early))
+        self._state = "open"
+        if self._early:
+            self.data_received(b"".join(self._early))
+            self._early.clear()
 
-    def data_received(self, data: bytes) -> None:
-        if self._early is None:
-            super().data_received(data)
-        else:
-            self._early.append(data)
+    def _hand_over(self, hello: bytes) -> None:
+        """Give the bytes that were already read to the TLS layer, which `start_tls` has just put in place."""
+        tls: Any = self._plain.get_protocol()
+        tls.get_buffer(len(hello))[: len(hello)] = hello
+        tls.buffer_updated(len(hello))
 
     def unsent_bytes(self) -> int:
         return self._plain.get_write_buffer_size()

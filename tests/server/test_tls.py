@@ -6,7 +6,6 @@ import ssl
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-import httpx
 import pytest
 from cryptography.hazmat.primitives import serialization
 from typer.testing import CliRunner
@@ -49,8 +48,18 @@ def test_an_agent_is_judged_over_tls_only_if_it_trusts_the_certificate(serving, 
         call.result = "x" * 2_000_000
     [run] = served.get("/api/v1/runs").json()["runs"]
     assert len(served.get(f"/api/v1/runs/{run['run_id']}").text) > 2_000_000
-    with pytest.raises(httpx.TransportError):
-        served.get(served.url.replace("https", "http") + "/health", None)
+
+
+def test_plain_http_is_told_so_and_does_not_pass_for_an_outage(serving, authority):
+    served = serving(certificate=Certificate(*authority.issue()))
+    mistyped = {**served.options, "api_url": served.url.replace("https", "http")}
+    with (
+        Governance(**mistyped, on_api_error="fail_open") as governance,
+        pytest.raises(Refusal, match="Begin the address with https"),
+        governance.activity("pay"),
+    ):
+        pass
+    assert served.get("/api/v1/runs").json()["runs"] == []
 
 
 def test_the_session_cookie_is_for_tls_alone(serving, authority):
@@ -92,7 +101,7 @@ def test_more_handshakes_than_files_leave_agents_served(serve_command, authority
         for number in range(400):
             line = stack.enter_context(connect(served))
             if number % 10 == 0:
-                line.sendall(b"GET / HTTP/1.1\r\n\r\n")
+                line.sendall(b"\x16\x03\x01\x02\x00" if number % 20 else b"\x16 not TLS")
         served.http.timeout = 5
         assert served.evaluate(tool_start("x")).json()["verdict"] == "allow"
         served.process.terminate()
