@@ -5,10 +5,12 @@ import io
 import json
 import re
 from collections.abc import Iterable, Iterator
+from hashlib import sha256
+from itertools import islice
 from typing import Any
 
 from ..plain_text import visible
-from ..store import Store, Transaction, records
+from ..store import Store, Transaction, feed, records, runs
 from ..store.clock import as_text
 from ..store.records import Record
 from . import reading
@@ -21,6 +23,8 @@ CSV_COLUMNS = (
     *("output", "outcome", "approval", "approver", "approver_reason", "decided_at", "policy", "erased_by", "hash"),
     *("caveats", "identity"),
 )
+# On SQLite, a server's gates wait while one transaction reads this many.
+_ROWS_AT_ONCE = 32
 # A spreadsheet lets a longer cell spill into the next row, where its text could begin a formula.
 _CELL_LIMIT = 32_000
 _NOT_READ_AS_TEXT = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\d\s.,:/eE%$+-]+\Z|(?i:true|false)\Z")
@@ -28,16 +32,24 @@ _NOT_READ_AS_TEXT = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\d\s.,:/eE%
 
 def export_rows(store: Store, wanted: Filter, progress: Progress | None = None) -> Iterator[dict[str, Any]]:
     """One row for each record. A call's row also says who decided on it and how it ended."""
-    identity_of = reading.identities_in(store)
-    for record in search(store, wanted, progress):
-        result = record if record.kind in reading.RESULTS else None
-        answers: tuple[ApprovalChange, ...] = ()
-        if record.kind in reading.STARTS or "approval_id" in record.body:
-            with store.read() as tx:
-                answers = reading.answers_to(tx, record)
-                if record.kind in reading.STARTS and not _was_asked_again(tx, record):
-                    result = records.find(tx, record.run_id, reading.result_key(record))
-        yield _row(record, result, answers, identity_of(record) if record.body else None)
+    return rows_of(store, (record.id for record in search(store, wanted, progress)))
+
+
+def rows_of(store: Store, ids: Iterable[int]) -> Iterator[dict[str, Any]]:
+    """A record is read together with its proof, so that an erasure cannot come between the two."""
+    identity_of, left = reading.identities_in(store), iter(ids)
+    while some := list(islice(left, _ROWS_AT_ONCE)):
+        with store.read() as tx:
+            rows = [(record, _row(tx, record), proof) for record, proof in feed.with_proofs(tx, some)]
+        for record, row, proof in rows:
+            row |= {"identity": identity_of(record) if record.body else None, "proof": proof._asdict()}
+            yield row | {"checksum": checksum_of(row)}
+
+
+def checksum_of(row: dict[str, Any]) -> str:
+    """Covers the fields that no hash does, such as those that a call's row takes from later records."""
+    covered = {name: value for name, value in row.items() if name not in ("checksum", "cursor")}
+    return sha256(json.dumps(covered, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def as_json_lines(rows: Iterable[dict[str, Any]]) -> Iterator[str]:
@@ -60,14 +72,47 @@ def _was_asked_again(tx: Transaction, start: Record) -> bool:
     return any(other.id > start.id for other in records.with_key(tx, start.run_id, start.event_key))
 
 
-def _row(
-    record: Record, result: Record | None, answers: tuple[ApprovalChange, ...], identity: str | None
-) -> dict[str, Any]:
-    body, event = record.body, event_of(record)
+def _row(tx: Transaction, record: Record) -> dict[str, Any]:
+    row = own_fields(record)
+    if record.kind in reading.STARTS and not _was_asked_again(tx, record):
+        row |= _ending(records.find(tx, record.run_id, reading.result_key(record)))
+    if "approval_id" in record.body:
+        row |= _decision(reading.answers_to(tx, record))
+    if record.kind == "approval" and record.body:
+        row |= _asker(tx, record)
+    return row
+
+
+def _ending(result: Record | None) -> dict[str, Any]:
+    return {"output": result and event_of(result).output, "outcome": result and reading.outcome_of(result)}
+
+
+def _decision(answers: tuple[ApprovalChange, ...]) -> dict[str, Any]:
     decided = next((answer for answer in reversed(answers) if answer.by is not None), None)
+    states = [answer.state for answer in answers if answer.state != "used"] or [answer.state for answer in answers]
+    return {
+        "approval": states[-1] if states else "unanswered",
+        "approver": decided and decided.by,
+        "approver_reason": decided and decided.reason,
+        "decided_at": decided and decided.at,
+    }
+
+
+def _asker(tx: Transaction, change: Record) -> dict[str, Any]:
+    """The agent and context of the call that an approval's record is about, masked as in that call's record."""
+    of_call = records.of_activity(tx, change.run_id, change.body.get("activity_id", ""))
+    asked = [each for each in of_call if each.body.get("approval_id") == change.body.get("approval_id")] or of_call
+    if asked and asked[0].body:
+        return {"agent": event_of(asked[0]).agent, "context": event_of(asked[0]).context}
+    run = runs.find(tx, change.run_id)
+    return {"agent": run and run.agent}
+
+
+def own_fields(record: Record) -> dict[str, Any]:
+    """A record's row, with None in the fields that come from other records."""
+    body, event = record.body, event_of(record)
     # A tag means nothing outside its store.
     shown = {name: value for name, value in body.items() if name != "tags"}
-    states = [answer.state for answer in answers if answer.state != "used"] or [answer.state for answer in answers]
     return {
         "id": record.id,
         "at": as_text(record.at),
@@ -80,19 +125,15 @@ def _row(
         "reason": body.get("reason"),
         "shadow": body.get("shadow"),
         "context": event.context,
-        "input": shown if record.kind in (records.ERASURE, "freeze") else event.input,
-        "output": result and event_of(result).output,
-        "outcome": result and reading.outcome_of(result),
-        "approval": states[-1] if states else "unanswered" if "approval_id" in body else None,
-        "approver": decided and decided.by,
-        "approver_reason": decided and decided.reason,
-        "decided_at": decided and decided.at,
+        "input": shown if record.kind in (records.ERASURE, feed.RESTORE, "freeze") else event.input,
+        **_ending(record if record.kind in reading.RESULTS else None),
+        **dict.fromkeys(("approval", "approver", "approver_reason", "decided_at")),
         "policy": body.get("policy"),
         "erased_by": record.erased_by,
         "hash": record.hash,
         "caveats": " ".join(reading.caveats_of(record)) or None,
         "body": shown,
-        "identity": identity,
+        "identity": body.get("identity"),
     }
 
 

@@ -12,7 +12,7 @@ from ..store.clock import from_datetime, now
 
 KINDS = (
     *("run_started", "prompt", "model", "reply", "tool", "tool_result", "operation", "operation_result"),
-    *("approval", "grant", "freeze", "policy", "key", "note", "run_ended", "erasure"),
+    *("approval", "grant", "freeze", "policy", "key", "note", "run_ended", "erasure", "restore"),
 )
 # A policy's verdicts, then what can become of a request for approval, a grant, a policy file, a key or a freeze.
 VERDICTS = (

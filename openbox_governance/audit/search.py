@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Callable, Iterator, Sequence
 
-from ..store import Store, queries, records
+from ..store import Store, Transaction, queries, records
 from ..store.queries import Criteria
 from ..store.records import LANE_SIZE, Record
 from .filters import Filter
@@ -18,8 +18,7 @@ WINDOW = 500
 def search(store: Store, wanted: Filter, progress: Progress | None = None) -> Iterator[Record]:
     """Oldest first, up to the record that was last when the search began."""
     criteria = criteria_of(store, wanted)
-    tags = criteria.tags
-    spans = _spans(store, tags, wanted.since)
+    spans = _spans(store, criteria.tags, wanted.since)
     done, total = 0, sum(map(len, spans))
 
     def of_lane(span: range) -> Iterator[Record]:
@@ -28,19 +27,24 @@ def search(store: Store, wanted: Filter, progress: Progress | None = None) -> It
         while first < span.stop:
             stop = min(first + WINDOW, span.stop)
             with store.read() as tx:
-                found = queries.matching_records(tx, criteria, range(first, stop))
+                found = matching(tx, criteria, range(first, stop))
                 following = records.next_id(tx, stop)
-            for record in found:
-                if all(tag in record.body.get("tags", ()) for tag in tags) and (
-                    not wanted.shadow or has_shadow(record)
-                ):
-                    yield record
+            yield from found
             done += stop - first
             first = following or span.stop
             if progress:
                 progress(done, total)
 
     return heapq.merge(*map(of_lane, spans), key=lambda record: record.at)
+
+
+def matching(tx: Transaction, criteria: Criteria, ids: range) -> list[Record]:
+    return [
+        record
+        for record in queries.matching_records(tx, criteria, ids)
+        if all(tag in record.body.get("tags", ()) for tag in criteria.tags)
+        and (not criteria.shadow or has_shadow(record))
+    ]
 
 
 def criteria_of(store: Store, wanted: Filter) -> Criteria:

@@ -27,6 +27,7 @@ from .common import (
     progress,
     say_period,
 )
+from .feed import After, Follow, feed_rows
 from .store import current_store
 
 if TYPE_CHECKING:
@@ -94,6 +95,8 @@ def export(
     kind: Annotated[list[str] | None, typer.Option(help="This kind of record. `tool` gives one row a call.")] = None,
     form: Annotated[Format | None, typer.Option("--format", help="By default jsonl, or csv for a .csv file.")] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write to this new file.")] = None,
+    after: After = None,
+    follow: Follow = False,
     store: StoreAddress = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
@@ -102,6 +105,8 @@ def export(
 
     if as_json and form is Format.CSV:
         raise typer.BadParameter("choose --json or --format csv, not both.")
+    if follow and output is not None:
+        raise typer.BadParameter("--follow never finishes a file. Append to one with >> instead of --output.")
     named_csv = output is not None and output.suffix.lower() == ".csv" and form is None and not as_json
     as_lines = as_csv if form is Format.CSV or named_csv else as_json_lines
     wanted = read_filter(
@@ -109,9 +114,15 @@ def export(
     )
     say_period(wanted)
     with current_store(store) as opened, _destination(output) as out, progress("Exporting") as report:
-        # A bar would draw over rows that go to the same screen.
-        for line in as_lines(export_rows(opened, wanted, None if out.isatty() else report)):
+        if follow or after is not None:
+            rows = feed_rows(opened, wanted, after, follow=follow)
+        else:
+            # A bar would draw over rows that go to the same screen.
+            rows = export_rows(opened, wanted, None if out.isatty() else report)
+        for line in as_lines(rows):
             out.write(line.encode())
+            if follow:
+                out.flush()
         out.flush()
 
 

@@ -1,9 +1,12 @@
 """`openbox-governance store`, and how other commands open the store to show what it holds."""
 
 import json
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -15,6 +18,10 @@ if TYPE_CHECKING:
     from ..store import Store
 
 app = typer.Typer(help="Look after the store.", no_args_is_help=True, rich_markup_mode=None)
+_LEFT_TO_DO = (
+    "Their calls may have run since the backup, so check before you ask for one again. Revoke again the keys, add "
+    "again the freezes, and repeat the erasures that came after the backup. Limits do not count what ran since."
+)
 
 
 @app.command()
@@ -31,6 +38,46 @@ def migrate(store: StoreAddress = DEFAULT_STORE, as_json: AsJson = False) -> Non
     for step in applied:
         typer.echo(f"Applied step {step.number}: {step.name}.")
     typer.echo(visible(f"The store at {where} is up to date, in format {FORMAT}."))
+
+
+@app.command()
+def backup(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The new file.")], store: StoreAddress = DEFAULT_STORE
+) -> None:
+    """Back up a SQLite store, which may be in use. The file is as private as the store."""
+    from ..store.backup import back_up
+
+    back_up(store, file)
+    typer.echo(visible(f"Wrote {file}. If you restore it, run `store after-restore` before anything else uses it."))
+
+
+@app.command()
+def after_restore(
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask at the terminal.")] = False,
+    store: StoreAddress = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Cancel a restored backup's unused approvals, paused runs and grants. Run this before anything else uses it."""
+    from ..approvals.keyboard import os_user
+    from ..engine import restoring
+    from ..store import open_store
+
+    # Not `current_store`, which would first record that the calls of dead processes did not run.
+    with open_store(store, create=False) as opened:
+        if not yes and sys.stdin and sys.stdin.isatty():
+            question = f"End every unused approval, waiting request, paused run and grant in {opened.where}?"
+            typer.confirm(visible(question), abort=True, err=True)
+        ended = restoring.after_restore(opened, os_user())
+    if as_json:
+        typer.echo(json.dumps(asdict(ended)))
+        return
+    for what, ids in (
+        ("Requests cancelled", ended.requests),
+        ("Paused runs ended", ended.paused_runs),
+        ("Grants revoked", ended.grants),
+    ):
+        typer.echo("\n  ".join([f"{what}: {len(ids):,}.", *map(visible, ids)]))
+    typer.echo(_LEFT_TO_DO)
 
 
 @contextmanager

@@ -92,10 +92,11 @@ def _close_rows(tx: Transaction, run: Run) -> None:
 
 
 def _began(tx: Transaction, run: Run, activity_id: str) -> bool:
-    """A call can be judged, and asked about, more than once. Any one yes may have let it start."""
+    """A call can be judged, and asked about, more than once. Any one yes may have let it start, even a lost one."""
     starts = records.with_key(tx, run.run_id, start_key(activity_id))
     return any(start.verdict in ("allow", None) for start in starts) or any(
-        request.state == "used" for request in approvals.of_activity(tx, run.run_id, activity_id)
+        request.state == "used" or request.note == approvals.RESTORED
+        for request in approvals.of_activity(tx, run.run_id, activity_id)
     )
 
 

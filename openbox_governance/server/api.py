@@ -4,7 +4,7 @@ from starlette.responses import Response
 
 from ..protocol.values import JsonObject
 from ..store.keys import Key
-from . import freezes, history, metrics, review
+from . import feed, freezes, history, metrics, review
 from .models import (
     ApprovalsQuery,
     ApprovalsReply,
@@ -76,4 +76,5 @@ ROUTES = [
     ApiRoute("POST", "/api/v1/runs/{id:path}/stop", stop_run, ["approver"], "Done."),
     *history.ROUTES,
     *freezes.ROUTES,
+    *feed.ROUTES,
 ]

@@ -13,6 +13,7 @@ State = Literal["pending", "approved", "rejected", "expired", "cancelled", "used
 # The notes of a cancelled request that say why, for those who read it back. Stores hold them, so they must not change.
 NOT_COVERED = "It does not cover the call as it now stands."
 WENT_AHEAD = "Its call went ahead unchecked, during an outage."
+RESTORED = "The store was restored from a backup, and the call may have run since that was taken."
 CALL_ENDED, RUN_ENDED = ABANDONED_NOTES = ("Its call ended without it.", "Its run ended without it.")
 
 
@@ -102,6 +103,11 @@ def any_pending_under(tx: Transaction, run_id: str) -> bool:
         "WHERE run_id = family.id AND state = 'pending' AND expires_at > ? LIMIT 1"
     )
     return tx.execute(sql, (run_id, now())).fetchone() is not None
+
+
+def runs_with_open_requests(tx: Transaction) -> list[str]:
+    sql = "SELECT DISTINCT run_id FROM approvals WHERE state IN ('pending', 'approved')"
+    return [run_id for (run_id,) in tx.execute(sql).fetchall()]
 
 
 def of_run(tx: Transaction, run_id: str) -> list[Request]:

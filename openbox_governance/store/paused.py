@@ -85,6 +85,12 @@ def find_locked(tx: Transaction, run_id: str) -> Saved | None:
     return find(tx, run_id)
 
 
+def run_ids(tx: Transaction) -> list[str]:
+    """Every run that has a saved state here, or that is paused with its state elsewhere."""
+    sql = "SELECT run_id FROM paused UNION SELECT run_id FROM runs WHERE ended_at IS NULL AND status = 'paused'"
+    return [run_id for (run_id,) in tx.execute(sql).fetchall()]
+
+
 def waiting(tx: Transaction) -> list[Saved]:
     """The runs that nobody is resuming, and that have no undecided request in this store.
 

@@ -29,6 +29,7 @@ ALLOWED = {
     ("GET", "/api/v1/runs"): READERS,
     ("GET", "/api/v1/runs/{id}"): READERS,
     ("POST", "/api/v1/runs/{id}/stop"): {"approver"},
+    ("GET", "/api/v1/records"): {"auditor"},
     ("GET", "/api/v1/freezes"): READERS,
     ("POST", "/api/v1/freezes"): {"approver"},
     ("POST", "/api/v1/freezes/{id}/lift"): {"approver"},
