@@ -51,7 +51,7 @@ def head(store: Store) -> str:
 
 
 def verify(store: Store, saved_head: str | None = None, progress: Progress | None = None) -> Verification:
-    walk = _Walk(store, {} if saved_head is None else _read_token(saved_head))
+    walk = _Walk(store, {} if saved_head is None else read_head(saved_head))
     try:
         walk.run(progress)
     except _Broken as fault:
@@ -202,7 +202,7 @@ def _token(ends: list[tuple[int, str]]) -> str:
     return ",".join(f"{record_id}:{link}" for record_id, link in ends if link != GENESIS) or f"0:{GENESIS}"
 
 
-def _read_token(token: str) -> dict[str, int | None]:
+def read_head(token: str) -> dict[str, int | None]:
     """Each hash with its record's id. A bare hash will do, though it cannot say how much was lost."""
     awaited: dict[str, int | None] = {}
     for part in token.strip().lower().split(","):

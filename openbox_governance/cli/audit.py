@@ -29,6 +29,7 @@ from .common import (
 )
 from .feed import After, Follow, feed_rows
 from .store import current_store
+from .verify_file import BeganAfter, ExportFile, Filtered, check_file
 
 if TYPE_CHECKING:
     from ..audit import Filter
@@ -45,6 +46,9 @@ _FREEZES_DIFFER = "The chain is whole, but the freezes in force do not agree wit
 @app.command()
 def verify(
     saved: Annotated[str | None, typer.Option("--head", metavar="HASH", help="What `audit head` printed once.")] = None,
+    file: ExportFile = None,
+    filtered: Filtered = False,
+    after: BeganAfter = None,
     store: StoreAddress = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
@@ -52,6 +56,10 @@ def verify(
     from .. import audit
     from ..store import open_as_it_is
 
+    if file is not None:
+        raise typer.Exit(0 if check_file(file, saved, after, filtered=filtered, as_json=as_json) else 1)
+    if filtered or after is not None:
+        raise typer.BadParameter("--filtered and --after describe an export. Name it with --file.")
     with open_as_it_is(store) as opened, progress("Verifying") as report:
         found = audit.verify(opened, saved, report)
     if as_json:

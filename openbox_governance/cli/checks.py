@@ -89,6 +89,9 @@ def _store(address: str, policy_file: str | None) -> Iterator[Check]:
             return
     try:
         with open_as_it_is(address) as store:
+            if store.schema.seal:
+                yield Check("store", False, store.schema.seal.explain(store.where))
+                return
             if store.schema.pending:
                 yield Check("store", True, _upgrade_notice(store))
                 return

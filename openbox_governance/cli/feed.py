@@ -23,7 +23,7 @@ def feed_rows(store: "Store", wanted: "Filter", after: str | None, *, follow: bo
     """Each row has the cursor that follows it, so whatever has kept a row has also kept its place."""
     from ..audit.cursors import START
     from ..audit.feed import read_page
-    from ..store.database import Unavailable
+    from ..store.database import StoreError, Unavailable
 
     cursor, is_down = START if after is None else after, False
     while True:
@@ -43,4 +43,6 @@ def feed_rows(store: "Store", wanted: "Filter", after: str | None, *, follow: bo
             if not follow:
                 typer.echo(f"Cursor: {cursor}", err=True)
                 return
+            if store.schema.seal:
+                raise StoreError(f"A sealed store gets no more records. Follow the new one, with --after {cursor}")
             time.sleep(POLL_SECONDS)

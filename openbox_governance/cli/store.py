@@ -12,7 +12,7 @@ import typer
 
 from ..defaults import DEFAULT_STORE
 from ..plain_text import visible
-from .common import AsJson, StoreAddress
+from .common import AsJson, StoreAddress, progress
 
 if TYPE_CHECKING:
     from ..store import Store
@@ -38,6 +38,24 @@ def migrate(store: StoreAddress = DEFAULT_STORE, as_json: AsJson = False) -> Non
     for step in applied:
         typer.echo(f"Applied step {step.number}: {step.name}.")
     typer.echo(visible(f"The store at {where} is up to date, in format {FORMAT}."))
+
+
+@app.command()
+def copy(
+    source: Annotated[str, typer.Argument(metavar="FROM", help="The SQLite store's path.")],
+    target: Annotated[str, typer.Argument(metavar="TO", help="The URL of an empty PostgreSQL database or schema.")],
+    as_json: AsJson = False,
+) -> None:
+    """Move a SQLite store into PostgreSQL, and seal it, so that it can only be read. Stop whatever uses it first."""
+    from ..store.copying import move_store
+
+    with progress("Copying") as report:
+        moved = move_store(source, target, report)
+    if as_json:
+        typer.echo(json.dumps(asdict(moved)))
+        return
+    typer.echo(visible(f"Copied to {moved.target}, and checked. Records: {moved.rows['records']:,}."))
+    typer.echo(visible(f"{moved.source} is now sealed. Give the new URL to every server, agent and command."))
 
 
 @app.command()
@@ -87,5 +105,8 @@ def current_store(address: str) -> Iterator["Store"]:
     from ..store import open_store
 
     with open_store(address, create=False) as store:
-        close_abandoned(store)
+        if store.schema.seal:
+            typer.echo(visible(store.schema.seal.explain(store.where)), err=True)
+        else:
+            close_abandoned(store)
         yield store

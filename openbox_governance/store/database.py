@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, Protocol, TypeVar
 from openbox_core.errors import GovernanceAPIError
 
 from ..protocol.verdicts import Retry
+from . import seals
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -48,6 +49,8 @@ class NotPermitted(StoreError):
 def check_steps(database: "Database", found: Sequence[str] | None) -> None:
     """Raise unless the row that `READ_STEPS` found lists the steps that the store had when it was opened."""
     if found is None or found[0] != database.steps:
+        if found is not None and (seal := seals.split(found[0])[1]) is not None:
+            raise StoreError(seal.explain(database.where))
         raise StoreError(
             f"The store at {database.where} was migrated by another version while this process had it open. "
             "Upgrade openbox-governance, and restart this process."

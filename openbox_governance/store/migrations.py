@@ -6,7 +6,7 @@ import secrets
 import time
 from dataclasses import dataclass, field
 
-from . import grants, leases, schema
+from . import grants, leases, schema, seals
 from .database import Database, Deadlock, InUse, NotPermitted, StoreError, Transaction
 
 log = logging.getLogger("openbox_governance")
@@ -24,6 +24,7 @@ class SchemaState:
     format: int
     applied: tuple[schema.Migration, ...]
     key: bytes = field(repr=False)
+    seal: seals.Seal | None = None
 
     @property
     def pending(self) -> tuple[schema.Migration, ...]:
@@ -31,8 +32,8 @@ class SchemaState:
 
     @property
     def steps(self) -> str:
-        """The applied steps as the store keeps them, one to a line."""
-        return "\n".join(map(str, self.applied))
+        """The applied steps as the store keeps them, one to a line, and then any seal."""
+        return "\n".join(map(str, self.applied)) + str(self.seal or "")
 
 
 def read_state(database: Database, tx: Transaction) -> SchemaState:
@@ -48,14 +49,15 @@ def read_state(database: Database, tx: Transaction) -> SchemaState:
             f"{schema.FORMAT}. Upgrade openbox-governance."
         )
     # Format 1 kept no list of steps.
-    taken = settings.get("steps", str(schema.STEPS[0])).split("\n")
+    steps, seal = seals.split(settings.get("steps", str(schema.STEPS[0])))
+    taken = steps.split("\n")
     for place, name in enumerate(taken):
         if place >= len(schema.STEPS) or name != str(schema.STEPS[place]):
             raise StoreError(
                 f"The store at {database.where} has taken the migration step {name!r}, which this version does not "
                 "know. Upgrade openbox-governance."
             )
-    return SchemaState(int(settings["format"]), schema.STEPS[: len(taken)], bytes.fromhex(settings["key"]))
+    return SchemaState(int(settings["format"]), schema.STEPS[: len(taken)], bytes.fromhex(settings["key"]), seal)
 
 
 def migrate(database: Database, *, create: bool, upgrade: bool) -> tuple[SchemaState, tuple[schema.Migration, ...]]:
@@ -84,7 +86,7 @@ def _migrate(database: Database, create: bool, upgrade: bool) -> tuple[SchemaSta
             if not state.applied:
                 if not create:
                     raise missing(database)
-                return _apply(database, tx, state), state.pending
+                return apply_pending(database, tx, state), state.pending
         if not state.pending:
             return state, ()
         if not upgrade:
@@ -107,8 +109,8 @@ def _upgrade(database: Database) -> tuple[SchemaState, tuple[schema.Migration, .
         if not state.pending:
             return state, ()
         if database.is_local:
-            _check_no_run_is_live(database, tx)
-        after = _apply(database, tx, state)
+            check_no_run_is_live(database, tx)
+        after = apply_pending(database, tx, state)
         if state.format == 1:
             _warn_of_old_grants(tx)
         return after, state.pending
@@ -123,7 +125,7 @@ def _warn_of_old_grants(tx: Transaction) -> None:
         )
 
 
-def _check_no_run_is_live(database: Database, tx: Transaction) -> None:
+def check_no_run_is_live(database: Database, tx: Transaction) -> None:
     """A process closes the file when it forks, and opens it again later. Meanwhile only its open runs show it."""
     sql = "SELECT DISTINCT holder FROM runs WHERE ended_at IS NULL AND status = 'running'"
     for (holder,) in tx.execute(sql).fetchall():
@@ -134,12 +136,12 @@ def _check_no_run_is_live(database: Database, tx: Transaction) -> None:
             )
 
 
-def _apply(database: Database, tx: Transaction, state: SchemaState) -> SchemaState:
+def apply_pending(database: Database, tx: Transaction, state: SchemaState) -> SchemaState:
     for step in state.pending:
         for template in step.sql.split(";\n"):
             if statement := template.format(**database.dialect).strip():
                 tx.execute(statement)
-    after = SchemaState(schema.FORMAT, schema.STEPS, state.key or secrets.token_bytes(32))
+    after = SchemaState(schema.FORMAT, schema.STEPS, state.key or secrets.token_bytes(32), state.seal)
     sql = "INSERT INTO settings (name, value) VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
     for setting in (("format", str(after.format)), ("steps", after.steps), ("key", after.key.hex())):
         tx.execute(sql, setting)

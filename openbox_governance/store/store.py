@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from ..defaults import DEFAULT_STORE
 from ..installing import extra_command
@@ -25,6 +25,11 @@ class Store:
         self.schema = schema
         if not schema.pending:
             database.steps = schema.steps
+        if schema.seal is not None:
+            self.write = self.scrub = self._refuse
+
+    def _refuse(self, *, durable: bool = False) -> NoReturn:
+        raise StoreError(self.schema.seal and self.schema.seal.explain(self.where))
 
     def __enter__(self) -> Self:
         return self
@@ -50,32 +55,43 @@ def open_store(address: str | os.PathLike[str], *, create: bool = True, upgrade_
 
     Upgrading a PostgreSQL store stops its older replicas. So that happens only with both `create` and `upgrade_shared`,
     as when an agent or a server starts, and not because someone ran a command to look at it.
+
+    A store that has been moved opens only without `create`, and can then only be read.
     """
-    with _opening(address, create=create) as database:
+    with opening(address, create=create) as database:
         upgrade = database.is_local or (create and upgrade_shared)
-        return Store(database, migrations.migrate(database, create=create, upgrade=upgrade)[0])
+        state = migrations.migrate(database, create=create, upgrade=upgrade)[0]
+        _check_seal(database, state, to_write=create)
+        return Store(database, state)
 
 
 def open_as_it_is(address: str | os.PathLike[str]) -> Store:
     """An existing store, to read and not to upgrade. If it has pending steps, only its hash chain can be read."""
-    with _opening(address, create=False, read_only=True) as database:
+    with opening(address, create=False, read_only=True) as database:
         with database.read() as tx:
             state = migrations.read_state(database, tx)
         if not state.applied:
             raise migrations.missing(database)
+        _check_seal(database, state, to_write=False)
         return Store(database, state)
 
 
 def migrate_store(address: str | os.PathLike[str]) -> tuple[str, tuple[Migration, ...]]:
     """Where the store is, and the steps applied. It makes the tables in an empty database, but makes no file."""
-    with _opening(address, create=False) as database:
-        applied = migrations.migrate(database, create=True, upgrade=True)[1]
+    with opening(address, create=False) as database:
+        state, applied = migrations.migrate(database, create=True, upgrade=True)
+        _check_seal(database, state, to_write=True)
     database.close()
     return database.where, applied
 
 
+def _check_seal(database: Database, state: SchemaState, *, to_write: bool) -> None:
+    if state.seal is not None and (to_write or state.seal.side == "target"):
+        raise StoreError(state.seal.explain(database.where))
+
+
 @contextmanager
-def _opening(address: str | os.PathLike[str], *, create: bool, read_only: bool = False) -> Iterator[Database]:
+def opening(address: str | os.PathLike[str], *, create: bool, read_only: bool = False) -> Iterator[Database]:
     """The database at this address, which is closed if the block fails."""
     address = os.fspath(address)
     database = _postgres(address) if "://" in address else _sqlite(address, create, read_only)
