@@ -78,7 +78,7 @@ async def test_a_servers_paused_run_cannot_be_resumed_wherever_its_state_is(serv
         run_id, (approval_id,) = await turn(agent, agent.run_scope("Pay.", can_pause=True), ran)
         Approvals(served.store).approve(approval_id, by="finance")
         assert after_restore(served.store, "me").paused_runs == [run_id]
-        with pytest.raises(Exception, match="cancelled|restored"):
+        with pytest.raises(Exception, match=r"cancelled|restored"):
             await turn(agent, agent.resume_scope(run_id, lambda _: None), ran)
     assert ran == [] and after_restore(served.store, "me").paused_runs == []
 
