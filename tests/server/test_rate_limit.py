@@ -63,7 +63,9 @@ def test_a_limited_agent_is_refused_even_under_fail_open_and_its_record_catches_
 
 
 async def test_a_call_that_waits_for_a_person_outlasts_the_limit(serving, clock):
-    served = serving({"rules": [{"id": "ask", "tool": "pay", "verdict": "require_approval"}]}, rate_limit=RateLimit("1000/s"))
+    served = serving(
+        {"rules": [{"id": "ask", "tool": "pay", "verdict": "require_approval"}]}, rate_limit=RateLimit("1000/s")
+    )
     async with Governance(**served.options, timeout_seconds=0.5) as governance:
 
         async def pay():

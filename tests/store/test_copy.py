@@ -71,8 +71,7 @@ async def test_a_store_of_every_format_moves_and_its_paused_run_resumes(store_ad
 def test_no_table_column_or_sequence_is_left_out(store_address):
     """Each table that PostgreSQL has gets rows in the source, whoever added it."""
     migrate_store(store_address)
-    open_store(SOURCE).close()
-    with format_1.connect(store_address) as target, format_1.connect(SOURCE) as source:
+    with format_1.connect(store_address) as target, open_store(SOURCE) as store, store.write() as source:
         here = "information_schema.columns WHERE table_schema = current_schema() AND table_name <> 'settings'"
         columns = target.execute(f"SELECT table_name, column_name, data_type FROM {here}").fetchall()
         for table in {table for table, _, _ in columns}:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from openbox_governance import Governance
+from openbox_governance import Governance, GovernanceHaltError
 from openbox_governance.approvals import Approvals, CannotResume, NotWaiting
 from openbox_governance.audit import Filter, erase, export_rows, verify
 from openbox_governance.audit.cursors import LostCursor
@@ -20,7 +20,7 @@ from openbox_governance.store.clock import now
 from tests.approvals.test_server_checkpoints import ASK, turn
 from tests.audit.test_feed import drain, hashes
 from tests.audit.trail import append, change
-from tests.serving import tool_start
+from tests.serving import event, tool_start
 from tests.store import format_1
 
 
@@ -63,7 +63,7 @@ def test_votes_approvals_and_grants_end_on_the_record_and_other_runs_go_on(servi
     with pytest.raises(NotWaiting):
         desk.approve(voted, by="b")
     assert served.evaluate(tool_start("pay", run_id="other", activity_id="2")).json()["verdict"] == "require_approval"
-    desk.cancel("approved")
+    served.evaluate(event("WorkflowFailed", "approved"))
     rows = list(export_rows(served.store, Filter()))
     assert [row["verdict"] for row in rows if row["kind"] in ("restore", "grant")] == ["granted", None, "revoked"]
     call = next(row for row in rows if row["run_id"] == "approved")
@@ -78,7 +78,7 @@ async def test_a_servers_paused_run_cannot_be_resumed_wherever_its_state_is(serv
         run_id, (approval_id,) = await turn(agent, agent.run_scope("Pay.", can_pause=True), ran)
         Approvals(served.store).approve(approval_id, by="finance")
         assert after_restore(served.store, "me").paused_runs == [run_id]
-        with pytest.raises(Exception, match=r"cancelled|restored"):
+        with pytest.raises((CannotResume, GovernanceHaltError), match=r"is cancelled|already ended"):
             await turn(agent, agent.resume_scope(run_id, lambda _: None), ran)
     assert ran == [] and after_restore(served.store, "me").paused_runs == []
 
