@@ -15,6 +15,7 @@ from ..defaults import DEFAULT_POLICY, DEFAULT_STORE
 from ..installing import extra_command
 from .common import PolicyFor, StoreAddress, read_policy_for
 from .serve_address import Host, Port, PublicUrl, listen, read_public_url
+from .serve_notices import NotifyUrls, WebhookUrls, read_destinations
 
 if TYPE_CHECKING:
     from ..engine import Engine
@@ -29,6 +30,8 @@ def serve(
     host: Host = "127.0.0.1",
     store: StoreAddress = DEFAULT_STORE,
     public_url: PublicUrl = None,
+    webhook: WebhookUrls = None,
+    notify: NotifyUrls = None,
     tls_cert: Annotated[str | None, typer.Option(metavar="FILE", help="Serve HTTPS with this PEM chain.")] = None,
     tls_key: Annotated[str | None, typer.Option(metavar="FILE", help="The certificate's private key.")] = None,
     rate_limit: Annotated[
@@ -51,6 +54,7 @@ def serve(
         public_url = read_public_url(public_url)
         certificate = certificate_from(tls_cert, tls_key)
         limit = None if rate_limit is None else RateLimit(rate_limit)
+        destinations = read_destinations(webhook or (), notify or ())
         files = read_policy_for(policy_for or ())
         live = LivePolicy(policy, under=files)
         own = {name: LivePolicy(file) for name, file in files.items()}
@@ -59,6 +63,7 @@ def serve(
             app = create_app(
                 engine,
                 public_url=public_url,
+                destinations=destinations,
                 rate_limit=limit,
                 certificate=certificate,
             )

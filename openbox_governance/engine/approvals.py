@@ -13,7 +13,7 @@ from ..policy import Quorum
 from ..protocol.events import GovernanceEvent
 from ..protocol.reading import read_event
 from ..protocol.values import JsonObject
-from ..store import Transaction, approvals, paused, records
+from ..store import Transaction, approvals, deliveries, paused, records
 from ..store.approvals import Request, State
 from ..store.clock import now
 from ..store.records import Entry
@@ -99,7 +99,7 @@ def is_open(request: Request) -> bool:
 
 
 def state_now(request: Request) -> State:
-    """A request is expired from its deadline on, though the move is made only when its call next asks."""
+    """A request is expired from its deadline on, though the move waits for its call to ask, or for `expiry.py`."""
     return "expired" if request.state == "pending" and request.expires_at <= now() else request.state
 
 
@@ -135,7 +135,8 @@ class Requests:
     def note_vote(self, request: Request, by: str, note: str | None, **recorded: object) -> None:
         """Record a yes that is not enough, so the request stays as it is."""
         details = details_of(request)
-        self._record(request, f"voted {details.revision} {len(details.votes)}", "voted", note, by, recorded)
+        key = f"voted {details.revision} {len(details.votes)}"
+        deliveries.queue(self._tx, self._record(request, key, "voted", note, by, recorded))
 
     def approve(self, request: Request, by: str, note: str | None, **recorded: object) -> None:
         """`by` gave the last yes that was needed."""
@@ -177,16 +178,19 @@ class Requests:
     ) -> None:
         if state not in MOVES.get(request.state, ()):
             raise IllegalMove(f"request {request.id} is {request.state}, and cannot become {state}")
+        was_waiting = request.state == "pending"
         approvals.set_state(self._tx, request, state, note, by)
         paused.note_wait(self._tx, request.run_id)
-        self._record(request, state, state, note, by, recorded)
+        record_id = self._record(request, state, state, note, by, recorded)
+        if was_waiting:
+            deliveries.queue(self._tx, record_id)
 
     def _record(
         self, request: Request, key: str, verdict: str, note: str | None, by: str | None, recorded: JsonObject
-    ) -> None:
+    ) -> int:
         body = {"approval_id": request.id, "activity_id": request.activity_id, "by": by, "reason": note, **recorded}
         body["tags"] = details_of(request).tags
         entry = Entry(
             request.run_id, f"approval {request.id} {key}", "approval", request.tool, verdict, request.rule_id, body
         )
-        records.append(self._tx, self._run.lane, entry)
+        return records.append(self._tx, self._run.lane, entry)

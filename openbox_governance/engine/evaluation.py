@@ -9,7 +9,7 @@ from ..policy.layers import FROM_RECORD, OWN_COST
 from ..policy.redaction.redactor import PLACEHOLDER
 from ..protocol.events import GovernanceEvent, start_key
 from ..protocol.reading import read_event
-from ..store import records, runs
+from ..store import deliveries, records, runs
 from ..store.records import Entry
 from . import redaction, usage
 from .actions import ALLOW, actions_of, decide_all
@@ -147,7 +147,10 @@ class Evaluation:
         if self.tags:
             body["tags"] = self.tags
         name = recorded.name if event.activity_id else event.name
-        self.facts.append(Entry(event.run_id, event.key, event.kind, name, decision.verdict, decision.rule_id, body))
+        entry = Entry(event.run_id, event.key, event.kind, name, decision.verdict, decision.rule_id, body)
+        record_id = self.facts.append(entry)
+        if self.approval_id is not None and decision.verdict == "require_approval":
+            deliveries.queue(self.facts.tx, record_id)
 
     def recorded_prompt(self) -> object:
         """Other SDKs do not send the prompt along, so their conditions see it as it was recorded."""

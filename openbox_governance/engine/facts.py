@@ -134,8 +134,8 @@ class RunFacts:
         # With no session, the yes may have been given in another chat.
         return {by_tag[tag]: is_approved for tag, is_approved in asked.items() if self.session or not is_approved}
 
-    def append(self, entry: records.Entry) -> None:
-        records.append(self.tx, self.run.lane, entry)
+    def append(self, entry: records.Entry) -> int:
+        return records.append(self.tx, self.run.lane, entry)
 
     def _lock_session(self) -> None:
         """A session's runs are in different lanes, and two of them must not each miss the other's tool."""

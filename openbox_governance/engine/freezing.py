@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..policy.errors import PolicyError, did_you_mean, quote
-from ..store import Store, Transaction, freezes, keys, records, runs
+from ..store import Store, Transaction, deliveries, freezes, keys, records, runs
 from ..store.clock import now
 from ..store.freezes import StoredFreeze
 from ..store.records import Entry
@@ -121,4 +121,5 @@ def _record(store: Store, tx: Transaction, freeze: StoredFreeze, did: str, by: s
     runs.add_tags(tx, "", tags)
     selectors = {"agent": freeze.agent, "tool": freeze.tool, "context": sorted(freeze.context)}
     body = {"freeze_id": freeze.id, "by": by, "reason": reason, **selectors, "tags": tags}
-    records.append(tx, 0, Entry("", f"freeze {freeze.id} {did}", "freeze", None, did, refusal_by(freeze).rule_id, body))
+    entry = Entry("", f"freeze {freeze.id} {did}", "freeze", None, did, refusal_by(freeze).rule_id, body)
+    deliveries.queue(tx, records.append(tx, 0, entry))

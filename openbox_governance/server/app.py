@@ -1,7 +1,7 @@
 """The application: its routes, and how a fault becomes an answer."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -11,6 +11,7 @@ from starlette.responses import Response
 from ..approvals import NotQualified, NotWaiting
 from ..engine import Engine
 from ..engine.runs import NotYours
+from ..notices import Destination, Dispatcher
 from ..protocol.reading import BadEvent
 from ..store import StoreError
 from ..store.database import BadData
@@ -37,6 +38,7 @@ def create_app(
     engine: Engine,
     *,
     public_url: str | None = None,
+    destinations: Sequence[Destination] = (),
     rate_limit: RateLimit | None = None,
     certificate: Certificate | None = None,
 ) -> Starlette:
@@ -47,10 +49,12 @@ def create_app(
     app = Starlette(
         routes=[*protocol.ROUTES, *api.ROUTES, *checkpoints.ROUTES, *reference.ROUTES, *console.ROUTES, api.HEALTH],
         exception_handlers=handlers,
-        lifespan=lambda app: keeping_up(engine.store, app.state.service.watch),
+        lifespan=lambda app: keeping_up(engine.store, app.state.service.watch, app.state.service.notices),
     )
     app.router.redirect_slashes = False  # a redirect would reveal a route to a caller with no key
     app.state.service = Service(engine, public_url, rate_limit, certificate)
+    if destinations:
+        app.state.service.notices = Dispatcher(engine.store, destinations, public_url)
     return app
 
 

@@ -13,6 +13,7 @@ from starlette.requests import Request
 from ..approvals import Approvals
 from ..deadlines import AT_ONCE, WouldWait, by
 from ..engine import Engine
+from ..notices import Dispatcher
 from ..protocol.polls import ApprovalStatus
 from ..protocol.reading import read_event
 from ..protocol.values import JsonObject
@@ -62,6 +63,7 @@ class Service:
         self, engine: Engine, public_url: str | None, rate_limit: RateLimit | None, certificate: Certificate | None
     ) -> None:
         self.public_url, self._rate_limit = public_url, rate_limit
+        self.notices: Dispatcher | None = None
         self.engine, self.store = engine, engine.store
         self.chain = ChainCheck(engine.store)
         self.watch = PolicyWatch(engine)

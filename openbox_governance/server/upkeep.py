@@ -12,6 +12,7 @@ from starlette.concurrency import run_in_threadpool
 from ..audit import Verification, verify
 from ..deadlines import by
 from ..engine.runs import close_abandoned
+from ..notices import Dispatcher
 from ..store import Store, StoreError
 from ..store.clock import as_text, now
 from .policy_watch import PolicyWatch
@@ -27,15 +28,19 @@ log = logging.getLogger("openbox_governance")
 
 
 @contextlib.asynccontextmanager
-async def keeping_up(store: Store, watch: PolicyWatch) -> AsyncIterator[None]:
-    """Look at the policies and close abandoned runs at intervals, for as long as the server is up."""
+async def keeping_up(store: Store, watch: PolicyWatch, notices: Dispatcher | None) -> AsyncIterator[None]:
+    """Look at the policies, close abandoned runs and send notices, for as long as the server is up."""
     stopping = asyncio.Event()
     work = asyncio.gather(_sweep(store, stopping), _watch(watch, stopping))
+    if notices is not None:
+        notices.start()
     try:
         yield
     finally:
         # Not cancelled, since their threads would go on using a store that is about to close.
         stopping.set()
+        if notices is not None:
+            await run_in_threadpool(notices.stop)
         await work
 
 

@@ -83,6 +83,11 @@ def pending(tx: Transaction, after: Request | None = None, limit: int | None = N
     return _select(tx, f"{where} ORDER BY requested_at, id LIMIT ?", now(), *place, min(limit or NO_LIMIT, NO_LIMIT))
 
 
+def overdue(tx: Transaction, limit: int) -> list[Request]:
+    """The requests that are past their deadlines, and not yet marked as expired."""
+    return _select(tx, "state = 'pending' AND expires_at <= ? ORDER BY expires_at LIMIT ?", now(), limit)
+
+
 def newest_first(tx: Transaction, after: Request | None, limit: int) -> list[Request]:
     place = (after.requested_at, after.id) if after else (2**62, "")
     order = "ORDER BY requested_at DESC, id DESC LIMIT ?"

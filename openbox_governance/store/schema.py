@@ -154,6 +154,19 @@ ALTER TABLE grants ADD COLUMN shared_session TEXT;
 CREATE INDEX grants_by_shared_session ON grants (shared_session) WHERE shared_session IS NOT NULL
 """
 
+# See `deliveries.py`.
+_DELIVERIES = """
+CREATE TABLE destinations (
+    id TEXT PRIMARY KEY, label TEXT NOT NULL, seen_at BIGINT NOT NULL, is_gone INTEGER NOT NULL, holder TEXT NOT NULL,
+    held_until BIGINT NOT NULL
+);
+CREATE TABLE deliveries (
+    destination TEXT NOT NULL, record_id BIGINT NOT NULL, queued_at BIGINT NOT NULL, due_at BIGINT NOT NULL,
+    attempts INTEGER NOT NULL, PRIMARY KEY (destination, record_id)
+) {compact};
+CREATE INDEX deliveries_due ON deliveries (destination, due_at, record_id)
+"""
+
 STEPS = (
     Migration(1, "create the tables", FORMAT_1_TABLES),
     Migration(2, "count calls with unknown tokens", _UNCOUNTED_CALLS),
@@ -171,4 +184,5 @@ STEPS = (
     Migration(14, "index requests by time", "CREATE INDEX approvals_by_time ON approvals (requested_at, id)"),
     Migration(15, "index runs by tool, and records by time", _TOOLS_AND_TIMES),
     Migration(16, "tell when two grants are for one session", _SHARED_SESSIONS),
+    Migration(17, "queue webhooks and notices", _DELIVERIES),
 )

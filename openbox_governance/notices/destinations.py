@@ -1,0 +1,81 @@
+"""Where messages go: a signed webhook, or a service that Apprise knows, such as Slack, Teams or mail."""
+
+import hashlib
+import logging
+from abc import ABC, abstractmethod
+
+from openbox_core.errors import OpenBoxConfigError
+
+from ..approvals.endpoint import Endpoint, Failure, payload
+from ..installing import extra_command
+from ..store import Store
+from .messages import Message
+from .wording import notice_of
+
+
+class Destination(ABC):
+    """Its address may hold a secret. `label` does not, and starts with `kind`."""
+
+    def __init__(self, kind: str, url: str, name: str) -> None:
+        self.kind, self.label, self._url = kind, f"{kind} {name}", url
+
+    def __repr__(self) -> str:
+        return f"<{self.label}>"
+
+    def id_in(self, store: Store) -> str:
+        """The same on every replica. The hash is a slow one, since an address may hold a password that a person chose."""
+        salt = store.tag("destination", self.kind).encode()
+        return hashlib.scrypt(self._url.encode(errors="backslashreplace"), salt=salt, n=2**14, r=8, p=1, dklen=16).hex()
+
+    @abstractmethod
+    def send(self, message: Message, public_url: str | None) -> Failure | None:
+        """Make one attempt."""
+
+
+class WebhookDestination(Destination):
+    def __init__(self, url: str, key: bytes) -> None:
+        self._endpoint = Endpoint(url, key)
+        super().__init__("webhook", url.strip(), self._endpoint.host)
+
+    def send(self, message: Message, public_url: str | None) -> Failure | None:
+        return self._endpoint.post(message.id, payload(message.type, message.data, message.at / 1e6))
+
+
+class AppriseDestination(Destination):
+    def __init__(self, url: str) -> None:
+        try:
+            import apprise
+        except ImportError:
+            raise OpenBoxConfigError(f"It needs the notify extra. Run: {extra_command('notify')}") from None
+
+        # Its log quotes addresses and replies, and hides only what it guesses to be secret.
+        logging.getLogger("apprise").disabled = True
+        asset = apprise.AppriseAsset(app_id="OpenBox", app_desc="OpenBox governance", http_redirects=False)
+        try:
+            service = apprise.Apprise.instantiate(url.strip(), asset=asset)
+        except Exception:  # each service has its own parser, whose message may quote the address
+            service = None
+        if service is None:
+            raise OpenBoxConfigError(
+                "Apprise cannot use this address. Give one such as slack://TOKEN_A/TOKEN_B/TOKEN_C or "
+                "mailtos://USER:PASSWORD@HOST?to=ADDRESS, and percent-encode any punctuation in a password."
+            )
+        self._service = service
+        super().__init__("notify", url.strip(), str(service.service_name))
+
+    def send(self, message: Message, public_url: str | None) -> Failure | None:
+        from apprise import NotifyFormat
+        from apprise.conversion import text_to_markdown
+
+        notice = notice_of(message, public_url)
+        # The link comes first, since some services cut a long text.
+        if self._service.resolve_format(NotifyFormat.TEXT) == NotifyFormat.MARKDOWN:
+            # Apprise's own conversion would escape our link too.
+            link = [f"[Open the console]({notice.link})"] if notice.link else []
+            body, form = "\n\n".join([*link, *map(text_to_markdown, notice.lines)]), NotifyFormat.MARKDOWN
+        else:
+            body, form = "\n".join(filter(None, [notice.link, *notice.lines])), NotifyFormat.TEXT
+        # Not through `Apprise.notify`, which expands emojis and escapes, and whose threads would hold up an exit.
+        if self._service.notify(body=body, title=notice.title, body_format=form):
+            return None
+        return Failure("the service could not be reached, or refused it", throttles=True)
