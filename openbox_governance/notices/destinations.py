@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 from abc import ABC, abstractmethod
 
 from openbox_core.errors import OpenBoxConfigError
@@ -12,18 +13,23 @@ from ..store import Store
 from .messages import Message
 from .wording import notice_of
 
+# Apprise's own command takes such a list. Here the second address would pass for a part of the first.
+_SECOND_ADDRESS = re.compile(r"[\s,]\w+://")
+
 
 class Destination(ABC):
     """Its address may hold a secret. `label` does not, and starts with `kind`."""
 
     def __init__(self, kind: str, url: str, name: str) -> None:
+        if _SECOND_ADDRESS.search(url):
+            raise OpenBoxConfigError("It holds more than one address. Give each with a flag of its own.")
         self.kind, self.label, self._url = kind, f"{kind} {name}", url
 
     def __repr__(self) -> str:
         return f"<{self.label}>"
 
     def id_in(self, store: Store) -> str:
-        """The same on every replica. The hash is a slow one, since an address may hold a password that a person chose."""
+        """The same on every replica. The hash is slow, since an address may hold a weak password."""
         salt = store.tag("destination", self.kind).encode()
         return hashlib.scrypt(self._url.encode(errors="backslashreplace"), salt=salt, n=2**14, r=8, p=1, dklen=16).hex()
 
@@ -45,6 +51,7 @@ class AppriseDestination(Destination):
     def __init__(self, url: str) -> None:
         try:
             import apprise
+            from apprise.plugins.email import NotifyEmail
         except ImportError:
             raise OpenBoxConfigError(f"It needs the notify extra. Run: {extra_command('notify')}") from None
 
@@ -60,6 +67,8 @@ class AppriseDestination(Destination):
                 "Apprise cannot use this address. Give one such as slack://TOKEN_A/TOKEN_B/TOKEN_C or "
                 "mailtos://USER:PASSWORD@HOST?to=ADDRESS, and percent-encode any punctuation in a password."
             )
+        if isinstance(service, NotifyEmail) and not service.targets:
+            raise OpenBoxConfigError("It names no valid recipient. End it with ?to=ADDRESS.")
         self._service = service
         super().__init__("notify", url.strip(), str(service.service_name))
 

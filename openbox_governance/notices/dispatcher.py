@@ -36,7 +36,9 @@ class Dispatcher:
     def start(self) -> None:
         jobs = [self._keep_up, *(functools.partial(each.send_next, self._stopping) for each in self._senders)]
         for job in jobs:
-            self._threads.append(threading.Thread(target=self._repeat, args=(job,), name="openbox-notices", daemon=True))
+            self._threads.append(
+                threading.Thread(target=self._repeat, args=(job,), name="openbox-notices", daemon=True)
+            )
             self._threads[-1].start()
 
     def stop(self) -> None:

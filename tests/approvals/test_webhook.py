@@ -1,65 +1,95 @@
-import base64
-import hmac
 import json
+import logging
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+import time
+from email.utils import formatdate
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from openbox_governance import OpenBoxError
-from openbox_governance.approvals import NotDelivered, Webhook
+from openbox_governance.approvals import NotDelivered, Webhook, endpoint
 from openbox_governance.observe import ApprovalDecided
-
-KEY = bytes(range(32))
-SECRET = "whsec_" + base64.b64encode(KEY).decode()
+from tests.receivers import SECRET, receiving
 
 
 @pytest.fixture
 def receiver():
-    statuses, got = [], []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            got.append((self.headers, self.rfile.read(int(self.headers["content-length"]))))
-            if status := statuses.pop(0) if statuses else 204:
-                self.send_response(status)
-                self.send_header("location", "/moved")
-                self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/token", statuses, got
-        server.shutdown()
+    with receiving() as receiver:
+        yield receiver
 
 
-def test_each_retry_is_signed_and_keeps_its_id(receiver):
-    url, statuses, got = receiver
-    statuses += [None, 503]
-    message_id = Webhook(url, SECRET).send("approval.requested", {"tool": "pay"})
-    assert [headers["webhook-id"] for headers, _ in got] == [message_id] * 3
-    for headers, body in got:
-        signed = f"{message_id}.{headers['webhook-timestamp']}.".encode() + body
-        assert headers["webhook-signature"] == "v1," + base64.b64encode(hmac.digest(KEY, signed, "sha256")).decode()
+@pytest.fixture(autouse=True)
+def waits(monkeypatch):
+    """The waits between attempts, which are noted and not made."""
+    noted = []
+    monkeypatch.setattr(
+        "openbox_governance.approvals.webhook.time", SimpleNamespace(time=time.time, sleep=noted.append)
+    )
+    return noted
 
 
-@pytest.mark.parametrize(("status", "tries"), [(307, 1), (400, 1), (429, 2)])
-def test_a_redirect_is_not_followed_and_retries_end(receiver, status, tries):
-    url, statuses, got = receiver
-    statuses += [status] * 3
+def test_each_retry_is_signed_keeps_its_id_and_waits_longer(receiver, waits, monkeypatch):
+    assert 15 <= endpoint.TIMEOUT_SECONDS <= 30
+    monkeypatch.setattr(endpoint, "TIMEOUT_SECONDS", 1)
+    receiver.replies += [None, 503, "stall"]
+    message_id = Webhook(receiver.url, SECRET).send("approval.requested", {"tool": "pay"})
+    assert receiver.ids() == [message_id] * 4
+    assert [message["data"] for message in receiver.verified()] == [{"tool": "pay"}] * 4
+    assert waits == pytest.approx([0.22, 0.44, 0.88], rel=0.1)
+
+
+@pytest.mark.parametrize("status", [307, 400, 429])
+def test_a_redirect_is_not_followed_and_retries_end(receiver, status):
+    receiver.usual = status
     with pytest.raises(NotDelivered, match=str(status)):
-        Webhook(url, SECRET, attempts=2).send("test", {})
-    assert len(got) == tries
+        Webhook(receiver.url, SECRET, attempts=2).send("test", {})
+    assert len(receiver.got) == 2
+
+
+def test_nothing_more_is_sent_after_410(receiver):
+    receiver.replies.append(410)
+    webhook = Webhook(receiver.url, SECRET)
+    for _ in range(2):
+        with pytest.raises(NotDelivered, match="410"):
+            webhook.send("test", {})
+    assert len(receiver.got) == 1
+
+
+def test_retry_after_is_waited_out_unless_it_is_too_long(receiver, waits):
+    asked = ["7", formatdate(time.time() + 200, usegmt=True), "301"]
+    receiver.replies += [(503, {"retry-after": each}) for each in asked]
+    with pytest.raises(NotDelivered, match="503"):
+        Webhook(receiver.url, SECRET).send("test", {})
+    assert waits == [7, pytest.approx(170, abs=30)]
+
+
+@pytest.mark.parametrize(
+    ("header", "seconds"),
+    [
+        (" 120 ", 120),
+        ("9" * 5000, 3600),
+        ("Sun, 06 Nov 1994 08:49:37 GMT", 60),
+        ("Sunday, 06-Nov-94 08:49:37 GMT", 60),
+        ("Sun Nov  6 08:49:37 1994", 60),
+        ("Sat, 05 Nov 1994 08:49:37 GMT", 0),
+        *((each, 0) for each in ("", "-1", "nan", "soon", "\u00b2", "Sun, 99 Nov 99999999999999999999 08:49:37 GMT")),
+    ],
+    ids=lambda each: ascii(each)[:32],
+)
+def test_retry_after_is_read_in_each_form_that_http_has(monkeypatch, header, seconds):
+    monkeypatch.setattr(endpoint, "time", SimpleNamespace(time=lambda: 784111777 - 60))
+    assert endpoint.read_retry_after(header) == seconds
 
 
 def test_a_failure_is_logged_without_the_secret_or_the_path(receiver, caplog):
-    url, statuses, _ = receiver
-    statuses.append(400)
-    webhook = Webhook(url, SECRET)
+    caplog.set_level(logging.DEBUG)
+    receiver.usual = 400
+    webhook = Webhook(receiver.url, SECRET)
     webhook(ApprovalDecided(activity_id="a", approval_id="b", decision="approved"))
-    assert "400" in caplog.text
+    assert "the reply was 400" in caplog.text
     assert not any(hidden in caplog.text + repr(webhook) for hidden in (SECRET[6:], "token"))
 
 
@@ -73,8 +103,7 @@ def test_an_unsafe_setting_is_refused_before_anything_is_sent(wrong):
 
 
 def test_a_process_that_pauses_and_exits_still_delivers_the_masked_request(receiver, store_address):
-    url, statuses, got = receiver
-    statuses.append(503)
+    receiver.replies.append(503)
     script = f"""
 import asyncio, sys
 sys.path.insert(0, {str(Path(__file__).parents[2])!r})
@@ -85,12 +114,12 @@ from tests.agents import AGENT, Tools, loop_of, user
 rule = dict(id="ask", tool="pay", verdict="require_approval")
 policy = dict(rules=[rule], redact=[{{"find": ["email"], "in": ["record"]}}])
 governance = OpenBoxAgentRTGovernance(policy=policy, store={store_address!r}, on_approval="pause")
-governance.subscribe(Webhook({url!r}, {SECRET!r}))
+governance.subscribe(Webhook({receiver.url!r}, {SECRET!r}))
 loop = governance.govern_loop(loop_of([call("pay", to="a@example.com", amount=5)], Tools("pay")))
 print(asyncio.run(loop.run(AGENT, user())).approval_ids[0])
 """
     approval_id = subprocess.check_output([sys.executable, "-c", script], text=True, timeout=60).strip()
-    _, (_, body) = got
+    _, (_, body) = receiver.got
     message = json.loads(body)
     assert (message["type"], message["data"]["approval_id"]) == ("approval.requested", approval_id)
     assert b"amount" in body
