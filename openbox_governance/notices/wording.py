@@ -27,10 +27,10 @@ _LIVE = re.compile(
     r"""
       (?P<number> (?<![\w.]) \d+\.\d+ (?![\w.]*\w) | (?<=\d):(?=\d) )  # 12.50 and 09:30 are no addresses
     | @
-    | \.(?=[\w%-])      # a host or an IP address, which clients link without a scheme
-    | :(?=\S)           # a scheme, or the name of an emoji
+    | \.(?=[^\s.,"')}])  # a host or an IP address, which clients link without a scheme
+    | :(?=\S)            # a scheme, or the name of an emoji
     | /(?=/)
-    | [#~&](?=[\w#])    # a channel, or an HTML entity
+    | [#~&](?=[\w#])     # a channel, or an HTML entity
     """,
     re.VERBOSE,
 )

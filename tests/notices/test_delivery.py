@@ -34,7 +34,7 @@ def hook(receiver):
 
 
 def ask(served, tool, args=None, run_id="run"):
-    return served.evaluate(tool_start(tool, args, run_id)).json()["approval_id"]
+    return served.evaluate(tool_start(tool, args, run_id, metadata={"gates_again": "always"})).json()["approval_id"]
 
 
 def freeze(store, tool="pay"):

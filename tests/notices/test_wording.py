@@ -54,7 +54,8 @@ def test_mail_has_the_masked_request_our_link_and_none_of_the_agents_headers(ser
     served = serving(policy, destinations=[AppriseDestination(mailbox.url)], public_url=CONSOLE)
     args = {"to": "hidden@example.com", "amount": 12.5, **dict(enumerate(TRICKS * 2))}
     approval_id = served.evaluate(tool_start("pay @here evil.test", args)).json()["approval_id"]
-    freezing.add(served.store, None, None, {}, "Leaked hidden@example.com", "maria")
+    freeze, _ = freezing.add(served.store, None, None, {}, "Leaked hidden@example.com", "maria")
+    freezing.take_hold(served.store, freeze)
     until(lambda: len(mailbox.mail) == 3)
 
     mail, frozen, cancelled = mailbox.mail
