@@ -15,6 +15,7 @@ from ..engine.redaction import masked_words
 from ..engine.stopping import stop
 from ..engine.votes import Ballot, NotWaiting, policy_behind, take_up_policy
 from ..policy import Policy
+from ..policy.people import Person
 from ..protocol.factories import arguments_as_sent
 from ..protocol.values import Unseen
 from ..run import wakeup
@@ -65,7 +66,7 @@ class Approvals:
         self,
         approval_id: str,
         *,
-        by: str,
+        by: str | Person,
         reason: str | None = None,
         args: Mapping[str, Any] | None = None,
         grant: Literal["call", "rule"] | None = None,
@@ -92,14 +93,14 @@ class Approvals:
                 ballot.require_may_grant(grant)
             ballot.approve()
             if grant is not None:
-                from_request(self._store, tx, request, grant, by, seconds)
+                from_request(self._store, tx, request, grant, _person(by), seconds)
         wakeup.wake_request(request.id)
         if grant == "call":
             asked = details_of(request).event
             _warn_if_useless(subjects.opaque_types(asked), subjects.unknown_fields(asked))
         return approval_of(request) if request.state == "pending" else None
 
-    def reject(self, approval_id: str, *, by: str, reason: str | None = None) -> None:
+    def reject(self, approval_id: str, *, by: str | Person, reason: str | None = None) -> None:
         """Say no. One no from a person who could have said yes ends the request."""
         with self._deciding(approval_id) as (facts, request, _):
             Ballot(facts, request, _person(by), masked_words(facts.tx, request.run_id, reason)).reject()
@@ -117,7 +118,7 @@ class Approvals:
             run = runs.find_locked(tx, named.run_id if named else run_id)
             if run is None or run.ended_at is not None:
                 raise NotWaiting(f"No run {run_id!r} is open in the store at {self._store.where}.")
-            stopped = stop(RunFacts(self._store, tx, run, {}), _person(by), reason)
+            stopped = stop(RunFacts(self._store, tx, run, {}), _person(by).name, reason)
         self._store.forget()
         wakeup.wake_runs(set(stopped))
 
@@ -151,7 +152,7 @@ class Approvals:
 
     def revoke(self, grant_id: str, *, by: str) -> None:
         with self._store.write(durable=True) as tx:
-            if not revoke(tx, grant_id, _person(by)):
+            if not revoke(tx, grant_id, _person(by).name):
                 raise NotWaiting(f"There is no grant {grant_id!r}. List the grants to see their ids.")
 
     @contextlib.contextmanager
@@ -207,10 +208,12 @@ def _warn_if_useless(opaque: Iterable[str], unknown: tuple[str, ...] = ()) -> No
         warnings.warn(f"This grant will not cover the call: {why}", stacklevel=3)
 
 
-def _person(by: str) -> str:
+def _person(by: str | Person) -> Person:
+    if isinstance(by, Person):
+        return by
     if not isinstance(by, str) or not by.strip() or not by.isprintable():
         raise ValueError("by must name who decides, in printable text, because the record keeps it")
-    return by
+    return Person(by)
 
 
 def _seconds(duration: Duration | None) -> float | None:

@@ -7,7 +7,7 @@ from typing import Any
 from ..engine.approvals import Details, details_of
 from ..engine.votes import yeses
 from ..policy import Quorum
-from ..policy.quorum import plain_name
+from ..policy.people import plain_name
 from ..store.approvals import Request
 from ..store.clock import as_datetime
 from ..store.grants import StoredGrant

@@ -45,6 +45,8 @@ class PastDecision:
     groups: tuple[str, ...]
     edited: bool
     is_void: bool
+    # How a server knew them: "sign-in", "linked key", "unlinked key" or "key". None for a name that was only stated.
+    via: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +100,7 @@ def _decisions(changes: list[Record]) -> tuple[PastDecision, ...]:
             tuple(vote.body.get("groups", ())),
             bool(vote.body.get("edited")),
             vote.id < last_edit,
+            vote.body.get("via"),
         )
         for vote in votes
     )

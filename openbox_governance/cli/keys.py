@@ -17,17 +17,26 @@ app = typer.Typer(help="Make and revoke the server's keys.", no_args_is_help=Tru
 def create(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The agent or person. The record keeps this name.")],
     role: Annotated[Literal["agent", "approver", "auditor"], typer.Option(help="What the key may do.")],
+    person: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Whom it acts as, on a server with single sign-on.")
+    ] = None,
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """Make a key and print it. It cannot be shown again."""
     from ..approvals.keyboard import os_user
     from ..engine.keys import record_key
+    from ..policy.people import is_address
     from ..store import keys, open_store
 
     if not 0 < len(name) <= 100 or not name.isprintable() or name != name.strip():
         raise typer.BadParameter("it must be 1 to 100 printable characters, with no space around", param_hint="NAME")
+    if person is not None and role == "agent":
+        raise typer.BadParameter("an agent's key stands for no person, so leave it out", param_hint="--person")
+    if person is not None and not is_address(person := person.strip()):
+        fault = "it must be the address that the person signs in with, such as maria@example.com"
+        raise typer.BadParameter(fault, param_hint="--person")
     with open_store(store, upgrade_shared=False) as opened, opened.write(durable=True) as tx:
-        key, secret = keys.create(tx, name, role)
+        key, secret = keys.create(tx, name, role, person)
         record_key(tx, key, "created", os_user())
     typer.echo(visible(f"Made the {role} key {key.id} for {name}. It cannot be shown again."), err=True)
     typer.echo(secret)
@@ -52,7 +61,8 @@ def list_keys(store: StoreAddress = DEFAULT_STORE, as_json: AsJson = False) -> N
         return
     for key in found:
         state = "revoked" if key.revoked_at else "active"
-        typer.echo(visible(f"{key.id}  {key.role:8}  {state:7}  {as_text(key.created_at)[:10]}  {key.name}"))
+        name = f"{key.name}  (for {key.person})" if key.person else key.name
+        typer.echo(visible(f"{key.id}  {key.role:8}  {state:7}  {as_text(key.created_at)[:10]}  {name}"))
     if not found:
         typer.echo("There are no keys.")
 

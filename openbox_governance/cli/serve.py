@@ -14,6 +14,7 @@ from openbox_core.errors import OpenBoxConfigError, OpenBoxError
 from ..defaults import DEFAULT_POLICY, DEFAULT_STORE
 from ..installing import extra_command
 from .common import PolicyFor, StoreAddress, read_policy_for
+from .oidc import OidcClientId, OidcIssuer, OidcRoles, checked_provider, unfilled_groups
 from .serve_address import Host, Port, PublicUrl, listen, read_public_url
 from .serve_notices import NotifyUrls, WebhookUrls, read_destinations
 
@@ -38,6 +39,9 @@ def serve(
         str | None, typer.Option(metavar="N/PERIOD", help="Requests for each key, such as 100/s or 3000/m.")
     ] = None,
     log_format: Annotated[Literal["text", "json"], typer.Option(help="How the log is written.")] = "text",
+    oidc_issuer: OidcIssuer = None,
+    oidc_client_id: OidcClientId = None,
+    oidc_role: OidcRoles = None,
 ) -> None:
     """Serve verdicts to agents, and the console to people."""
     if not all(map(importlib.util.find_spec, ("jinja2", "prometheus_client", "starlette", "uvicorn"))):
@@ -55,6 +59,7 @@ def serve(
         certificate = certificate_from(tls_cert, tls_key)
         limit = None if rate_limit is None else RateLimit(rate_limit)
         destinations = read_destinations(webhook or (), notify or ())
+        provider = checked_provider(oidc_issuer, oidc_client_id, oidc_role, public_url)
         files = read_policy_for(policy_for or ())
         live = LivePolicy(policy, under=files)
         own = {name: LivePolicy(file) for name, file in files.items()}
@@ -66,8 +71,9 @@ def serve(
                 destinations=destinations,
                 rate_limit=limit,
                 certificate=certificate,
+                provider=provider,
             )
-            _warn_of_setup(engine)
+            _warn_of_setup(engine, has_sign_in=provider is not None)
             greet(*listener.getsockname()[:2], has_tls=certificate is not None, public_url=public_url)
             HttpServer(app, certificate).run([listener])
 
@@ -98,7 +104,7 @@ def greet(address: str, port: int, *, has_tls: bool, public_url: str | None) -> 
     )
 
 
-def _warn_of_setup(engine: "Engine") -> None:
+def _warn_of_setup(engine: "Engine", *, has_sign_in: bool) -> None:
     from ..policy.agent_names import trusted_agent_names
     from ..store import keys
 
@@ -107,6 +113,8 @@ def _warn_of_setup(engine: "Engine") -> None:
     for file in engine.policies.files.values():
         for place, message in trusted_agent_names(file.loaded):
             log.warning("%s: %s", place, message)
+        for line in () if has_sign_in else unfilled_groups(file.loaded):
+            log.warning("%s", line)
     for line in _without_key(filter(None, engine.policies.files), [key.name for key in active if key.role == "agent"]):
         log.warning("%s", line)
     if not active:

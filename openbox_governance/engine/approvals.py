@@ -10,6 +10,7 @@ lock on the run's lane, so the first decision wins. Whatever it passes for the r
 from dataclasses import asdict, dataclass, field
 
 from ..policy import Quorum
+from ..policy.people import Person
 from ..protocol.events import GovernanceEvent
 from ..protocol.reading import read_event
 from ..protocol.values import JsonObject
@@ -37,6 +38,11 @@ class Vote:
     at: int
     rules: list[str]
     note: str | None = None
+    credentials: JsonObject = field(default_factory=dict)
+
+    @property
+    def person(self) -> Person:
+        return Person.known_by(self.by, self.credentials)
 
 
 @dataclass(slots=True)

@@ -1,13 +1,14 @@
 """A grant approves matching calls ahead of time, so that nobody is asked."""
 
 import itertools
+import json
 import secrets
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from ..policy import Decision, Quorum
-from ..policy.quorum import plain_name
+from ..policy.people import Person, plain_name
 from ..store import Store, Transaction, grants, records
 from ..store.approvals import Request
 from ..store.clock import as_text, now
@@ -39,7 +40,7 @@ def covering(evaluation: Evaluation, subject: Subject, asking: Sequence[Quorum])
     cover = Cover([], [])
     for quorum in asking:
         candidates = [*exact, *(grant for grant in usable if grant.rule_id == quorum.rule_id)]
-        grant = next((each for each in candidates if quorum.why_not_alone(each.granted_by) is None), None)
+        grant = next((each for each in candidates if quorum.why_not_alone(_giver(each)) is None), None)
         if grant is None:
             cover.unanswered.append(quorum)
         elif grant not in cover.given:
@@ -79,6 +80,10 @@ def as_recorded(given: list[StoredGrant]) -> dict[str, object]:
     return {"grants": [{"id": grant.public_id, "by": grant.granted_by} for grant in given]} if given else {}
 
 
+def _giver(grant: StoredGrant) -> Person:
+    return Person.known_by(grant.granted_by, json.loads(grant.credentials or "{}"))
+
+
 def _for_a_call(given: list[StoredGrant]) -> list[StoredGrant]:
     return [grant for grant in given if grant.fingerprint is not None]
 
@@ -109,7 +114,7 @@ def any_owners_session(store: Store, session_id: object) -> str:
     return store.tag("granted session", str(session_id))
 
 
-def from_request(store: Store, tx: Transaction, request: Request, kind: str, by: str, seconds: float | None) -> None:
+def from_request(store: Store, tx: Transaction, request: Request, kind: str, by: Person, seconds: float | None) -> None:
     event = details_of(request).event
     session = None
     if seconds is None and request.session is not None:
@@ -128,7 +133,7 @@ def give(
     tool: str | None,
     call: str | None,
     session: Session | None,
-    by: str,
+    by: Person,
     seconds: float | None,
 ) -> StoredGrant:
     """If the same thing has been granted already, this joins that grant under its id.
@@ -140,14 +145,17 @@ def give(
     records.lock_lane(tx, 0)
     name, shared = session or (None, None)
     expires_at = None if seconds is None else now() + round(seconds * 1e6)
-    grant = StoredGrant(secrets.token_hex(8), rule_id, tool, call, name, by, now(), expires_at, shared)
+    known = json.dumps(by.credentials()) if by.credentials() else None
+    grant = StoredGrant(secrets.token_hex(8), rule_id, tool, call, name, by.name, now(), expires_at, shared, known)
     if same := grants.covering_the_same(tx, grant):
         grant = replace(grant, id=f"{same[0].public_id}.{grant.id}")
-    own = [each for each in same if plain_name(each.granted_by) == plain_name(by) and each.session == name]
+    giver = (plain_name(by.name), known, name)
+    own = [each for each in same if (plain_name(each.granted_by), each.credentials, each.session) == giver]
     if all(each.end < grant.end for each in own):
         grants.add(tx, grant)
     body: dict[str, object] = {
-        "by": by,
+        "by": by.name,
+        **by.credentials(),
         "for_one_session": session is not None,
         "expires_at": expires_at and as_text(expires_at),
     }

@@ -6,7 +6,8 @@ from openbox_core.errors import OpenBoxError
 
 from ..policy import Decision, Policy, Quorum
 from ..policy.layers import quorums_if_asked
-from ..policy.quorum import merged, plain_name
+from ..policy.people import Person, plain_name
+from ..policy.quorum import merged
 from ..protocol.factories import with_arguments
 from ..protocol.schemas import edit_fault
 from ..protocol.values import JsonObject
@@ -34,11 +35,12 @@ class EditRefused(OpenBoxError, ValueError):
 
 def yeses(quorum: Quorum, votes: Iterable[Vote]) -> list[str]:
     """The different people whose yes counts for this rule. A yes counts only for rules that its giver was shown."""
-    counted = {}
-    for vote in votes:
-        if quorum.rule_id in vote.rules and (quorum.why_not(vote.by) is None if vote.by else quorum.is_open):
-            counted[plain_name(vote.by)] = vote.by
-    return list(counted.values())
+    shown = [vote.person for vote in votes if quorum.rule_id in vote.rules]
+    people = [person for person in shown if (quorum.why_not(person) is None if person.name else quorum.is_open)]
+    if any(person.has_address for person in people):
+        # A key that voted before single sign-on was turned on may belong to someone who has now signed in.
+        people = [person for person in people if person.via != "key"]
+    return list({plain_name(person.name): person.name for person in people}.values())
 
 
 def unmet(quorums: Iterable[Quorum], votes: Sequence[Vote]) -> list[Quorum]:
@@ -84,7 +86,7 @@ def policy_behind(tx: Transaction, request: Request) -> Policy:
 class Ballot:
     """One person's decision on a request that waits. If a method raises, the transaction must be undone."""
 
-    def __init__(self, facts: RunFacts, request: Request, by: str, note: str | None) -> None:
+    def __init__(self, facts: RunFacts, request: Request, by: Person, note: str | None) -> None:
         self._facts, self._request, self._by, self._note = facts, request, by, note
         self._requests, self.details = Requests(facts.tx, facts.run), details_of(request)
         self._recorded: JsonObject = {}
@@ -121,21 +123,21 @@ class Ballot:
 
     def approve(self) -> None:
         details, request, by = self.details, self._request, self._by
-        counts_for = [quorum.rule_id for quorum in details.quorums if quorum.why_not(by) is None]
-        has_voted_on = {rule for vote in details.votes if _same(vote.by, by) for rule in vote.rules}
-        if set(counts_for) <= has_voted_on and unmet(details.quorums, details.votes):
-            raise NotWaiting(f"{by} has already approved request {request.id}. It waits for someone else.")
-        details.votes.append(Vote(by, now(), [quorum.rule_id for quorum in details.quorums], self._note))
+        counts_for = [quorum for quorum in details.quorums if quorum.why_not(by) is None]
+        if all(map(self._is_counted, counts_for)) and unmet(details.quorums, details.votes):
+            raise NotWaiting(f"{by.name} has already approved request {request.id}. It waits for someone else.")
+        shown = [quorum.rule_id for quorum in details.quorums]
+        details.votes.append(Vote(by.name, now(), shown, self._note, by.credentials()))
         edit = self._fingerprint(details.edit) if self._recorded and details.edit is not None else None
         self._requests.update(request, details, edit)
         recorded = self._recorded | self._standing() | {"edited": edit is not None}
         if unmet(details.quorums, details.votes):
-            self._requests.note_vote(request, by, self._note, **recorded)
+            self._requests.note_vote(request, by.name, self._note, **recorded)
         else:
-            self._requests.approve(request, by, self._note, **recorded)
+            self._requests.approve(request, by.name, self._note, **recorded)
 
     def reject(self) -> None:
-        self._requests.reject(self._request, self._by, self._note, **self._standing())
+        self._requests.reject(self._request, self._by.name, self._note, **self._standing())
 
     def require_may_grant(self, kind: str) -> None:
         """A grant that would count for nothing is refused now, and not ignored at some later call."""
@@ -148,13 +150,17 @@ class Ballot:
 
     def _require_qualified(self) -> None:
         if all(reasons := [quorum.why_not(self._by) for quorum in self.details.quorums]):
-            raise NotQualified(f"{self._by} may not decide request {self._request.id}: {'; '.join(map(str, reasons))}.")
+            why = "; ".join(map(str, reasons))
+            raise NotQualified(f"{self._by.name} may not decide request {self._request.id}: {why}.")
+
+    def _is_counted(self, quorum: Quorum) -> bool:
+        return plain_name(self._by.name) in map(plain_name, yeses(quorum, self.details.votes))
 
     def _standing(self) -> JsonObject:
         """What the record keeps of why this person could decide."""
         quorums = [quorum for quorum in self.details.quorums if quorum.why_not(self._by) is None]
         groups = dict.fromkeys(group for quorum in self.details.quorums for group in quorum.groups_of(self._by))
-        return {"rules": [quorum.rule_id for quorum in quorums], "groups": list(groups)}
+        return {"rules": [quorum.rule_id for quorum in quorums], "groups": list(groups), **self._by.credentials()}
 
     def _fingerprint(self, args: JsonObject) -> str:
         return subjects.fingerprint(self._facts.store, "tool", str(self.details.event.name), args)
@@ -177,7 +183,3 @@ def _take_quorums(details: Details, quorums: Iterable[Quorum]) -> None:
     """A rule that has stopped asking keeps its quorum, so that an edit cannot do away with the second person."""
     current = {quorum.rule_id: quorum for quorum in quorums}
     details.quorums = [current.get(quorum.rule_id, quorum) for quorum in details.quorums]
-
-
-def _same(first: str, second: str) -> bool:
-    return plain_name(first) == plain_name(second)

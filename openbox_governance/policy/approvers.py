@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from .conditions import Bindings, Condition, Undecidable, kind_of
 from .document import Node
 from .errors import quote, way_out
-from .quorum import Groups, Quorum, plain_name
+from .people import plain_name
+from .quorum import Groups, Quorum
 from .scalars import number
 
 APPROVER_KEYS = ("from", "count", "not")
@@ -18,6 +19,11 @@ class Approvers:
     groups: Groups
     count: int
     excluding: Condition | None
+
+    @property
+    def empty_groups(self) -> list[str]:
+        """The groups that the file leaves for single sign-on to fill."""
+        return [group for group, names in self.groups.items() if not names]
 
     def quorum(self, rule_id: str, reason: str, bindings: Bindings) -> Quorum:
         excluded = () if self.excluding is None else _names(self.excluding.value(bindings))

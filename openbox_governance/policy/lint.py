@@ -70,7 +70,7 @@ def _idle_rules(policy: Policy) -> _Found:
 
 def _unreachable_approvers(policy: Policy) -> _Found:
     for rule in policy.rules:
-        if (approvers := rule.approvers) is None or not approvers.groups:
+        if (approvers := rule.approvers) is None or not approvers.groups or approvers.empty_groups:
             continue
         name, needed = f"rule {quote(rule.id)}", approvers.count
         people = {person for names in approvers.groups.values() for person in names}

@@ -1,17 +1,12 @@
 """Whose yes a call needs."""
 
-import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from .errors import quote
+from .people import Person, plain_name
 
 Groups = Mapping[str, tuple[str, ...]]
-
-
-def plain_name(name: str) -> str:
-    """The form in which names are compared."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,18 +31,25 @@ class Quorum:
         everyone = dict.fromkeys(name for names in self.groups.values() for name in names)
         return [name for name in everyone if name not in self.excluded]
 
-    def groups_of(self, person: str) -> list[str]:
-        return [group for group, names in self.groups.items() if plain_name(person) in names]
+    def groups_of(self, person: Person) -> list[str]:
+        """Those of its groups that the file or the identity provider puts this person in."""
+        name = plain_name(person.name)
+        return [group for group, names in self.groups.items() if name in names or group in person.groups]
 
-    def why_not(self, person: str) -> str | None:
+    def why_not(self, person: Person) -> str | None:
         """Why this person's vote does not count, if it does not."""
-        if plain_name(person) in self.excluded:
-            return f'rule {quote(self.rule_id)} excludes {person} from this request, by its "not"'
+        if person.via == "unlinked key" and not self.is_open:
+            return (
+                f"rule {quote(self.rule_id)} names its approvers, and this key stands for no person. "
+                "Sign in, or use a key from `keys create --person ADDRESS`"
+            )
+        if plain_name(person.name) in self.excluded:
+            return f'rule {quote(self.rule_id)} excludes {person.name} from this request, by its "not"'
         if self.groups and not self.groups_of(person):
-            return f"rule {quote(self.rule_id)} needs someone from {' or '.join(self.groups)}, and {person} is not"
+            return f"rule {quote(self.rule_id)} needs someone from {' or '.join(self.groups)}, and {person.name} is not"
         return None
 
-    def why_not_alone(self, person: str) -> str | None:
+    def why_not_alone(self, person: Person) -> str | None:
         """Why this person could not satisfy it without anyone else, if they could not."""
         several = f"rule {quote(self.rule_id)} needs {self.count} people" if self.count > 1 else None
         return self.why_not(person) or several

@@ -3,7 +3,6 @@
 from starlette.responses import Response
 
 from ..protocol.values import JsonObject
-from ..store.keys import Key
 from . import feed, freezes, history, metrics, review
 from .models import (
     ApprovalsQuery,
@@ -22,6 +21,7 @@ from .models import (
 from .review import READERS
 from .routing import ApiRoute
 from .service import Service
+from .users import User
 
 
 async def health(service: Service) -> JsonObject:
@@ -37,14 +37,14 @@ async def read_metrics(service: Service) -> Response:
     return Response(text, media_type=metrics.CONTENT_TYPE, headers={"cache-control": "no-store"})
 
 
-async def list_approvals(service: Service, key: Key, query: ApprovalsQuery) -> ApprovalsReply:
+async def list_approvals(service: Service, user: User, query: ApprovalsQuery) -> ApprovalsReply:
     """List the requests that wait, oldest first. An auditor gets no arguments, prompt or context."""
-    return ApprovalsReply(await service.slow(review.waiting, service, key, query))
+    return ApprovalsReply(await service.slow(review.waiting, service, user, query))
 
 
-async def decide(service: Service, key: Key, path: DecisionPath, body: DecisionBody) -> DecisionReply:
-    """Vote in the key's name. Someone who does not qualify gets 403, and a vote on a decided request gets 409."""
-    if await service.slow(review.decide, service, key, path, body):
+async def decide(service: Service, user: User, path: DecisionPath, body: DecisionBody) -> DecisionReply:
+    """Vote as the key's holder. Someone who does not qualify gets 403, and a vote on a decided request gets 409."""
+    if await service.slow(review.decide, service, user, path, body):
         return DecisionReply(id=path.id, state="pending")
     return DecisionReply(id=path.id, state="approved" if path.decision == "approve" else "rejected")
 
@@ -61,9 +61,9 @@ async def show_run(service: Service, path: RunPath) -> RunReply:
     return RunReply(run=tree.run, children=tree.children)
 
 
-async def stop_run(service: Service, key: Key, path: RunPath, body: StopBody) -> StopReply:
+async def stop_run(service: Service, user: User, path: RunPath, body: StopBody) -> StopReply:
     """Halt a run and its sub-agents at their next gate."""
-    return StopReply(run_id=await service.slow(review.stop, service, key, path.id, body.reason), state="halted")
+    return StopReply(run_id=await service.slow(review.stop, service, user, path.id, body.reason), state="halted")
 
 
 HEALTH = ApiRoute("GET", "/health", health, (), "The server is up.", reply=HealthReply)

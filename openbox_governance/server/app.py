@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -23,6 +24,9 @@ from .service import Refused, Service, service_of
 from .tls import Certificate
 from .upkeep import keeping_up
 
+if TYPE_CHECKING:
+    from ..oidc.provider import Provider
+
 log = logging.getLogger("openbox_governance")
 
 _FAULTS: dict[type[Exception], tuple[int, str]] = {
@@ -41,6 +45,7 @@ def create_app(
     destinations: Sequence[Destination] = (),
     rate_limit: RateLimit | None = None,
     certificate: Certificate | None = None,
+    provider: "Provider | None" = None,
 ) -> Starlette:
     handlers: dict[object, Callable[..., Awaitable[Response]]] = dict.fromkeys(
         (Refused, StoreError, *_FAULTS), _answer_fault
@@ -52,7 +57,7 @@ def create_app(
         lifespan=lambda app: keeping_up(engine.store, app.state.service.watch, app.state.service.notices),
     )
     app.router.redirect_slashes = False  # a redirect would reveal a route to a caller with no key
-    app.state.service = Service(engine, public_url, rate_limit, certificate)
+    app.state.service = Service(engine, public_url, rate_limit, certificate, provider)
     if destinations:
         app.state.service.notices = Dispatcher(engine.store, destinations, public_url)
     return app

@@ -9,11 +9,11 @@ from pydantic import BaseModel, ConfigDict, Field, RootModel
 from ..approvals import NotWaiting
 from ..freezes import AddedFreeze, Freeze, Freezes
 from ..protocol.values import JsonObject
-from ..store.keys import Key
 from .models import Body
 from .review import READERS
 from .routing import ApiRoute
 from .service import Refused, Service
+from .users import User
 
 
 class FreezeBody(Body):
@@ -48,27 +48,27 @@ class LiftReply(BaseModel):
     state: Literal["lifted"]
 
 
-async def list_freezes(service: Service, key: Key) -> FreezesReply:
+async def list_freezes(service: Service, user: User) -> FreezesReply:
     """List the freezes in force, oldest first. An auditor gets null for each context value."""
     found = await service.slow(Freezes(service.store).list)
-    if key.role != "approver":
+    if user.role != "approver":
         found = [dataclasses.replace(freeze, context=dict.fromkeys(freeze.context)) for freeze in found]
     return FreezesReply(found)
 
 
-async def add_freeze(service: Service, key: Key, body: FreezeBody) -> AddedFreezeReply:
+async def add_freeze(service: Service, user: User, body: FreezeBody) -> AddedFreezeReply:
     """Halt the matching runs and refuse new ones or, with tool, block the matching calls, on every replica."""
     try:
-        added = await service.slow(functools.partial(Freezes(service.store).add, by=key.name, **dict(body)))
+        added = await service.slow(functools.partial(Freezes(service.store).add, by=user.name, **dict(body)))
     except ValueError as fault:
         raise Refused(400, "bad_request", f"Nothing was frozen: {fault}.") from None
     return AddedFreezeReply(added)
 
 
-async def lift_freeze(service: Service, key: Key, path: FreezePath) -> LiftReply:
+async def lift_freeze(service: Service, user: User, path: FreezePath) -> LiftReply:
     """End a freeze. The runs that it halted stay halted."""
     try:
-        await service.slow(functools.partial(Freezes(service.store).lift, path.id, by=key.name))
+        await service.slow(functools.partial(Freezes(service.store).lift, path.id, by=user.name))
     except NotWaiting:
         raise Refused(404, "not_found", "No such freeze is in force.") from None
     return LiftReply(id=path.id, state="lifted")

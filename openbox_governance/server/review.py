@@ -6,21 +6,21 @@ import itertools
 from ..approvals import Approval, NotWaiting
 from ..audit import AuditError, RunSummary, RunTree, list_runs, read_filter, run_tree
 from ..store import approvals, runs
-from ..store.keys import Key
 from .models import ApprovalsQuery, DecisionBody, DecisionPath, RunsQuery
 from .service import Refused, Service
+from .users import User
 
 PAGE = 50
 READERS = ("approver", "auditor")
 
 
-def waiting(service: Service, key: Key, query: ApprovalsQuery) -> list[Approval]:
+def waiting(service: Service, user: User, query: ApprovalsQuery) -> list[Approval]:
     """The pending requests. Only an approver sees their real values; an auditor can read the masked record."""
     try:
         pending = service.approvals.pending(limit=query.limit, after=query.after)
     except ValueError as fault:
         raise Refused(400, "bad_request", f"The requests were not listed: {fault}.") from None
-    if key.role == "approver":
+    if user.role == "approver":
         return pending
     with service.store.read() as tx:
         return [_without_values(request, runs.find(tx, request.run_id)) for request in pending]
@@ -35,8 +35,8 @@ def _without_values(request: Approval, run: runs.Run | None) -> Approval:
     )
 
 
-def decide(service: Service, key: Key, path: DecisionPath, body: DecisionBody) -> Approval | None:
-    """Vote in the key's name, so that nobody can decide in another's. Returns the request if it still waits."""
+def decide(service: Service, user: User, path: DecisionPath, body: DecisionBody) -> Approval | None:
+    """Vote in the user's own name, so that nobody can decide in another's. Returns the request if it still waits."""
     given = {name: getattr(body, name) for name in body.model_fields_set}
     if path.decision == "reject" and (extra := given.keys() - {"reason"}):
         raise Refused(400, "bad_request", f"reject takes no {min(extra)!r}.")
@@ -44,7 +44,7 @@ def decide(service: Service, key: Key, path: DecisionPath, body: DecisionBody) -
         if not path.id.isalnum() or approvals.find(tx, path.id) is None:
             raise Refused(404, "not_found", "There is no such request.")
     try:
-        still_waiting: Approval | None = getattr(service.approvals, path.decision)(path.id, by=key.name, **given)
+        still_waiting: Approval | None = getattr(service.approvals, path.decision)(path.id, by=user.person, **given)
     except ValueError as fault:
         raise Refused(400, "bad_request", f"It was not decided: {str(fault).rstrip('.')}.") from None
     return still_waiting
@@ -71,11 +71,11 @@ def one_run(service: Service, run_id: str) -> RunTree:
         raise Refused(404, "not_found", _without_address(service, fault)) from None
 
 
-def stop(service: Service, key: Key, run_id: str, reason: str | None) -> str:
+def stop(service: Service, user: User, run_id: str, reason: str | None) -> str:
     """Halt the run whose id starts with `run_id`, and return its whole id."""
     run_id = one_run(service, run_id).run.run_id
     try:
-        service.approvals.cancel(run_id, by=key.name, reason=reason)
+        service.approvals.cancel(run_id, by=user.name, reason=reason)
     except NotWaiting:
         raise NotWaiting("This run has already ended.") from None
     return run_id

@@ -14,6 +14,7 @@ from ..protocol.values import JsonObject
 from .bodies import QUICK_BYTES, Model, as_json, parse_object, read_body, validated
 from .models import Body
 from .service import Refused, service_of
+from .users import user_of_key
 
 Handler = Callable[..., Awaitable[object]]
 
@@ -21,9 +22,9 @@ Handler = Callable[..., Awaitable[object]]
 class ApiRoute(Route):
     """A route whose handler gets, by name, those of these parameters that it has:
 
-    `request`, `service`, `key` (the caller's, which has one of `roles`), and `path`, `query` and `body`, each
-    validated by the model in its annotation. The handler's docstring is the route's summary, and its return
-    annotation is the reply. `outcome` describes the 200 response.
+    `request`, `service`, `key` (the caller's, which has one of `roles`), `user` (whom that key stands for), and
+    `path`, `query` and `body`, each validated by the model in its annotation. The handler's docstring is the route's
+    summary, and its return annotation is the reply. `outcome` describes the 200 response.
 
     A handler that reads the request or writes the reply by other means names the type to document in `body` or
     `reply`. A `reply` that is a string is an example of a reply in plain text.
@@ -56,7 +57,8 @@ class ApiRoute(Route):
         if self._is_raw:  # Every event comes this way, so it skips the look-up by name.
             reply = await self._handler(request, service, key)
         else:
-            given = {"request": request, "service": service, "key": key, **await self._validated(request)}
+            user = key and user_of_key(key, service.provider)
+            given = {"request": request, "service": service, "key": key, "user": user, **await self._validated(request)}
             reply = await self._handler(**{name: value for name, value in given.items() if name in self._takes})
         if isinstance(reply, Response):
             return reply

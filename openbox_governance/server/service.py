@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from starlette.requests import Request
 
@@ -18,9 +18,10 @@ from ..protocol.polls import ApprovalStatus
 from ..protocol.reading import read_event
 from ..protocol.values import JsonObject
 from ..protocol.verdicts import write_verdict
-from ..store import keys, sessions
+from ..store import keys
 from ..store.database import Unavailable
 from ..store.keys import Key
+from .failed_sign_ins import FailedSignIns
 from .group_commit import GroupCommit
 from .log_limit import LogLimit
 from .metrics import Metrics
@@ -28,7 +29,11 @@ from .policy_watch import PolicyWatch
 from .rate_limit import RateLimit
 from .tls import Certificate
 from .upkeep import ChainCheck
+from .users import User, user_of_session
 from .workers import HEAVY_SECONDS, Caller, Job, Workers
+
+if TYPE_CHECKING:
+    from ..oidc.provider import Provider
 
 T = TypeVar("T")
 # An event, its owner, and when its request arrived.
@@ -60,10 +65,16 @@ class Refused(Exception):
 
 class Service:
     def __init__(
-        self, engine: Engine, public_url: str | None, rate_limit: RateLimit | None, certificate: Certificate | None
+        self,
+        engine: Engine,
+        public_url: str | None,
+        rate_limit: RateLimit | None,
+        certificate: Certificate | None,
+        provider: "Provider | None",
     ) -> None:
         self.public_url, self._rate_limit = public_url, rate_limit
         self.notices: Dispatcher | None = None
+        self.provider, self.failed_sign_ins = provider, FailedSignIns()
         self.engine, self.store = engine, engine.store
         self.chain = ChainCheck(engine.store)
         self.watch = PolicyWatch(engine)
@@ -113,11 +124,11 @@ class Service:
     def key_for(self, secret: str) -> Awaitable[Key | None]:
         return self._keys.ask(secret)
 
-    async def signed_in(self, secret: str) -> Key | None:
-        """The key that a console session stands for."""
-        key = await self._quick(_KEYS, functools.partial(self._find_session, secret)) if secret else None
-        _asker.set(key.name if key else "")
-        return key
+    async def signed_in(self, secret: str) -> User | None:
+        """Whom a console session stands for."""
+        user = await self._quick(_KEYS, functools.partial(self._find_session, secret)) if secret else None
+        _asker.set(user.name if user else "")
+        return user
 
     async def verdict(
         self, event: JsonObject, owner: str, size: int = 0, has_hung_up: _HasHungUp | None = None
@@ -173,9 +184,9 @@ class Service:
             found = {secret: keys.by_secret(tx, secret) for secret in set(secrets)}
         return [found[secret] for secret in secrets]
 
-    def _find_session(self, secret: str) -> Key | None:
+    def _find_session(self, secret: str) -> User | None:
         with self.store.read() as tx:
-            return sessions.key_of(tx, secret)
+            return user_of_session(tx, secret, self.provider)
 
     def _evaluate(self, sent: list[_Sent]) -> list[JsonObject]:
         events = [(read_event(raw), owner) for raw, owner, _ in sent]

@@ -24,6 +24,8 @@ class StoredGrant:
     expires_at: int | None
     # The session's name whichever key it is under. `session` is often its name under one key.
     shared_session: str | None = None
+    # How the giver was known, with the groups that the identity provider gave them, as JSON.
+    credentials: str | None = None
 
     @property
     def public_id(self) -> str:

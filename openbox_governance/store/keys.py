@@ -19,18 +19,22 @@ class Key:
     role: str
     created_at: int
     revoked_at: int | None
+    # The address that it votes as, on a server with single sign-on.
+    person: str | None = None
 
 
-_SELECT = "SELECT id, name, role, created_at, revoked_at FROM api_keys"
+_SELECT = "SELECT id, name, role, created_at, revoked_at, person FROM api_keys LEFT JOIN key_people ON key_id = id"
 
 
-def create(tx: Transaction, name: str, role: str) -> tuple[Key, str]:
+def create(tx: Transaction, name: str, role: str, person: str | None = None) -> tuple[Key, str]:
     """The key, and its secret, which cannot be read again."""
-    key, secret = Key(secrets.token_hex(6), name, role, now(), None), f"obx_live_{secrets.token_hex(32)}"
+    key, secret = Key(secrets.token_hex(6), name, role, now(), None, person), f"obx_live_{secrets.token_hex(32)}"
     tx.execute(
         "INSERT INTO api_keys (id, secret_hash, name, role, created_at) VALUES (?, ?, ?, ?, ?)",
         (key.id, hashed(secret), name, role, key.created_at),
     )
+    if person is not None:
+        tx.execute("INSERT INTO key_people (key_id, person) VALUES (?, ?)", (key.id, person))
     return key, secret
 
 

@@ -167,6 +167,17 @@ CREATE TABLE deliveries (
 CREATE INDEX deliveries_due ON deliveries (destination, due_at, record_id)
 """
 
+# With a new column in `api_keys`, a format-1 process would fail before the trigger that tells it to upgrade.
+_SIGN_INS = """
+CREATE TABLE sign_ins (
+    state TEXT PRIMARY KEY, secret_hash TEXT UNIQUE, issuer TEXT NOT NULL, address TEXT NOT NULL,
+    provider_groups TEXT NOT NULL, expires_at BIGINT NOT NULL
+);
+CREATE INDEX sign_ins_by_end ON sign_ins (expires_at);
+CREATE TABLE key_people (key_id TEXT PRIMARY KEY, person TEXT NOT NULL);
+ALTER TABLE grants ADD COLUMN credentials TEXT
+"""
+
 STEPS = (
     Migration(1, "create the tables", FORMAT_1_TABLES),
     Migration(2, "count calls with unknown tokens", _UNCOUNTED_CALLS),
@@ -185,4 +196,5 @@ STEPS = (
     Migration(15, "index runs by tool, and records by time", _TOOLS_AND_TIMES),
     Migration(16, "tell when two grants are for one session", _SHARED_SESSIONS),
     Migration(17, "queue webhooks and notices", _DELIVERIES),
+    Migration(18, "keep sign-ins, and the person behind a key or a grant", _SIGN_INS),
 )

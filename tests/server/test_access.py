@@ -52,6 +52,8 @@ OTHERS = {
     ("GET", "/docs"): set(keys.ROLES),
     ("GET", "/health"): {None, *keys.ROLES},
 }
+# With single sign-on these take no key, since they are the way in. Without it, they are not routes.
+SINGLE_SIGN_ON = {("GET", "/sign-in/start"), ("GET", "/sign-in/callback")}
 CHECKPOINT_BODIES = {
     "save": {"run_id": "run", "token": "a" * 32, "state": "{}", "marks": {"request": ["mark"]}},
     "claim": {"run_id": "run", "token": "b" * 32},
@@ -67,7 +69,7 @@ def operations(routes):
 def test_every_route_that_the_server_has_is_in_a_table_of_roles():
     with open_store(":memory:") as store:
         routes = create_app(Engine(LivePolicy({}), store)).routes
-    assert operations(routes) == {*ALLOWED, *CONSOLE, *OTHERS}, "Say in this file which roles may use the route."
+    assert operations(routes) == {*ALLOWED, *CONSOLE, *OTHERS, *SINGLE_SIGN_ON}, "Say here which roles may use it."
 
 
 @pytest.mark.only_on("sqlite", "roles are checked above the store")

@@ -12,6 +12,7 @@ from openbox_governance import create_openbox_agentrt
 from openbox_governance.approvals import Approvals
 from openbox_governance.testing import call
 from tests.agents import AGENT, Tools, loop_of, user
+from tests.identity_provider import IdentityProvider
 from tests.serving import tool_start
 
 RULE = {"id": "refunds-" * 7 + "ask", "tool": "refund*", "verdict": "require_approval", "reason": "Ask a person."}
@@ -131,3 +132,32 @@ def test_on_a_phone_nothing_scrolls_sideways_and_a_long_argument_hides_nothing_e
     page.get_by_text("Sign out").click()
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
+
+
+@pytest.mark.only_on("sqlite", "it is about the browser")
+def test_a_person_signs_in_at_the_provider_lands_on_the_shared_link_and_approves(browser, serving):
+    rules = {"groups": {"finance": []}, "rules": [RULE | {"approvers": {"from": "finance"}}]}
+    with IdentityProvider() as provider:
+        provider.add("maria@example.com", ["finance"])
+        provider.add("mallory@example.com", ["finance"], email="maria@example.com", email_verified=False)
+        served = serving(rules, **provider.options("finance=approver"))
+        ask(served, {"amount": 1})
+        for has_scripts in (False, True):
+            with browser.new_context(base_url=served.url, java_script_enabled=has_scripts) as context:
+                page = context.new_page()
+                page.goto("/runs/timeline?id=run")
+                provider.sign_in_browser(page, "mallory@example.com")
+                expect(page.get_by_role("alert")).to_contain_text("has not verified the address")
+                provider.sign_in_browser(page, "maria@example.com")
+                expect(page.get_by_text("maria@example.com (approver)")).to_be_visible()
+                assert page.url == f"{served.url}/runs/timeline?id=run"
+                assert [(each["name"], each["sameSite"]) for each in context.cookies()] == [
+                    ("openbox_session", "Strict")
+                ]
+                if has_scripts:
+                    page.get_by_role("link", name="Approvals").click()
+                    page.get_by_role("button", name="Approve", exact=True).click()
+                    expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+                page.get_by_role("button", name="Sign out").click()
+                expect(page.get_by_role("link", name="Sign in with single sign-on")).to_be_visible()
+    assert served.poll("run", "call").json()["action"] == "allow"

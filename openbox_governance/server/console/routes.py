@@ -15,8 +15,9 @@ from ..models import ApprovalsQuery, DecisionBody, DecisionPath, RunsQuery
 from ..review import READERS
 from ..routing import ApiRoute, read_path, read_query
 from ..service import Refused, service_of
+from . import sign_in
 from .pages import digest_of, run_link
-from .visits import COOKIE, Visit, sign_in, sign_out, signed_in
+from .visits import COOKIE, Visit, signed_in
 
 _ALIVE = "hello world"
 _GRANTS: dict[str, dict[str, object]] = {
@@ -39,7 +40,7 @@ async def front_door(request: Request) -> Response:
 
 @signed_in(*READERS)
 def inbox(visit: Visit) -> Response:
-    waiting = review.waiting(visit.service, visit.key, ApprovalsQuery(limit=review.PAGE, after=None))
+    waiting = review.waiting(visit.service, visit.user, ApprovalsQuery(limit=review.PAGE, after=None))
     # A page that refreshes itself names the cards that it has, and gets only an empty marker for each.
     shown = visit.request.headers.get("x-shown", "").split()
     with visit.service.store.read() as tx:
@@ -61,7 +62,7 @@ def decide(visit: Visit) -> Response:
             given["revision"] = int(revision)
         if "args" in form and digest_of(form["args"]) != form.get("unedited"):
             given["args"] = _edited(form["args"])
-    review.decide(visit.service, visit.key, path, validated(DecisionBody, given))
+    review.decide(visit.service, visit.user, path, validated(DecisionBody, given))
     return RedirectResponse("/", 303)
 
 
@@ -75,7 +76,7 @@ def _edited(text: str) -> JsonObject:
 
 @signed_in("approver")
 def revoke(visit: Visit) -> Response:
-    visit.service.approvals.revoke(visit.request.path_params["id"], by=visit.key.name)
+    visit.service.approvals.revoke(visit.request.path_params["id"], by=visit.user.name)
     return RedirectResponse("/", 303)
 
 
@@ -96,7 +97,7 @@ def stop(visit: Visit) -> Response:
     found = review.one_run(visit.service, visit.request.query_params.get("id", "")).run
     if found.ended_at:
         raise Refused(409, "not_waiting", "This run has already ended.")
-    review.stop(visit.service, visit.key, found.run_id, visit.form.get("reason") or None)
+    review.stop(visit.service, visit.user, found.run_id, visit.form.get("reason") or None)
     return RedirectResponse(run_link(found.run_id), 303)
 
 
@@ -113,8 +114,7 @@ def overview(visit: Visit) -> Response:
 
 ROUTES = [
     ApiRoute("GET", "/", front_door, (), "The server is up.", reply=_ALIVE),
-    Route("/sign-in", sign_in, methods=["POST"]),
-    Route("/sign-out", sign_out, methods=["POST"]),
+    *sign_in.ROUTES,
     Route("/approvals/{id}/{decision}", decide, methods=["POST"]),
     Route("/grants/{id}/revoke", revoke, methods=["POST"]),
     Route("/runs", runs),

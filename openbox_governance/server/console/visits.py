@@ -1,26 +1,23 @@
-"""Signing in, and the checks that every page and form goes through."""
+"""The checks that every page and form goes through."""
 
 import functools
 import hmac
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, urlencode
 
 from starlette.requests import Request
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import Response
 
 from ...approvals import NotQualified, NotWaiting
-from ...store import sessions
-from ...store.keys import Key
 from ..bodies import QUICK_BYTES, read_body
 from ..models import MAX_BYTES
-from ..review import READERS
 from ..service import Refused, Service, service_of
+from ..users import User
 from .pages import page
 
 COOKIE = "openbox_session"
-_SIGN_IN_BYTES = 4096
 # Where signing in may lead: one of our pages, with a query that fits in the form.
 _PAGE = re.compile(r"/(runs|runs/timeline|overview|docs)(\?[!-~]{1,1000})?")
 
@@ -31,7 +28,7 @@ class Visit:
 
     request: Request
     service: Service
-    key: Key
+    user: User
     csrf: str
     form: dict[str, str]
 
@@ -46,16 +43,16 @@ def signed_in(*roles: str) -> Callable[[Callable[[Visit], Response]], Callable[[
         @functools.wraps(view)
         async def endpoint(request: Request) -> Response:
             service, secret = service_of(request), request.cookies.get(COOKIE, "")
-            key = await service.signed_in(secret)
-            if key is None:
+            user = await service.signed_in(secret)
+            if user is None:
                 asked = f"{request.url.path}?{request.url.query}".removesuffix("?")
-                return page("sign_in", 401, visit=None, problem=None, then=_our_page(asked))
-            visit = Visit(request, service, key, service.store.tag("csrf", secret), {})
+                return sign_in_page(request, our_page(asked))
+            visit = Visit(request, service, user, service.store.tag("csrf", secret), {})
             try:
-                if key.role not in roles:
+                if user.role not in roles:
                     raise Refused(403, "forbidden", f"This needs the role {' or '.join(roles)}.")
                 if request.method == "POST":
-                    visit.form.update(await _form(request, MAX_BYTES))
+                    visit.form.update(await read_form(request, MAX_BYTES))
                     if not hmac.compare_digest(visit.form.get("csrf", "").encode(), visit.csrf.encode()):
                         raise Refused(403, "csrf", "This form is out of date. Load the page again.")
                 return await service.slow(view, visit)
@@ -69,32 +66,18 @@ def signed_in(*roles: str) -> Callable[[Callable[[Visit], Response]], Callable[[
     return guard
 
 
-async def sign_in(request: Request) -> Response:
+def sign_in_page(request: Request, then: str, status: int = 401, problem: str | None = None) -> Response:
     service = service_of(request)
-    form = await _form(request, _SIGN_IN_BYTES)
-    key, then = await service.key_for(form.get("key", "").strip()), _our_page(form.get("then", ""))
-    if key is None or key.role not in READERS:
-        return page("sign_in", 401, visit=None, problem="That is not a current approver's or auditor's key.", then=then)
-    response = RedirectResponse(then, 303)
-    secret, secure = await service.slow(_start, service, key), request.url.scheme == "https"
-    response.set_cookie(COOKIE, secret, sessions.LIFE_SECONDS, secure=secure, httponly=True, samesite="strict")
-    return response
+    # At the public address, since the browser comes back there and must bring the cookie that this link sets.
+    link = service.provider and f"{service.public_url or ''}/sign-in/start?{urlencode({'then': then})}"
+    return page("sign_in", status, visit=None, problem=problem, then=then, to_provider=link)
 
 
-@signed_in(*READERS)
-def sign_out(visit: Visit) -> Response:
-    with visit.service.store.write() as tx:
-        sessions.end(tx, visit.request.cookies[COOKIE])
-    response = RedirectResponse("/", 303)
-    response.delete_cookie(COOKIE)
-    return response
-
-
-async def _form(request: Request, limit: int) -> dict[str, str]:
+async def read_form(request: Request, limit: int) -> dict[str, str]:
     # The origin is checked too: SameSite treats other ports of this host as ours, and signing in has no CSRF token.
     site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
-    ours = site == "same-origin" if site else origin is None or origin.partition("://")[2] == request.url.netloc
-    if not ours:
+    is_ours = origin in (None, service_of(request).public_url) or str(origin).partition("://")[2] == request.url.netloc
+    if not (site == "same-origin" if site else is_ours):
         raise Refused(403, "csrf", "This form was sent from another site.")
     body = await read_body(request, limit)
     return _fields(body) if len(body) < QUICK_BYTES else await service_of(request).slow(_fields, body)
@@ -105,10 +88,5 @@ def _fields(body: bytes) -> dict[str, str]:
     return dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
 
 
-def _our_page(address: str) -> str:
+def our_page(address: str) -> str:
     return address if _PAGE.fullmatch(address) else "/"
-
-
-def _start(service: Service, key: Key) -> str:
-    with service.store.write() as tx:
-        return sessions.start(tx, key)
