@@ -166,6 +166,7 @@ async def main(seconds=30, agents=120):
         file = f"{folder}/governance.db"
         cases = {"SQLite, locked": (file, lambda: locked(file)), "PostgreSQL, frozen": (server.url, server.frozen)}
         for name, case in cases.items():
+            gc.collect()  # what the last case left behind
             found = await stall(
                 *case, seconds, agents, 5, lambda: asyncio.wrap_future(other.submit(idle_lateness, seconds))
             )

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from concurrent import futures
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -131,17 +132,28 @@ async def settled(future: futures.Future[Any], timeout: float | None = None) -> 
         return future.done()
 
     loop = asyncio.get_running_loop()
-    woken = asyncio.Event()
-
-    def wake(_: object) -> None:
-        with contextlib.suppress(RuntimeError):  # the waiter's loop has closed
-            loop.call_soon_threadsafe(woken.set)
-
-    future.add_done_callback(wake)
-    timer = None if timeout is None else loop.call_later(timeout, woken.set)
+    woken: asyncio.Future[None] = loop.create_future()
+    future.add_done_callback(_Waker(woken))
+    timer = None if timeout is None else loop.call_later(timeout, _wake, woken)
     try:
-        await woken.wait()
+        await woken
     finally:
         if timer is not None:
             timer.cancel()
     return future.done()
+
+
+@dataclass(frozen=True, slots=True)
+class _Waker:
+    """Wakes a waiter from any thread. An outage keeps thousands, and a closure would be five objects to collect."""
+
+    woken: asyncio.Future[None]
+
+    def __call__(self, _: object) -> None:
+        with contextlib.suppress(RuntimeError):  # the waiter's loop has closed
+            self.woken.get_loop().call_soon_threadsafe(_wake, self.woken)
+
+
+def _wake(woken: asyncio.Future[None]) -> None:
+    if not woken.done():
+        woken.set_result(None)

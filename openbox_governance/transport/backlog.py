@@ -1,6 +1,7 @@
 """The events that have not been recorded yet: what each must follow, and how many may be kept."""
 
 import asyncio
+import functools
 import logging
 import threading
 from collections.abc import Callable, Iterable
@@ -42,8 +43,22 @@ class Queued(Future[Verdict]):
         self.fault: Unanswered | None = None
         # A gate waits for its next attempt.
         self.is_needed = False
-        # Set to cut short the pause before its next attempt, and by the end of each attempt.
-        self.hurry, self.tried = asyncio.Event(), asyncio.Event()
+        self._tried: asyncio.Event | None = None
+
+    @functools.cached_property
+    def hurry(self) -> asyncio.Event:
+        """Set to cut short the pause before its next attempt. Most events in a backlog never need one."""
+        return asyncio.Event()
+
+    async def next_attempt_over(self) -> None:
+        if self._tried is None:
+            self._tried = asyncio.Event()
+        await self._tried.wait()
+
+    def end_attempt(self) -> None:
+        tried, self._tried = self._tried, None
+        if tried is not None:
+            tried.set()
 
     def result(self, timeout: float | None = None) -> Verdict:
         if isinstance(fault := self.exception(timeout), Unanswered):

@@ -98,7 +98,7 @@ class EmbeddedTransport:
             raise self.out_of_time(attempt) from None
         try:
             working, is_retry = attempt.unfinished, attempt.is_retry
-            if working is None or (working.done() and working.exception() is not None):
+            if working is None or _has_failed(working):
                 working = self._workers.submit(
                     lambda: self._engine.evaluate(event, is_retry=is_retry), attempt.deadline
                 )
@@ -106,17 +106,22 @@ class EmbeddedTransport:
             return await self._outcome(working, attempt)
         finally:
             turn.release()
+            if attempt.unfinished is not None and _has_failed(attempt.unfinished):
+                attempt.unfinished = None
 
     async def _outcome(self, working: Future[T], attempt: Attempt) -> T:
         if not await settled(working, max(attempt.seconds_left, 0) + _GRACE_SECONDS):
             raise self.out_of_time(attempt)
-        try:
+        if not isinstance(fault := working.exception(), Exception) or isinstance(fault, Unanswered):
             return working.result()
-        except TooLate:
-            raise self.out_of_time(attempt) from None
-        except Unanswered:
-            raise
-        except MemoryError as fault:
-            raise StoreFault(fault, "without content") from None
-        except Exception as fault:
-            raise StoreFault(fault, getattr(fault, "retry", "never")) from None
+        # It holds the engine's frames in a circle. Across a backlog, those make the collector stall the host.
+        fault.__traceback__ = None
+        if isinstance(fault, TooLate):
+            raise self.out_of_time(attempt)
+        raise StoreFault(
+            fault, "without content" if isinstance(fault, MemoryError) else getattr(fault, "retry", "never")
+        )
+
+
+def _has_failed(working: Future[Verdict]) -> bool:
+    return working.done() and working.exception() is not None

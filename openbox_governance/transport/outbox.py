@@ -187,7 +187,7 @@ class Outbox:
             self.drop("its run was ended before it arrived")
         queued.after.clear()
         queued.attempt.unfinished = None
-        queued.tried.set()
+        queued.end_attempt()
         if not queued.done():
             _set(queued, outcome)
         queued.landed.set_result(None)

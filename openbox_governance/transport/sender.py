@@ -114,8 +114,7 @@ class Sender:
             queued.fault = fault.bare()
             raise
         finally:
-            tried, queued.tried = queued.tried, asyncio.Event()
-            tried.set()
+            queued.end_attempt()
         self.answers += 1
         if self.is_down:
             self.is_down = False
@@ -166,7 +165,7 @@ class Sender:
             is_cut_short = self._fail_open and not attempt.is_crowded
             try:
                 async with asyncio.timeout((half_time if is_cut_short else attempt.deadline) - time.monotonic()):
-                    await front.tried.wait()
+                    await front.next_attempt_over()
             except TimeoutError:
                 attempt.is_crowded |= front.attempt.is_crowded
                 if is_cut_short and attempt.is_crowded:
