@@ -15,6 +15,7 @@ from .export_file import read_rows
 from .filters import AuditError
 from .reading import STARTS
 from .verify import read_head
+from .verify_claims import Claims
 
 Row = dict[str, Any]
 Rows = Iterator[tuple[int, Row | None]]
@@ -22,8 +23,8 @@ Rows = Iterator[tuple[int, Row | None]]
 _DECISION = ("approval", "approver", "approver_reason", "decided_at")
 _IF_FILTERED = "If the export was filtered, pass --filtered. If it began at a cursor, pass that as --after."
 _ALWAYS_UNCHECKED = (
-    "What a row takes from other records, such as a call's outcome and approver, and its caveats. A checksum shows a "
-    "plain edit there, but anyone can compute a new one. Those other records' own rows are the proof.",
+    "A row's caveats, and the rest of what it takes from other records. A checksum shows a plain edit there, but "
+    "anyone can compute a new one.",
     "The texts of policies, and whether keyed hashes such as context tags fit their values. Those need the store.",
 )
 
@@ -71,6 +72,7 @@ class _Walk:
         self.vouched: dict[int, int] = {}
         # The ids and lines of erased rows, by the erasure record that is still to come.
         self.blanks: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        self.claims = None if filtered or starts else Claims()
 
     def run(self) -> None:
         rows = read_rows(self.path)
@@ -85,6 +87,8 @@ class _Walk:
             record, proof = _checked(line, row)
             self._place(line, record, proof, rows)
             self._note_erasure(line, record)
+            if self.claims:
+                self.claims.add(line, row, record)
             self.sound += 1
         if not self.sound:
             raise AuditError(f"{self.path} has no rows, so there is nothing to check.")
@@ -99,6 +103,10 @@ class _Walk:
             yield f"Whether the {later:,} rows that are later than the head were cut short or rewritten."
         if self.starts:
             yield "The records before the cursor."
+        if self.claims is None:
+            yield "The outcome and approver in a call's row. The rows of its result and its approval are the proof."
+        elif lines := [line for line, _, _ in self.claims.unconfirmed()]:
+            yield f"{len(lines):,} outcomes or approvers whose own rows are not in the file, from line {lines[0]} on."
         if self.blanks:
             yield f"Whether {sum(map(len, self.blanks.values())):,} blank rows were erased on the record."
         if len(self.ends) > 1:
@@ -147,6 +155,9 @@ class _Walk:
                 f"record {record_id} was blanked, and no erasure record in the file covers it. If it was erased while "
                 "the export was made, export again.",
             )
+        for line, name, is_contradicted in self.claims.unconfirmed() if self.claims else ():
+            if is_contradicted:
+                raise _Broken(line, f"what it says of the call's {name} differs from the record of that.")
         for link, awaited_id in self.awaited.items():
             if awaited_id is not None:
                 lane = awaited_id // LANE_SIZE
@@ -196,7 +207,9 @@ def _changed_field(row: Row, record: Record) -> str | None:
         borrowed.add("identity")
     own = {name: value for name, value in own_fields(record).items() if name not in borrowed}
     # As JSON, in which 1 is not true.
-    return next((name for name in own if _as_json(row[name]) != _as_json(own[name])), None)
+    if _as_json({name: row[name] for name in own}) == _as_json(own):
+        return None
+    return next(name for name in own if _as_json(row[name]) != _as_json(own[name]))
 
 
 def _as_json(value: object) -> str:

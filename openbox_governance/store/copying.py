@@ -63,7 +63,8 @@ def _copy_and_seal(source: Database, target: Database, progress: Progress) -> tu
         rows = {table: tables.count(held, table) for table in tables.of_schema()}
         if (seal := state.seal) is None:
             seal = Seal("source", secrets.token_hex(8), target.where)
-            _fill(target, held, replace(state, seal=Seal("target", seal.token, source.where)), rows, progress)
+            unfinished = replace(state, seal=Seal("target", seal.token, source.where), is_copy=True)
+            _fill(target, held, unfinished, rows, progress)
             _set_seal(held, state, seal)
     return seal, {table.name: count for table, count in rows.items()}
 

@@ -51,6 +51,10 @@ def check_steps(database: "Database", found: Sequence[str] | None) -> None:
     if found is None or found[0] != database.steps:
         if found is not None and (seal := seals.split(found[0])[1]) is not None:
             raise StoreError(seal.explain(database.where))
+        if found is not None and found[0] == f"{database.steps}{seals.COPY_MARK}":
+            raise StoreError(
+                f"`store copy` filled the store at {database.where} after it was opened. Restart this process."
+            )
         raise StoreError(
             f"The store at {database.where} was migrated by another version while this process had it open. "
             "Upgrade openbox-governance, and restart this process."

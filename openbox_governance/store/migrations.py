@@ -4,7 +4,7 @@ import logging
 import random
 import secrets
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from . import grants, leases, schema, seals
 from .database import Database, Deadlock, InUse, NotPermitted, StoreError, Transaction
@@ -19,12 +19,17 @@ _MIGRATE = "`openbox-governance store migrate`"
 
 @dataclass(frozen=True, slots=True)
 class SchemaState:
-    """`format` is 0 where there is no store yet. `key` is the store's key for keyed hashes."""
+    """`format` is 0 where there is no store yet. `key` is the store's key for keyed hashes.
+
+    `is_copy` marks a store that `store copy` filled. It is kept with the steps, so that a process which opened the
+    store while it was empty, and so has another key, is refused.
+    """
 
     format: int
     applied: tuple[schema.Migration, ...]
     key: bytes = field(repr=False)
     seal: seals.Seal | None = None
+    is_copy: bool = False
 
     @property
     def pending(self) -> tuple[schema.Migration, ...]:
@@ -33,7 +38,7 @@ class SchemaState:
     @property
     def steps(self) -> str:
         """The applied steps as the store keeps them, one to a line, and then any seal."""
-        return "\n".join(map(str, self.applied)) + str(self.seal or "")
+        return "\n".join(map(str, self.applied)) + seals.COPY_MARK * self.is_copy + str(self.seal or "")
 
 
 def read_state(database: Database, tx: Transaction) -> SchemaState:
@@ -50,14 +55,15 @@ def read_state(database: Database, tx: Transaction) -> SchemaState:
         )
     # Format 1 kept no list of steps.
     steps, seal = seals.split(settings.get("steps", str(schema.STEPS[0])))
-    taken = steps.split("\n")
+    taken = steps.removesuffix(seals.COPY_MARK).split("\n")
     for place, name in enumerate(taken):
         if place >= len(schema.STEPS) or name != str(schema.STEPS[place]):
             raise StoreError(
                 f"The store at {database.where} has taken the migration step {name!r}, which this version does not "
                 "know. Upgrade openbox-governance."
             )
-    return SchemaState(int(settings["format"]), schema.STEPS[: len(taken)], bytes.fromhex(settings["key"]), seal)
+    key = bytes.fromhex(settings["key"])
+    return SchemaState(int(settings["format"]), schema.STEPS[: len(taken)], key, seal, steps.endswith(seals.COPY_MARK))
 
 
 def migrate(database: Database, *, create: bool, upgrade: bool) -> tuple[SchemaState, tuple[schema.Migration, ...]]:
@@ -141,7 +147,7 @@ def apply_pending(database: Database, tx: Transaction, state: SchemaState) -> Sc
         for template in step.sql.split(";\n"):
             if statement := template.format(**database.dialect).strip():
                 tx.execute(statement)
-    after = SchemaState(schema.FORMAT, schema.STEPS, state.key or secrets.token_bytes(32), state.seal)
+    after = replace(state, format=schema.FORMAT, applied=schema.STEPS, key=state.key or secrets.token_bytes(32))
     sql = "INSERT INTO settings (name, value) VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
     for setting in (("format", str(after.format)), ("steps", after.steps), ("key", after.key.hex())):
         tx.execute(sql, setting)

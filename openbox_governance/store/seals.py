@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 _OPENING = "\nsealed "
+# The line before any seal, in a store that was made by a copy.
+COPY_MARK = "\nfilled by store copy"
 
 
 @dataclass(frozen=True, slots=True)

@@ -84,6 +84,9 @@ def test_a_forger_who_computes_checksums_and_hashes_is_found_by_the_chain_or_the
 
     for name in ("input", "context", "agent", "identity", "at", "reason", "body"):
         assert f"`{name}`" in with_call(forged(call, **{name: "other"}))
+    for name, claim in {"approver": "approver", "decided_at": "approver", "output": "outcome"}.items():
+        assert f"the call's {claim} differs" in with_call(forged(call, **{name: "other"}))
+    assert "own rows are not in the file" in check(rows[: place + 1]).unchecked[1]
     assert "its hash" in with_call(forged(call, verdict="allow"))
     erased = next(row for row in rows if row["erased_by"])
     blank = {name: call[name] for name in ("id", "at", "run_id", "kind", "hash")}
@@ -104,7 +107,7 @@ def test_a_filtered_export_is_checked_row_by_row_and_says_so(exported):
     calls = [row for row in exported[0] if row["kind"] == "tool"]
     assert "--filtered" in check(calls).problem
     found = check(calls, filtered=True)
-    assert found.ok and "removed" in found.unchecked[0] and "1 blank rows" in found.unchecked[1]
+    assert found.ok and "removed" in found.unchecked[0] and "1 blank rows" in found.unchecked[2]
     assert not check(calls[::-1], filtered=True).ok
     with pytest.raises(AuditError, match="has gaps"):
         check(calls, exported[1], filtered=True)

@@ -85,7 +85,8 @@ def test_no_table_column_or_sequence_is_left_out(store_address):
         assert not target.execute(sequences).fetchall(), "`store copy` must now set this sequence's next value."
     before = format_1.contents_of(SOURCE)[1]
     assert min(move(store_address).rows.values()) >= 2
-    assert format_1.contents_of(store_address)[1] == before
+    after = format_1.contents_of(store_address)[1]
+    assert len(after.pop("settings")) == len(before.pop("settings")) and after == before
 
 
 def test_a_sealed_store_says_where_to_go_and_can_only_be_read(store_address, postgres):
@@ -120,6 +121,12 @@ def test_a_process_that_had_let_go_of_the_file_cannot_go_on_in_it(store_address)
         move(store_address)
         with pytest.raises(StoreError, match="was moved to"):
             append(store, 1)
+
+
+def test_a_process_that_opened_the_target_while_it_was_empty_cannot_go_on_with_its_key(store, store_address):
+    move(store_address, format_1.make(SOURCE))
+    with pytest.raises(StoreError, match="Restart this process"):
+        append(store, 1)
 
 
 def test_a_format_1_process_blocks_the_move_and_is_refused_after_it(store_address):
