@@ -1,3 +1,4 @@
+import asyncio
 import json
 import logging
 import random
@@ -6,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from openbox_governance import audit
+from openbox_governance import Governance, audit
 from openbox_governance.approvals import Approvals
 from openbox_governance.engine import freezing
 from openbox_governance.notices import AppriseDestination, Dispatcher, WebhookDestination, sender
@@ -211,6 +212,28 @@ def test_what_was_erased_is_not_sent(serving, receiver):
     assert [send_due(dispatcher) for _ in range(3)] == [1, 1, 0]
     assert [each["data"]["decision"] for each in receiver.verified()] == ["cancelled"]
     assert b"Ann" not in receiver.got[0][1]
+    assert (queued(served.store), +dispatcher.failures) == (0, {})
+
+
+@any_store
+@pytest.mark.parametrize("stage", ["tool", "tool_result"])
+async def test_an_embedded_agent_on_the_store_is_told_of_with_its_masks(store, store_address, receiver, stage):
+    dispatcher = Dispatcher(store, [hook(receiver)], None)
+    policy = {"rules": [{"id": "ask", "event": stage, "verdict": "require_approval"}], "redact": POLICY["redact"]}
+    governance = Governance(policy=policy, store=store_address, approval_poll_interval_seconds=0.02)
+
+    @governance.tool
+    async def greet(text: str) -> str:
+        return text
+
+    call = asyncio.create_task(greet("Hello ann@example.com"))
+    await asyncio.to_thread(until, lambda: call.done() or send_due(dispatcher))
+    (data,) = (each["data"] for each in receiver.verified())
+    governance.approvals.approve(data["approval_id"], by="maria")
+    await call
+    await governance.aclose()
+    assert (data["event"], data["tool"]) == (stage, "greet")
+    assert "Hello <EMAIL_ADDRESS>" in json.dumps(data["input"])
 
 
 @any_store
