@@ -17,7 +17,7 @@ import pytest
 
 class Postgres:
     def __init__(self, binaries, home):
-        self._binaries, self._home = binaries, home
+        self.binaries, self._home = binaries, home
         self._numbers = itertools.count()
         # PostgreSQL refuses to run as root.
         self._user = "postgres" if os.geteuid() == 0 else None
@@ -83,7 +83,7 @@ class Postgres:
         return (self._home / "data" / "postmaster.pid").exists()
 
     def _run(self, program, *args):
-        command = [self._binaries / program, *args]
+        command = [self.binaries / program, *args]
         done = subprocess.run(command, cwd=self._home, user=self._user, env={}, capture_output=True, text=True)
         if done.returncode:
             log = self._home / "log"

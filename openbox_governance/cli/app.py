@@ -22,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(demo)
-app.command()(serve)
+app.command(context_settings={"allow_extra_args": True})(serve)
 app.command()(policy.init)
 app.command()(doctor)
 app.command(context_settings={"allow_interspersed_args": False})(mcp)

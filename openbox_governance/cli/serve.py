@@ -25,6 +25,7 @@ log = logging.getLogger("openbox_governance.serve")
 
 
 def serve(
+    command: typer.Context,
     policy: Annotated[str, typer.Option(help="The policy file. A change takes effect at once.")] = DEFAULT_POLICY,
     policy_for: PolicyFor = None,
     port: Port = 8787,
@@ -55,6 +56,8 @@ def serve(
     from ..store import open_store
 
     with logging_as(is_json=log_format == "json"), _mistakes_logged(log_format == "json"):
+        if command.args:  # Typer would quote them, and a second address for --notify holds a secret.
+            raise OpenBoxConfigError("serve got a value with no flag before it. Repeat the flag for each value.")
         public_url = read_public_url(public_url)
         certificate = certificate_from(tls_cert, tls_key)
         limit = None if rate_limit is None else RateLimit(rate_limit)

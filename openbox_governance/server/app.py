@@ -57,9 +57,8 @@ def create_app(
         lifespan=lambda app: keeping_up(engine.store, app.state.service.watch, app.state.service.notices),
     )
     app.router.redirect_slashes = False  # a redirect would reveal a route to a caller with no key
-    app.state.service = Service(engine, public_url, rate_limit, certificate, provider)
-    if destinations:
-        app.state.service.notices = Dispatcher(engine.store, destinations, public_url)
+    notices = Dispatcher(engine.store, destinations, public_url) if destinations else None
+    app.state.service = Service(engine, public_url, rate_limit, certificate, provider, notices)
     return app
 
 

@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from ..engine import Engine
 from ..engine.runs import is_heartbeat
+from ..notices import Dispatcher
 from ..protocol.events import GovernanceEvent
 from ..protocol.verdicts import Verdict
-from ..store import approvals, freezes, runs
+from ..store import approvals, deliveries, freezes, runs
 from ..store.clock import now
 from .policy_watch import PolicyWatch
 from .tls import Certificate
@@ -22,9 +23,11 @@ _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 
 class Metrics(Collector):
     """Counters are this replica's own. Gauges are read when they are asked for, most of them from the store."""
 
-    def __init__(self, engine: Engine, watch: PolicyWatch, certificate: Certificate | None) -> None:
-        self._engine, self._watch, self._certificate = engine, watch, certificate
-        self.registry = registry = CollectorRegistry()
+    def __init__(
+        self, engine: Engine, watch: PolicyWatch, certificate: Certificate | None, notices: Dispatcher | None
+    ) -> None:
+        self._engine, self._watch, self._certificate, self._notices = engine, watch, certificate, notices
+        self._registry = registry = CollectorRegistry()
         self._verdicts = Counter(
             "openbox_verdicts", "Verdicts given.", ["identity", "event", "verdict", "rule"], registry=registry
         )
@@ -51,11 +54,18 @@ class Metrics(Collector):
 
     def text(self) -> bytes:
         """This reads the store, so it belongs in a thread."""
-        return generate_latest(self.registry)
+        return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
         yield from self._of_store()
         yield from self._of_policies()
+        if self._notices:
+            failed = CounterMetricFamily(
+                "openbox_delivery_failures", "Failed webhooks and notices.", labels=["kind", "outcome"]
+            )
+            for labels, count in self._notices.failures.items():
+                failed.add_metric(labels, count)
+            yield failed
         if self._certificate:
             expires = self._certificate.expires.timestamp()
             yield GaugeMetricFamily("openbox_certificate_expiry_timestamp_seconds", "When TLS stops working.", expires)
@@ -63,11 +73,15 @@ class Metrics(Collector):
     def _of_store(self) -> list[Metric]:
         with self._engine.store.read() as tx:
             waiting, oldest = approvals.count_pending(tx), approvals.pending(tx, limit=1)
-            frozen = len(freezes.in_force(tx))
+            frozen, unsent = len(freezes.in_force(tx)), deliveries.backlog(tx)
         age = max((now() - oldest[0].requested_at) / 1e6, 0) if oldest else 0
         return [
             GaugeMetricFamily("openbox_waiting_requests", "Requests that wait for a person.", waiting),
             GaugeMetricFamily("openbox_oldest_waiting_request_seconds", "How long the oldest has waited.", age),
+            GaugeMetricFamily("openbox_waiting_deliveries", "Webhooks and notices not yet sent.", unsent.waiting),
+            GaugeMetricFamily(
+                "openbox_oldest_waiting_delivery_seconds", "The oldest one's age.", unsent.oldest_seconds
+            ),
             GaugeMetricFamily("openbox_freezes", "Freezes in force.", frozen),
         ]
 

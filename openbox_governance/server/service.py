@@ -71,14 +71,15 @@ class Service:
         rate_limit: RateLimit | None,
         certificate: Certificate | None,
         provider: "Provider | None",
+        notices: Dispatcher | None,
     ) -> None:
         self.public_url, self._rate_limit = public_url, rate_limit
-        self.notices: Dispatcher | None = None
+        self.notices = notices
         self.provider, self.failed_sign_ins = provider, FailedSignIns()
         self.engine, self.store = engine, engine.store
         self.chain = ChainCheck(engine.store)
         self.watch = PolicyWatch(engine)
-        self.metrics = Metrics(engine, self.watch, certificate)
+        self.metrics = Metrics(engine, self.watch, certificate, notices)
         # An embedded agent that shares the store has no owner, and a policy of its own.
         self.approvals = Approvals(engine.store, lambda owner, _: engine.policy_of(owner) if owner else None)
         self.log_limit = LogLimit()

@@ -64,3 +64,9 @@ def test_a_wrong_public_address_is_named_and_not_quoted(typed):
     with pytest.raises(OpenBoxError, match="--public-url") as raised:
         read_public_url(typed)
     assert "pw" not in str(raised.value)
+
+
+def test_a_second_address_without_its_flag_is_refused_and_not_quoted():
+    with pytest.raises(OpenBoxError, match="Repeat the flag") as raised:
+        CliRunner().invoke(app, ["serve", "--notify", "json://a:pw@one", "json://a:pw@two"], catch_exceptions=False)
+    assert "pw" not in str(raised.value)

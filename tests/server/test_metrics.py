@@ -2,7 +2,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from openbox_governance.engine import Engine
+from openbox_governance.notices import WebhookDestination, dispatcher, sender
 from openbox_governance.store.database import Unavailable
+from tests.receivers import KEY, receiving
 from tests.serving import event, server_thread, tool_start, until
 
 POLICY = {
@@ -93,3 +95,20 @@ def test_nothing_that_an_agent_sent_and_no_key_is_in_the_metrics(serving):
     served.get("/marker")
     text = served.get("/metrics").text
     assert 'rule="odd"' in text and "marker" not in text and "obx_" not in text
+
+
+@sqlite
+def test_failed_and_waiting_deliveries_are_shown(serving, monkeypatch):
+    monkeypatch.setattr(dispatcher, "POLL_SECONDS", 0.02)
+    monkeypatch.setattr(sender, "FIRST_WAIT_SECONDS", 0.01)
+    with receiving() as receiver:
+        receiver.usual = 500
+        served = serving(POLICY, destinations=[WebhookDestination(receiver.url, KEY)])
+        assert set(samples(served, "delivery_failures_total").values()) == {0}
+        served.evaluate(tool_start("refund"))
+        until(lambda: samples(served, "delivery_failures_total")["webhook", "retried"])
+        assert samples(served, "waiting_deliveries") == {(): 1}
+        assert samples(served, "oldest_waiting_delivery_seconds")[()] > 0
+        receiver.usual = 204
+        until(lambda: samples(served, "waiting_deliveries") == {(): 0})
+        assert "token-in-the-path" not in served.get("/metrics").text
