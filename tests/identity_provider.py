@@ -85,7 +85,7 @@ class IdentityProvider:
     def sign_in_browser(self, page, name):
         """From the console's sign-in page, in Playwright."""
         page.get_by_role("link", name="Sign in with single sign-on").click()
-        page.get_by_placeholder("sub").fill(name)
+        page.locator("input[name=sub]").fill(name)
         page.get_by_role("button", name="Authorize", exact=True).click()
 
     def sign_with(self, key, header=None, published=None, **claims):
