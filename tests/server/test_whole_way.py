@@ -91,7 +91,7 @@ def test_a_paused_payment_outlives_a_kill_is_approved_by_two_people_and_runs_onc
             stored = [row[0] for row in tx.execute("SELECT id FROM records ORDER BY id").fetchall()]
         assert sorted(row["id"] for row in feed.rows) == stored
         Path("feed.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in feed.rows))
-        assert command("audit", "verify", "--file", "feed.jsonl").code == 0
+        assert command("audit", "verify", "--file", "feed.jsonl").status == 0
 
         seen = first.log.read_text() + second.log.read_text()
         assert all(json.loads(line)["level"] != "error" for line in seen.splitlines())
