@@ -29,11 +29,12 @@ def test_exactly_five_pages_stand_directly_under_docs():
 def test_the_lock_pins_every_dependency_with_hashes_and_no_address():
     lock = (ROOT / "requirements.lock").read_text(encoding="utf-8")
     assert "://" not in lock
-    pins = dict(re.findall(r"^([\w.-]+)==(\S+).*\\\n +--hash=sha256:", lock, re.MULTILINE))
+    pins = re.findall(r"^([\w.-]+)==(\S+).*\\\n +--hash=sha256:", lock, re.MULTILINE)
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
     project = settings["project"]
     extras, groups = project.get("optional-dependencies", {}), settings["dependency-groups"]
     for group in (project["dependencies"], *extras.values(), *groups.values()):
         for wanted in (Requirement(item) for item in group if isinstance(item, str)):
-            pinned = pins.get(canonicalize_name(wanted.name))
-            assert pinned and pinned in wanted.specifier, f"{wanted} is not in the lock. Run scripts/lock."
+            # A package may have one pin for each version of Python.
+            pinned = [version for name, version in pins if name == canonicalize_name(wanted.name)]
+            assert any(wanted.specifier.filter(pinned)), f"{wanted} is not in the lock. Run scripts/lock."
