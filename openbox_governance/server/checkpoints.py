@@ -151,9 +151,10 @@ async def _do(service: Service, key: Key, work: Callable[[Checkpoints], T]) -> T
 
 
 ROUTES = [
-    ApiRoute("POST", SAVE_PATH, save, ["agent"], "It is kept."),
+    # These two finish what the rate limit has let begin. A 429 would lose a paused run, or an approval that is in use.
+    ApiRoute("POST", SAVE_PATH, save, ["agent"], "It is kept.", is_limited=False),
+    ApiRoute("POST", HOLD_PATH, hold, ["agent"], "Done.", is_limited=False),
     ApiRoute("POST", CLAIM_PATH, claim, ["agent"], "The run's state.", reply=ClaimReply),
-    ApiRoute("POST", HOLD_PATH, hold, ["agent"], "Done."),
     ApiRoute("POST", FIND_PATH, find, ["agent"], "The calls."),
     ApiRoute("POST", RESUMABLE_PATH, resumable, ["agent"], "One page."),
 ]

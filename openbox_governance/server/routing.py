@@ -24,7 +24,8 @@ class ApiRoute(Route):
 
     `request`, `service`, `key` (the caller's, which has one of `roles`), `user` (whom that key stands for), and
     `path`, `query` and `body`, each validated by the model in its annotation. The handler's docstring is the route's
-    summary, and its return annotation is the reply. `outcome` describes the 200 response.
+    summary, and its return annotation is the reply. `outcome` describes the 200 response. `is_limited`
+    says whether the rate limit applies.
 
     A handler that reads the request or writes the reply by other means names the type to document in `body` or
     `reply`. A `reply` that is a string is an example of a reply in plain text.
@@ -40,6 +41,7 @@ class ApiRoute(Route):
         *,
         body: type[Body] | None = None,
         reply: type[BaseModel] | str | None = None,
+        is_limited: bool = True,
     ) -> None:
         takes = get_type_hints(handler)
         self.method, self.roles, self.outcome, self.summary = method, roles, outcome, inspect.getdoc(handler)
@@ -47,13 +49,13 @@ class ApiRoute(Route):
         self.path_model: type[BaseModel] | None = takes.get("path")
         self.query_model: type[BaseModel] | None = takes.get("query")
         self.body_model: type[Body] | None = takes.get("body", body)
-        self._handler, self._takes = handler, takes
+        self._handler, self._takes, self._is_limited = handler, takes, is_limited
         self._is_raw = list(takes) == ["request", "service", "key", "return"]
         super().__init__(path, self._answer, methods=[method], name=handler.__name__)
 
     async def _answer(self, request: Request) -> Response:
         service = service_of(request)
-        key = await service.caller(request, *self.roles) if self.roles else None
+        key = await service.caller(request, *self.roles, is_limited=self._is_limited) if self.roles else None
         if self._is_raw:  # Every event comes this way, so it skips the look-up by name.
             reply = await self._handler(request, service, key)
         else:

@@ -108,7 +108,7 @@ class Service:
             raise Unavailable(f"The store at {self.store.where} did not answer a health check in time.")
         probe.result()
 
-    async def caller(self, request: Request, *roles: str) -> Key:
+    async def caller(self, request: Request, *roles: str, is_limited: bool = True) -> Key:
         """The bearer key, which must have one of these roles. It is looked up each time, so revoking is instant."""
         _arrived.set(time.monotonic())
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")
@@ -117,7 +117,7 @@ class Service:
             raise Refused(401, "unauthorized", "Send a key from `openbox-governance keys create` as a bearer token.")
         if key.role not in roles:
             raise Refused(403, "forbidden", f"This needs a key with the role {' or '.join(roles)}, not {key.role}.")
-        if (limit := self._rate_limit) and (wait := limit.take(key.id)):
+        if is_limited and (limit := self._rate_limit) and (wait := limit.take(key.id)):
             raise Refused(429, "rate_limited", f"This key may make {limit.words}. Wait, and try again.", wait)
         _asker.set(key.name)
         return key

@@ -111,7 +111,7 @@ class RemoteClient:
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(_Again),
             wait=_delay,
-            stop=tenacity.stop_after_attempt(_ATTEMPTS) | tenacity.stop_before_delay(self._timeout),
+            stop=lambda state: _is_out_of_attempts(state) or tenacity.stop_before_delay(self._timeout)(state),
             reraise=True,
         )
         throttled: list[Unanswered] = []
@@ -182,6 +182,13 @@ def _retry_after(response: httpx.Response) -> float:
             return parsedate_to_datetime(value).timestamp() - time.time()
         except (ValueError, OverflowError):
             return 0
+
+
+def _is_out_of_attempts(state: tenacity.RetryCallState) -> bool:
+    """A 429 that says when to come back is waited out for as long as there is time, since many may share a limit."""
+    last = state.outcome and state.outcome.exception()
+    is_queueing = isinstance(last, _Again) and last.delay > 0 and not isinstance(last.fault, Outage)
+    return state.attempt_number >= _ATTEMPTS and not is_queueing
 
 
 def _delay(state: tenacity.RetryCallState) -> float:

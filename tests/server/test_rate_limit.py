@@ -3,14 +3,20 @@ import random
 
 import pytest
 
-from openbox_governance import Governance, OpenBoxError
+from openbox_governance import Governance, OpenBoxAgentRTGovernance, OpenBoxError
 from openbox_governance.audit import verify
 from openbox_governance.errors import Refusal
+from openbox_governance.protocol.checkpoints import HOLD_PATH, SAVE_PATH
 from openbox_governance.server import rate_limit
 from openbox_governance.server.rate_limit import RateLimit
+from openbox_governance.server.service import Service
+from openbox_governance.testing import call
+from openbox_governance.transport import client
+from tests.agents import AGENT, Tools, loop_of, user
 from tests.serving import tool_start, until
 
 pytestmark = pytest.mark.only_on("sqlite", "the limit is kept above the store")
+ASK = {"rules": [{"id": "ask", "tool": "pay", "verdict": "require_approval"}]}
 
 
 @pytest.fixture
@@ -51,8 +57,8 @@ def test_a_limited_agent_is_refused_even_under_fail_open_and_its_record_catches_
     served, ran = serving(rate_limit=RateLimit("1000/s")), []
     with Governance(**served.options, on_api_error="fail_open", timeout_seconds=1) as governance:
         with pytest.raises(Refusal, match="429"), governance.run_scope():
-            with governance.activity("pay") as call:
-                clock.now, call.result = -1, "paid"  # going back empties the bucket
+            with governance.activity("pay") as paying:
+                clock.now, paying.result = -1, "paid"  # going back empties the bucket
             with governance.activity("wipe"):
                 ran.append("wipe")
         clock.now = 10
@@ -63,9 +69,7 @@ def test_a_limited_agent_is_refused_even_under_fail_open_and_its_record_catches_
 
 
 async def test_a_call_that_waits_for_a_person_outlasts_the_limit(serving, clock):
-    served = serving(
-        {"rules": [{"id": "ask", "tool": "pay", "verdict": "require_approval"}]}, rate_limit=RateLimit("1000/s")
-    )
+    served = serving(ASK, rate_limit=RateLimit("1000/s"))
     async with Governance(**served.options, timeout_seconds=0.5) as governance:
 
         async def pay():
@@ -92,3 +96,30 @@ def test_a_rate_is_read_as_typed(typed, words):
 def test_a_doubtful_rate_is_refused(typed):
     with pytest.raises(OpenBoxError, match=r"--rate-limit .* such as 100/s"):
         RateLimit(typed)
+
+
+async def test_a_gate_waits_out_the_limit_for_as_long_as_it_has_time(serving, monkeypatch):
+    served, waits = serving(rate_limit=RateLimit("1000/s")), [1] * 30
+    monkeypatch.setattr(RateLimit, "take", lambda *_: waits.pop() if waits else 0)
+    monkeypatch.setattr(client, "_delay", lambda _: 0)
+    async with Governance(**served.options) as governance, governance.activity("pay"):
+        assert not waits
+
+
+async def test_the_limit_loses_no_paused_run_and_no_approval_that_is_in_use(serving, monkeypatch):
+    served = serving(ASK, rate_limit=RateLimit("1000/s"))
+    real = Service.caller
+
+    async def caller(self, request, *roles, **options):
+        is_spent = request.url.path in (SAVE_PATH, HOLD_PATH)
+        monkeypatch.setattr(RateLimit, "take", lambda *_: 3600 * is_spent)
+        return await real(self, request, *roles, **options)
+
+    monkeypatch.setattr(Service, "caller", caller)
+    tools = Tools("pay")
+    async with OpenBoxAgentRTGovernance(**served.options, on_approval="pause", checkpoints="server") as governance:
+        loop = governance.govern_loop(loop_of([call("pay"), "Paid."], tools))
+        paused = await loop.run(AGENT, user())
+        assert served.post(f"/api/v1/approvals/{paused.approval_ids[0]}/approve").is_success
+        await loop.resume(AGENT, paused.run_id)
+    assert tools.ran == ["pay"]
