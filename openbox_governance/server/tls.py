@@ -3,6 +3,7 @@
 import logging
 import ssl
 from datetime import UTC, datetime
+from os.path import expanduser
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -21,16 +22,19 @@ class Certificate:
     """`context` is for new connections. Those that are open keep the certificate that they began with."""
 
     def __init__(self, certificate: str, key: str) -> None:
-        self._files = {"--tls-cert": Path(certificate).expanduser(), "--tls-key": Path(key).expanduser()}
+        self._files = {"--tls-cert": Path(expanduser(certificate)), "--tls-key": Path(expanduser(key))}
         self._tried = self._seen = self._stamps()
+        # When the files that were last tried become valid, if they were too early.
+        self._begins: datetime | None = None
         self.context, self.expires = self._load()
 
     def renew(self) -> None:
         """Take up files that have changed and then lain still since the last call, as the two are written in turn."""
         before, self._seen = self._seen, self._stamps()
-        if self._seen != before or self._seen == self._tried:
+        has_begun = self._begins is not None and self._begins <= datetime.now(UTC)
+        if self._seen != before or (self._seen == self._tried and not has_begun):
             return
-        self._tried = self._seen
+        self._tried, self._begins = self._seen, None
         try:
             self.context, self.expires = self._load()
         except OpenBoxConfigError as fault:
@@ -44,13 +48,16 @@ class Certificate:
         chain, _ = (_read(flag, path) for flag, path in self._files.items())
         try:
             first = x509.load_pem_x509_certificates(chain)[0]
-        except ValueError:
+            # OpenSSL reads less than that does, and its fault below would not say which file it is about.
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(certificate)
+        except (OSError, ValueError, x509.InvalidVersion):
             raise OpenBoxConfigError(
                 f"--tls-cert {certificate} holds no certificate that can be read. "
                 "Give a PEM file, which has the line -----BEGIN CERTIFICATE-----."
             ) from None
         begins, expires = first.not_valid_before_utc, first.not_valid_after_utc
-        if not begins <= datetime.now(UTC) < expires:
+        if not begins <= (now := datetime.now(UTC)) < expires:
+            self._begins = begins if now < begins else None
             raise OpenBoxConfigError(
                 f"--tls-cert {certificate} is valid only from {begins:%Y-%m-%d %H:%M} to {expires:%Y-%m-%d %H:%M} UTC. "
                 "Renew it, or set this machine's clock."

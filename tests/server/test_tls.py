@@ -5,6 +5,7 @@ import socket
 import ssl
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from cryptography.hazmat.primitives import serialization
@@ -13,7 +14,7 @@ from typer.testing import CliRunner
 from openbox_governance import Governance, OpenBoxError
 from openbox_governance.cli.app import app
 from openbox_governance.errors import Refusal
-from openbox_governance.server import connections
+from openbox_governance.server import connections, tls
 from openbox_governance.server.tls import Certificate
 from tests.certificates import Authority
 from tests.serving import tool_start, until
@@ -69,7 +70,7 @@ def test_the_session_cookie_is_for_tls_alone(serving, authority):
 
 def test_a_request_sent_with_the_last_of_the_handshake_is_answered(serving, authority):
     served, incoming, outgoing = serving(certificate=Certificate(*authority.issue())), ssl.MemoryBIO(), ssl.MemoryBIO()
-    tls = authority.trust.wrap_bio(incoming, outgoing, server_hostname="localhost")
+    secure = authority.trust.wrap_bio(incoming, outgoing, server_hostname="localhost")
     with connect(served) as line:
 
         def finish(step):
@@ -79,9 +80,9 @@ def test_a_request_sent_with_the_last_of_the_handshake_is_answered(serving, auth
                 line.sendall(outgoing.read())
                 incoming.write(line.recv(2**16) or pytest.fail("The server hung up."))
 
-        finish(tls.do_handshake)
-        tls.write(b"GET /health HTTP/1.1\r\nhost: x\r\n\r\n")
-        assert finish(tls.read).startswith(b"HTTP/1.1 200")
+        finish(secure.do_handshake)
+        secure.write(b"GET /health HTTP/1.1\r\nhost: x\r\n\r\n")
+        assert finish(secure.read).startswith(b"HTTP/1.1 200")
 
 
 def test_a_client_that_stops_in_the_handshake_or_after_it_is_dropped(serving, authority, monkeypatch):
@@ -123,6 +124,17 @@ def test_a_renewed_certificate_is_taken_up_and_a_broken_one_is_not(serving, auth
     assert datetime.fromtimestamp(float(expiry[1]), UTC).year == 2999
 
 
+def test_a_renewed_certificate_that_is_not_valid_yet_is_taken_up_when_it_is(authority, monkeypatch, caplog):
+    certificate, soon = Certificate(*authority.issue()), datetime.now(UTC) + timedelta(hours=1)
+    authority.issue(not_before=soon, not_after=datetime(2999, 1, 1))
+    for _ in range(4):
+        certificate.renew()
+    assert certificate.expires.year != 2999
+    monkeypatch.setattr(tls, "datetime", SimpleNamespace(now=lambda _: soon))
+    certificate.renew()
+    assert certificate.expires.year == 2999 and caplog.text.count("is valid only from") == 1
+
+
 @pytest.mark.parametrize("saved", [lambda pem: pem.replace(b"\n", b"\r\n"), lambda pem: b"\xef\xbb\xbf" + pem.strip()])
 def test_files_saved_on_windows_or_joined_into_one_are_read(authority, saved):
     certificate, key = map(Path, authority.issue())
@@ -140,11 +152,14 @@ def locked(key):
 def test_a_wrong_certificate_or_key_stops_the_server_and_is_named(authority):
     (certificate, key), (_, other) = authority.issue(), authority.issue("other")
     day, now = timedelta(days=1), datetime.now(UTC)
+    (old_mac := authority.folder / "cr.pem").write_bytes(Path(certificate).read_bytes().replace(b"\n", b"\r"))
     mistakes = [
         ("needs a file for --tls-key", certificate, None),
         ("needs a file for --tls-cert", None, key),
         ("needs a file for --tls-cert", "", ""),
         ("--tls-cert missing.pem cannot be read: No such file", "missing.pem", key),
+        ("--tls-cert ~nobody-here/a.pem cannot be read", "~nobody-here/a.pem", key),
+        ("--tls-cert .* holds no certificate", str(old_mac), key),
         ("--tls-key . cannot be read", certificate, "."),
         ("--tls-key takes the path of a file", certificate, Path(key).read_text()),
         ("--tls-cert .* holds no certificate", key, certificate),
