@@ -22,6 +22,7 @@ TIMEOUT_SECONDS = 20.0
 _LONGEST_RETRY_AFTER_SECONDS = 3600.0
 _SHORTEST_KEY = 24
 _OVERLOADED = (429, 502, 503, 504)
+_PASSING = (408, 425, 429)
 
 _is_posting: ContextVar[bool] = ContextVar("openbox_is_posting", default=False)
 
@@ -36,6 +37,8 @@ class Failure:
     # It wants no more messages.
     is_gone: bool = False
     retry_after: float = 0.0
+    # It read this message and turned it down, so trying again soon is unlikely to help.
+    is_refusal: bool = False
 
     def wait(self, attempts: int, first: float, longest: float) -> float:
         """Seconds until the next attempt: they double, with jitter, and are no fewer than the receiver asked for."""
@@ -48,16 +51,19 @@ class Endpoint:
         import httpx
 
         try:
-            self._url = httpx.URL(url.strip())
+            self._url = httpx.URL(str(url).strip())
             self.host = self._url.host if 0 < (self._url.port or 1) < 2**16 else ""
-        except (httpx.InvalidURL, AttributeError, TypeError, ValueError):
+        except (httpx.InvalidURL, ValueError):
             self.host = ""
         self._is_local = is_loopback(self.host)
         has_host = self.host and "%" not in self.host
         if not has_host or self._url.scheme not in (("http", "https") if self._is_local else ("https",)):
             raise OpenBoxConfigError("A webhook's url must start with https://, or with http:// on loopback.")
         self._key = key
-        self._tls = httpx.create_ssl_context()  # slow, so not left for the moment of exit
+        try:
+            self._tls = httpx.create_ssl_context()  # slow, so not left for the moment of exit
+        except OSError as fault:
+            raise OpenBoxConfigError(f"The certificates in SSL_CERT_FILE cannot be read: {fault}.") from None
         logging.getLogger("httpx").addFilter(_is_about_another_request)
 
     def headers(self, message_id: str, timestamp: int, body: bytes) -> dict[str, str]:
@@ -84,7 +90,8 @@ class Endpoint:
             _is_posting.reset(token)
         if 200 <= status < 300:
             return None
-        return Failure(f"the reply was {status}", status in _OVERLOADED or asked > 0, status == 410, asked)
+        is_refusal = status < 500 and status not in _PASSING and not asked
+        return Failure(f"the reply was {status}", status in _OVERLOADED or asked > 0, status == 410, asked, is_refusal)
 
 
 def payload(kind: str, data: Mapping[str, Any], at: float) -> bytes:

@@ -54,7 +54,7 @@ class Webhook:
             attempts += 1
             if failure.is_gone:
                 self._is_gone = True
-            elif attempts == self._attempts or failure.retry_after > _LONGEST_WAIT_SECONDS:
+            elif failure.is_refusal or attempts == self._attempts or failure.retry_after > _LONGEST_WAIT_SECONDS:
                 raise NotDelivered(f"{failed}: {failure.cause}.")
             else:
                 time.sleep(failure.wait(attempts, first=0.2, longest=15))

@@ -7,6 +7,7 @@ from email.utils import formatdate
 from pathlib import Path
 from types import SimpleNamespace
 
+import httpx
 import pytest
 
 from openbox_governance import OpenBoxError
@@ -41,12 +42,16 @@ def test_each_retry_is_signed_keeps_its_id_and_waits_longer(receiver, waits, mon
     assert waits == pytest.approx([0.22, 0.44, 0.88], rel=0.1)
 
 
-@pytest.mark.parametrize("status", [307, 400, 429])
-def test_a_redirect_is_not_followed_and_retries_end(receiver, status):
+@pytest.mark.parametrize(("status", "tries"), [(307, 1), (400, 1), (408, 2), (429, 2), (500, 2)])
+def test_a_redirect_is_not_followed_and_retries_end(receiver, status, tries):
     receiver.usual = status
     with pytest.raises(NotDelivered, match=str(status)):
         Webhook(receiver.url, SECRET, attempts=2).send("test", {})
-    assert len(receiver.got) == 2
+    assert len(receiver.got) == tries
+
+
+def test_the_address_may_be_a_url_object(receiver):
+    assert [Webhook(httpx.URL(receiver.url), SECRET).send("test", {})] == receiver.ids()
 
 
 def test_nothing_more_is_sent_after_410(receiver):
