@@ -12,21 +12,22 @@ if TYPE_CHECKING:
     from ..notices import Destination
 
 _SECRET = "OPENBOX_WEBHOOK_SECRET"
+_WEBHOOKS = "OPENBOX_WEBHOOK_URLS"
+_NOTIFY = "OPENBOX_NOTIFY_URLS"
 
 WebhookUrls = Annotated[
     list[str] | None,
     typer.Option(
         metavar="URL",
-        envvar="OPENBOX_WEBHOOK_URLS",
-        help=f"Post requests, votes, decisions and freezes here, signed with {_SECRET}. Repeatable.",
+        help=f"Post requests, votes, decisions and freezes here, signed with {_SECRET}. "
+        f"Repeatable, and adds to {_WEBHOOKS}.",
     ),
 ]
 NotifyUrls = Annotated[
     list[str] | None,
     typer.Option(
         metavar="URL",
-        envvar="OPENBOX_NOTIFY_URLS",
-        help="Tell people of them at this Apprise address: Slack, Teams, mail. Repeatable.",
+        help=f"Tell people of them at this Apprise address: Slack, Teams, mail. Repeatable, and adds to {_NOTIFY}.",
     ),
 ]
 
@@ -37,20 +38,23 @@ def read_destinations(webhooks: Sequence[str], addresses: Sequence[str]) -> list
     from ..notices import AppriseDestination, Destination, WebhookDestination
 
     destinations: list[Destination] = []
-    for number, url in enumerate(webhooks, 1):
+    for place, url in _given("--webhook", webhooks, _WEBHOOKS):
         secret = os.environ.get(_SECRET, "")
         with _blaming(f"--webhook needs {_SECRET}, which is {'malformed' if secret else 'not set'}"):
             key = read_secret(secret)
-        with _blaming(_place("--webhook", number, len(webhooks))):
+        with _blaming(f"{place} cannot be used"):
             destinations.append(WebhookDestination(url, key))
-    for number, url in enumerate(addresses, 1):
-        with _blaming(_place("--notify", number, len(addresses))):
+    for place, url in _given("--notify", addresses, _NOTIFY):
+        with _blaming(f"{place} cannot be used"):
             destinations.append(AppriseDestination(url))
     return destinations
 
 
-def _place(flag: str, number: int, of: int) -> str:
-    return f"{flag} cannot be used" if of == 1 else f"{flag} number {number} cannot be used"
+def _given(flag: str, values: Sequence[str], variable: str) -> Iterator[tuple[str, str]]:
+    """Each address with its place. Typer's `envvar` would drop the variable's addresses once the flag is given."""
+    for name, urls in ((flag, values), (variable, os.environ.get(variable, "").split())):
+        for number, url in enumerate(urls, 1):
+            yield name if len(urls) == 1 else f"{name} number {number}", url
 
 
 @contextlib.contextmanager

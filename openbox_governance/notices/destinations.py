@@ -4,6 +4,7 @@ import hashlib
 import logging
 import re
 from abc import ABC, abstractmethod
+from urllib.parse import unquote
 
 from openbox_core.errors import OpenBoxConfigError
 
@@ -15,6 +16,7 @@ from .wording import notice_of
 
 # Apprise's own command takes such a list. Here the second address would pass for a part of the first.
 _SECOND_ADDRESS = re.compile(r"[\s,]\w+://")
+_RECIPIENTS = re.compile(r"[?&](to|cc|bcc)=([^&]*)", re.IGNORECASE)
 
 
 class Destination(ABC):
@@ -69,6 +71,8 @@ class AppriseDestination(Destination):
             )
         if isinstance(service, NotifyEmail) and not service.targets:
             raise OpenBoxConfigError("It names no valid recipient. End it with ?to=ADDRESS.")
+        if isinstance(service, NotifyEmail):
+            _require_recipients(url, [*(address for _, address in service.targets), *service.cc, *service.bcc])
         self._service = service
         super().__init__("notify", url.strip(), str(service.service_name))
 
@@ -88,3 +92,14 @@ class AppriseDestination(Destination):
         if self._service.notify(body=body, title=notice.title, body_format=form):
             return None
         return Failure("the service could not be reached, or refused it", throttles=True)
+
+
+def _require_recipients(url: str, taken: list[str]) -> None:
+    """Apprise passes over a recipient that it cannot read, and that person would never hear of a request."""
+    for name, listed in _RECIPIENTS.findall(url):
+        for number, typed in enumerate(re.split("[,;]", unquote(listed).lower()), 1):
+            if typed.strip() and "=" not in typed and not any(address.lower() in typed for address in taken):
+                raise OpenBoxConfigError(
+                    f"Recipient {number} after {name}= would get no mail. "
+                    f"Give {name}= once, with whole addresses and commas between them."
+                )

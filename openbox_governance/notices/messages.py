@@ -53,7 +53,10 @@ def _of_request(tx: Transaction, record: Record) -> tuple[str, JsonObject]:
     if record.kind != "approval":
         said = reading.event_of(record)
         data |= {"event": request and request.event, "expires_at": request and as_text(request.expires_at)}
-        return "approval.requested", data | _input(said.output if said.kind in reading.RESULTS else said.input)
+        shown = said.output if said.kind in reading.RESULTS else said.input
+        if said.kind == "operation" and said.program:
+            shown = {"program": said.program, **(shown or {})}
+        return "approval.requested", data | _input(shown)
     data |= {"by": body.get("by"), "edited": bool(body.get("edited"))} | _input(body.get("args"))
     if record.verdict == "voted":
         return "approval.voted", data

@@ -46,6 +46,11 @@ class RecordedEvent:
         return kind, str(span.get("name") or "") or None
 
     @property
+    def program(self) -> object:
+        """For a process, the program that `input` has the arguments of."""
+        return self._span.get("function") if self._span.get("module") == "subprocess" else None
+
+    @property
     def input(self) -> Any:
         if self.kind == "operation":
             return {name: self._span[name] for name in _SHOWN_OF_WORK if self._span.get(name) is not None} or None

@@ -2,16 +2,19 @@ import json
 import random
 import re
 import ssl
+import subprocess
 
 import pytest
 import trustme
 from markdown_it import MarkdownIt
 
+from openbox_governance import Governance
 from openbox_governance.engine import freezing
-from openbox_governance.notices import AppriseDestination
+from openbox_governance.errors import Refusal
+from openbox_governance.notices import AppriseDestination, WebhookDestination
 from openbox_governance.notices.messages import Message
 from openbox_governance.notices.wording import inert, notice_of
-from tests.receivers import receiving
+from tests.receivers import KEY, receiving
 from tests.serving import tool_start, until
 
 CONSOLE = "https://openbox.example.test"
@@ -112,3 +115,18 @@ def test_a_notice_follows_no_redirect(receiver):
 def test_a_link_holds_no_words_of_an_agent(run_id, page):
     data = REQUEST | {"run_id": run_id, "decision": "approved"}
     assert notice_of(Message("msg_1", "approval.decided", 0, data), CONSOLE).link == CONSOLE + page
+
+
+@pytest.mark.only_on("sqlite", "the store plays no part")
+def test_a_request_to_run_a_program_names_the_program(serving, receiver):
+    policy = {"rules": [{"id": "ask", "event": "process", "verdict": "require_approval"}]}
+    policy["redact"] = [{"find": ["email"], "in": ["record"]}]
+    served = serving(policy, destinations=[WebhookDestination(receiver.url, KEY)])
+    with (
+        Governance(**served.options, on_approval="refuse") as governance,
+        pytest.raises(Refusal),
+        governance.activity("tidy"),
+    ):
+        subprocess.run(["/home/ann@example.com/tidy", "now"])
+    asked = until(receiver.verified)[0]["data"]
+    assert asked["input"] == {"program": "/home/<EMAIL_ADDRESS>/tidy", "args": ["now"]}
