@@ -26,6 +26,8 @@ class AskingRule:
     # How many more people it needs, and the members of its groups who could be among them.
     still_needed: int
     may_approve: tuple[str, ...] = field(repr=False)
+    # Whether its "not" gives a name that is no email address, which single sign-on may be unable to match.
+    excludes_by_name: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,7 +119,8 @@ def _asking_rule(quorum: Quorum, details: Details) -> AskingRule:
     approved_by = tuple(filter(None, yeses(quorum, details.votes)))
     needed, voted = max(quorum.count - len(approved_by), 0), set(map(plain_name, approved_by))
     others = tuple(name for name in quorum.members if needed and name not in voted)
-    return AskingRule(quorum.rule_id, quorum.reason, tuple(quorum.groups), quorum.count, approved_by, needed, others)
+    about = (quorum.rule_id, quorum.reason, tuple(quorum.groups), quorum.count)
+    return AskingRule(*about, approved_by, needed, others, quorum.excludes_by_name)
 
 
 def paused_run_of(saved: Saved) -> PausedRun:

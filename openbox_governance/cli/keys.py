@@ -25,16 +25,13 @@ def create(
     """Make a key and print it. It cannot be shown again."""
     from ..approvals.keyboard import os_user
     from ..engine.keys import record_key
-    from ..policy.people import is_address
     from ..store import keys, open_store
 
     if not 0 < len(name) <= 100 or not name.isprintable() or name != name.strip():
         raise typer.BadParameter("it must be 1 to 100 printable characters, with no space around", param_hint="NAME")
     if person is not None and role == "agent":
         raise typer.BadParameter("an agent's key stands for no person, so leave it out", param_hint="--person")
-    if person is not None and not is_address(person := person.strip()):
-        fault = "it must be the address that the person signs in with, such as maria@example.com"
-        raise typer.BadParameter(fault, param_hint="--person")
+    person = None if person is None else _address(person)
     with open_store(store, upgrade_shared=False) as opened, opened.write(durable=True) as tx:
         key, secret = keys.create(tx, name, role, person)
         record_key(tx, key, "created", os_user())
@@ -69,9 +66,22 @@ def list_keys(store: StoreAddress = DEFAULT_STORE, as_json: AsJson = False) -> N
 
 @app.command()
 def revoke(
-    key_id: Annotated[str, typer.Argument(metavar="ID", help="From `keys list`.")], store: StoreAddress = DEFAULT_STORE
+    key_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="From `keys list`.")] = None,
+    person: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Sign this person out everywhere, and end their linked keys.")
+    ] = None,
+    store: StoreAddress = DEFAULT_STORE,
 ) -> None:
-    """End a key, and its console sessions, at once."""
+    """End a key and its console sessions, or all of a person's, at once."""
+    if key_id is not None and person is None:
+        _revoke_key(key_id, store)
+    elif person is not None and key_id is None:
+        _revoke_person(_address(person), store)
+    else:
+        raise typer.BadParameter("give either a key's ID or --person ADDRESS")
+
+
+def _revoke_key(key_id: str, store: str) -> None:
     from ..approvals.keyboard import os_user
     from ..engine.keys import record_key
     from ..store import keys, open_store
@@ -85,3 +95,27 @@ def revoke(
         typer.echo("No active key has that id. `openbox-governance keys list` shows the ids.", err=True)
         raise typer.Exit(1)
     typer.echo(f"Revoked {key_id}.")
+
+
+def _revoke_person(address: str, store: str) -> None:
+    from ..approvals.keyboard import os_user
+    from ..engine.keys import revoke_person
+    from ..store import open_store
+
+    with open_store(store, create=False) as opened, opened.write(durable=True) as tx:
+        sessions, keys = revoke_person(tx, address, os_user())
+    if not (sessions or keys):
+        typer.echo(visible(f"{address} has no open session and no active key in this store."), err=True)
+        raise typer.Exit(1)
+    ended = f"{sessions} session{'s' * (sessions != 1)} and {keys} key{'s' * (keys != 1)}"
+    typer.echo(visible(f"Ended {ended} of {address}. Their votes and grants stay."))
+    typer.echo("They can sign in again until you remove them at the identity provider.")
+
+
+def _address(given: str) -> str:
+    from ..policy.people import is_address
+
+    if not is_address(address := given.strip()):
+        fault = "it must be the address that the person signs in with, such as maria@example.com"
+        raise typer.BadParameter(fault, param_hint="--person")
+    return address

@@ -31,7 +31,11 @@ def history(store: StoreAddress = DEFAULT_STORE, as_json: AsJson = False) -> Non
         servers = [
             {
                 "name": each.name,
-                "policies": [{"digest": digest, "key_name": name or None} for name, digest in each.digests.items()],
+                "policies": [
+                    {"digest": digest, "key_name": name or None}
+                    for name, digest in each.digests.items()
+                    if name != replicas.SIGN_ON
+                ],
                 "since": as_text(each.since),
                 "faults": each.faults,
             }

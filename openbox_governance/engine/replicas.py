@@ -12,6 +12,9 @@ REPORT_SECONDS = 5.0
 GONE_SECONDS = 20.0
 # A change may take this long to reach every replica.
 ROLLOUT_SECONDS = 30.0
+# Among a server's digests, that of its flags for single sign-on, which decide who may vote.
+# No key's name starts with a space.
+SIGN_ON = " single sign-on"
 
 
 def running(tx: Transaction) -> list[Replica]:
@@ -27,8 +30,12 @@ def disagreement(replicas: Sequence[Replica]) -> str | None:
     ):
         return None
     each = "; ".join(f"{replica.name} has {in_force(replica)}" for replica in replicas)
-    return f"The servers on this store have different policies in force: {each}. Give them all the same files."
+    return (
+        f"The servers on this store have different policies in force: {each}. Give them all the same files and flags."
+    )
 
 
 def in_force(replica: Replica) -> str:
-    return " and ".join(digest[:12] + (name and f" for {name}") for name, digest in sorted(replica.digests.items()))
+    return " and ".join(
+        digest[:12] + (name and f" for {name.strip()}") for name, digest in sorted(replica.digests.items())
+    )

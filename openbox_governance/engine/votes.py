@@ -34,13 +34,18 @@ class EditRefused(OpenBoxError, ValueError):
 
 
 def yeses(quorum: Quorum, votes: Iterable[Vote]) -> list[str]:
-    """The different people whose yes counts for this rule. A yes counts only for rules that its giver was shown."""
+    """The names of the different people whose yes counts for this rule."""
+    return [person.name for person in _counted(quorum, votes)]
+
+
+def _counted(quorum: Quorum, votes: Iterable[Vote]) -> list[Person]:
+    """A yes counts only for rules that its giver was shown."""
     shown = [vote.person for vote in votes if quorum.rule_id in vote.rules]
     people = [person for person in shown if (quorum.why_not(person) is None if person.name else quorum.is_open)]
     if any(person.has_address for person in people):
-        # A key that voted before single sign-on was turned on may belong to someone who has now signed in.
-        people = [person for person in people if person.via != "key"]
-    return list({plain_name(person.name): person.name for person in people}.values())
+        # A vote under a name, by `--by` or from before single sign-on, may be that of someone who has now signed in.
+        people = [person for person in people if not person.is_only_a_name]
+    return [person for at, person in enumerate(people) if not any(map(person.is_same_as, people[:at]))]
 
 
 def unmet(quorums: Iterable[Quorum], votes: Sequence[Vote]) -> list[Quorum]:
@@ -123,9 +128,8 @@ class Ballot:
 
     def approve(self) -> None:
         details, request, by = self.details, self._request, self._by
-        counts_for = [quorum for quorum in details.quorums if quorum.why_not(by) is None]
-        if all(map(self._is_counted, counts_for)) and unmet(details.quorums, details.votes):
-            raise NotWaiting(f"{by.name} has already approved request {request.id}. It waits for someone else.")
+        if unmet(details.quorums, details.votes):
+            self._require_new_yes()
         shown = [quorum.rule_id for quorum in details.quorums]
         details.votes.append(Vote(by.name, now(), shown, self._note, by.credentials()))
         edit = self._fingerprint(details.edit) if self._recorded and details.edit is not None else None
@@ -153,8 +157,17 @@ class Ballot:
             why = "; ".join(map(str, reasons))
             raise NotQualified(f"{self._by.name} may not decide request {self._request.id}: {why}.")
 
-    def _is_counted(self, quorum: Quorum) -> bool:
-        return plain_name(self._by.name) in map(plain_name, yeses(quorum, self.details.votes))
+    def _require_new_yes(self) -> None:
+        """A yes that would count for no rule is refused, so that its giver does not think that it did."""
+        details, by, request_id = self.details, self._by, self._request.id
+        given = [_counted(quorum, details.votes) for quorum in details.quorums if quorum.why_not(by) is None]
+        if not (without_theirs := [people for people in given if not any(map(by.is_same_as, people))]):
+            raise NotWaiting(f"{by.name} has already approved request {request_id}. It waits for someone else.")
+        if by.is_only_a_name and all(any(each.has_address for each in people) for people in without_theirs):
+            raise NotQualified(
+                f"Request {request_id} has a yes by email address, and {by.name} could be the same person. "
+                "Vote on a server with single sign-on, or give your address to `--by`."
+            )
 
     def _standing(self) -> JsonObject:
         """What the record keeps of why this person could decide."""

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import httpx
 
+from ..protocol.urls import is_loopback
 from ..protocol.values import JsonObject
 from . import ProviderFault
-from .fetching import fetch_document, is_loopback
+from .fetching import fetch_document
 
 _WELL_KNOWN = "/.well-known/openid-configuration"
 # Signatures by a public key. With any other, whoever knows the client's secret could make a token.
@@ -36,9 +37,10 @@ async def discover(tls: ssl.SSLContext, given: str) -> Metadata:
     issuer = document.get("issuer")
     if not isinstance(issuer, str) or issuer.rstrip("/") != given:
         raise ProviderFault(f"The provider at {given} calls itself {issuer!r:.200}. The two must be the same.")
+    is_local = is_loopback(httpx.URL(given).host)
 
     def endpoint(name: str) -> str:
-        if not isinstance(url := document.get(name), str) or not _is_safe(url, may_be_plain=is_loopback(given)):
+        if not isinstance(url := document.get(name), str) or not _is_safe(url, may_be_plain=is_local):
             raise ProviderFault(f"The provider's discovery document has no https:// address as its {name}.")
         return url
 
@@ -74,4 +76,4 @@ def _is_safe(address: str, *, may_be_plain: bool) -> bool:
         )
     except (httpx.InvalidURL, UnicodeError):
         return False
-    return is_whole and (url.scheme == "https" or (url.scheme == "http" and may_be_plain and is_loopback(address)))
+    return is_whole and (url.scheme == "https" or (url.scheme == "http" and may_be_plain and is_loopback(url.host)))

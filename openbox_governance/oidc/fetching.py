@@ -1,7 +1,6 @@
 """Requests to the identity provider."""
 
 import asyncio
-import ipaddress
 import json
 import re
 import ssl
@@ -9,19 +8,12 @@ from typing import Any
 
 import httpx
 
+from ..protocol.urls import is_loopback
 from ..protocol.values import JsonObject
 from . import ProviderFault
 
 WAIT_SECONDS = 10.0
 _MOST_BYTES = 2**20
-
-
-def is_loopback(url: str) -> bool:
-    host = httpx.URL(url).host
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def error_code(said: object) -> str:
@@ -35,7 +27,7 @@ async def fetch(tls: ssl.SSLContext, what: str, method: str, url: str, **request
     try:
         async with (
             asyncio.timeout(WAIT_SECONDS),
-            httpx.AsyncClient(verify=tls, trust_env=not is_loopback(url), timeout=None) as client,
+            httpx.AsyncClient(verify=tls, trust_env=not is_loopback(httpx.URL(url).host), timeout=None) as client,
             client.stream(method, url, **request) as reply,
         ):
             async for chunk in reply.aiter_bytes():

@@ -29,6 +29,11 @@ class Provider:
     roles: Mapping[str, str]
     tls: ssl.SSLContext = field(repr=False)
 
+    @property
+    def digest(self) -> str:
+        """The same for two servers that let the same people in."""
+        return hashlib.sha256(repr((self.metadata.issuer, sorted(self.roles.items()))).encode()).hexdigest()
+
     def role_of(self, groups: Iterable[str]) -> str | None:
         given = {self.roles.get(group) for group in groups}
         return next((role for role in ("approver", "auditor") if role in given), None)

@@ -30,7 +30,9 @@ _DIFFERENT = HealthProblem(
 
 
 class PolicyWatch:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, sign_on: str | None) -> None:
+        """`sign_on` is a digest of the flags for single sign-on."""
+        self._sign_on = {replicas.SIGN_ON: sign_on} if sign_on else {}
         self._store, self._policies = engine.store, engine.policies
         name = storable(f"{socket.gethostname()} (pid {os.getpid()})")
         self._reported = Replica(secrets.token_hex(8), name, {}, [], 0, 0)
@@ -49,7 +51,7 @@ class PolicyWatch:
     def look(self) -> None:
         self._policies.refresh()
         states, last = {name: file.state for name, file in self._policies.files.items()}, self._reported
-        digests = {name: state.policy.digest for name, state in states.items()}
+        digests = {name: state.policy.digest for name, state in states.items()} | self._sign_on
         faults = [storable(state.fault) for state in states.values() if state.fault]
         if (digests, faults) != (last.digests, last.faults) or time.monotonic() >= self._due:
             since = last.since if digests == last.digests else now()

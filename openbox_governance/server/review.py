@@ -2,16 +2,19 @@
 
 import dataclasses
 import itertools
+import logging
 
 from ..approvals import Approval, NotWaiting
 from ..audit import AuditError, RunSummary, RunTree, list_runs, read_filter, run_tree
 from ..store import approvals, runs
 from .models import ApprovalsQuery, DecisionBody, DecisionPath, RunsQuery
 from .service import Refused, Service
-from .users import User
+from .users import User, with_key_names
 
 PAGE = 50
 READERS = ("approver", "auditor")
+
+log = logging.getLogger("openbox_governance")
 
 
 def waiting(service: Service, user: User, query: ApprovalsQuery) -> list[Approval]:
@@ -43,10 +46,20 @@ def decide(service: Service, user: User, path: DecisionPath, body: DecisionBody)
     with service.store.read() as tx:
         if not path.id.isalnum() or approvals.find(tx, path.id) is None:
             raise Refused(404, "not_found", "There is no such request.")
+        person = with_key_names(tx, user.person)
+    asked = service.approvals.find(path.id) if person.has_address and path.decision == "approve" else None
     try:
-        still_waiting: Approval | None = getattr(service.approvals, path.decision)(path.id, by=user.person, **given)
+        still_waiting: Approval | None = getattr(service.approvals, path.decision)(path.id, by=person, **given)
     except ValueError as fault:
         raise Refused(400, "bad_request", f"It was not decided: {str(fault).rstrip('.')}.") from None
+    for rule in asked.rules if asked else ():
+        if rule.excludes_by_name:
+            log.warning(
+                'Rule "%s" excludes a name that is not an email address, so the yes on request %s may be that '
+                'person\'s. Make its "not" give the address that they sign in with.',
+                rule.rule_id,
+                path.id,
+            )
     return still_waiting
 
 

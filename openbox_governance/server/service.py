@@ -78,7 +78,7 @@ class Service:
         self.provider, self.failed_sign_ins = provider, FailedSignIns()
         self.engine, self.store = engine, engine.store
         self.chain = ChainCheck(engine.store)
-        self.watch = PolicyWatch(engine)
+        self.watch = PolicyWatch(engine, provider.digest if provider else None)
         self.metrics = Metrics(engine, self.watch, certificate, notices)
         # An embedded agent that shares the store has no owner, and a policy of its own.
         self.approvals = Approvals(engine.store, lambda owner, _: engine.policy_of(owner) if owner else None)

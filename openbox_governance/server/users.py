@@ -1,9 +1,10 @@
 """Who a request is from: the holder of a key, or a person whom the identity provider signed in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from ..policy.people import Person
+from ..engine.keys import linked_keys
+from ..policy.people import Person, is_address, plain_name
 from ..store import Transaction, sessions, sign_ins
 from ..store.keys import Key
 
@@ -25,10 +26,18 @@ class User:
 def user_of_key(key: Key, provider: "Provider | None") -> User:
     """With single sign-on, a key's name is marked, so that it can never pass for someone's address."""
     if provider is None:
-        return User(Person(key.name, "key"), key.role)
+        return User(Person(key.name, "key", aliases=(plain_name(key.person),) if key.person else ()), key.role)
     if key.person is None:
         return User(Person(f"key:{key.name}", "unlinked key"), key.role)
     return User(Person(key.person, "linked key", key=key.name), key.role)
+
+
+def with_key_names(tx: Transaction, person: Person) -> Person:
+    """Before single sign-on a person was their key's name, and an application may still call them that."""
+    if not person.has_address:
+        return person
+    names = {plain_name(key.name) for key in linked_keys(tx, person.name)}
+    return replace(person, aliases=tuple(sorted(name for name in names if not is_address(name))))
 
 
 def user_of_session(tx: Transaction, secret: str, provider: "Provider | None") -> User | None:

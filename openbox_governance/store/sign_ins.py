@@ -38,3 +38,14 @@ def find(tx: Transaction, secret: str) -> SignIn | None:
 def end(tx: Transaction, secret: str) -> None:
     """The row stays until it expires, so that its attempt cannot be used again."""
     tx.execute("UPDATE sign_ins SET secret_hash = NULL WHERE secret_hash = ?", (hashed(secret),))
+
+
+def addresses(tx: Transaction) -> list[str]:
+    """Of those who have signed in lately, as the provider spelled them."""
+    return [row[0] for row in tx.execute("SELECT DISTINCT address FROM sign_ins").fetchall()]
+
+
+def end_all(tx: Transaction, address: str) -> int:
+    """Returns how many sessions were open."""
+    sql = "UPDATE sign_ins SET secret_hash = NULL WHERE address = ? AND secret_hash IS NOT NULL AND expires_at > ?"
+    return tx.execute(sql, (address, now())).rowcount

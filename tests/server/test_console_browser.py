@@ -161,3 +161,27 @@ def test_a_person_signs_in_at_the_provider_lands_on_the_shared_link_and_approves
                 page.get_by_role("button", name="Sign out").click()
                 expect(page.get_by_role("link", name="Sign in with single sign-on")).to_be_visible()
     assert served.poll("run", "call").json()["action"] == "allow"
+
+
+@pytest.mark.only_on("sqlite", "it is about the browser")
+def test_a_notices_link_from_another_site_leads_to_its_request_signed_in_or_not(browser, serving):
+    with IdentityProvider() as provider:
+        provider.add("maria@example.com", ["finance"])
+        served = serving({"rules": [RULE]}, **provider.options("finance=approver"))
+        ask(served, {"amount": 1})
+        link = f"{served.url}/#title-{served.waiting()['id']}"
+
+        def by_key(page):
+            page.get_by_label("Key", exact=True).fill(served.key["approver"])
+            page.keyboard.press("Enter")
+
+        for sign_in in (lambda page: provider.sign_in_browser(page, "maria@example.com"), by_key):
+            with browser.new_context() as context:
+                page = context.new_page()
+                for then in (sign_in, lambda _: None):
+                    page.goto(provider.url)
+                    page.set_content(f'<a href="{link}">The notice</a>')
+                    page.get_by_text("The notice").click()
+                    page.wait_for_url(link)
+                    then(page)
+                    expect(page.locator("h2:target")).to_be_visible(timeout=10_000)

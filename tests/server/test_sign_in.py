@@ -1,6 +1,7 @@
 """Single sign-on, against a real provider."""
 
 import contextlib
+import json
 import random
 import threading
 import time
@@ -10,9 +11,10 @@ import httpx
 import pytest
 from joserfc import jwk
 
-from openbox_governance.approvals import Approvals
+from openbox_governance.approvals import Approvals, NotQualified
 from openbox_governance.audit import verify
 from openbox_governance.cli.oidc import unfilled_groups
+from openbox_governance.engine import replicas
 from openbox_governance.oidc import fetching
 from openbox_governance.policy.loading import load_policy
 from openbox_governance.server import failed_sign_ins
@@ -349,6 +351,95 @@ def test_a_vote_by_a_keys_name_from_before_is_not_added_to_a_sign_in(serving, wi
     assert after.waiting()["rules"][0]["approved_by"] == [MARIA]
     assert vote(client_of(after, OMAR), request).status_code == 303
     assert after.poll("run", "call").json()["action"] == "allow"
+
+
+@on_sqlite
+def test_a_requester_is_excluded_however_their_name_is_written(with_sign_in, client_of):
+    served = with_sign_in(policy(**{"not": "context.requester"}))
+    maria, hers = client_of(served, MARIA), linked_key(served, "MRossi", MARIA)
+    served.revoke(linked_key(served, "rossi", MARIA.upper()))
+    for run, requester in enumerate(("Maria", "mrossi", "rossi", f"Maria Rossi <{MARIA}>", f"mailto:{MARIA}")):
+        request = ask(served, str(run), requester=requester)
+        assert "excludes" in vote(maria, request).text, requester
+        assert served.post(f"/api/v1/approvals/{request}/approve", hers).status_code == 403, requester
+    assert vote(maria, ask(served, requester="maria@other.example"), grant="rule-hour").status_code == 303
+    # Nobody reads a call that a grant covers, so a grant needs an address to be sure of.
+    assert [ask(served, name, requester=name) == "allow" for name in (OMAR, "maria", "u-1042")] == [True, False, False]
+    assert "without a grant" in vote(maria, ask(served, "last", requester="u-1042"), grant="rule-hour").text
+
+
+@on_sqlite
+def test_an_excluded_address_also_excludes_the_names_of_its_owner(serving):
+    served = serving(policy([MARIA, "maria", "omar"], **{"from": "finance", "not": "context.requester"}))
+    Approvals(served.store).grant(by="maria", rule="pay", duration=60)
+    request = ask(served, requester=MARIA)
+    assert served.waiting()["rules"][0]["may_approve"] == ["omar"]
+    for key in (served.new_key("maria", "approver"), linked_key(served, "omar", MARIA)):
+        assert "excludes" in served.post(f"/api/v1/approvals/{request}/approve", key).text
+
+
+@on_sqlite
+def test_an_excluded_name_that_is_no_address_is_pointed_out(serving, with_sign_in, client_of, caplog):
+    rules, said = policy(**{"not": "context.requester"}), "is not an email address"
+    served = with_sign_in(rules)
+    maria = client_of(served, MARIA)
+    request = ask(served, "first", requester=OMAR)
+    assert said not in maria.get("/").text
+    assert vote(maria, request).status_code == 303 and said not in caplog.text
+    request = ask(served, requester="u-1042")
+    assert said in maria.get("/").text
+    by_key = client_of(serving(rules))
+    assert said not in by_key.post("/sign-in", data={"key": served.key["approver"]}, follow_redirects=True).text
+    assert vote(maria, request).status_code == 303
+    assert said in caplog.text and "u-1042" not in caplog.text
+
+
+@on_sqlite
+def test_a_name_is_never_added_to_an_address_and_its_giver_is_told(serving, with_sign_in, client_of):
+    plain, served = serving(policy(count=2)), with_sign_in(policy(count=2))
+    request, desk = ask(served), Approvals(served.store)
+    desk.approve(request, by="mrossi")
+    assert vote(client_of(served, MARIA), request).status_code == 303
+    assert served.poll("run", "call").json()["action"] == "require_approval"
+    with pytest.raises(NotQualified, match="could be the same person"):
+        desk.approve(request, by="rossi")
+    assert plain.post(f"/api/v1/approvals/{request}/approve", plain.new_key(LI, "approver")).status_code == 403
+    assert desk.approve(request, by=OMAR) is None
+
+
+@on_sqlite
+def test_two_keys_of_one_person_count_once_without_single_sign_on_too(serving):
+    served = serving(policy(count=2))
+    path = f"/api/v1/approvals/{ask(served)}/approve"
+    holders = (("laptop", MARIA), ("phone", MARIA.upper()), ("omar", OMAR))
+    assert [served.post(path, linked_key(served, *each)).status_code for each in holders] == [200, 409, 200]
+    assert served.poll("run", "call").json()["action"] == "allow"
+
+
+@on_sqlite
+def test_replicas_that_differ_in_single_sign_on_say_so(serving, with_sign_in, monkeypatch, caplog):
+    monkeypatch.setattr(replicas, "ROLLOUT_SECONDS", -60)
+    with_sign_in(), serving(policy())
+    until(lambda: "for single sign-on" in caplog.text, 5)
+
+
+def test_revoking_a_person_ends_their_sessions_and_keys_on_the_record(with_sign_in, client_of, store_address):
+    served = with_sign_in()
+    clients = [client_of(served, name) for name in (MARIA, MARIA, OMAR)]
+    linked = [linked_key(served, "laptop", name) for name in (MARIA.upper(), OMAR)]
+
+    def revoke(*words):
+        return command("keys", "revoke", *words, "--store", store_address)
+
+    assert [revoke(*words).status for words in ([], ["abc", "--person", MARIA], ["--person", "maria"])] == [2, 2, 2]
+    assert "2 sessions and 1 key " in revoke("--person", f" {MARIA.title()}").out
+    assert list(map(is_in, clients)) == [False, False, True]
+    assert [served.get("/api/v1/approvals", key).status_code for key in linked] == [401, 200]
+    assert revoke("--person", MARIA).status == 1
+    rows = map(json.loads, command("audit", "export", "--store", store_address).out.splitlines())
+    ended = [(row["name"], row["verdict"]) for row in rows if row["kind"] == "key"]
+    assert ended == [("laptop", "revoked"), (MARIA, "signed out")]
+    assert verify(served.store).ok
 
 
 def test_votes_and_grants_are_checked_with_their_groups_as_the_call_starts(with_sign_in, client_of):

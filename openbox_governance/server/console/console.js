@@ -46,6 +46,18 @@ function refreshSoon() {
   if (document.querySelector("[data-live]")) setTimeout(refresh, document.hidden ? 5000 : 1000);
 }
 
+function setUpSignIn(form) {
+  // A notice's link names its request after the "#", which the server never sees.
+  if (form.elements.then.value === "/" && location.hash) {
+    form.elements.then.value += location.hash;
+    const link = form.querySelector("a");
+    if (link) link.search = new URLSearchParams({ then: form.elements.then.value });
+  }
+  // After a reload it does not ask again, so that no browser can be kept reloading.
+  if (!form.hasAttribute("data-ask-again") || performance.getEntriesByType("navigation")[0]?.type === "reload") return;
+  fetch(location.href, { headers: { accept: "text/html" } }).then((reply) => reply.ok && location.reload(), () => {});
+}
+
 // The text is only checked here, never rewritten: JavaScript would round a large integer.
 document.addEventListener("input", ({ target }) => {
   if (target.name !== "args") return;
@@ -62,4 +74,5 @@ document.addEventListener("invalid", ({ target }) => target.closest("details")?.
 
 // After a decision the next card takes its place, where the second half of a double click would land.
 document.querySelectorAll("[data-keyed]").forEach(holdButtons);
+document.querySelectorAll("#sign-in").forEach(setUpSignIn);
 refreshSoon();

@@ -18,8 +18,8 @@ from ..users import User
 from .pages import page
 
 COOKIE = "openbox_session"
-# Where signing in may lead: one of our pages, with a query that fits in the form.
-_PAGE = re.compile(r"/(runs|runs/timeline|overview|docs)(\?[!-~]{1,1000})?")
+# Where signing in may lead: one of our pages, with a query that fits in the form, or a request's card.
+_PAGE = re.compile(r"/(runs|runs/timeline|overview|docs)(\?[!-~]{1,1000})?|/#title-[0-9a-f]{1,64}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +70,9 @@ def sign_in_page(request: Request, then: str, status: int = 401, problem: str | 
     service = service_of(request)
     # At the public address, since the browser comes back there and must bring the cookie that this link sets.
     link = service.provider and f"{service.public_url or ''}/sign-in/start?{urlencode({'then': then})}"
-    return page("sign_in", status, visit=None, problem=problem, then=then, to_provider=link)
+    # A browser holds back the session's cookie on a link from another site. The page's script then asks again.
+    ask_again = problem is None and request.headers.get("sec-fetch-site") not in ("same-origin", "none")
+    return page("sign_in", status, visit=None, problem=problem, then=then, to_provider=link, ask_again=ask_again)
 
 
 async def read_form(request: Request, limit: int) -> dict[str, str]:
