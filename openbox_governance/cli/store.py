@@ -82,6 +82,7 @@ def after_restore(
 
     # Not `current_store`, which would first record that the calls of dead processes did not run.
     with open_store(store, create=False) as opened:
+        restoring.check_no_server_runs(opened)
         if not yes and sys.stdin and sys.stdin.isatty():
             question = f"End every unused approval, waiting request, paused run and grant in {opened.where}?"
             typer.confirm(visible(question), abort=True, err=True)

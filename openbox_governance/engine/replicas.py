@@ -1,15 +1,18 @@
-"""Whether the servers that share a store have the same policies in force."""
+"""Which servers share a store, and whether they have the same policies in force."""
 
 import itertools
+import time
 from collections.abc import Sequence
 
-from ..store import Transaction, policy_states
+from ..store import Store, Transaction, policy_states
 from ..store.clock import now
 from ..store.policy_states import Replica
 
 # A server reports this often, and counts as gone once it has missed a few.
 REPORT_SECONDS = 5.0
 GONE_SECONDS = 20.0
+# Long enough for a running server's next report to arrive.
+LISTEN_SECONDS = 7.0
 # A change may take this long to reach every replica.
 ROLLOUT_SECONDS = 30.0
 # Among a server's digests, that of its flags for single sign-on, which decide who may vote.
@@ -19,6 +22,21 @@ SIGN_ON = " single sign-on"
 
 def running(tx: Transaction) -> list[Replica]:
     return policy_states.replicas_seen_after(tx, now() - round(GONE_SECONDS * 1e6))
+
+
+def heard_from(store: Store) -> list[Replica]:
+    """The first servers to report while we wait. Unlike `running`, it is not misled by the reports in a backup."""
+
+    def reports() -> list[Replica]:
+        with store.read() as tx:
+            return policy_states.replicas_seen_after(tx, 0)
+
+    before, deadline = reports(), time.monotonic() + LISTEN_SECONDS
+    while before and time.monotonic() < deadline:
+        time.sleep(0.1)
+        if new := [replica for replica in reports() if replica not in before]:
+            return new
+    return []
 
 
 def disagreement(replicas: Sequence[Replica]) -> str | None:

@@ -7,10 +7,11 @@ approval may have been used, a request rejected, a paused run resumed, or a gran
 from dataclasses import dataclass
 
 from ..store import Store, approvals, paused, records, runs
+from ..store.database import InUse
 from ..store.feed import RESTORE
 from ..store.grants import in_force
 from ..store.records import LANE_SIZE, Entry
-from . import grants
+from . import grants, replicas
 from .approvals import Requests, is_open
 from .facts import RunFacts
 from .stopping import halt_now
@@ -23,6 +24,16 @@ class Ended:
     requests: list[str]
     paused_runs: list[str]
     grants: list[str]
+
+
+def check_no_server_runs(store: Store) -> None:
+    """It may wait a few seconds. A server means either the wrong store, or one that was put to use too early."""
+    if running := replicas.heard_from(store):
+        raise InUse(
+            f"The server on {running[0].name} is running on the store at {store.where}, so nothing was changed. If "
+            "this is the restored store, stop every server and agent now, and run this again. Then check the record "
+            "for approvals that were used since the restore."
+        )
 
 
 def after_restore(store: Store, by: str) -> Ended:

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -14,13 +15,14 @@ from openbox_governance.audit import Filter, erase, export_rows, verify
 from openbox_governance.audit.cursors import LostCursor
 from openbox_governance.audit.feed import read_page
 from openbox_governance.cli.app import app
+from openbox_governance.engine import replicas
 from openbox_governance.engine.restoring import after_restore
-from openbox_governance.store import StoreError, open_as_it_is, open_store, records
+from openbox_governance.store import StoreError, open_as_it_is, open_store, policy_states, records
 from openbox_governance.store.clock import now
 from tests.approvals.test_server_checkpoints import ASK, turn
 from tests.audit.test_feed import drain, hashes
 from tests.audit.trail import append, change
-from tests.serving import event, tool_start
+from tests.serving import event, tool_start, until
 from tests.store import format_1
 
 
@@ -47,7 +49,7 @@ async def test_an_approval_that_ran_after_the_backup_does_not_run_again():
     assert ran == [50]
 
 
-def test_votes_approvals_and_grants_end_on_the_record_and_other_runs_go_on(serving, store_address):
+def test_votes_approvals_and_grants_end_on_the_record_and_other_runs_go_on(serving):
     two = {"id": "two", "tool": "wire", "verdict": "require_approval", "approvers": {"from": "all", "count": 2}}
     served = serving({"groups": {"all": ["a", "b"]}, "rules": [*ASK["rules"], two]})
     desk = Approvals(served.store)
@@ -57,7 +59,7 @@ def test_votes_approvals_and_grants_end_on_the_record_and_other_runs_go_on(servi
     desk.approve(approved, by="a")
     desk.approve(voted, by="a")
     grant = desk.grant(by="a", rule="ask", duration=3600)
-    ended = json.loads(command("after-restore", "--json", "--store", store_address))
+    ended = asdict(after_restore(served.store, "me"))
     assert ended == {"requests": [approved, voted], "paused_runs": [], "grants": [grant.id]}
     assert served.poll("approved", "call").json()["action"] != "allow"
     with pytest.raises(NotWaiting):
@@ -81,6 +83,31 @@ async def test_a_servers_paused_run_cannot_be_resumed_wherever_its_state_is(serv
         with pytest.raises((CannotResume, GovernanceHaltError), match=r"is cancelled|already ended"):
             await turn(agent, agent.resume_scope(run_id, lambda _: None), ran)
     assert ran == [] and after_restore(served.store, "me").paused_runs == []
+
+
+def test_it_is_refused_while_a_server_runs_on_the_store(serving, store_address, monkeypatch):
+    monkeypatch.setattr(replicas, "REPORT_SECONDS", 0.1)
+    served = serving(ASK)
+    served.evaluate(tool_start("pay"))
+
+    def reports():
+        with served.store.read() as tx:
+            return replicas.running(tx)
+
+    until(reports)
+    monkeypatch.setattr(replicas, "LISTEN_SECONDS", 60)
+    with pytest.raises(StoreError, match=rf"\(pid {os.getpid()}\) is running"):
+        command("after-restore", "--store", store_address)
+    assert len(Approvals(served.store).pending()) == 1
+    assert "restore" not in [row["kind"] for row in export_rows(served.store, Filter())]
+
+
+def test_a_report_in_the_backup_is_not_taken_for_a_running_server(store, store_address, monkeypatch):
+    monkeypatch.setattr(replicas, "LISTEN_SECONDS", 0.1)
+    with store.write() as tx:
+        policy_states.report(tx, policy_states.Replica("1", "stopped", {}, [], now(), now()))
+    ended = json.loads(command("after-restore", "--json", "--store", store_address))
+    assert ended == {"requests": [], "paused_runs": [], "grants": []}
 
 
 def lose_all_after(address, count):
