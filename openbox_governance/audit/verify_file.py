@@ -1,6 +1,7 @@
 """Proof that an export is whole, with no store."""
 
 import json
+import marshal
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -72,6 +73,8 @@ class _Walk:
         self.vouched: dict[int, int] = {}
         # The ids and lines of erased rows, by the erasure record that is still to come.
         self.blanks: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        # How many rows each erasure record so far has covered.
+        self.erasures: dict[int, int] = {}
         self.claims = None if filtered or starts else Claims()
 
     def run(self) -> None:
@@ -101,6 +104,8 @@ class _Walk:
             yield "A cut tail or a rewritten chain. Those show only against a head saved elsewhere: pass --head."
         elif later := sum(last - self.vouched.get(lane, self._start(lane)) for lane, (last, _) in self.ends.items()):
             yield f"Whether the {later:,} rows that are later than the head were cut short or rewritten."
+            if doubted := sum(n for by, n in self.erasures.items() if by > self.vouched.get(by // LANE_SIZE, 0)):
+                yield f"Whether {doubted:,} blank rows were really erased: their erasure is later than the head."
         if self.starts:
             yield "The records before the cursor."
         if self.claims is None:
@@ -143,6 +148,7 @@ class _Walk:
             self.erased += 1
         elif record.kind == ERASURE:
             spans = record.body.get("records", ())
+            self.erasures[record.id] = len(self.blanks[record.id])
             for record_id, its_line in self.blanks.pop(record.id, ()):
                 if not any(first <= record_id <= last for first, last in spans):
                     raise _Broken(its_line, f"record {record_id} was blanked, and no erasure record covers it.")
@@ -206,10 +212,10 @@ def _changed_field(row: Row, record: Record) -> str | None:
     if record.body and not record.body.get("identity"):
         borrowed.add("identity")
     own = {name: value for name, value in own_fields(record).items() if name not in borrowed}
-    # As JSON, in which 1 is not true.
-    if _as_json({name: row[name] for name in own}) == _as_json(own):
+    # Not `==`, to which 1 is true. `marshal` is much quicker than JSON, but minds the order of keys.
+    if marshal.dumps([row[name] for name in own], 2) == marshal.dumps([*own.values()], 2):
         return None
-    return next(name for name in own if _as_json(row[name]) != _as_json(own[name]))
+    return next((name for name in own if _as_json(row[name]) != _as_json(own[name])), None)
 
 
 def _as_json(value: object) -> str:

@@ -103,6 +103,14 @@ def test_a_forger_who_computes_checksums_and_hashes_is_found_by_the_chain_or_the
     assert "rewritten" in check([*rows[:-1], rehashed(rows[-1])], saved).problem
 
 
+def test_a_head_does_not_vouch_for_rows_that_were_blanked_by_an_erasure_after_it(exported):
+    """Whoever can blank a row can also add such an erasure."""
+    rows, saved = exported
+    blanks = sum(row["erased_by"] is not None for row in rows)
+    assert rows[-1]["kind"] == "erasure" and "blank" not in " ".join(check(rows, saved).unchecked)
+    assert f"{blanks} blank rows" in " ".join(check(rows, rows[-2]["hash"]).unchecked)
+
+
 def test_a_filtered_export_is_checked_row_by_row_and_says_so(exported):
     calls = [row for row in exported[0] if row["kind"] == "tool"]
     assert "--filtered" in check(calls).problem
