@@ -24,31 +24,35 @@ CSV_COLUMNS = (
     *("caveats", "identity"),
 )
 # On SQLite, a server's gates wait while one transaction reads this many.
-_ROWS_AT_ONCE = 32
+ROWS_AT_ONCE = 32
 # A spreadsheet lets a longer cell spill into the next row, where its text could begin a formula.
 _CELL_LIMIT = 32_000
 _NOT_READ_AS_TEXT = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\d\s.,:/eE%$+-]+\Z|(?i:true|false)\Z")
 
 
-def export_rows(store: Store, wanted: Filter, progress: Progress | None = None) -> Iterator[dict[str, Any]]:
+def export_rows(
+    store: Store, wanted: Filter, progress: Progress | None = None, *, with_proofs: bool = True
+) -> Iterator[dict[str, Any]]:
     """One row for each record. A call's row also says who decided on it and how it ended."""
-    return rows_of(store, (record.id for record in search(store, wanted, progress)))
+    return rows_of(store, search(store, wanted, progress), with_proofs=with_proofs)
 
 
-def rows_of(store: Store, ids: Iterable[int]) -> Iterator[dict[str, Any]]:
-    """A record is read together with its proof, so that an erasure cannot come between the two."""
-    identity_of, left = reading.identities_in(store), iter(ids)
-    while some := list(islice(left, _ROWS_AT_ONCE)):
+def rows_of(store: Store, found: Iterable[Record], *, with_proofs: bool = True) -> Iterator[dict[str, Any]]:
+    identity_of, left = reading.identities_in(store), iter(found)
+    while some := list(islice(left, ROWS_AT_ONCE)):
         with store.read() as tx:
-            rows = [(record, _row(tx, record), proof) for record, proof in feed.with_proofs(tx, some)]
+            proved = feed.with_proofs(tx, some) if with_proofs else [(record, None) for record in some]
+            rows = [(record, _row(tx, record), proof) for record, proof in proved]
         for record, row, proof in rows:
-            row |= {"identity": identity_of(record) if record.body else None, "proof": proof._asdict()}
-            yield row | {"checksum": checksum_of(row)}
+            row["identity"] = identity_of(record) if record.body else None
+            if proof is not None:
+                row |= {"proof": proof._asdict(), "checksum": checksum_of(row)}
+            yield row
 
 
 def checksum_of(row: dict[str, Any]) -> str:
     """Covers the fields that no hash does, such as those that a call's row takes from later records."""
-    covered = {name: value for name, value in row.items() if name not in ("checksum", "cursor")}
+    covered = {name: value for name, value in row.items() if name not in ("body", "proof", "checksum", "cursor")}
     return sha256(json.dumps(covered, sort_keys=True).encode()).hexdigest()[:16]
 
 

@@ -12,9 +12,9 @@ from typing import Any
 
 from ..store import Store, Transaction, feed
 from ..store.feed import Link
-from ..store.records import LANE_SIZE
+from ..store.records import LANE_SIZE, Record
 from .cursors import START, BadCursor, Cursor, LostCursor
-from .export import rows_of
+from .export import ROWS_AT_ONCE, rows_of
 from .filters import Filter
 from .search import criteria_of, matching
 
@@ -41,8 +41,7 @@ def read_page(store: Store, after: str = START, limit: int = MAX_PAGE, wanted: F
         era = _eras(tx)[-1]
         ends = {link.id // LANE_SIZE: link for link in ([] if after == START else _ends_of(tx, name, after))}
         links = list(_following(tx, ends, limit))
-    ids = [link.id for link in links] if wanted == _ALL else _matching_ids(store, links, wanted)
-    rows, given = {row["id"]: row for row in rows_of(store, ids)}, []
+    rows, given = {row["id"]: row for row in rows_of(store, _matching(store, links, wanted))}, []
     for link in links:
         ends[link.id // LANE_SIZE] = link
         if link.id in rows:
@@ -59,14 +58,17 @@ def _following(tx: Transaction, ends: dict[int, Link], limit: int) -> Iterator[L
             return
 
 
-def _matching_ids(store: Store, links: list[Link], wanted: Filter) -> list[int]:
+def _matching(store: Store, links: list[Link], wanted: Filter) -> Iterator[Record]:
     spans: dict[int, range] = {}
     for link in links:
         lane = link.id // LANE_SIZE
         spans[lane] = range(spans[lane].start if lane in spans else link.id, link.id + 1)
     criteria = criteria_of(store, wanted)
-    with store.read() as tx:
-        return [record.id for span in spans.values() for record in matching(tx, criteria, span)]
+    for span in spans.values():
+        for first in range(0, len(span), ROWS_AT_ONCE):
+            with store.read() as tx:
+                found = matching(tx, criteria, span[first : first + ROWS_AT_ONCE])
+            yield from found
 
 
 def _eras(tx: Transaction) -> list[str]:

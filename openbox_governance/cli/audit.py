@@ -126,7 +126,7 @@ def export(
             rows = feed_rows(opened, wanted, after, follow=follow)
         else:
             # A bar would draw over rows that go to the same screen.
-            rows = export_rows(opened, wanted, None if out.isatty() else report)
+            rows = export_rows(opened, wanted, None if out.isatty() else report, with_proofs=as_lines is as_json_lines)
         for line in as_lines(rows):
             out.write(line.encode())
             if follow:

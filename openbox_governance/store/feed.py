@@ -1,6 +1,7 @@
 """The queries behind the feed and an export's proofs. Each seeks by id, so its cost does not grow with the record."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from .database import Transaction
@@ -49,13 +50,21 @@ def links_at(tx: Transaction, ids: Sequence[int]) -> list[Link]:
     return [Link(*row) for row in tx.execute(sql, ids).fetchall()] if ids else []
 
 
-def with_proofs(tx: Transaction, ids: Sequence[int]) -> list[tuple[Record, Proof]]:
-    """These records, in the order given."""
+def with_proofs(tx: Transaction, found: Sequence[Record]) -> list[tuple[Record, Proof]]:
+    """These records with their proofs. One that has been erased since it was read is given blank, as its proof is."""
     previous = "(SELECT hash FROM records AS earlier WHERE earlier.id = records.id - 1)"
-    proof = f"COALESCE({previous}, '{GENESIS}'), at, event_key, digest, salt, body"
-    sql = f"SELECT {proof}, {COLUMNS} FROM records WHERE id IN ({', '.join('?' * len(ids))})"
-    found = {row[6]: (record_of(row[6:]), Proof(*row[:6])) for row in tx.execute(sql, ids).fetchall()}
-    return [found[record_id] for record_id in ids if record_id in found]
+    columns = f"id, erased_by, COALESCE({previous}, '{GENESIS}'), at, event_key, digest, salt, body"
+    sql = f"SELECT {columns} FROM records WHERE id IN ({', '.join('?' * len(found))})"
+    rows = {row[0]: row for row in tx.execute(sql, [record.id for record in found]).fetchall()}
+    return [
+        (record if row[1] == record.erased_by else _blank(record, row[1]), Proof(*row[2:]))
+        for record in found
+        if (row := rows.get(record.id))
+    ]
+
+
+def _blank(record: Record, erased_by: int) -> Record:
+    return replace(record, name=None, verdict=None, rule_id=None, body={}, erased_by=erased_by)
 
 
 def restores(tx: Transaction) -> list[Record]:
