@@ -27,7 +27,14 @@ def read_arrival(store: Store, event: GovernanceEvent) -> GovernanceEvent:
     return with_reading(event, replace(event.additions.read_as or Reading(), unknown=unknown)) if unknown else event
 
 
-def earlier_attempt(tx: Transaction, event: GovernanceEvent, sent: str | None, *, is_retry: bool) -> Record | None:
+def key_in_record(store: Store, event: GovernanceEvent) -> str:
+    """A key is exported, and is neither masked nor erased. So it must not hold a note's name, which is free text."""
+    return f"note {store.tag('note', event.run_id, event.key)}" if event.kind == "note" else event.key
+
+
+def earlier_attempt(
+    store: Store, tx: Transaction, event: GovernanceEvent, sent: str | None, *, is_retry: bool
+) -> Record | None:
     """The record whose verdict answers this event. An id reused for other input is judged afresh, unless refused.
 
     `sent` is a hash of the event's `attempt_key`. An embedded sender has none, and says itself when it retries.
@@ -38,7 +45,7 @@ def earlier_attempt(tx: Transaction, event: GovernanceEvent, sent: str | None, *
         return None
     # A refusal that never reached the agent did not stop it, and the record must say so.
     went_ahead = event.additions.late and event.additions.refused is None and event.kind not in RESULTS
-    for record in records.with_key(tx, event.run_id, event.key):
+    for record in records.with_key(tx, event.run_id, key_in_record(store, event)):
         if record.verdict is None or (went_ahead and record.verdict != "allow"):
             continue
         refused = record.verdict in ("block", "halt") and bool(event.activity_id)

@@ -155,7 +155,7 @@ class Engine:
         if is_heartbeat(event):
             return answer_heartbeat(self.store, tx, event.run_id, arrival.owner, wants_of(policy))
         run = find_or_add_run(tx, policy, event, arrival.owner, holder, self._embedded_as)
-        earlier = earlier_attempt(tx, event, arrival.sent, is_retry=arrival.is_retry)
+        earlier = earlier_attempt(self.store, tx, event, arrival.sent, is_retry=arrival.is_retry)
         if run.ended_at is not None and not (earlier and event.kind == "run_ended"):
             return Verdict("halt", RUN_HAS_ENDED)
         if not honour_claim(tx, event):

@@ -14,12 +14,14 @@ from ..store.records import Entry
 from . import redaction, usage
 from .actions import ALLOW, actions_of, decide_all
 from .approvals import Requests
+from .arrivals import key_in_record
 from .facts import RunFacts
 from .freezes import over_rules
 from .provenance import HashedText, hash_texts
 from .runs import settle
 
 _CALLS = ("tool", "model")
+_PAUSE_NOTES = ("paused", "resumed")
 _GIVEN_UP = Decision("block", None, "Its start arrived after its caller had reported that it did not run.")
 
 
@@ -119,7 +121,7 @@ class Evaluation:
             # Its completion travels beside this start, and may come second.
             if event.additions.replaces.isprintable() and (rule_ids := facts.give_back(event.additions.replaces)):
                 self.noted["prescreen_given_back"] = rule_ids
-        elif event.kind == "note" and event.name in ("paused", "resumed"):
+        elif event.kind == "note" and event.name in _PAUSE_NOTES:
             runs.change(facts.tx, run, status="paused" if event.name == "paused" else "running")
             facts.set_idle(event.name == "paused")
         elif event.kind in _CALLS and run.status == "paused":
@@ -146,8 +148,10 @@ class Evaluation:
             body["origins"] = provenance.sentences(self.policy)
         if self.tags:
             body["tags"] = self.tags
-        name = recorded.name if event.activity_id else event.name
-        entry = Entry(event.run_id, event.key, event.kind, name, decision.verdict, decision.rule_id, body)
+        # The record's readers go by the names of pauses, so no mask may change those.
+        is_free_text = event.activity_id or (event.kind == "note" and event.name not in _PAUSE_NOTES)
+        name, key = recorded.name if is_free_text else event.name, key_in_record(self.facts.store, event)
+        entry = Entry(event.run_id, key, event.kind, name, decision.verdict, decision.rule_id, body)
         record_id = self.facts.append(entry)
         if self.approval_id is not None and decision.verdict == "require_approval":
             deliveries.queue(self.facts.tx, record_id)

@@ -20,7 +20,7 @@ from openbox_governance.cli.app import app
 from openbox_governance.store import open_store, records
 from openbox_governance.store.clock import now
 from tests.audit.trail import append, change, governed, serve_customers, use
-from tests.serving import tool_start
+from tests.serving import event, tool_start
 from tests.store import format_1
 
 on_sqlite = pytest.mark.only_on("sqlite", "this is above the store")
@@ -199,3 +199,37 @@ def test_follow_waits_out_an_outage(store, postgres, monkeypatch, capsys):
     postgres.stop()
     monkeypatch.setattr(feed_command, "time", type("Clock", (), {"sleep": lambda _: postgres.start()}))
     assert next(rows)["id"] == 2 and "Waiting for it" in capsys.readouterr().err
+
+
+@pytest.mark.only_on("sqlite", "this is above the store")
+def test_a_signals_name_is_masked_and_erased_in_every_part_of_its_row(serving):
+    served = serving({"redact": [{"find": ["email"], "in": ["record"]}]})
+    for name in ("Zelda wrote from z@example.com", "Zelda wrote from z@example.com", "Zelda wrote from y@example.com"):
+        assert served.evaluate(event("SignalReceived", signal_name=name)).json()["verdict"] == "allow"
+    served.evaluate(event("WorkflowCompleted"))
+    notes = list(export_rows(served.store, Filter(kinds=("note",))))
+    assert len(notes) == 2 and "Zelda" in notes[0]["name"] and "@example.com" not in json.dumps(notes)
+    erase(served.store, Filter(until=now() + 1), by="me")
+    assert "Zelda" not in json.dumps(list(export_rows(served.store, Filter())))
+
+
+def test_a_record_that_is_erased_while_it_is_exported_arrives_blank(store):
+    append(store, 40, said="Zelda")
+    rows = export_rows(store, Filter())
+    next(rows)
+    erase(store, Filter(until=now() + 1), by="me")
+    last = list(rows)[-1]
+    assert (last["id"], last["erased_by"]) == (40, 41) and "Zelda" not in json.dumps(last)
+
+
+@pytest.mark.only_on("sqlite", "this is above the store")
+def test_no_proof_is_read_for_csv_which_has_no_column_for_it(store, store_address):
+    append(store, 2)
+    statements = []
+    with store.read() as tx:
+        connection = type(tx)
+    with pytest.MonkeyPatch.context() as patch:
+        execute = connection.execute
+        patch.setattr(connection, "execute", lambda tx, sql, *rest: statements.append(sql) or execute(tx, sql, *rest))
+        said = CliRunner().invoke(app, ["audit", "export", "--format", "csv", "--store", store_address]).stdout
+    assert len(said.splitlines()) == 3 and statements and not [sql for sql in statements if "salt" in sql]
