@@ -9,13 +9,13 @@ import pytest
 
 from openbox_governance import Governance, audit
 from openbox_governance.approvals import Approvals
-from openbox_governance.engine import freezing
+from openbox_governance.engine import LivePolicy, freezing
 from openbox_governance.notices import AppriseDestination, Dispatcher, WebhookDestination, sender
-from openbox_governance.store import deliveries, open_store, records
+from openbox_governance.store import deliveries, open_store
 from openbox_governance.store.clock import now
 from tests.authoring.recording import command
 from tests.receivers import KEY, receiving
-from tests.serving import event, tool_start, until
+from tests.serving import WireEngine, event, tool_start, until
 
 POLICY = {
     "groups": {"finance": ["maria", "omar"]},
@@ -109,14 +109,20 @@ def test_expiry_is_told_once_though_no_agent_polls(serving, receiver, jump):
 
 
 def test_a_change_that_is_undone_is_not_told_and_one_that_cannot_be_queued_is_undone(store, receiver, monkeypatch):
+    engine, desk = WireEngine(LivePolicy({"version": 1, **POLICY}), store), Approvals(store)
+    paying = engine.evaluate(tool_start("pay"))["approval_id"]
     Dispatcher(store, [hook(receiver)], None)
-    real = deliveries.queue
+    before, real = audit.verify(store), deliveries.queue
     monkeypatch.setattr(deliveries, "queue", lambda *args: real(*args) or 1 / 0)
-    with pytest.raises(ZeroDivisionError):
-        freeze(store)
-    with store.read() as tx:
-        assert records.of_freezes(tx) == []
-    assert queued(store) == 0
+    for change in [
+        lambda: engine.evaluate(tool_start("send", run_id="second")),
+        lambda: desk.approve(paying, by="maria"),
+        lambda: desk.reject(paying, by="maria"),
+        lambda: freeze(store),
+    ]:
+        with pytest.raises(ZeroDivisionError):
+            change()
+        assert (audit.verify(store), queued(store)) == (before, 0)
 
 
 @any_store

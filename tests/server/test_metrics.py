@@ -13,6 +13,7 @@ POLICY = {
         {"id": "ask", "tool": "refund", "verdict": "require_approval"},
     ]
 }
+HEARTBEAT = event("SignalReceived", signal_name="alive", metadata={"note": {}})
 sqlite = pytest.mark.only_on("sqlite", "the store plays no part")
 
 
@@ -31,6 +32,7 @@ def test_verdicts_are_counted_by_rule_and_timed(serving):
     served = serving(POLICY)
     for number, tool in enumerate(["wipe", "wipe", "read", "refund"]):
         served.evaluate(tool_start(tool, {"text": "x" * 40_000 * number}, activity_id=str(number)))
+    assert served.evaluate(HEARTBEAT).is_success
     assert samples(served, "verdicts_total") == {
         ("tool", "agent", 'no "wipe"\\', "block"): 2,
         ("tool", "agent", "", "allow"): 1,
