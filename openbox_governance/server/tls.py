@@ -102,6 +102,8 @@ def certificate_from(certificate: str | None, key: str | None) -> Certificate | 
 
 def _read(flag: str, path: Path) -> bytes:
     try:
+        if path.is_fifo():
+            raise OpenBoxConfigError(f"{flag} {path} is a pipe, which can be read only once. Give a file.")
         return path.read_bytes()
     except OSError as fault:
         if "-----BEGIN" in str(path):

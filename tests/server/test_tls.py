@@ -1,4 +1,5 @@
 import contextlib
+import os
 import re
 import resource
 import socket
@@ -153,7 +154,9 @@ def test_a_wrong_certificate_or_key_stops_the_server_and_is_named(authority):
     (certificate, key), (_, other) = authority.issue(), authority.issue("other")
     day, now = timedelta(days=1), datetime.now(UTC)
     (old_mac := authority.folder / "cr.pem").write_bytes(Path(certificate).read_bytes().replace(b"\n", b"\r"))
+    os.mkfifo("pipe")
     mistakes = [
+        ("--tls-key pipe is a pipe", certificate, "pipe"),
         ("needs a file for --tls-key", certificate, None),
         ("needs a file for --tls-cert", None, key),
         ("needs a file for --tls-cert", "", ""),
