@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tests.model.values import PEOPLE, Call, Policy, Rule
+from tests.model.values import PEOPLE, PROVIDER_GROUP, SIGNS_IN, UNLINKED, Call, Policy, Rule
 
 
 @dataclass(frozen=True)
@@ -12,16 +12,20 @@ class Need:
     people: frozenset[str]
     count: int
     is_named: bool  # whether the rule names its approvers
+    by_provider: frozenset[str] = frozenset()  # those of the people whom the file does not name
 
     @classmethod
-    def of(cls, rule: Rule, policy: Policy, requester: str):
+    def of(cls, rule: Rule, policy: Policy, requester: str, has_sign_on: bool):
         if (named := rule.approvers) is None:
-            return cls(frozenset(PEOPLE), 1, False)
+            return cls(frozenset((*PEOPLE, UNLINKED)), 1, False)
         members = frozenset(name for group in named.groups for name in policy.groups[group])
-        return cls(members - {requester.lower()} if named.not_requester else members, named.count, True)
+        added = frozenset([SIGNS_IN] if has_sign_on and PROVIDER_GROUP in named.groups else []) - members
+        excluded = {requester.lower()} if named.not_requester else set()
+        return cls((members | added) - excluded, named.count, True, added)
 
-    def allows_alone(self, person):
-        return person in self.people and self.count == 1
+    def allows_alone(self, person, in_person=True):
+        """A grant under a name that was only stated has none of the provider's groups."""
+        return person in self.people and self.count == 1 and (in_person or person not in self.by_provider)
 
 
 def yeses(rule_id, need, votes):
@@ -66,6 +70,6 @@ class Request:
         rules = []
         for rule, need in self.needs.items():
             given = yeses(rule, need, self.votes)
-            others = need.people - given if need.is_named and len(given) < need.count else ()
+            others = need.people - need.by_provider - given if need.is_named and len(given) < need.count else ()
             rules.append((rule, need.count, sorted(given), sorted(others)))
         return self.call.shown(self.value), self.revision, rules

@@ -10,15 +10,18 @@ import itertools
 import json
 import time
 from collections import Counter, defaultdict
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
+import httpx
 import yaml
 
 import openbox_governance as openbox
 from openbox_governance.approvals import CannotResume, EditRefused, NotQualified, NotWaiting
 from openbox_governance.runtimes import Paused, Reply
+from openbox_governance.store import keys
 from tests.authoring.recording import command
-from tests.model.values import PEOPLE, Freeze, Start, View
+from tests.identity_provider import csrf_of
+from tests.model.values import PEOPLE, SIGNS_IN, UNLINKED, Freeze, Start, View
 from tests.serving import server_thread
 
 REFUSALS = {
@@ -31,6 +34,7 @@ REFUSALS = {
 PATIENCE_SECONDS = 20
 POLL_SECONDS = 100
 AGENTS = ("support", "sales")
+DOMAIN = "@example.com"
 
 
 class Loop(asyncio.SelectorEventLoop):
@@ -91,7 +95,10 @@ def policy_text(policy):
 
 
 def shown(request):
-    rules = [(r["rule_id"], r["count"], sorted(r["approved_by"]), sorted(r["may_approve"])) for r in request["rules"]]
+    def names(people):
+        return sorted(name.removesuffix(DOMAIN) for name in people)
+
+    rules = [(r["rule_id"], r["count"], names(r["approved_by"]), names(r["may_approve"])) for r in request["rules"]]
     return request["args"], request["revision"], rules
 
 
@@ -117,7 +124,10 @@ class AgentRun:
 
 
 class Product:
-    def __init__(self, policy, tells_model, checkpoints, *, served, store, home, set_clock):
+    def __init__(self, policy, tells_model, checkpoints, *, served, store, home, set_clock, sign_on=None):
+        """`sign_on` is an identity provider, and the server's options for it. People then go by their addresses."""
+        self.provider, with_provider = sign_on or (None, {})
+        self.domain, self.console = DOMAIN if sign_on else "", None
         self.store, self.home, self.set_clock = store, home, set_clock
         self.runs, self.tasks, self.ran, self.refused, self.taken = {}, [], [], {}, []
         self.requests, self.grant_ids, self.agents = {}, {}, {}
@@ -126,13 +136,22 @@ class Product:
         self.write(policy)
         with contextlib.ExitStack() as stack:
             embedded = {"policy": home / "openbox.yaml", "store": store}
-            self.server = stack.enter_context(server_thread(embedded["policy"], store)) if served else None
+            self.server = (
+                stack.enter_context(server_thread(embedded["policy"], store, **with_provider)) if served else None
+            )
             options = {"on_approval": "pause", "approval_poll_interval_seconds": POLL_SECONDS}
             options |= {"approval_max_wait_seconds": 10**7, "on_tool_block": "tell_model" if tells_model else "raise"}
             for name in AGENTS:
                 own = self.client_options(name, checkpoints) if served else embedded | {"agent_name": name}
                 self.agents[name] = stack.enter_context(openbox.Governance(**own, **options))
-            if served:
+            if sign_on:
+                self.keys = {UNLINKED: self.server.new_key("ann" + DOMAIN, "approver")}
+                with self.server.store.write() as tx:
+                    self.keys |= {name: keys.create(tx, "laptop", "approver", name + DOMAIN)[1] for name in PEOPLE}
+                self.console = stack.enter_context(
+                    httpx.Client(base_url=self.server.url, trust_env=False, verify=False)
+                )
+            elif served:
                 self.keys = {person: self.server.new_key(person, "approver") for person in PEOPLE}
             # No route gives or revokes a grant, so that is done on the server's store.
             self.desk = stack.enter_context(openbox.Governance(**embedded, instrument=False))
@@ -170,7 +189,7 @@ class Product:
         run = self.runs[start.run] = AgentRun(start, self.agents[start.agent])
         scope = run.governance.run_scope("Help.", model="m", can_pause=start.can_pause)
         session = {"session_id": start.session} if start.session else {}
-        with run.governance.context(customer=start.customer, requester=start.requester, **session):
+        with run.governance.context(customer=start.customer, requester=start.requester + self.domain, **session):
             self.spawn(self.live(run, scope), contextvars.copy_context())
         self.until_answered(start.run)
 
@@ -220,9 +239,13 @@ class Product:
         """On the call's latest request."""
         request = self.requests[number]
         if self.server:
-            answer = self.server.post(f"/api/v1/approvals/{request['id']}/{decision}", self.keys[by], json=given)
-            assert answer.status_code in (200, 403, 409) or "would be refused" in answer.text, answer.text
-            self.taken.append(answer.status_code == 200)
+            path = f"/approvals/{request['id']}/{decision}"
+            if self.provider and by == SIGNS_IN:
+                answer = self.send_form(path, **given)
+            else:
+                answer = self.server.post(f"/api/v1{path}", self.keys[by], json=given)
+            assert answer.status_code in (200, 303, 403, 409) or "would be refused" in answer.text, answer.text
+            self.taken.append(answer.status_code < 400)
             return
         try:
             getattr(self.agents[request["identity"]].approvals, decision)(request["id"], by=by, **given)
@@ -230,10 +253,21 @@ class Product:
         except (NotWaiting, NotQualified, EditRefused):
             self.taken.append(False)
 
+    def send_form(self, path, args=None, grant=None, revision=None, duration=None):
+        if not self.console.cookies:
+            self.provider.sign_in(self.console, SIGNS_IN + DOMAIN)
+            self.csrf = csrf_of(self.console)
+        form = {
+            "csrf": self.csrf,
+            "revision": revision,
+            "grant": grant and f"{grant}-{'hour' if duration else 'session'}",
+        }
+        return self.console.post(path, data=form | ({"args": json.dumps(args)} if args else {}))
+
     def grant(self, grant):
         what = {"rule": grant.rule} if grant.rule else {"tool": grant.tool, "args": arguments(grant.tool, grant.value)}
         duration = grant.minutes and 60 * grant.minutes
-        self.approvals.grant(by=grant.by, session_id=grant.session, duration=duration, **what)
+        self.approvals.grant(by=grant.by + self.domain, session_id=grant.session, duration=duration, **what)
 
     def revoke(self, index):
         self.approvals.revoke(self.grants()[index].id, by="ann")
@@ -291,11 +325,15 @@ class Product:
         self.catch_up()
         self.minutes += minutes
         self.set_clock(60 * self.minutes)
+        if self.console:
+            self.console.cookies.clear()  # the session may have run out
         self.loop.bring_polls_due()
 
     def write(self, policy):
         """Each version is kept, so that no two have the same inode."""
         self.versions += 1
+        groups = {group: tuple(name + self.domain for name in names) for group, names in policy.groups.items()}
+        policy = replace(policy, groups=groups)
         (version := self.home / f"{self.versions}.yaml").write_text(policy_text(policy))
         (self.home / "next").hardlink_to(version)
         (self.home / "next").replace(self.home / "openbox.yaml")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from tests.model.ballot import Need, Request, is_met, yeses
-from tests.model.values import Freeze, Grant, Policy, Rule, Start, View
+from tests.model.values import UNLINKED, Freeze, Grant, Policy, Rule, Start, View
 
 WEEK = 7 * 24 * 60
 
@@ -32,12 +32,12 @@ class Run:
 
 
 class Reference:
-    def __init__(self, policy: Policy, tells_model: bool, paused_runs_poll: bool):
-        self.paused_runs_poll = paused_runs_poll
+    def __init__(self, policy: Policy, tells_model: bool, paused_runs_poll: bool, has_sign_on: bool):
+        self.paused_runs_poll, self.has_sign_on = paused_runs_poll, has_sign_on
         self.policy, self.tells_model, self.now = policy, tells_model, 0
         self.runs: dict[int, Run] = {}
         self.requests: dict[int, Request] = {}  # by call, until the call has its answer
-        self.grants: dict[Grant, dict[str, float]] = {}  # each with the end of each giver's part
+        self.grants: dict[Grant, dict[tuple[str, bool], float]] = {}  # the end of each (giver, in person)'s part
         self.freezes: list[Freeze] = []
         self.lifted: list[Freeze] = []
         self.charges = []  # (rule, account, time, amount)
@@ -117,12 +117,13 @@ class Reference:
         self.reached["one yes for several rules"] += (
             sum(request.needs[r].is_named for r in request.rules_for(yes.by)) > 1
         )
+        self.reached["a vote by the provider's group"] += any(yes.by in n.by_provider for n in request.needs.values())
         if request.has_enough:
             self.decide(request, "approved")
         session = None if yes.minutes else self.runs[call.run].top.start.session
         if yes.grant:
             what = Grant(rule=request.first_rule) if yes.grant == "rule" else Grant(tool=call.tool, value=request.value)
-            self.grant(replace(what, session=session, minutes=yes.minutes, by=yes.by))
+            self.grant(replace(what, session=session, minutes=yes.minutes, by=yes.by), in_person=True)
         self.wake()
 
     def why_not(self, request, yes, is_edit):
@@ -142,6 +143,8 @@ class Reference:
     def why_unqualified(self, request, person):
         if self.requests[request.call.number].rules_for(person):
             return "left the group"
+        if person == UNLINKED:
+            return "unlinked key"
         return "requester" if person == self.runs[request.call.run].top.start.requester.lower() else "outsider"
 
     def takes(self, why_not):
@@ -160,10 +163,11 @@ class Reference:
             self.decide(self.requests[number], "rejected")
             self.wake()
 
-    def grant(self, grant):
+    def grant(self, grant, in_person=False):
         """Granting the same thing again only extends it, and each giver's part keeps its own end."""
         ends = self.grants.setdefault(replace(grant, minutes=None, by=Grant.by), {})
-        ends[grant.by] = max(ends.get(grant.by, 0), self.now + (grant.minutes or float("inf")))
+        giver = (grant.by, in_person)
+        ends[giver] = max(ends.get(giver, 0), self.now + (grant.minutes or float("inf")))
 
     def revoke(self, index):
         del self.grants[list(self.grants)[index]]
@@ -246,7 +250,7 @@ class Reference:
         return replace(request, needs=request.needs | now)
 
     def need(self, rule, call):
-        return Need.of(rule, self.policy, self.runs[call.run].top.start.requester)
+        return Need.of(rule, self.policy, self.runs[call.run].top.start.requester, self.has_sign_on)
 
     def judge(self, call, value):
         """How the call would be refused, if it would, the rules that select it, and those that match."""
@@ -328,10 +332,11 @@ class Reference:
             self.reached["grant for an object passed over"] += not covering and any(g.tool == "ship" for g in grants)
         else:
             covering += [grant for grant in grants if (grant.tool, grant.value) == (call.tool, value)]
-        givers = {person for grant in covering for person in self.grants[grant]}
-        if any(map(need.allows_alone, givers)):
+        givers = {giver for grant in covering for giver in self.grants[grant]}
+        if any(need.allows_alone(*giver) for giver in givers):
             return True
-        self.reached["grant passed over: " + ("it takes two" if givers & need.people else "giver")] += bool(givers)
+        takes_two = need.count > 1 and any(person in need.people for person, _ in givers)
+        self.reached["grant passed over: " + ("it takes two" if takes_two else "giver")] += bool(givers)
         return False
 
     def covers(self, freeze, run):

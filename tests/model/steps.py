@@ -8,7 +8,20 @@ from dataclasses import replace
 from hypothesis import strategies as st
 
 from tests.model.reference import WEEK
-from tests.model.values import PEOPLE, Approvers, Call, Freeze, Grant, Limit, Policy, Rule, Start, Yes
+from tests.model.values import (
+    PEOPLE,
+    SIGNS_IN,
+    UNLINKED,
+    Approvers,
+    Call,
+    Freeze,
+    Grant,
+    Limit,
+    Policy,
+    Rule,
+    Start,
+    Yes,
+)
 
 ASK = "require_approval"
 
@@ -236,6 +249,12 @@ def voter(draw, request):
     return chosen(wanted or PEOPLE, draw(WHICH))
 
 
+def any_voter(draw, model):
+    """With single sign-on, Bob uses the key that stands for nobody."""
+    person = draw(ANYONE)
+    return UNLINKED if model.has_sign_on and person == "bob" else person
+
+
 def voted_on(model):
     return [request for request in pending(model) if request.votes]
 
@@ -253,7 +272,7 @@ def approve(draw, model, request):
 @move(3, needs=voted_on)
 @move(2, needs=pending)
 def approve_unasked(draw, model, request):
-    return [("approve", request.call.number, Yes(draw(ANYONE), request.revision))]
+    return [("approve", request.call.number, Yes(any_voter(draw, model), request.revision))]
 
 
 @move(6, needs=lambda model: [request for request in pending(model) if request.revision])
@@ -273,13 +292,15 @@ def approve_and_grant(draw, model, request):
     edited = draw(pick(None, None, 151)) if request.call.tool == "pay" else None
     minutes = draw(DURATIONS) or (None if model.runs[request.call.run].top.start.session else 35)  # it needs an end
     yes = Yes(voter(draw, request), request.revision, edited, draw(pick("call", "call", "rule")), minutes)
+    if model.has_sign_on and yes.by == SIGNS_IN and minutes:
+        yes = replace(yes, minutes=60)  # the console offers no other time
     return [("approve", request.call.number, yes)]
 
 
 @move(2, needs=voted_on)
 @move(1, needs=pending)
 def reject(draw, model, request):
-    return [("reject", request.call.number, draw(ANYONE))]
+    return [("reject", request.call.number, any_voter(draw, model))]
 
 
 @move(1, needs=lambda model: sorted(model.decided - {request.call.number for request in pending(model)}))

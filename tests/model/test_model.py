@@ -15,9 +15,11 @@ from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from tests.model.product import PATIENCE_SECONDS, Product
+from tests.identity_provider import IdentityProvider
+from tests.model.product import DOMAIN, PATIENCE_SECONDS, Product
 from tests.model.reference import Reference
 from tests.model.steps import POLICIES, next_steps, pick, runs
+from tests.model.values import PROVIDER_GROUP, SIGNS_IN
 
 LONG_RUN = int(os.environ.get("MODEL_EXAMPLES", "0"))
 SEED = os.environ.get("MODEL_SEED", "1")
@@ -54,7 +56,10 @@ MUST_REACH = {
     *("freeze beat a grant", "freeze beat an approval", "freeze beat an approval after a pause"),
     *("freeze halted a sub-agent", "freeze blocked a sub-agent", "started after a lift", "ran after a lift"),
 }
-MUST_REACH_SERVED = {"ran after a pause with checkpoints=local", "ran after a pause with checkpoints=server"}
+MUST_REACH_SERVED = {
+    *("ran after a pause with checkpoints=local", "ran after a pause with checkpoints=server"),
+    *("a vote by the provider's group", "vote refused: unlinked key"),
+}
 
 
 class Selection:
@@ -92,7 +97,9 @@ class Comparison(RuleBasedStateMachine):
     def set_up(self, policy, tells_model, checkpoints):
         checkpoints = checkpoints if self.is_served else "local"
         # A client that keeps its own paused runs polls for each of them in `resumable()`, which every comparison calls.
-        self.new_model = lambda: Reference(policy, tells_model, self.is_served and checkpoints == "local")
+        polls = self.is_served and checkpoints == "local"
+        # The servers that keep paused runs also have single sign-on, so that it needs no examples of its own.
+        self.new_model = lambda: Reference(policy, tells_model, polls, has_sign_on=checkpoints == "server")
         self.model = self.new_model()
         self.at_start = (policy, tells_model, checkpoints)
 
@@ -149,6 +156,13 @@ class Comparison(RuleBasedStateMachine):
             product.check_record()
 
 
+@pytest.fixture(scope="module")
+def sign_on():
+    with IdentityProvider() as provider:
+        provider.add(SIGNS_IN + DOMAIN, [PROVIDER_GROUP])
+        yield provider, provider.options(f"{PROVIDER_GROUP}=approver")
+
+
 @pytest.mark.timeout(0 if LONG_RUN else 600)  # Hypothesis may shrink a failure for five minutes
 @pytest.mark.filterwarnings("ignore:This grant will not cover the call")
 @pytest.mark.parametrize("engine", ["embedded", "served"])
@@ -164,7 +178,8 @@ def test_the_product_does_what_the_model_says(engine, store_address, request, tm
     def open_product(*at_start):
         home = tmp_path_factory.mktemp("model")
         store = postgres.new_schema() if postgres else str(home / "governance.db")
-        return Product(*at_start, served=is_served, store=store, home=home, set_clock=jump)
+        sign_on = request.getfixturevalue("sign_on") if at_start[-1] == "server" else None
+        return Product(*at_start, served=is_served, sign_on=sign_on, store=store, home=home, set_clock=jump)
 
     selection = Selection(MUST_REACH | MUST_REACH_SERVED if is_served else MUST_REACH)
     for batch in range(MOST_BATCHES + LONG_RUN):

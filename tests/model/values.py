@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field, fields
 
 PEOPLE = ("ann", "bob", "cat", "dan")
+# With single sign-on, Dan signs in and the provider puts him in finance. The others have linked keys, and one more key
+# is named as Ann's address and linked to nobody.
+SIGNS_IN, PROVIDER_GROUP, UNLINKED = "dan", "finance", "key:ann"
 
 
 class Value:
