@@ -1,12 +1,12 @@
 """Making a store safe to use after it was restored from a backup.
 
 The backup does not know what happened after it. So whatever in it could still let a call run is ended: since then an
-approval may have been used, a request rejected, a paused run resumed, or a grant revoked.
+approval may have been used, a request rejected, a paused run resumed, a grant revoked or a person signed out.
 """
 
 from dataclasses import dataclass
 
-from ..store import Store, approvals, paused, records, runs
+from ..store import Store, approvals, paused, records, runs, sessions, sign_ins
 from ..store.database import InUse
 from ..store.feed import RESTORE
 from ..store.grants import in_force
@@ -67,4 +67,6 @@ def _record_and_revoke(store: Store, by: str) -> list[str]:
         grant_ids = [grant.id for grant in in_force(tx)]
         for grant_id in grant_ids:
             grants.revoke(tx, grant_id, by)
+        sessions.end_everyones(tx)
+        sign_ins.end_everyones(tx)
     return grant_ids

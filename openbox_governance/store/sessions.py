@@ -29,3 +29,7 @@ def key_of(tx: Transaction, secret: str) -> Key | None:
 
 def end(tx: Transaction, secret: str) -> None:
     tx.execute("DELETE FROM console_sessions WHERE hash = ?", (hashed(secret),))
+
+
+def end_everyones(tx: Transaction) -> None:
+    tx.execute("DELETE FROM console_sessions")

@@ -49,3 +49,7 @@ def end_all(tx: Transaction, address: str) -> int:
     """Returns how many sessions were open."""
     sql = "UPDATE sign_ins SET secret_hash = NULL WHERE address = ? AND secret_hash IS NOT NULL AND expires_at > ?"
     return tx.execute(sql, (address, now())).rowcount
+
+
+def end_everyones(tx: Transaction) -> None:
+    tx.execute("UPDATE sign_ins SET secret_hash = NULL")

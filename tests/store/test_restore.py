@@ -17,7 +17,16 @@ from openbox_governance.audit.feed import read_page
 from openbox_governance.cli.app import app
 from openbox_governance.engine import replicas
 from openbox_governance.engine.restoring import after_restore
-from openbox_governance.store import StoreError, open_as_it_is, open_store, policy_states, records
+from openbox_governance.store import (
+    StoreError,
+    keys,
+    open_as_it_is,
+    open_store,
+    policy_states,
+    records,
+    sessions,
+    sign_ins,
+)
 from openbox_governance.store.clock import now
 from tests.approvals.test_server_checkpoints import ASK, turn
 from tests.audit.test_feed import drain, hashes
@@ -47,6 +56,16 @@ async def test_an_approval_that_ran_after_the_backup_does_not_run_again():
             await turn(governance, governance.resume_scope(run_id, lambda _: None), ran)
         assert "may have run" in governance.approvals.read(approval_id).detail
     assert ran == [50]
+
+
+def test_everyone_must_sign_in_again_since_a_session_may_have_been_ended(store):
+    with store.write() as tx:
+        by_key = sessions.start(tx, keys.create(tx, "finance", "approver")[0])
+        by_provider = sign_ins.start(tx, sign_ins.SignIn("issuer", "maria@example.com", ()), "state")
+        assert sessions.key_of(tx, by_key) and sign_ins.find(tx, by_provider)
+    after_restore(store, "me")
+    with store.read() as tx:
+        assert sessions.key_of(tx, by_key) is None and sign_ins.find(tx, by_provider) is None
 
 
 def test_votes_approvals_and_grants_end_on_the_record_and_other_runs_go_on(serving):
