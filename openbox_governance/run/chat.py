@@ -48,6 +48,8 @@ class ChatScreen:
 
     def __init__(self, masks: Masks) -> None:
         self._masks = masks
+        # The last chat that was sent with a result behind each call as it stood, and that cannot change.
+        self.whole: tuple[object, ...] = ()
         self._judged_prompts: set[tuple[str | None, str]] = set()
         self._scanned_results: set[object] = set()
         # The prompt and the model of the last model call. While they stay, the chat only grows by the run's own turns.

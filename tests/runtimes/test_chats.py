@@ -1,15 +1,17 @@
 """A chat outlives a refusal: the rules behind it. The conformance suite holds each runtime to the promise."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 from agent_rt import AgentLoop, ContentPart, ModelMessage, ModelRequest, ToolCall
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from openbox_governance import GovernanceBlockedError, OpenBoxAgentRTGovernance
+from openbox_governance import Governance, GovernanceBlockedError, OpenBoxAgentRTGovernance
 from openbox_governance.approvals import Approvals
-from openbox_governance.run.conversation import WITHHELD
+from openbox_governance.run.chat import ChatScreen
+from openbox_governance.run.conversation import WITHHELD, Masks
 from openbox_governance.runtimes.agent_rt.messages import CHAT, text_of
 from openbox_governance.runtimes.kit.messages import NO_RESULT
 from openbox_governance.store import records
@@ -245,3 +247,34 @@ async def test_a_prompt_that_one_turn_withholds_is_not_lost_from_the_saved_chat(
         assert "secret" not in later.shown_to_model
         assert "secret" not in str(later.summarised)
     assert "Another secret" in (await say("Once more")).shown_to_model.partition("One secret")[2]
+
+
+@settings(derandomize=True, deadline=None)
+@given(chats(), chats(), st.data())
+def test_a_run_that_skips_the_whole_part_of_its_chat_sends_what_a_new_run_would(messages, other, data):
+    masks = Masks()
+    call = SimpleNamespace(run=SimpleNamespace(masks=masks, chat=ChatScreen(masks)))
+    for _ in range(6):
+        chat = data.draw(st.sampled_from([messages, messages, messages[:2] + other]))
+        chat = chat[: data.draw(st.integers(0, len(chat)))]
+        assert CHAT.outgoing(chat, call) == CHAT.completed(chat)
+
+
+async def test_a_long_run_reads_each_call_once_and_sees_one_that_is_added_in_place(monkeypatch):
+    reads, calls_in = [], CHAT.calls_in
+    monkeypatch.setattr(CHAT, "calls_in", lambda each: reads.append(each) or calls_in(each))
+    async with Governance(policy={}, store=":memory:") as governance, governance.run_scope("Go."):
+
+        async def outgoing(chat):
+            async with CHAT.model_call(governance, chat, model=None) as call:
+                return CHAT.outgoing(chat, call)
+
+        chat = [message("user", "Go.")]
+        for number in map(str, range(30)):
+            chat += [ModelMessage("assistant", (), (ToolCall(number, "look", {}),)), result(number, "found")]
+            assert await outgoing(chat) == chat
+        assert len(reads) == len(chat)
+        chat.append(ModelMessage("assistant", (), calls := []))
+        assert await outgoing(chat) == chat
+        calls.append(ToolCall("late", "look", {}))
+        assert NO_RESULT in repr((await outgoing(chat))[-1])

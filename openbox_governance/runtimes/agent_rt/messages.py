@@ -60,6 +60,9 @@ class _Messages(MessageFormat[ModelMessage]):
     def call_answered_by(self, message: ModelMessage) -> str | None:
         return message.tool_call_id
 
+    def has_fixed_calls(self, message: ModelMessage) -> bool:
+        return isinstance(message.tool_calls, tuple)
+
     def error_result(self, reply: ModelMessage, call_id: str, text: str) -> ModelMessage:
         tool = next(call.name for call in reply.tool_calls if call.id == call_id)
         error = {"error": {"type": "no_result", "tool": tool, "message": text}}

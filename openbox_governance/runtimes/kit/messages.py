@@ -1,5 +1,6 @@
 """A runtime's chat as the values that the kernel screens, and back: masked, and with a result for each tool call."""
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
@@ -79,12 +80,16 @@ class MessageFormat(ABC, Generic[M]):
         return [message]
 
     def calls_in(self, message: M) -> list[str]:
-        """The ids of its tool calls. Leave out this method and the next two if the runtime adds missing results."""
+        """The ids of its tool calls. Leave out this method and the next three if the runtime adds missing results."""
         return []
 
     def call_answered_by(self, message: M) -> str | None:
         """The id of the call, if the message is a tool's result."""
         return None
+
+    def has_fixed_calls(self, message: M) -> bool:
+        """Whether the two methods above will always answer alike for this object, so that a long run may skip it."""
+        return False
 
     def error_result(self, reply: M, call_id: str, text: str) -> M:
         """The message that says that this call of `reply` failed."""
@@ -92,7 +97,8 @@ class MessageFormat(ABC, Generic[M]):
 
     def prompt(self, messages: Sequence[M]) -> str:
         """The latest text that a user wrote."""
-        return next((text for each in reversed(messages) for text in reversed(self.prompts_in(each)) if text), "")
+        written = filter(None, map(self.prompts_in, reversed(messages)))
+        return next((text for texts in written for text in reversed(texts) if text), "")
 
     def run_scope(
         self,
@@ -143,7 +149,13 @@ class MessageFormat(ABC, Generic[M]):
 
     def outgoing(self, messages: Sequence[M], call: ModelCall) -> list[M]:
         """The chat as the model is to get it: masked, and with a result behind each call."""
-        return self.completed(self.masked(messages, call))
+        masked, whole = self.masked(messages, call), call.run.chat.whole
+        skipped = len(whole) if _starts_with(masked, whole) else 0
+        rest = masked[skipped:]
+        completed = self.completed(rest)
+        if _starts_with(rest, completed) and all(map(self.has_fixed_calls, rest)):
+            call.run.chat.whole = tuple(masked)
+        return masked[:skipped] + completed
 
     def completed(self, messages: Sequence[M]) -> list[M]:
         """The chat with each call's result before the next prompt, which providers insist on.
@@ -197,3 +209,7 @@ class MessageFormat(ABC, Generic[M]):
         if latest is not None:
             earlier.unanswered.append(latest)
         return earlier
+
+
+def _starts_with(messages: Sequence[object], start: Sequence[object]) -> bool:
+    return len(start) <= len(messages) and all(map(operator.is_, messages, start))
