@@ -67,11 +67,11 @@ class Service:
     def __init__(
         self,
         engine: Engine,
-        public_url: str | None,
-        rate_limit: RateLimit | None,
-        certificate: Certificate | None,
-        provider: "Provider | None",
-        notices: Dispatcher | None,
+        public_url: str | None = None,
+        rate_limit: RateLimit | None = None,
+        certificate: Certificate | None = None,
+        provider: "Provider | None" = None,
+        notices: Dispatcher | None = None,
     ) -> None:
         self.public_url, self._rate_limit = public_url, rate_limit
         self.notices = notices
