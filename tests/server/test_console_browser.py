@@ -6,6 +6,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from joserfc import jwk
 from playwright.sync_api import expect, sync_playwright
 
 from openbox_governance import create_openbox_agentrt
@@ -161,6 +162,29 @@ def test_a_person_signs_in_at_the_provider_lands_on_the_shared_link_and_approves
                 page.get_by_role("button", name="Sign out").click()
                 expect(page.get_by_role("link", name="Sign in with single sign-on")).to_be_visible()
     assert served.poll("run", "call").json()["action"] == "allow"
+
+
+@pytest.mark.only_on("sqlite", "it is about the browser")
+def test_a_token_from_another_issuer_for_another_audience_or_expired_lets_no_browser_in(browser, serving):
+    key = jwk.RSAKey.generate_key(auto_kid=True)
+    with IdentityProvider() as provider:
+        provider.add("maria@example.com", ["finance"])
+        served = serving(None, **provider.options("finance=approver"))
+        with browser.new_context(base_url=served.url) as context:
+            page = context.new_page()
+            page.goto("/")
+            for why, claims in {
+                "another issuer": {"iss": "https://elsewhere.example"},
+                "another audience": {"aud": "other"},
+                "has expired": {"exp": 1},
+            }.items():
+                provider.sign_with(key, **claims)
+                provider.sign_in_browser(page, "maria@example.com")
+                expect(page.get_by_role("alert")).to_contain_text(why)
+                assert context.cookies() == []
+            provider.sign_with(key)
+            provider.sign_in_browser(page, "maria@example.com")
+            expect(page.get_by_text("maria@example.com (approver)")).to_be_visible()
 
 
 @pytest.mark.only_on("sqlite", "it is about the browser")
