@@ -23,6 +23,7 @@ CSV_COLUMNS = (
     *("output", "outcome", "approval", "approver", "approver_reason", "decided_at", "policy", "erased_by", "hash"),
     *("caveats", "identity"),
 )
+DECISION_FIELDS = ("approval", "approver", "approver_reason", "decided_at")
 # On SQLite, a server's gates wait while one transaction reads this many.
 ROWS_AT_ONCE = 32
 # A spreadsheet lets a longer cell spill into the next row, where its text could begin a formula.
@@ -107,7 +108,8 @@ def _asker(tx: Transaction, change: Record) -> dict[str, Any]:
     of_call = records.of_activity(tx, change.run_id, change.body.get("activity_id", ""))
     asked = [each for each in of_call if each.body.get("approval_id") == change.body.get("approval_id")] or of_call
     if asked and asked[0].body:
-        return {"agent": event_of(asked[0]).agent, "context": event_of(asked[0]).context}
+        event = event_of(asked[0])
+        return {"agent": event.agent, "context": event.context}
     run = runs.find(tx, change.run_id)
     return {"agent": run and run.agent}
 
@@ -131,7 +133,7 @@ def own_fields(record: Record) -> dict[str, Any]:
         "context": event.context,
         "input": shown if record.kind in (records.ERASURE, feed.RESTORE, "freeze") else event.input,
         **_ending(record if record.kind in reading.RESULTS else None),
-        **dict.fromkeys(("approval", "approver", "approver_reason", "decided_at")),
+        **dict.fromkeys(DECISION_FIELDS),
         "policy": body.get("policy"),
         "erased_by": record.erased_by,
         "hash": record.hash,

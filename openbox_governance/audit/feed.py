@@ -38,7 +38,7 @@ def read_page(store: Store, after: str = START, limit: int = MAX_PAGE, wanted: F
     """The next `limit` records at most, oldest first. With a filter, those of them that match it."""
     name = store.tag("feed")[:8]
     with store.read() as tx:
-        era = _eras(tx)[-1]
+        era = _eras(feed.restores(tx))[-1]
         ends = {link.id // LANE_SIZE: link for link in ([] if after == START else _ends_of(tx, name, after))}
         links = list(_following(tx, ends, limit))
     rows, given = {row["id"]: row for row in rows_of(store, _matching(store, links, wanted))}, []
@@ -71,8 +71,8 @@ def _matching(store: Store, links: list[Link], wanted: Filter) -> Iterator[Recor
             yield from found
 
 
-def _eras(tx: Transaction) -> list[str]:
-    return [_FIRST_ERA, *(restore.hash[:8] for restore in feed.restores(tx))]
+def _eras(restores: list[Record]) -> list[str]:
+    return [_FIRST_ERA, *(restore.hash[:8] for restore in restores)]
 
 
 def _ends_of(tx: Transaction, name: str, text: str) -> list[Link]:
@@ -97,10 +97,10 @@ def _ends_of(tx: Transaction, name: str, text: str) -> list[Link]:
 
 def _rewound(tx: Transaction, cursor: Cursor) -> Cursor | None:
     """The part of what the reader has that the backup had too, if the record shows where the backup ended."""
-    eras = _eras(tx)
+    eras = _eras(restores := feed.restores(tx))
     if cursor.era not in eras[:-1]:
         return None
-    if (last_ids := feed.restores(tx)[eras.index(cursor.era)].body.get("last_ids")) is None:  # it has been pruned
+    if (last_ids := restores[eras.index(cursor.era)].body.get("last_ids")) is None:  # it has been pruned
         return None
     kept = {record_id // LANE_SIZE: record_id for record_id in last_ids}
     ids = [min(record_id, kept[record_id // LANE_SIZE]) for record_id in cursor.ids if record_id // LANE_SIZE in kept]

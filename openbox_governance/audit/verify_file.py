@@ -11,7 +11,7 @@ from typing import Any
 from ..store.feed import Proof
 from ..store.records import ERASURE, GENESIS, LANE_SIZE, SALT_LENGTH, Record, chain_hash, content_digest
 from .cursors import START, Cursor
-from .export import checksum_of, own_fields
+from .export import DECISION_FIELDS, checksum_of, own_fields
 from .export_file import read_rows
 from .filters import AuditError
 from .reading import STARTS
@@ -21,7 +21,6 @@ from .verify_claims import Claims
 Row = dict[str, Any]
 Rows = Iterator[tuple[int, Row | None]]
 
-_DECISION = ("approval", "approver", "approver_reason", "decided_at")
 _IF_FILTERED = "If the export was filtered, pass --filtered. If it began at a cursor, pass that as --after."
 _ALWAYS_UNCHECKED = (
     "A row's caveats, and the rest of what it takes from other records. A checksum shows a plain edit there, but "
@@ -206,7 +205,7 @@ def _changed_field(row: Row, record: Record) -> str | None:
     if record.kind in STARTS:
         borrowed |= {"output", "outcome"}
     if "approval_id" in record.body:
-        borrowed |= set(_DECISION)
+        borrowed |= set(DECISION_FIELDS)
     if record.kind == "approval" and record.body:
         borrowed |= {"agent", "context"}
     if record.body and not record.body.get("identity"):

@@ -145,7 +145,8 @@ def give(
     records.lock_lane(tx, 0)
     name, shared = session or (None, None)
     expires_at = None if seconds is None else now() + round(seconds * 1e6)
-    known = json.dumps(by.credentials()) if by.credentials() else None
+    credentials = by.credentials()
+    known = json.dumps(credentials) if credentials else None
     grant = StoredGrant(secrets.token_hex(8), rule_id, tool, call, name, by.name, now(), expires_at, shared, known)
     if same := grants.covering_the_same(tx, grant):
         grant = replace(grant, id=f"{same[0].public_id}.{grant.id}")
@@ -155,7 +156,7 @@ def give(
         grants.add(tx, grant)
     body: dict[str, object] = {
         "by": by.name,
-        **by.credentials(),
+        **credentials,
         "for_one_session": session is not None,
         "expires_at": expires_at and as_text(expires_at),
     }

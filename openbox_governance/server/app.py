@@ -80,14 +80,14 @@ async def _answer_crash(request: Request, fault: Exception) -> Response:
 
 
 async def _answer_fault(request: Request, fault: Exception) -> Response:
-    if isinstance(fault, StoreError):
-        # It names the store's address, which is no caller's business. The words for a bad value may quote it.
-        said = "The store cannot hold a value in a request." if isinstance(fault, BadData) else str(fault)
-        service_of(request).log_limit.error(log, said)
-        if isinstance(fault, BadData):
-            fault = Refused(422, "cannot_store", "The store cannot hold a value in this request. Do not send it again.")
-        else:
-            fault = Refused(503, "store_unavailable", "The store is not available. Try again.")
+    if isinstance(fault, BadData):
+        # Not its own words, which may quote the value.
+        service_of(request).log_limit.error(log, "The store cannot hold a value in a request.")
+        fault = Refused(422, "cannot_store", "The store cannot hold a value in this request. Do not send it again.")
+    elif isinstance(fault, StoreError):
+        # It names the store's address, which is no caller's business.
+        service_of(request).log_limit.error(log, str(fault))
+        fault = Refused(503, "store_unavailable", "The store is not available. Try again.")
     elif not isinstance(fault, Refused):
         fault = Refused(*next(answer for kind, answer in _FAULTS.items() if isinstance(fault, kind)), str(fault))
     return _error_reply(request, fault)

@@ -5,17 +5,12 @@ import ssl
 from datetime import UTC, datetime
 from os.path import expanduser
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 from cryptography import x509
 from openbox_core.errors import OpenBoxConfigError
 
 log = logging.getLogger("openbox_governance")
-
-
-class _Loaded(NamedTuple):
-    context: ssl.SSLContext
-    expires: datetime
 
 
 class Certificate:
@@ -43,7 +38,7 @@ class Certificate:
     def _stamps(self) -> list[object]:
         return [_stamp(path) for path in self._files.values()]
 
-    def _load(self) -> _Loaded:
+    def _load(self) -> tuple[ssl.SSLContext, datetime]:
         certificate, key = self._files.values()
         chain, _ = (_read(flag, path) for flag, path in self._files.items())
         try:
@@ -67,7 +62,7 @@ class Certificate:
             context.load_cert_chain(certificate, key, self._refuse_password)
         except OSError as fault:
             raise OpenBoxConfigError(self._why_not(getattr(fault, "reason", None))) from None
-        return _Loaded(context, expires)
+        return context, expires
 
     def _why_not(self, reason: str | None) -> str:
         certificate, key = self._files.values()
