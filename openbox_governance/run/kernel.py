@@ -2,9 +2,12 @@
 
 import atexit
 import os
+import sys
+import threading
 from collections.abc import Callable, Coroutine
 from typing import Protocol
 
+from ..blocking import yielding_lock
 from ..observe.publisher import Publisher
 from ..options import GovernanceOptions
 from ..protocol.additions import Wants
@@ -19,7 +22,10 @@ ToolFilter = Callable[[list[str]], set[str]]
 # Makes one, for a session's id and whether a person can be asked.
 NewToolFilter = Callable[[object, bool], Coroutine[None, None, ToolFilter]]
 
+_CLOSED = Ending("terminated", "GovernanceClosed", "governance was closed while the run was open")
+
 _open: set["Kernel"] = set()
+_watched_worker: int | None = None
 
 
 class OpenRun(Protocol):
@@ -57,21 +63,39 @@ class Kernel:
         self.has_explained_waiting = False
         # Only so that they can be kept alive and ended. A run is found through the context, never through this.
         self.open_runs: set[OpenRun] = set()
+        self._closing = yielding_lock()
+        self._closer: int | None = None
         _open.add(self)
+        _close_as_worker_exits()
 
     async def tool_filter(self, session_id: object) -> ToolFilter:
         return await self._new_tool_filter(session_id, self.options.on_approval != "refuse")
 
     def close(self) -> None:
+        """A second caller waits for the first, or it would shut the store on the events that are being delivered."""
         self.closed = True
-        _open.discard(self)
-        for run in list(self.open_runs):
-            run.end(Ending("terminated", "GovernanceClosed", "governance was closed while the run was open"))
+        if self._closer == threading.get_ident():
+            return  # a signal's handler has interrupted this thread's own close
         try:
-            self.outbox.close()
+            with self._closing:
+                try:
+                    self._closer = threading.get_ident()
+                    for run in list(self.open_runs):
+                        run.end(_CLOSED)
+                    self.outbox.close()
+                finally:
+                    self._closer = None
+                    _open.discard(self)
+                    self.checkpoints.close()
         finally:
-            self.checkpoints.close()
             self.publisher.listeners.close()
+
+    def after_fork(self) -> None:
+        self._closing, self._closer = yielding_lock(), None
+        for run in list(self.open_runs):
+            run.disown()
+        self.outbox.after_fork()
+        self.checkpoints.after_fork()
 
     def _beat(self) -> None:
         for run in list(self.open_runs):
@@ -83,12 +107,42 @@ def _close_all() -> None:
         kernel.close()
 
 
+def _close_after_other_threads() -> None:
+    """Older Pythons run a worker's finalizers before they wait for its threads, which may still have calls to make."""
+
+    def close() -> None:
+        while others := _other_threads():
+            others[0].join()
+        _close_all()
+
+    if _other_threads():
+        threading.Thread(target=close, name="openbox-exit", daemon=False).start()
+    else:
+        _close_all()
+
+
+def _other_threads() -> list[threading.Thread]:
+    this = threading.current_thread()
+    return [each for each in threading.enumerate() if each is not this and each.is_alive() and not each.daemon]
+
+
+def _close_as_worker_exits(_: object = None) -> None:
+    """A process that `multiprocessing` has forked ends without calling what `atexit` holds."""
+    global _watched_worker
+    process = sys.modules.get("multiprocessing.process")
+    if process is not None and process.parent_process() is not None and _watched_worker != os.getpid():
+        from multiprocessing.util import Finalize
+
+        _watched_worker = os.getpid()
+        Finalize(None, _close_after_other_threads, exitpriority=0)
+
+
 def _after_fork() -> None:
-    for kernel in _open:
-        for run in list(kernel.open_runs):
-            run.disown()
-        kernel.outbox.after_fork()
-        kernel.checkpoints.after_fork()
+    for kernel in list(_open):
+        kernel.after_fork()
+    if _open and (util := sys.modules.get("multiprocessing.util")):
+        # A new worker is about to clear its finalizers, and calls these afterwards.
+        util.register_after_fork(_close_all, _close_as_worker_exits)
 
 
 atexit.register(_close_all)
