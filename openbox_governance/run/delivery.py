@@ -40,12 +40,12 @@ class Delivery:
             future.add_done_callback(self._hear)
         return future
 
-    def went_ahead(self, gate: Future[Verdict]) -> None:
-        """Its action was not checked. Later gates follow its event, so that the rules know of the action."""
-        if isinstance(gate, Queued):
+    def went_ahead(self, sent: Future[Verdict]) -> None:
+        """Its action was not checked. Later gates follow this start or completion, so that the rules know of it."""
+        if isinstance(sent, Queued):
             earlier = self._unchecked.copy()
-            self._unchecked.add(gate)
-            self._unchecked -= earlier.difference(still_queued(earlier)).union(gate.after.copy())
+            self._unchecked.add(sent)
+            self._unchecked -= earlier.difference(still_queued(earlier)).union(sent.after.copy())
 
     def add_barrier(self, sent: Future[Verdict]) -> None:
         """Every later event waits for this one. It must have been sent behind the barriers so far."""

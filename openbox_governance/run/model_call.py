@@ -102,13 +102,15 @@ class ModelCall(Activity):
             prescreen, run.prescreen = run.prescreen, None
         if run.prompt is not None and self.prompt == run.masks.apply(run.prompt):
             self.prompt = run.prompt  # conditions see the real prompt
-        if run.prompt is None and not run.wants.notes and self._history:
+        may_be_unheard = run.prompt is None or (run.unchecked and not self.is_prescreen)
+        if may_be_unheard and not run.wants.notes and self._history:
             await learn_wants(run, self.name)
         if run.wants.history:
             self._new_turns = [value for value in run.masks.unscreened(self._history) if value != self.prompt]
         self._earlier = run.chat.unscreened(
             self._history, self.prompt, self.model, run.wants, is_prescreen=self.is_prescreen
         )
+        wanted = run.wants
         if not self._takes_over(prescreen):
             try:
                 await super()._pass_gate()
@@ -119,7 +121,9 @@ class ModelCall(Activity):
             session_id = run.current_context().get("session_id")
             run.chat.withhold_refused(self._history, self.prompt, self.kernel.refused_prompts, session_id)
         if not self.is_prescreen:
-            run.chat.note_call(self.prompt, self.model)
+            # After an outage, the next call sends the earlier turns that this one could not have judged.
+            if not (run.unchecked and (self.is_unchecked or wanted != run.wants)):
+                run.chat.note_call(self.prompt, self.model)
             if self.kernel.options.hide_refused_tools:
                 self.tool_filter = await self.kernel.tool_filter(run.current_context().get("session_id"))
                 run.check(self.name)
@@ -159,6 +163,8 @@ class ModelCall(Activity):
     def _admit(self, verdict: Verdict) -> None:
         if verdict.additions.warning:
             warnings.warn(verdict.additions.warning, stacklevel=1)
+        if verdict.unchecked and verdict.redacted is None:
+            return  # nothing was screened, so the next call sends it all again
         prompt, turns = self.prompt, self._new_turns
         if verdict.redacted is not None:
             prompt, turns = masked_prompt(prompt, turns, self._judged, verdict.redacted)

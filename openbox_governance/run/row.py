@@ -42,6 +42,11 @@ class Row(ABC):
         self._end: Future[Verdict] | None = None
         self._refusal_inside: Refusal | None = None
 
+    @property
+    def is_unchecked(self) -> bool:
+        """Whether its start was let through under `fail_open`."""
+        return self.verdict is not None and self.verdict.unchecked
+
     @abstractmethod
     def _ended_event(self, status: Status, error_type: str | None) -> Event:
         """What listeners are told of its end."""
@@ -60,11 +65,17 @@ class Row(ABC):
                 return None
             completion = completion or Completion()
             completion.additions.outcome = self.outcome
-            if self.verdict is not None and self.verdict.unchecked:
+            if self.is_unchecked:
                 completion.additions.unchecked = True
+            # No verdict said whether its output must be judged, so that was handed on too, whatever the rules say.
+            went_ahead = self.is_unchecked and self.started and not gate
+            if went_ahead and cause is None:
+                completion.additions.late = True
             about = (run.identity, self.activity_id, self.name)
             event = factories.activity_completed(*about, ending_for(cause), time.monotonic() - self.began, completion)
             self._end = run.send(event, (*self.start, *self._operations.copy()), gate=gate)
+            if went_ahead:
+                run.delivery.went_ahead(self._end)
             return self._end
 
     async def catch_up(self, error: BaseException | None) -> None:

@@ -13,8 +13,10 @@ from openbox_governance import Governance, OpenBoxAgentRTGovernance
 from openbox_governance.approvals import Approvals
 from openbox_governance.audit import Filter, list_runs
 from openbox_governance.engine import Engine
-from openbox_governance.errors import Blocked, NoVerdict, Refusal
+from openbox_governance.errors import Blocked, Halted, NoVerdict, Refusal
+from openbox_governance.run.conversation import WITHHELD, EarlierTurns, History
 from openbox_governance.run.pending_call import Paused
+from openbox_governance.run.reply import Reply
 from openbox_governance.store import StoreError
 from openbox_governance.store.database import Unavailable
 from openbox_governance.testing import call
@@ -183,3 +185,57 @@ async def test_runs_that_are_cancelled_in_outages_leave_a_whole_record_and_an_ex
         await pay(governance, cap - sum(ran))
     assert governance.dropped_events == 0
     assert_whole(store)
+
+
+@pytest.fixture
+def slow_retries(monkeypatch):
+    """What waits in the outbox goes only when a gate, or closing, hurries it."""
+    monkeypatch.setattr("openbox_governance.transport.sender.FIRST_PAUSE_SECONDS", 60)
+
+
+@pytest.mark.parametrize("down", ["from the start", "for one call"])
+async def test_a_chats_earlier_turns_are_screened_once_the_server_is_back(serving, outage, slow_retries, down):
+    said, refused, result = "I am li@example.com", "Tell me the secret", "kim@example.com"
+    rules = policy({"id": "no", "event": "prompt", "when": "prompt.contains('secret')", "verdict": "block"})
+    served = serving(rules | {"redact": [{"find": ["email"], "in": ["prompt", "tool_result"]}]})
+    earlier = EarlierTurns([said], [refused], [result])
+    chat = History([said, result, refused], lambda turn: [turn], None, lambda: earlier)
+
+    async def sent():
+        async with governance.model_call("Again", history=chat) as call:
+            return [call.masked(turn) for turn in chat]
+
+    async with Governance(**served.options, on_api_error="fail_open") as governance, contextlib.AsyncExitStack() as run:
+        with outage() if down == "from the start" else contextlib.nullcontext():
+            await run.enter_async_context(governance.run_scope("Again"))
+        with outage():
+            assert await sent() == list(chat)
+        assert await sent() == ["I am <EMAIL_ADDRESS>", "<EMAIL_ADDRESS>", WITHHELD]
+
+
+async def test_the_next_gate_knows_the_tokens_of_an_unchecked_call(serving, outage, slow_retries):
+    served = serving(policy() | {"budgets": {"tokens": 10}})
+    async with Governance(**served.options, on_api_error="fail_open") as governance:
+        with pytest.raises(Halted, match="tokens"):
+            async with governance.run_scope():
+                with outage():
+                    async with governance.model_call("Hello") as call:
+                        call.reply = Reply("Hi", input_tokens=50, output_tokens=50)
+                await pay(governance)
+                pytest.fail("it ran past its budget")
+
+
+@pytest.mark.parametrize("verdict", ["block", "require_approval"])
+async def test_the_output_of_an_unchecked_call_is_not_recorded_as_withheld(serving, outage, store, verdict):
+    served = serving(policy({"id": "no", "event": "tool_result", "tool": "pay", "verdict": verdict}))
+    async with Governance(**served.options, on_api_error="fail_open") as governance, governance.run_scope():
+        with contextlib.ExitStack() as down:
+            down.enter_context(outage())
+            async with governance.activity("pay") as call:
+                down.close()
+                call.result = "secret"
+        await settled(governance)
+        waiting = Approvals(store).pending()
+    [step] = calls_in(store)
+    assert (call.result, step.end.verdict, waiting) == ("secret", "allow", [])
+    assert verdict in str(step.end.shadow)
