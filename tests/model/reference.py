@@ -286,7 +286,10 @@ class Reference:
             expires = self.now + min((rule.expires for rule in asking if rule.expires), default=WEEK)
             self.requests[call.number] = Request(call, value, asks, votes, expires)
             voted_on = {rule for _, rule in votes} & asks.keys()
-            self.reached["asked again by a limit"] += bool(votes) and any(r.limit and r.id in asks for r in asking)
+            # These two count only where nothing else asks, so that a product with the fault would run the call.
+            is_new_limit = votes and not voted_on and all(rule.limit for rule in asking if rule.id in asks)
+            self.reached["asked again by a limit" + " after a pause" * run.start.can_pause] += bool(is_new_limit)
+            self.reached["grant for an object passed over"] += self.has_grant_for_another_order(call, asks)
             self.reached["votes fell short at the start"] += bool(voted_on)
             self.reached["a vote carried over"] += any(yeses(rule, asks[rule], votes) for rule in voted_on)
             self.reached["asked in a sub-agent"] += run.parent is not None
@@ -326,11 +329,9 @@ class Reference:
         return spent + limit.amount(value) > limit.most
 
     def granted(self, rule_id, need, call, value):
-        grants = [grant for grant in self.grants if grant.session in (None, self.runs[call.run].top.start.session)]
+        grants = self.grants_in_session(call)
         covering = [grant for grant in grants if grant.rule == rule_id]
-        if call.tool == "ship":  # its argument cannot be shown, so no grant for a call covers it
-            self.reached["grant for an object passed over"] += not covering and any(g.tool == "ship" for g in grants)
-        else:
+        if call.tool != "ship":  # its argument cannot be shown, so no grant for a call covers it
             covering += [grant for grant in grants if (grant.tool, grant.value) == (call.tool, value)]
         givers = {giver for grant in covering for giver in self.grants[grant]}
         if any(need.allows_alone(*giver) for giver in givers):
@@ -338,6 +339,14 @@ class Reference:
         takes_two = need.count > 1 and any(person in need.people for person, _ in givers)
         self.reached["grant passed over: " + ("it takes two" if takes_two else "giver")] += bool(givers)
         return False
+
+    def grants_in_session(self, call):
+        return [grant for grant in self.grants if grant.session in (None, self.runs[call.run].top.start.session)]
+
+    def has_grant_for_another_order(self, call, asks):
+        others = [g for g in self.grants_in_session(call) if g.tool == call.tool == "ship" and g.value != call.value]
+        givers = {giver for grant in others for giver in self.grants[grant]}
+        return all(any(need.allows_alone(*giver) for giver in givers) for need in asks.values())
 
     def covers(self, freeze, run):
         start = run.top.start

@@ -297,6 +297,12 @@ def approve_and_grant(draw, model, request):
     return [("approve", request.call.number, yes)]
 
 
+@move(2, needs=lambda model: [request for request in pending(model) if request.call.tool == "ship"])
+def grant_one_order_and_ship_another(draw, model, request):
+    yes = Yes(voter(draw, request), grant="call", minutes=60)
+    return [("approve", request.call.number, yes), *turn(draw, model, Call("ship", request.value + 1), among=[])]
+
+
 @move(2, needs=voted_on)
 @move(1, needs=pending)
 def reject(draw, model, request):
@@ -386,6 +392,13 @@ def tighten_before_the_start(draw, model, request):
     needs_two = with_rule(verdict=ASK, approvers=TWO)
     changes = draw(pick(needs_two, needs_two, blocks, {"groups": WITHOUT_ANN}))
     return [*reloading(model, replace(model.policy, **changes)), *resume(draw, model, request.call.run)]
+
+
+@move(6, needs=lambda model: [r for r in payments(model.requests.values()) if r.state == "approved"])
+def spend_before_the_start(draw, model, request):
+    """Between the last vote and the resume, another run spends enough for a limit to ask."""
+    held = sorted((each.call for each in model.requests_of(model.runs[request.call.run])), key=lambda c: c.number)
+    return [*turn(draw, model, Call("pay", 100), among=[]), ("resume", held, None)]
 
 
 @move(2, needs=lambda model: [] if voted_on(model) else [r for r in pending(model) if r.rules_for("ann")])
