@@ -54,16 +54,22 @@ class ChatScreen:
         self._scanned_results: set[object] = set()
         # The prompt and the model of the last model call. While they stay, the chat only grows by the run's own turns.
         self._last_call: tuple[str, str | None] | None = None
+        self._is_just_resumed = False
 
     def note_call(self, prompt: str, model: str | None) -> None:
-        self._last_call = prompt, model
+        self._last_call, self._is_just_resumed = (prompt, model), False
+
+    def note_resume(self, prompt: str) -> None:
+        """The policy may have changed during the pause, so the next model call has the earlier turns judged again."""
+        self._last_call, self._is_just_resumed = (prompt, None), True
 
     def unscreened(
         self, history: Iterable[Any], prompt: str, model: str | None, wants: Wants, *, is_prescreen: bool
     ) -> EarlierTurns:
         """What this model call must send along. Rules may read the model, so a new one has the prompts judged again."""
-        needs_prompts = wants.earlier_prompts and self._last_call != (prompt, model)
-        needs_results = wants.earlier_results and (self._last_call is None or self._last_call[0] != prompt)
+        is_new_prompt = self._last_call is None or self._last_call[0] != prompt
+        needs_prompts = wants.earlier_prompts and (self._is_just_resumed or self._last_call != (prompt, model))
+        needs_results = wants.earlier_results and (self._is_just_resumed or is_new_prompt)
         if not (isinstance(history, History) and (needs_prompts or needs_results)):
             return EarlierTurns()
         earlier, current = history.earlier_turns(), (prompt, self._masks.apply(prompt), WITHHELD)
@@ -72,7 +78,9 @@ class ChatScreen:
             found = dict.fromkeys(prompts if needs_prompts else ())
             return [text for text in found if text not in current and (model, text) not in self._judged_prompts]
 
-        results = {key_of(value): value for value in earlier.results if needs_results}
+        # The results behind a resumed run's prompt are its own, and have had their verdicts.
+        found = earlier.results if is_new_prompt else earlier.results[: earlier.results_before_prompt]
+        results = {key_of(value): value for value in found if needs_results}
         keys = [key for key in results if key not in self._scanned_results]
         unscanned = [results[key] for key in (_newest_that_fit(keys) if is_prescreen else keys)]
         return EarlierTurns(unjudged(earlier.answered), unjudged(earlier.unanswered), unscanned)

@@ -21,6 +21,8 @@ class EarlierTurns:
     answered: list[str] = field(default_factory=list)
     unanswered: list[str] = field(default_factory=list)
     results: list[Any] = field(default_factory=list)
+    # How many of the results come before the latest prompt.
+    results_before_prompt: int = 0
 
     def __bool__(self) -> bool:
         return bool(self.answered or self.unanswered or self.results)

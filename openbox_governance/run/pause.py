@@ -207,7 +207,7 @@ def _restored(kernel: Kernel, checkpoint: Checkpoint) -> RunState:
     run.pinned_context = checkpoint.context
     run.set_prompt(checkpoint.prompt)
     run.masks.restore(checkpoint.masks)
-    run.chat.note_call(checkpoint.prompt or "", None)
+    run.chat.note_resume(checkpoint.prompt or "")
     run.wants, run.unchecked, run.continuations = checkpoint.wants, checkpoint.unchecked, checkpoint.continuations
     run.pausing = Pausing(is_possible=True, calls=checkpoint.calls, is_uncommitted=True)
     for call in checkpoint.calls.values():

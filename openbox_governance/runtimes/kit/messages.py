@@ -3,6 +3,7 @@
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 from ...governance import Governance
@@ -195,7 +196,7 @@ class MessageFormat(ABC, Generic[M]):
         return History(turns, self.values_of, self.mutable_in if self.is_cached else None, lambda: self._earlier(turns))
 
     def _earlier(self, messages: Sequence[M]) -> EarlierTurns:
-        earlier = EarlierTurns()
+        earlier, before_prompt = EarlierTurns(), 0
         latest: str | None = None
         for message in messages:
             if latest is not None and self.is_reply(message):
@@ -204,11 +205,11 @@ class MessageFormat(ABC, Generic[M]):
             for text in filter(None, self.prompts_in(message)):
                 if latest is not None:
                     earlier.unanswered.append(latest)
-                latest = text
+                latest, before_prompt = text, len(earlier.results)
             earlier.results.extend(self.results_of(message))
         if latest is not None:
             earlier.unanswered.append(latest)
-        return earlier
+        return replace(earlier, results_before_prompt=before_prompt)
 
 
 def _starts_with(messages: Sequence[object], start: Sequence[object]) -> bool:

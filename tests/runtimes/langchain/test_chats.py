@@ -223,3 +223,29 @@ def test_a_state_that_saves_only_deltas_is_saved_masked():
         agent = create_agent(model, middleware=middleware, state_schema=State, checkpointer=InMemorySaver())
         agent.invoke({"messages": [HumanMessage("I am ann@example.com", id="1")]}, THREAD)
     assert [message.text for message in agent.get_state(THREAD).values["messages"]] == ["I am <EMAIL_ADDRESS>", "Fine."]
+
+
+def test_a_resumed_run_screens_its_earlier_turns_by_the_policy_of_that_moment(tmp_path):
+    @tool
+    def pay() -> str:
+        """Pay."""
+        return f"new {CARD}"
+
+    old = [("user", "The secret?"), AIMessage("", tool_calls=[{"name": "pay", "args": {}, "id": "old"}])]
+    old += [ToolMessage(f"old {CARD}", tool_call_id="old"), ("user", "Pay")]
+    scenario, saver = Scenario([call("pay"), call("pay"), "Done."]), InMemorySaver()
+    ask = {"id": "ask", "tool": "pay", "verdict": "require_approval"}
+
+    def invoke(policy, given):
+        with Governance(policy=policy, store=tmp_path / "store.db", on_approval="pause") as governance:
+            for request in governance.approvals.pending():
+                governance.approvals.approve(request.id, by="finance")
+            middleware = [GovernanceMiddleware(governance)]
+            create_agent(Model(scenario=scenario), [pay], middleware=middleware, checkpointer=saver).invoke(
+                given, THREAD
+            )
+
+    invoke({"rules": [ask]}, {"messages": old})
+    invoke({"rules": [ask, SECRET], "redact": [{"find": ["card"], "in": ["prompt"]}]}, None)
+    shown = repr(scenario.requests[-1])
+    assert ("secret" in shown, "old <CREDIT_CARD>" in shown, f"new {CARD}" in shown) == (False, True, True)
