@@ -21,7 +21,7 @@ from openbox_governance.runtimes import Paused, Reply
 from openbox_governance.store import keys
 from tests.authoring.recording import command
 from tests.identity_provider import csrf_of
-from tests.model.values import PEOPLE, SIGNS_IN, UNLINKED, Freeze, Start, View
+from tests.model.values import HAS_OWN_FILE, PEOPLE, SIGNS_IN, UNLINKED, Freeze, Start, View
 from tests.serving import server_thread
 
 REFUSALS = {
@@ -124,7 +124,7 @@ class AgentRun:
 
 
 class Product:
-    def __init__(self, policy, tells_model, checkpoints, *, served, store, home, set_clock, sign_on=None):
+    def __init__(self, policy, own_policy, tells_model, checkpoints, *, served, store, home, set_clock, sign_on=None):
         """`sign_on` is an identity provider, and the server's options for it. People then go by their addresses."""
         self.provider, with_provider = sign_on or (None, {})
         self.domain, self.console = DOMAIN if sign_on else "", None
@@ -132,12 +132,18 @@ class Product:
         self.runs, self.tasks, self.ran, self.refused, self.taken = {}, [], [], {}, []
         self.requests, self.grant_ids, self.agents = {}, {}, {}
         self.minutes = self.versions = 0
+        self.has_reloaded = False
         set_clock(0)
         self.write(policy)
+        if own_policy:
+            self.write(own_policy, own=True)
+        policy_for = {HAS_OWN_FILE: home / "own.yaml"} if own_policy else {}
         with contextlib.ExitStack() as stack:
             embedded = {"policy": home / "openbox.yaml", "store": store}
             self.server = (
-                stack.enter_context(server_thread(embedded["policy"], store, **with_provider)) if served else None
+                stack.enter_context(server_thread(embedded["policy"], store, policy_for, **with_provider))
+                if served
+                else None
             )
             options = {"on_approval": "pause", "approval_poll_interval_seconds": POLL_SECONDS}
             options |= {"approval_max_wait_seconds": 10**7, "on_tool_block": "tell_model" if tells_model else "raise"}
@@ -311,10 +317,11 @@ class Product:
         else:
             run.state, run.held = "cancelled", {}
 
-    def reload(self, policy):
+    def reload(self, policy, own=False):
         self.catch_up()
         self.check_replay()
-        self.write(policy)
+        self.write(policy, own)
+        self.has_reloaded = True
         self.poll()
 
     def poll(self):
@@ -329,14 +336,14 @@ class Product:
             self.console.cookies.clear()  # the session may have run out
         self.loop.bring_polls_due()
 
-    def write(self, policy):
+    def write(self, policy, own=False):
         """Each version is kept, so that no two have the same inode."""
         self.versions += 1
         groups = {group: tuple(name + self.domain for name in names) for group, names in policy.groups.items()}
         policy = replace(policy, groups=groups)
         (version := self.home / f"{self.versions}.yaml").write_text(policy_text(policy))
         (self.home / "next").hardlink_to(version)
-        (self.home / "next").replace(self.home / "openbox.yaml")
+        (self.home / "next").replace(self.home / ("own.yaml" if own else "openbox.yaml"))
 
     # The agent
 
@@ -499,7 +506,7 @@ class Product:
 
     def check_replay(self):
         """Until the first reload, every verdict came from one policy, which must give them all again."""
-        if self.versions == 1:
+        if not self.has_reloaded:
             self.command("policy", "replay", str(self.home / "1.yaml"))
 
     def check_record(self):

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from tests.model.ballot import Need, Request, is_met, yeses
-from tests.model.values import UNLINKED, Freeze, Grant, Policy, Rule, Start, View
+from tests.model.layers import PREFIX, cases_at_the_gate, is_own, seen_from_outside
+from tests.model.values import HAS_OWN_FILE, UNLINKED, Freeze, Grant, Policy, Rule, Start, View
 
 WEEK = 7 * 24 * 60
 
@@ -32,7 +33,9 @@ class Run:
 
 
 class Reference:
-    def __init__(self, policy: Policy, tells_model: bool, paused_runs_poll: bool, has_sign_on: bool):
+    def __init__(self, policy: Policy, tells_model: bool, paused_runs_poll: bool, has_sign_on: bool, own=None):
+        self.own = seen_from_outside(own)
+        self.before_reload = {}  # the last version of each file, by the prefix of its ids
         self.paused_runs_poll, self.has_sign_on = paused_runs_poll, has_sign_on
         self.policy, self.tells_model, self.now = policy, tells_model, 0
         self.runs: dict[int, Run] = {}
@@ -120,6 +123,9 @@ class Reference:
         self.reached["a vote by the provider's group"] += any(yes.by in n.by_provider for n in request.needs.values())
         if request.has_enough:
             self.decide(request, "approved")
+        lacking = {is_own(rule) for rule, need in request.needs.items() if not is_met(rule, need, request.votes)}
+        if len(lacking) == 1 < len(set(map(is_own, request.needs))) and self.runs[call.run].state == "going":
+            self.reached["the yes for one file was not enough"] += not (yes.grant or self.judge(call, request.value)[0])
         session = None if yes.minutes else self.runs[call.run].top.start.session
         if yes.grant:
             what = Grant(rule=request.first_rule) if yes.grant == "rule" else Grant(tool=call.tool, value=request.value)
@@ -191,9 +197,12 @@ class Reference:
         run = self.runs[number]
         self.end(run, "cancelled" if run.state == "paused" else "halted")
 
-    def reload(self, policy):
+    def reload(self, policy, own=False):
         """The calls that wait then poll. Otherwise a request follows the change at its next vote or resume."""
-        self.policy = policy
+        if own:
+            self.before_reload[PREFIX], self.own = self.own, seen_from_outside(policy)
+        else:
+            self.before_reload[""], self.policy = self.policy, policy
         self.wake()
         for request in list(self.requests.values()) if self.paused_runs_poll else ():
             self.poll(request)
@@ -244,22 +253,42 @@ class Reference:
 
     def following_policy(self, request):
         """The request, needing whom its rules name now. One that the file has dropped keeps what it needed."""
-        asking = {rule.id: rule for rule in self.policy.rules if rule.verdict == "require_approval" and not rule.shadow}
+        rules = [rule for file in self.files_of(self.runs[request.call.run]).values() for rule in file.rules]
+        asking = {rule.id: rule for rule in rules if rule.verdict == "require_approval" and not rule.shadow}
         now = {rule: self.need(asking[rule], request.call) for rule in request.needs if rule in asking}
         self.reached["a waiting request followed a reload"] += request.needs | now != request.needs
         return replace(request, needs=request.needs | now)
 
     def need(self, rule, call):
-        return Need.of(rule, self.policy, self.runs[call.run].top.start.requester, self.has_sign_on)
+        file = self.own if is_own(rule.id) else self.policy
+        return Need.of(rule, file, self.runs[call.run].top.start.requester, self.has_sign_on)
+
+    def files_of(self, run):
+        """The files that judge this run, by the prefix of their ids."""
+        return {"": self.policy} | ({PREFIX: self.own} if self.own and run.top.start.agent == HAS_OWN_FILE else {})
+
+    def match(self, files, run, tool, value):
+        """The rules that select the call, and those that match. Each file decides as if it were alone."""
+        selected, matching = [], []
+        for prefix, file in files.items():
+            selected += (found := [rule for rule in sorted(file.rules) if self.selects(rule, run, tool, value)])
+            found = [rule for rule in found if not rule.shadow and self.passes_limit(rule, run, value)]
+            matching += found or [Rule(prefix + "default", tool, file.default)]
+        return selected, matching
+
+    def holds(self, rule, call, value, votes):
+        """Whether this rule, if it matches, keeps the call from running."""
+        if rule.verdict != "require_approval":
+            return rule.verdict != "allow"
+        need = self.need(rule, call)
+        return not (is_met(rule.id, need, votes) or self.is_covered(rule.id, need, call, value))
 
     def judge(self, call, value):
         """How the call would be refused, if it would, the rules that select it, and those that match."""
         run = self.runs[call.run]
         if budget := self.passed_budget(run, "tool_calls"):
             return ("halted", budget, "budget"), [], []
-        selected = [rule for rule in sorted(self.policy.rules) if self.selects(rule, run, call.tool, value)]
-        matching = [rule for rule in selected if not rule.shadow and self.passes_limit(rule, run, value)]
-        matching = matching or [Rule("default", call.tool, self.policy.default)]
+        selected, matching = self.match(self.files_of(run), run, call.tool, value)
         for rule in sorted(matching, key=lambda rule: rule.verdict != "halt"):
             if rule.verdict != "halt" and self.blocking(self.freezes, run, call.tool):
                 return ("blocked", "freeze", "freeze"), selected, matching
@@ -276,6 +305,8 @@ class Reference:
         needs = {rule.id: self.need(rule, call) for rule in asking}
         unmet = {rule: need for rule, need in needs.items() if not is_met(rule, need, votes)}
         asks = {rule: need for rule, need in unmet.items() if not self.granted(rule, need, call, value)}
+        if self.own and matching and not self.blocking(self.freezes, run, call.tool):
+            self.reached.update(cases_at_the_gate(self, call, value, votes))
         if refusal:
             how, rule, why = refusal
             if why == "freeze":
@@ -322,20 +353,26 @@ class Reference:
         return rule.tool == tool and applies and (rule.over is None or value > rule.over)
 
     def passes_limit(self, rule, run, value):
-        if (limit := rule.limit) is None:
-            return True
-        since, account = self.now - (limit.window or float("inf")), (rule.id, self.account(rule, run))
-        spent = sum(amount for *whose, at, amount in self.charges if tuple(whose) == account and at > since)
-        return spent + limit.amount(value) > limit.most
+        return rule.limit is None or self.spent(rule, run) + rule.limit.amount(value) > rule.limit.most
 
-    def granted(self, rule_id, need, call, value):
+    def spent(self, rule, run):
+        since, account = self.now - (rule.limit.window or float("inf")), (rule.id, self.account(rule, run))
+        return sum(amount for *whose, at, amount in self.charges if tuple(whose) == account and at > since)
+
+    def givers(self, rule_id, call, value):
         grants = self.grants_in_session(call)
         covering = [grant for grant in grants if grant.rule == rule_id]
         if call.tool != "ship":  # its argument cannot be shown, so no grant for a call covers it
             covering += [grant for grant in grants if (grant.tool, grant.value) == (call.tool, value)]
-        givers = {giver for grant in covering for giver in self.grants[grant]}
-        if any(need.allows_alone(*giver) for giver in givers):
+        return {giver for grant in covering for giver in self.grants[grant]}
+
+    def is_covered(self, rule_id, need, call, value):
+        return any(need.allows_alone(*giver) for giver in self.givers(rule_id, call, value))
+
+    def granted(self, rule_id, need, call, value):
+        if self.is_covered(rule_id, need, call, value):
             return True
+        givers = self.givers(rule_id, call, value)
         takes_two = need.count > 1 and any(person in need.people for person, _ in givers)
         self.reached["grant passed over: " + ("it takes two" if takes_two else "giver")] += bool(givers)
         return False

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from hypothesis import strategies as st
 
+from tests.model.layers import PREFIX
 from tests.model.reference import WEEK
 from tests.model.values import (
     PEOPLE,
@@ -109,13 +110,15 @@ ANYONE = pick(*PEOPLE)
 WHICH = pick(0, 1, 2, 3, 4, 5)
 
 MOVES = []
+# These join them when an agent has a file of its own.
+LAYER_MOVES = []
 
 
-def move(weight, needs=lambda model: [None]):
+def move(weight, needs=lambda model: [None], among=MOVES):
     """A move is possible when `needs` finds something. It is handed one of the things found."""
 
     def register(function):
-        MOVES.extend([(function, needs)] * weight)
+        among.extend([(function, needs)] * weight)
         return function
 
     return register
@@ -130,7 +133,8 @@ class Steps(list):
 @st.composite
 def next_steps(draw, model):
     """A move that is not possible does nothing. Drawing another instead would keep a failure from shrinking."""
-    (function, needs), which = draw(pick(*MOVES)), draw(WHICH)
+    moves = MOVES + LAYER_MOVES if model.own else MOVES
+    (function, needs), which = draw(pick(*moves)), draw(WHICH)
     return Steps(function(draw, model, chosen(found, which)) if (found := needs(model)) else [])
 
 
@@ -358,10 +362,10 @@ def lift(draw, model, index):
     return [("lift", index)]
 
 
-def reloading(model, policy):
+def reloading(model, policy, own=False):
     """A reload may let a waiting call start. With two such calls, nothing says which starts first."""
     waiting = [request for request in voted_on(model) if model.runs[request.call.run].state == "going"]
-    return [("reload", policy)] if len(waiting) < 2 else []
+    return [("reload", policy, own)] if len(waiting) < 2 else []
 
 
 @move(1)
@@ -409,3 +413,60 @@ def vote_after_leaving(draw, model, request):
 @move(3)
 def jump(draw, model, _):
     return [("jump", draw(JUMPS))]
+
+
+# A file for one agent
+
+# Its rules have the same names as the base's. It has no budgets, as the guide does not say which file's halt is named.
+OWN_POLICIES = POLICIES.map(lambda policy: replace(policy, budgets={}))
+BIG, ALLOWED = Rule("big", "pay", ASK, over=100), Rule("big", "pay", "allow")
+SIDES = pick(False, True)
+
+
+def with_files(draw, model, one, other):
+    """Reload both files. Either may get `one`."""
+    own = draw(SIDES)
+    return [*reloading(model, one, own), *reloading(model, other, not own)]
+
+
+def pay_anew(draw, model, *amounts):
+    return turn(draw, model, *(Call("pay", amount) for amount in amounts), among=[])
+
+
+@move(8, among=LAYER_MOVES)
+def reload_the_agents_file(draw, model, _):
+    return [*reloading(model, draw(OWN_POLICIES), own=True), *turn(draw, model, draw(CALLS), among=[])]
+
+
+@move(24, among=LAYER_MOVES)
+def allow_in_one_file(draw, model, _):
+    strict = Policy([], draw(pick("block", ASK)), groups=draw(GROUPS))
+    return [*with_files(draw, model, strict, replace(strict, rules=[ALLOWED])), *pay_anew(draw, model, 150)]
+
+
+@move(16, among=LAYER_MOVES)
+def limit_in_both_files(draw, model, _):
+    """The tighter limit has room for two of the three payments, and the other for them all."""
+    own, steps = draw(SIDES), []
+    for is_own, room in ((own, 100), (not own, 150)):
+        rule = Rule(PREFIX * is_own + "daily", "pay", "block", limit=Limit(0, sums=True))
+        limit = Limit(model.spent(rule, None) + room, sums=True)
+        steps += reloading(model, Policy([replace(rule, id="daily", limit=limit)], groups=WITHOUT_ANN), is_own)
+    return [*steps, *pay_anew(draw, model, 50, 50, 50)]
+
+
+@move(20, among=LAYER_MOVES)
+def grant_in_one_file(draw, model, _):
+    """Only one file asks, and the grant is for its rule or for that name in the other file."""
+    asks = Policy([BIG], groups=draw(GROUPS))
+    given = Grant(rule=draw(pick(PREFIX + "big", "big")), minutes=15)
+    steps = [*with_files(draw, model, asks, replace(asks, rules=[])), ("grant", given), *pay_anew(draw, model, 150)]
+    return steps if model.grants else [*steps, ("revoke", 0)]
+
+
+@move(8, among=LAYER_MOVES)
+def ask_in_both_files(draw, model, _):
+    """Each names its own group of legal."""
+    asks = Policy([with_approvers(BIG, Approvers(("legal",)))], groups=WITHOUT_ANN)
+    other = replace(asks, groups=WITHOUT_ANN | {"legal": ("cat",)})
+    return [*with_files(draw, model, asks, other), *pay_anew(draw, model, 150)]

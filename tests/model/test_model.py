@@ -18,7 +18,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 from tests.identity_provider import IdentityProvider
 from tests.model.product import DOMAIN, PATIENCE_SECONDS, Product
 from tests.model.reference import Reference
-from tests.model.steps import POLICIES, next_steps, pick, runs
+from tests.model.steps import OWN_POLICIES, POLICIES, next_steps, pick, runs
 from tests.model.values import PROVIDER_GROUP, SIGNS_IN
 
 LONG_RUN = int(os.environ.get("MODEL_EXAMPLES", "0"))
@@ -33,6 +33,7 @@ BATCH = settings(
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
+SHORT_BATCH = settings(BATCH, stateful_step_count=70 if LONG_RUN else 12)
 MOST_BATCHES = 50
 
 # Each must come up on each engine and store: a step, or a case that the reference model counts.
@@ -61,15 +62,27 @@ MUST_REACH_SERVED = {
     *("ran after a pause with checkpoints=local", "ran after a pause with checkpoints=server"),
     *("a vote by the provider's group", "vote refused: unlinked key"),
 }
+# On a server, in further examples where one agent has a file of its own.
+MUST_REACH_LAYERED = {
+    *("only the base asked", "only the base refused", "only the agent's file asked", "only the agent's file refused"),
+    *("the default of the base stood against the other's rule", "ran for an agent without the file"),
+    *("the default of the agent's file stood against the other's rule", "the yes for one file was not enough"),
+    *("only a limit of the base held a call", "only a limit of the agent's file held a call"),
+    *("ran as each file has its own account", "ran on a grant for the agent's rule"),
+    "the base passed over a grant for the other's rule",
+    "the agent's file passed over a grant for the other's rule",
+    *("a reload of the base decided", "a reload of the agent's file decided"),
+}
 
 
 class Selection:
     """Which examples the product plays. Drawing one is much quicker than playing it.
 
-    So a short run draws many, and plays those that bring a fifth of the cases that the product has not yet met.
+    So a short run draws many, and plays those that bring one of `parts` equal parts of the cases not yet met.
     """
 
-    def __init__(self, cases):
+    def __init__(self, cases, parts):
+        self.parts = parts
         self.cases, self.reached, self.has_failed = cases, Counter(), False
         self.played = self.steps = 0
 
@@ -81,7 +94,7 @@ class Selection:
         return not (LONG_RUN or self.has_failed)  # Hypothesis shrinks a failure by trying its parts
 
     def wants(self, cases):
-        return not self.is_sparing or len(cases & self.missing()) >= max(1, len(self.missing()) // 5)
+        return not self.is_sparing or len(cases & self.missing()) >= max(1, len(self.missing()) // self.parts)
 
 
 class Comparison(RuleBasedStateMachine):
@@ -90,19 +103,25 @@ class Comparison(RuleBasedStateMachine):
     There is one rule, so that the moves keep their weights. Of several rules, Hypothesis would switch some off.
     """
 
-    def __init__(self, open_product, selection, is_served):
+    def __init__(self, open_product, selection, is_served, own_policies):
         super().__init__()
+        self.own_policies = own_policies
         self.open_product, self.selection, self.is_served, self.script = open_product, selection, is_served, []
 
-    @initialize(policy=POLICIES, tells_model=pick(True, True, False), checkpoints=pick("local", "server"))
-    def set_up(self, policy, tells_model, checkpoints):
+    @initialize(
+        policy=POLICIES,
+        own=st.runner().flatmap(lambda self: self.own_policies),
+        tells_model=pick(True, True, False),
+        checkpoints=pick("local", "server"),
+    )
+    def set_up(self, policy, own, tells_model, checkpoints):
         checkpoints = checkpoints if self.is_served else "local"
         # A client that keeps its own paused runs polls for each of them in `resumable()`, which every comparison calls.
         polls = self.is_served and checkpoints == "local"
         # The servers that keep paused runs also have single sign-on, so that it needs no examples of its own.
-        self.new_model = lambda: Reference(policy, tells_model, polls, has_sign_on=checkpoints == "server")
+        self.new_model = lambda: Reference(policy, tells_model, polls, has_sign_on=checkpoints == "server", own=own)
         self.model = self.new_model()
-        self.at_start = (policy, tells_model, checkpoints)
+        self.at_start = (policy, own, tells_model, checkpoints)
 
     @rule(steps=st.runner().flatmap(lambda self: next_steps(self.model)))
     def take(self, steps):
@@ -182,11 +201,17 @@ def test_the_product_does_what_the_model_says(engine, store_address, request, tm
         sign_on = request.getfixturevalue("sign_on") if at_start[-1] == "server" else None
         return Product(*at_start, served=is_served, sign_on=sign_on, store=store, home=home, set_clock=jump)
 
-    selection = Selection(MUST_REACH | MUST_REACH_SERVED if is_served else MUST_REACH)
-    for batch in range(MOST_BATCHES + LONG_RUN):
-        seeded = seed(f"{SEED} {engine} {'postgresql' if postgres else 'sqlite'} {batch}")
-        run_state_machine_as_test(seeded(lambda: Comparison(open_product, selection, is_served)), settings=BATCH)
-        if not selection.missing() and selection.played >= LONG_RUN:
-            break
-    print(f"Played {selection.played} examples, {selection.steps} steps. Examples by case: {selection.reached}")
-    assert not selection.missing(), "Give more weight to the moves that lead to these cases."
+    def compare(cases, name, own_policies, size, at_least, parts):
+        selection = Selection(cases, parts)
+        for batch in range(MOST_BATCHES + at_least):
+            seeded = seed(f"{SEED} {name} {'postgresql' if postgres else 'sqlite'} {batch}")
+            machine = seeded(lambda: Comparison(open_product, selection, is_served, own_policies))
+            run_state_machine_as_test(machine, settings=size)
+            if not selection.missing() and selection.played >= at_least:
+                break
+        print(f"Played {selection.played} examples, {selection.steps} steps. Examples by case: {selection.reached}")
+        assert not selection.missing(), "Give more weight to the moves that lead to these cases."
+
+    compare(MUST_REACH | MUST_REACH_SERVED if is_served else MUST_REACH, engine, st.none(), BATCH, LONG_RUN, parts=5)
+    if is_served:
+        compare(MUST_REACH_LAYERED, "layered", OWN_POLICIES, SHORT_BATCH, LONG_RUN // 2, parts=2)

@@ -6,6 +6,8 @@ PEOPLE = ("ann", "bob", "cat", "dan")
 # With single sign-on, Dan signs in and the provider puts him in finance. The others have linked keys, and one more key
 # is named as Ann's address and linked to nobody.
 SIGNS_IN, PROVIDER_GROUP, UNLINKED = "dan", "finance", "key:ann"
+# The agent that a server may have a second policy file for.
+HAS_OWN_FILE = "support"
 
 
 class Value:
