@@ -38,6 +38,12 @@ def cases_at_the_gate(model, call, value, votes):
     for prefix, before in model.before_reload.items():
         if bool(held) != bool(holding(files | {prefix: before})):
             yield f"a reload of {name_of(prefix)} decided"
+    for rule in model.match(files, run, call.tool, value)[0]:
+        is_last_word = set(held) <= {rule} and all(file.default == "allow" for file in files.values())
+        if rule.limit and not rule.shadow and is_last_word and model.holds(rule, call, value, votes):
+            held_by_other = model.passes_limit(replace(rule, id=namesake(rule.id)), run, value)
+            if bool(held) != held_by_other:
+                yield f"a limit of {name_of(rule.id)} passed over the other's account"
     if not held:
         yield from cases_of_a_run(model, call, value, votes)
     elif len({is_own(rule.id) for rule in held}) == 1:

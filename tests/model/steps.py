@@ -446,13 +446,16 @@ def allow_in_one_file(draw, model, _):
 
 @move(16, among=LAYER_MOVES)
 def limit_in_both_files(draw, model, _):
-    """The tighter limit has room for two of the three payments, and the other for them all."""
+    """The other agent pays first, from the base's account alone. Then one limit has room for two payments of three."""
     own, steps = draw(SIDES), []
     for is_own, room in ((own, 100), (not own, 150)):
         rule = Rule(PREFIX * is_own + "daily", "pay", "block", limit=Limit(0, sums=True))
-        limit = Limit(model.spent(rule, None) + room, sums=True)
+        limit = Limit(model.spent(rule, None) + room + (0 if is_own else 50), sums=True)
         steps += reloading(model, Policy([replace(rule, id="daily", limit=limit)], groups=WITHOUT_ANN), is_own)
-    return [*steps, *pay_anew(draw, model, 50, 50, 50)]
+    for session, run, count in (("b", model.last_number + 1, 1), ("a", model.last_number + 3, 3)):
+        calls = [Call("pay", 50, number=run + 1 + n, run=run) for n in range(count)]
+        steps += [("start", Start(run, session)), ("turn", calls)]
+    return steps
 
 
 @move(20, among=LAYER_MOVES)

@@ -69,6 +69,8 @@ MUST_REACH_LAYERED = {
     *("the default of the agent's file stood against the other's rule", "the yes for one file was not enough"),
     *("only a limit of the base held a call", "only a limit of the agent's file held a call"),
     *("ran as each file has its own account", "ran on a grant for the agent's rule"),
+    "a limit of the base passed over the other's account",
+    "a limit of the agent's file passed over the other's account",
     "the base passed over a grant for the other's rule",
     "the agent's file passed over a grant for the other's rule",
     *("a reload of the base decided", "a reload of the agent's file decided"),
