@@ -9,6 +9,7 @@ from openbox_governance.store import open_store
 
 pytest_plugins = [
     "openbox_governance.testing.fixtures",
+    "tests.browsing",
     "tests.gated",
     "tests.web",
     "tests.postgres",

@@ -16,7 +16,7 @@ app = typer.Typer(help="Make and revoke the server's keys.", no_args_is_help=Tru
 @app.command()
 def create(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The agent or person. The record keeps this name.")],
-    role: Annotated[Literal["agent", "approver", "auditor"], typer.Option(help="What the key may do.")],
+    role: Annotated[Literal["agent", "approver", "auditor", "viewer"], typer.Option(help="What the key may do.")],
     person: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Whom it acts as, on a server with single sign-on.")
     ] = None,

@@ -25,7 +25,7 @@ OidcClientId = Annotated[
 OidcRoles = Annotated[
     list[str] | None,
     typer.Option(
-        metavar="GROUP=ROLE", help="Let a group of the provider in as approver or auditor. Repeat for others."
+        metavar="GROUP=ROLE", help="Let a group of the provider in as approver, auditor or viewer. Repeat for others."
     ),
 ]
 
@@ -95,12 +95,12 @@ def _read_roles(pairs: Sequence[str]) -> dict[str, str]:
         # A group from a directory has equals signs of its own, as in cn=finance,ou=groups.
         named, _, role = pair.rpartition("=")
         group, role = plain_name(named), plain_name(role)
-        if not group or role not in ("approver", "auditor"):
-            fault = f"{pair!r} is not GROUP=approver or GROUP=auditor."
+        if not group or role not in ("approver", "auditor", "viewer"):
+            fault = f"{pair!r} is not GROUP=approver, GROUP=auditor or GROUP=viewer."
         elif not is_distinct(named.strip()):
             fault = f"{named!a} has a character that is hidden, or is read as other letters. Use another group."
         elif roles.setdefault(group, role) != role:
-            fault = f"{group!r} is given two roles. An approver can do all that an auditor can."
+            fault = f"{group!r} is given two roles. Keep the one that allows more."
         else:
             continue
         raise OpenBoxConfigError(f"--oidc-role: {fault}")

@@ -36,7 +36,7 @@ class Provider:
 
     def role_of(self, groups: Iterable[str]) -> str | None:
         given = {self.roles.get(group) for group in groups}
-        return next((role for role in ("approver", "auditor") if role in given), None)
+        return next((role for role in ("approver", "auditor", "viewer") if role in given), None)
 
     def authorization_url(self, attempt: Attempt) -> str:
         challenge = base64.urlsafe_b64encode(hashlib.sha256(attempt.verifier.encode()).digest()).rstrip(b"=")

@@ -18,7 +18,7 @@ from .models import (
     StopBody,
     StopReply,
 )
-from .review import READERS
+from .review import EVERYONE, READERS
 from .routing import ApiRoute
 from .service import Service
 from .users import User
@@ -68,7 +68,7 @@ async def stop_run(service: Service, user: User, path: RunPath, body: StopBody) 
 
 HEALTH = ApiRoute("GET", "/health", health, (), "The server is up.", reply=HealthReply)
 ROUTES = [
-    ApiRoute("GET", "/metrics", read_metrics, READERS, "The metrics.", reply="openbox_waiting_requests 0.0"),
+    ApiRoute("GET", "/metrics", read_metrics, EVERYONE, "The metrics.", reply="openbox_waiting_requests 0.0"),
     ApiRoute("GET", "/api/v1/approvals", list_approvals, READERS, "The requests."),
     ApiRoute("POST", "/api/v1/approvals/{id}/{decision}", decide, ["approver"], "Done."),
     ApiRoute("GET", "/api/v1/runs", list_runs, READERS, "One page."),

@@ -18,6 +18,7 @@ from ..store import StoreError
 from ..store.database import BadData
 from . import api, checkpoints, console, protocol, reference
 from .bodies import as_json
+from .console.visits import problem_page, wants_page
 from .models import ErrorReply
 from .rate_limit import RateLimit
 from .service import Refused, Service, service_of
@@ -70,7 +71,8 @@ async def _answer_no_route(request: Request, fault: HTTPException) -> Response:
     code, what = (
         ("method_not_allowed", "takes another method") if fault.status_code == 405 else ("not_found", "is not a route")
     )
-    response = _error_reply(request, Refused(fault.status_code, code, f"This path {what}. See /docs."))
+    message = "The console has no page at this address." if wants_page(request) else f"This path {what}. See /docs."
+    response = _error_reply(request, Refused(fault.status_code, code, message))
     response.headers.update(fault.headers or {})
     return response
 
@@ -95,6 +97,8 @@ async def _answer_fault(request: Request, fault: Exception) -> Response:
 
 def _error_reply(request: Request, fault: Refused) -> Response:
     service_of(request).metrics.count_error(fault.status, fault.code)
+    if wants_page(request):
+        return problem_page(request, fault)
     response = as_json(ErrorReply(code=fault.code, message=str(fault)), fault.status)
     if fault.retry_after:
         response.headers["retry-after"] = str(fault.retry_after)

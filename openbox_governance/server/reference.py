@@ -14,9 +14,9 @@ from ..version import __version__
 from . import api, checkpoints, console, protocol
 from .bodies import MAX_DEPTH, as_json
 from .console.pages import page
-from .console.visits import COOKIE, signed_in
+from .console.visits import signed_in, visit_of
 from .models import MAX_BYTES, ErrorReply
-from .review import READERS
+from .review import EVERYONE
 from .routing import ApiRoute, is_required
 from .service import service_of
 
@@ -85,9 +85,8 @@ def _content(shape: type[BaseModel] | str) -> JsonSchemaValue:
 
 
 async def require_key_or_session(request: Request) -> None:
-    service = service_of(request)
-    if await service.signed_in(request.cookies.get(COOKIE, "")) is None:
-        await service.caller(request, *ROLES)
+    if await visit_of(request) is None:
+        await service_of(request).caller(request, *ROLES)
 
 
 async def _as_document(request: Request) -> Response:
@@ -97,7 +96,7 @@ async def _as_document(request: Request) -> Response:
 
 async def _as_page(request: Request) -> Response:
     if "authorization" not in request.headers:
-        return await signed_in(*READERS)(lambda visit: visit.page("docs", document=document()))(request)
+        return await signed_in(*EVERYONE)(lambda visit: visit.page("docs", document=document()))(request)
     await service_of(request).caller(request, *ROLES)
     return page("docs", visit=None, document=document())
 

@@ -12,7 +12,9 @@ from .service import Refused, Service
 from .users import User, with_key_names
 
 PAGE = 50
+# Who may read what agents and people wrote. A viewer sees only names, verdicts, counts and times.
 READERS = ("approver", "auditor")
+EVERYONE = (*READERS, "viewer")
 
 log = logging.getLogger("openbox_governance")
 

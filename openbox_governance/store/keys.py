@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from .clock import now
 from .database import Transaction
 
-ROLES = ("agent", "approver", "auditor")
+ROLES = ("agent", "approver", "auditor", "viewer")
 
 
 @dataclass(frozen=True, slots=True)

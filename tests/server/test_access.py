@@ -12,6 +12,7 @@ from tests.serving import event, tool_start
 ASK = {"rules": [{"id": "ask", "tool": "refund", "verdict": "require_approval"}]}
 FREEZE = {"tool": "wipe", "reason": "It is broken."}
 READERS = {"approver", "auditor"}
+EVERYONE = {*READERS, "viewer"}
 ALLOWED = {
     ("GET", "/api/v1/auth/validate"): {"agent"},
     ("POST", "/api/v1/governance/evaluate"): {"agent"},
@@ -21,7 +22,7 @@ ALLOWED = {
     ("POST", "/api/v1/checkpoints/hold"): {"agent"},
     ("POST", "/api/v1/checkpoints/find"): {"agent"},
     ("POST", "/api/v1/checkpoints/resumable"): {"agent"},
-    ("GET", "/metrics"): READERS,
+    ("GET", "/metrics"): EVERYONE,
     ("GET", "/api/v1/approvals"): READERS,
     ("GET", "/api/v1/approvals/history"): READERS,
     ("GET", "/api/v1/approvals/{id}"): READERS,
@@ -44,10 +45,10 @@ CONSOLE = {
     ("POST", "/runs/stop"): {"approver"},
     ("GET", "/overview"): READERS,
     ("POST", "/overview"): READERS,
-    ("POST", "/sign-out"): READERS,
+    ("POST", "/sign-out"): EVERYONE,
 }
 OTHERS = {
-    ("POST", "/sign-in"): READERS,
+    ("POST", "/sign-in"): EVERYONE,
     ("GET", "/openapi.json"): set(keys.ROLES),
     ("GET", "/docs"): set(keys.ROLES),
     ("GET", "/health"): {None, *keys.ROLES},
@@ -87,11 +88,11 @@ def test_each_console_route_answers_only_its_roles(serving, role):
         served.http.cookies.clear()
     # The key is sent along throughout, and must not stand in for a session.
     served.post("/sign-in", None, data={"key": served.key.get(role, "")})
-    token = re.search(r'name="csrf" value="(\w+)"', served.get("/runs", None).text)
+    token = re.search(r'name="csrf" value="(\w+)"', served.get("/docs", None).text)
     for (method, path), roles in CONSOLE.items():
         url = path.format(id=ids.get(path.split("/")[1]), decision="approve")
         sent = {"params": {"id": "run"}, "data": {"csrf": token and token[1]}, "headers": {"accept": "text/html"}}
-        expected = {"GET": 200, "POST": 303}[method] if role in roles else 403 if role in READERS else 401
+        expected = {"GET": 200, "POST": 303}[method] if role in roles else 403 if role in EVERYONE else 401
         assert served.ask(method, url, role, **sent).status_code == expected, path
 
 

@@ -12,7 +12,7 @@ from openbox_governance.policy import load_policy
 from openbox_governance.protocol.verdicts import read_verdict
 from openbox_governance.server.console.pages import run_link
 from tests.authoring.recording import command
-from tests.server.test_console import Visitor
+from tests.browsing import Visitor
 from tests.serving import event, tool_start
 
 POLICY = {

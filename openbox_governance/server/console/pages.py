@@ -3,19 +3,27 @@
 import base64
 import hashlib
 import json
+from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlencode
 
 import jinja2
+from jinja2.filters import do_xmlattr
+from jinja2.runtime import Context
 from markupsafe import Markup
 from starlette.responses import HTMLResponse
 
 from ...approvals.showing import standing
 from ...plain_text import visible
+from ...store.clock import now
+from . import values
 
 _HERE = Path(__file__).parent
 # They are inlined, so that no route needs to answer without a key. The CSP allows them by their hashes.
-_STYLE, _SCRIPT = ((_HERE / name).read_text(encoding="utf-8") for name in ("console.css", "console.js"))
+_STYLE, _SCRIPT = (
+    "\n".join(file.read_text(encoding="utf-8") for file in sorted(_HERE.glob(f"static/*.{kind}")))
+    for kind in ("css", "js")
+)
 
 
 def _hashed(source: str) -> str:
@@ -33,6 +41,18 @@ HEADERS = {
 
 def _shown(value: object) -> str:
     return value if isinstance(value, Markup) else "" if value is None else visible(str(value))
+
+
+@jinja2.pass_context
+def _live(context: Context, id: str, element: str = "div", *, caller: Callable[[], str], **attributes: str) -> Markup:
+    """A part that the page's script keeps current. If the browser has this version, only an empty marker is sent."""
+    written, content = do_xmlattr(context.eval_ctx, attributes), caller()
+    version = hashlib.sha256(f"{written}{content}".encode()).hexdigest()[:10]
+    visit = context.get("visit")
+    if visit and visit.shown.get(id) == version:
+        written = content = ""
+    part = Markup('<{0} id="{1}" data-version="{2}"{3}>{4}</{0}>')
+    return part.format(element, id, version, Markup(written), Markup(content))
 
 
 def _editable(value: object) -> Markup:
@@ -64,8 +84,11 @@ _templates.filters |= {
     "digest": lambda editable: digest_of(editable.unescape()),
     "run_link": run_link,
     "standing": standing,
+    "lines": values.lines,
+    "as_typed": values.as_typed,
+    "moment": values.moment,
 }
-_templates.globals |= {"style": Markup(_STYLE), "script": Markup(_SCRIPT)}
+_templates.globals |= {"live": _live, "now": now, "style": Markup(_STYLE), "script": Markup(_SCRIPT)}
 
 
 def page(name: str, status: int = 200, **values: object) -> HTMLResponse:

@@ -15,7 +15,7 @@ from ...policy.people import Person
 from ...store import sessions, sign_ins
 from ...store.clock import now
 from ...store.keys import Key
-from ..review import READERS
+from ..review import EVERYONE
 from ..service import PAGE_SECONDS, Service, service_of
 from .pages import HEADERS, page
 from .visits import COOKIE, Visit, our_page, read_form, sign_in_page, signed_in
@@ -34,8 +34,8 @@ async def with_key(request: Request) -> Response:
     service = service_of(request)
     form = await read_form(request, _FORM_BYTES)
     key, then = await service.key_for(form.get("key", "").strip()), our_page(form.get("then", ""))
-    if key is None or key.role not in READERS:
-        return _failed(request, 401, "That is not a current approver's or auditor's key.", then)
+    if key is None or key.role not in EVERYONE:
+        return _failed(request, 401, "That is not a current key of an approver, an auditor or a viewer.", then)
     return _with_session(request, RedirectResponse(then, 303), await service.slow(_start_for_key, service, key))
 
 
@@ -78,7 +78,7 @@ async def from_provider(request: Request) -> Response:
     return response
 
 
-@signed_in(*READERS)
+@signed_in(*EVERYONE)
 def sign_out(visit: Visit) -> Response:
     with visit.service.store.write() as tx:
         sessions.end(tx, visit.request.cookies[COOKIE])

@@ -1,13 +1,11 @@
 """The console in a real Chromium."""
 
 import asyncio
-import os
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from joserfc import jwk
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from openbox_governance import create_openbox_agentrt
 from openbox_governance.approvals import Approvals
@@ -17,16 +15,6 @@ from tests.identity_provider import IdentityProvider
 from tests.serving import tool_start
 
 RULE = {"id": "refunds-" * 7 + "ask", "tool": "refund*", "verdict": "require_approval", "reason": "Ask a person."}
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        missing = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        missing("Chromium is not on PATH. Install it with: apt-get install chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture
@@ -35,20 +23,8 @@ def served(serving):
 
 
 @pytest.fixture
-def page(browser, served):
-    """Signed in by keyboard. A script's error, a dialog or a CSP violation fails the test."""
-    with browser.new_context(base_url=served.url) as context:
-        page, faults = context.new_page(), []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        page.goto("/")
-        expect(page.get_by_label("Key", exact=True)).to_be_focused()
-        page.keyboard.insert_text(served.key["approver"])
-        page.keyboard.press("Enter")
-        expect(page.get_by_text("Nothing is waiting")).to_be_visible()
-        yield page
-        assert faults == []
+def page(console, served):
+    return console(served)
 
 
 def ask(served, args, run_id="run", name="refund", **fields):

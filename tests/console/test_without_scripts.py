@@ -11,6 +11,7 @@ from openbox_governance.audit import head, run_tree
 from openbox_governance.server import review, upkeep
 from openbox_governance.server.console.pages import run_link
 from openbox_governance.store import sessions
+from tests.browsing import Visitor, field, links, main_of
 from tests.serving import event, tool_start, until
 
 POLICY = {
@@ -22,39 +23,6 @@ POLICY = {
     ],
 }
 PAGES = ["/", "/runs", run_link("run"), "/overview"]
-
-
-class Visitor:
-    def __init__(self, served, key):
-        self.served = served
-        self.welcome = served.http.post("/sign-in", data={"key": served.key.get(key, key)})
-        self.cookie = {"cookie": self.welcome.headers.get("set-cookie", "").partition(";")[0]}
-        served.http.cookies.clear()
-        self.csrf = field(self.get("/runs").text, "csrf") if self.welcome.is_redirect else ""
-
-    def get(self, path, **headers):
-        return self.served.http.get(path, headers=self.cookie | headers)
-
-    def post(self, path, headers=None, **form):
-        return self.served.http.post(path, headers=self.cookie | (headers or {}), data={"csrf": self.csrf} | form)
-
-    def read(self, path):
-        """The page's words."""
-        reply = self.get(path)
-        assert reply.status_code == 200
-        return " ".join(html.unescape(re.sub("<[^>]*>", " ", main_of(reply))).split())
-
-
-def main_of(reply):
-    return reply.text.partition("<main")[2].partition(">")[2].partition("</main>")[0]
-
-
-def field(page, name):
-    return re.search(f'name="{name}" value="([^"]*)"', page)[1]
-
-
-def links(reply, pattern):
-    return [html.unescape(link) for link in re.findall(f'(?:href|action)="({pattern}[^"]*)"', main_of(reply))]
 
 
 @pytest.fixture
