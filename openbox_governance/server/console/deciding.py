@@ -60,13 +60,6 @@ def _edited(text: str) -> JsonObject:
         raise Refused(400, fault.code, f"{why} Nothing was approved, and the request still waits.") from None
 
 
-@signed_in("approver")
-def revoke(visit: Visit) -> Response:
-    visit.service.approvals.revoke(visit.request.path_params["id"], by=visit.user.name)
-    return RedirectResponse("/", 303)
-
-
 ROUTES = [
     Route("/approvals/{id}/{decision}", decide, methods=["POST"]),
-    Route("/grants/{id}/revoke", revoke, methods=["POST"]),
 ]
