@@ -1,5 +1,6 @@
 """Proof that the record is whole."""
 
+import contextlib
 import functools
 import json
 import re
@@ -8,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from hashlib import sha256
 
-from ..store import Store, StoreError, records
+from ..store import Store, StoreError, records, run_rows
 from ..store.policies import layers_in
 from ..store.records import ERASURE, GENESIS, LANE_SIZE, SALT_LENGTH, RawRecord, chain_hash, content_digest
 from .filters import AuditError
@@ -24,8 +25,8 @@ _POLICY_KEY = '"policy":"'
 class Verification:
     """`records` and `erased` count what was found sound. `record_id` is the first bad record, where there is one.
 
-    `run_id` is set when the chain is whole, and that run is listed otherwise than its records show. `freeze_id` is
-    set in the same way for a freeze, and is empty if it is not known which.
+    `run_id` is that record's run, if it is known. Without a `record_id`, the chain is whole and that run is listed
+    otherwise than its records show. `freeze_id` says the same of a freeze, and is empty if it is not known which.
     """
 
     ok: bool
@@ -55,13 +56,20 @@ def verify(store: Store, saved_head: str | None = None, progress: Progress | Non
     try:
         walk.run(progress)
     except _Broken as fault:
-        return Verification(False, walk.sound, walk.erased, None, fault.record_id, fault.problem)
+        run = _run_of(store, fault.record_id)
+        return Verification(False, walk.sound, walk.erased, None, fault.record_id, fault.problem, run)
     if (found := first_mismatch(store)) is not None:
         run_id = str(found.run_id)
         return Verification(False, walk.sound, walk.erased, problem=f"Run {run_id} {found.problem}", run_id=run_id)
     if (frozen := freeze_mismatch(store)) is not None:
         return Verification(False, walk.sound, walk.erased, problem=frozen[1], freeze_id=frozen[0])
     return Verification(True, walk.sound, walk.erased, _token(walk.ends))
+
+
+def _run_of(store: Store, record_id: int | None) -> str | None:
+    with contextlib.suppress(StoreError), store.read() as tx:  # the damage may be in that very column
+        return None if record_id is None else run_rows.run_of_record(tx, record_id)
+    return None
 
 
 class _Walk:

@@ -71,7 +71,10 @@ def verify(
     elif found.freeze_id is not None:
         typer.echo(visible(f"{_FREEZES_DIFFER} {found.problem}"))
     else:
-        typer.echo(visible(f"{'The chain is broken.' if found.run_id is None else _RUNS_DIFFER} {found.problem}"))
+        is_listed_wrong = found.record_id is None and found.run_id is not None
+        typer.echo(visible(f"{_RUNS_DIFFER if is_listed_wrong else 'The chain is broken.'} {found.problem}"))
+        if found.run_id is not None and not is_listed_wrong:
+            typer.echo(visible(f"It is a record of run {found.run_id}."))
     raise typer.Exit(0 if found.ok else 1)
 
 

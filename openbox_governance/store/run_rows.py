@@ -67,6 +67,12 @@ def find(tx: Transaction, run_id: str) -> RunRow | None:
     return RunRow(*row) if row else None
 
 
+def run_of_record(tx: Transaction, record_id: int) -> str | None:
+    """None if the record is missing, or belongs to no listed run."""
+    row = tx.execute("SELECT run_id FROM records JOIN runs USING (run_id) WHERE id = ?", (record_id,)).fetchone()
+    return str(row[0]) if row else None
+
+
 def totals_below(tx: Transaction, run_ids: Sequence[str]) -> dict[str, tuple[float, ...]]:
     """For each of these runs that has sub-agents: their tool calls, model calls, tokens and cost."""
     sums = ", ".join(f"sum(CAST({name} AS DOUBLE PRECISION))" for name in _TOTALS)

@@ -2,7 +2,7 @@ import tracemalloc
 
 import pytest
 
-from openbox_governance.audit import AuditError, Filter, erase, head, search, verify
+from openbox_governance.audit import AuditError, Filter, erase, head, list_runs, search, verify
 from openbox_governance.store import open_store, records, sqlite
 from openbox_governance.store.clock import now
 from tests.audit.trail import append, change
@@ -155,3 +155,9 @@ def test_memory_does_not_grow_with_the_record(store):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.2 * peaks[0]
+
+
+def test_a_changed_record_is_named_with_its_run(served, store_address):
+    change(store_address, "UPDATE records SET verdict = 'allow' WHERE verdict = 'block'")
+    (wiping,) = list_runs(served, Filter(tools=("wipe",)))
+    assert verify(served).run_id == wiping.run_id
