@@ -45,8 +45,7 @@ def serve(
     oidc_role: OidcRoles = None,
 ) -> None:
     """Serve verdicts to agents, and the console to people."""
-    if not all(map(importlib.util.find_spec, ("jinja2", "prometheus_client", "starlette", "uvicorn"))):
-        raise OpenBoxConfigError(f"serve needs the server extra. Run: {extra_command('server')}")
+    require_server_extra("serve")
     from ..engine import Engine, LivePolicy
     from ..server import create_app
     from ..server.connections import HttpServer
@@ -79,6 +78,11 @@ def serve(
             _warn_of_setup(engine, has_sign_in=provider is not None)
             greet(*listener.getsockname()[:2], has_tls=certificate is not None, public_url=public_url)
             HttpServer(app, certificate).run([listener])
+
+
+def require_server_extra(command: str) -> None:
+    if not all(map(importlib.util.find_spec, ("jinja2", "prometheus_client", "starlette", "uvicorn"))):
+        raise OpenBoxConfigError(f"{command} needs the server extra. Run: {extra_command('server')}")
 
 
 @contextlib.contextmanager

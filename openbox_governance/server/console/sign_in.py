@@ -39,6 +39,17 @@ async def with_key(request: Request) -> Response:
     return _with_session(request, RedirectResponse(then, 303), await service.slow(_start_for_key, service, key))
 
 
+def link_for(key: Key) -> Route:
+    """A secret address that signs in whoever opens it as this key. Only the demo has one."""
+
+    async def sign_in(request: Request) -> Response:
+        service = service_of(request)
+        secret = await service.slow(_start_for_key, service, key)
+        return _with_session(request, page("signed_in", visit=None, then="/"), secret)
+
+    return Route(f"/sign-in/{secrets.token_hex(16)}", sign_in)
+
+
 async def to_provider(request: Request) -> Response:
     """A link leads here, and not a form, since the CSP lets no form end at another site.
 
