@@ -19,7 +19,7 @@ from benchmarks.growing_store import POLICY, GrowingStore
 from benchmarks.listing import schema_in
 from openbox_governance import Governance
 from openbox_governance.audit import Filter, list_runs, newest_run, run_tree, search
-from openbox_governance.audit.summary import verdicts_by_rule
+from openbox_governance.audit.rule_counts import count_rules
 from openbox_governance.engine.runs import close_abandoned
 from openbox_governance.store import keys, sessions
 from openbox_governance.store.clock import now
@@ -86,7 +86,7 @@ FLAT = {
 # Their answer, or what they must count, grows with the store.
 LINEAR = {
     "the console's inbox, with its count": lambda it: it.get("/"),
-    "the overview's tally": lambda it: verdicts_by_rule(it.store),
+    "the overview's tally": lambda it: count_rules(it.store, 3600, 24),
     "all requests": lambda it: it.approvals.pending(),
     "all grants": lambda it: it.approvals.grants(),
     "show a long run": lambda it: run_tree(it.store, "long"),

@@ -85,9 +85,10 @@ class Freezes:
         with self._store.read() as tx:
             return [_shown(freeze) for freeze in freezes.in_force(tx)]
 
-    def lift(self, freeze_id: str, *, by: str) -> None:
+    def lift(self, freeze_id: str, *, by: str, reason: str | None = None) -> None:
         """End a freeze. The runs that it halted stay halted."""
-        if not freezing.lift(self._store, freeze_id.removeprefix("freeze:"), _text("by", by)):
+        said = None if reason is None else _text("reason", reason)
+        if not freezing.lift(self._store, freeze_id.removeprefix("freeze:"), _text("by", by), said):
             raise NotWaiting(f"No freeze {freeze_id!r} is in force. List the freezes to see their ids.")
 
 

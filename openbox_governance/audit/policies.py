@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from ..store import Store, Transaction, policies, records
 from ..store.clock import as_text
 from ..store.records import Record
+from .damage import readable
 from .filters import AuditError
+
+_TEXTS = ("policy", "previous", "file", "reason")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,9 +46,21 @@ def files_of(tx: Transaction, digest: str) -> tuple[PolicyFile, ...]:
 def policy_history(store: Store) -> list[PolicyChange]:
     """Oldest first."""
     with store.read() as tx:
-        changes = [record for record in records.of_policies(tx) if record.body]
-        first_used = policies.files(tx)
-    explained = {record.body["policy"] for record in changes if record.body.get("is_new")}
+        return _history(records.of_policies(tx), policies.files(tx))
+
+
+def readable_history(store: Store) -> tuple[list[PolicyChange], int]:
+    """As `policy_history`, without the damaged records, and how many those are."""
+    with store.read() as tx:
+        ids, first_used = policies.change_ids(tx), policies.files(tx)
+    found = readable(store, ids).values()
+    sound = [each for each in found if all(isinstance(each.body.get(name), str | None) for name in _TEXTS)]
+    return _history(sound, first_used), len(ids) - len(sound)
+
+
+def _history(kept: list[Record], first_used: dict[str, int | None]) -> list[PolicyChange]:
+    changes = [record for record in kept if record.body]
+    explained = {record.body.get("policy") for record in changes if record.body.get("is_new")}
     unexplained = sorted((at or 0, digest) for digest, at in first_used.items() if digest not in explained)
     found = [(at, PolicyChange(as_text(at) if at else None, "first used", digest)) for at, digest in unexplained]
     found += [(record.at, _change(record)) for record in changes]

@@ -1,17 +1,14 @@
-"""Summaries of the record: what each run used, was refused and had approved, and what each rule decided."""
+"""Summaries of runs: what each used, was refused and had approved."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..store import Store, Transaction, queries, records
+from ..store import Transaction, queries
 from ..store.clock import as_text
 from ..store.runs import Run
 from .reading import event_of
-
-# How many of the newest records `verdicts_by_rule` counts.
-RECENT = 20_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,15 +66,3 @@ def summaries_of(tx: Transaction, runs: Sequence[Run]) -> list[RunSummary]:
         )
         for run in runs
     ]
-
-
-def verdicts_by_rule(store: Store) -> list[tuple[str | None, Counter[str]]]:
-    """How often each rule gave each verdict in about the last `RECENT` records. Busiest rule first."""
-    tally: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
-    with store.read() as tx:
-        for lane in range(tx.lanes):
-            last = records.head(tx, lane)[0]
-            first = max(last - RECENT // tx.lanes, lane * records.LANE_SIZE)
-            for rule_id, verdict, count in queries.verdict_counts(tx, first, last):
-                tally[rule_id][verdict] += count
-    return sorted(tally.items(), key=lambda item: (item[0] is None, -item[1].total()))

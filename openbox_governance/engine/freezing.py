@@ -1,14 +1,14 @@
 """Adding a freeze, bringing it to bear on what is under way, and lifting it."""
 
-import contextlib
 import secrets
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from ..policy.errors import PolicyError, did_you_mean, quote
-from ..store import Store, Transaction, deliveries, freezes, keys, records, runs
+from ..store import Store, StoreError, Transaction, deliveries, freezes, keys, records, runs
 from ..store.clock import now
+from ..store.database import Unavailable
 from ..store.freezes import StoredFreeze
 from ..store.records import Entry
 from .facts import RunFacts
@@ -24,10 +24,7 @@ def add(
     store: Store, agent: str | None, tool: str | None, context: dict[str, Any], reason: str, by: str
 ) -> tuple[StoredFreeze, bool]:
     """The freeze, and whether it is new. The same selectors twice make one freeze, so that one lift ends it."""
-    # An old policy that no longer loads must not stand in the way of a freeze.
-    with store.read() as tx, contextlib.suppress(PolicyError):
-        newest = runs.newest_top_level_id(tx)
-        reason = (masked_words(tx, newest, reason) if newest else None) or reason
+    reason = _masked(store, reason)
     with store.write(durable=True) as tx:
         records.lock_lane(tx, 0)
         freeze = StoredFreeze(secrets.token_hex(6), agent, tool, context, reason, by, now())
@@ -68,14 +65,15 @@ def take_hold(store: Store, freeze: StoredFreeze) -> list[str]:
     return list(halted)
 
 
-def lift(store: Store, freeze_id: str, by: str) -> bool:
+def lift(store: Store, freeze_id: str, by: str, reason: str | None = None) -> bool:
     """False if no such freeze is in force."""
+    reason = reason and _masked(store, reason)
     with store.write(durable=True) as tx:
         records.lock_lane(tx, 0)
         if (freeze := next((each for each in freezes.in_force(tx) if each.id == freeze_id), None)) is None:
             return False
         freezes.remove(tx, freeze_id)
-        _record(store, tx, freeze, "lifted", by, None)
+        _record(store, tx, freeze, "lifted", by, reason)
     store.forget()
     return True
 
@@ -94,6 +92,18 @@ def likely_mistakes(store: Store, freeze: StoredFreeze) -> Iterator[str]:
         for name, tag in zip(freeze.context, store.context_tags(freeze.context), strict=True):
             if not freezes.any_run_has(tx, tag):
                 yield f"No recorded run has that value of {quote(name)} in its context. Letter case matters there."
+
+
+def _masked(store: Store, reason: str) -> str:
+    """Neither a damaged record nor an old policy that no longer loads may stand in the way of a freeze."""
+    try:
+        with store.read() as tx:
+            newest = runs.newest_top_level_id(tx)
+            return (masked_words(tx, newest, reason) if newest else None) or reason
+    except Unavailable:
+        raise
+    except (PolicyError, StoreError):
+        return reason
 
 
 def _identities_behind(tx: Transaction, freeze: StoredFreeze) -> str:

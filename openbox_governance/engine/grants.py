@@ -121,10 +121,10 @@ def from_request(store: Store, tx: Transaction, request: Request, kind: str, by:
         session = Session(request.session, any_owners_session(store, event.context.get("session_id")))
     if kind == "call":
         call = for_grant(store, request.fingerprint, event.additions.classes)
-        give(tx, None, request.tool, call, session, by, seconds)
+        give(tx, None, request.tool, call, session, by, seconds, request.id)
     else:
         # Only the rule that the approver was shown.
-        give(tx, request.rule_id, None, None, session, by, seconds)
+        give(tx, request.rule_id, None, None, session, by, seconds, request.id)
 
 
 def give(
@@ -135,6 +135,7 @@ def give(
     session: Session | None,
     by: Person,
     seconds: float | None,
+    request_id: str | None = None,
 ) -> StoredGrant:
     """If the same thing has been granted already, this joins that grant under its id.
 
@@ -147,7 +148,8 @@ def give(
     expires_at = None if seconds is None else now() + round(seconds * 1e6)
     credentials = by.credentials()
     known = json.dumps(credentials) if credentials else None
-    grant = StoredGrant(secrets.token_hex(8), rule_id, tool, call, name, by.name, now(), expires_at, shared, known)
+    covers = (rule_id, tool, call, name)
+    grant = StoredGrant(secrets.token_hex(8), *covers, by.name, now(), expires_at, shared, known, request_id)
     if same := grants.covering_the_same(tx, grant):
         grant = replace(grant, id=f"{same[0].public_id}.{grant.id}")
     giver = (plain_name(by.name), known, name)

@@ -54,10 +54,12 @@ def open_runs(tx: Transaction, tags: list[str]) -> list[tuple[str, int, str, str
 
 def identities(tx: Transaction) -> list[str]:
     """Those that any run has had. Each takes one step in the index, however many runs it has."""
-    found = [""]
-    while following := tx.execute("SELECT min(identity) FROM runs WHERE identity > ?", found[-1:]).fetchone()[0]:
-        found.append(following)
-    return found[1:]
+    sql = (
+        "WITH RECURSIVE seen (name) AS (SELECT min(identity) FROM runs WHERE identity > '' UNION ALL "
+        "SELECT (SELECT min(identity) FROM runs WHERE identity > name) FROM seen WHERE name IS NOT NULL) "
+        "SELECT name FROM seen WHERE name IS NOT NULL"
+    )
+    return [name for (name,) in tx.execute(sql).fetchall()]
 
 
 def tools_used(tx: Transaction) -> list[str]:

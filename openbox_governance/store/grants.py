@@ -26,6 +26,8 @@ class StoredGrant:
     shared_session: str | None = None
     # How the giver was known, with the groups that the identity provider gave them, as JSON.
     credentials: str | None = None
+    # The request that it was given with, if any.
+    request_id: str | None = None
 
     @property
     def public_id(self) -> str:
@@ -49,6 +51,21 @@ def add(tx: Transaction, grant: StoredGrant) -> None:
 def in_force(tx: Transaction, limit: int = NO_LIMIT) -> list[StoredGrant]:
     """Oldest first. If there are more than `limit`, those that end first."""
     return joined(_select(tx, f"{_END} > ? ORDER BY {_END} LIMIT ?", now(), limit))
+
+
+def newest_first(tx: Transaction, before: tuple[int, str], limit: int) -> list[StoredGrant]:
+    """The latest row in force of each grant, if its time and id come before these."""
+    same = f"substr(later.id, 1, 16) = substr(grants.id, 1, 16) AND {_END} > ?"
+    later = f"SELECT 1 FROM grants AS later WHERE {same} AND (granted_at, id) > (grants.granted_at, grants.id)"
+    # With the sum, a page is read in order. The index of ends would mean sorting all that are in force.
+    where = f"(granted_at, id) < (?, ?) AND {_END} + 0 > ? AND NOT EXISTS ({later})"
+    sql = f"SELECT {_COLUMNS} FROM grants WHERE {where} ORDER BY granted_at DESC, id DESC LIMIT ?"
+    return [StoredGrant(*row) for row in tx.execute(sql, (*before, now(), now(), limit)).fetchall()]
+
+
+def rows_of(tx: Transaction, public_id: str) -> list[StoredGrant]:
+    """One grant's rows that are in force, oldest first."""
+    return _select(tx, f"substr(id, 1, 16) = ? AND {_END} + 0 > ?", public_id, now())
 
 
 def usable(tx: Transaction, sessions: Sequence[str], calls: Sequence[str]) -> list[StoredGrant]:

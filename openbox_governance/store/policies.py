@@ -57,3 +57,9 @@ def files(tx: Transaction) -> dict[str, int | None]:
 def starting_with(tx: Transaction, prefix: str, limit: int) -> list[str]:
     sql = "SELECT digest FROM policies WHERE substr(digest, 1, ?) = ? ORDER BY digest LIMIT ?"
     return [row[0] for row in tx.execute(sql, (len(prefix), prefix, limit)).fetchall()]
+
+
+def change_ids(tx: Transaction) -> list[int]:
+    """The ids of the records of changes, oldest first."""
+    sql = "SELECT id FROM records WHERE run_id = '' AND event_key > 'policy ' AND event_key < 'policy!'"
+    return sorted(record_id for (record_id,) in tx.execute(sql).fetchall())

@@ -1,4 +1,4 @@
-"""The queries behind the audit: searching records, listing runs, and counting verdicts."""
+"""The queries behind the audit: searching records, listing runs, and counting refusals."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -108,17 +108,6 @@ def approved_records(tx: Transaction, run_ids: Sequence[str]) -> list[Record]:
 def refusal_counts(tx: Transaction, run_ids: Sequence[str]) -> dict[str, int]:
     sql = f"SELECT run_id, count(*) FROM records WHERE {_one_of('run_id', run_ids)} AND {_A_REFUSAL} GROUP BY run_id"
     return dict(tx.execute(sql, run_ids).fetchall())
-
-
-def verdict_counts(tx: Transaction, after: int, last: int) -> list[tuple[str | None, str, int]]:
-    """A rule's id, a verdict and how often the rule gave it, among the records with these ids."""
-    sql = (
-        "SELECT rule_id, verdict, count(*) FROM records WHERE id > ? AND id <= ? AND verdict IS NOT NULL AND "
-        "(kind IN ('tool', 'model', 'operation') "
-        "OR (kind IN ('prompt', 'tool_result', 'reply') AND verdict = 'block')) "
-        "GROUP BY rule_id, verdict"
-    )
-    return tx.execute(sql, (after, last)).fetchall()
 
 
 def _last_blocks(lanes: int) -> str:

@@ -178,6 +178,18 @@ CREATE TABLE key_people (key_id TEXT PRIMARY KEY, person TEXT NOT NULL);
 ALTER TABLE grants ADD COLUMN credentials TEXT
 """
 
+# A query uses a partial index only if it repeats its condition, as those in `by_time.py` and `agents.py` do.
+_BY_TIME_AND_AGENT = """
+CREATE INDEX decisions_by_time ON records (at, id) WHERE verdict IN ('voted', 'approved', 'rejected', 'expired');
+CREATE INDEX interventions_by_time ON records (at, id)
+    WHERE (verdict IN ('require_approval', 'block', 'halt') OR body LIKE '%"shadow":{{%');
+CREATE INDEX runs_by_end ON runs (identity, ended_at, started_at);
+CREATE INDEX approvals_waiting_by_identity ON approvals (identity, expires_at) WHERE state = 'pending';
+ALTER TABLE grants ADD COLUMN request_id TEXT;
+CREATE INDEX grants_by_time ON grants (granted_at, id, expires_at);
+CREATE INDEX grants_by_public_id ON grants ((substr(id, 1, 16)), granted_at)
+"""
+
 STEPS = (
     Migration(1, "create the tables", FORMAT_1_TABLES),
     Migration(2, "count calls with unknown tokens", _UNCOUNTED_CALLS),
@@ -197,4 +209,5 @@ STEPS = (
     Migration(16, "tell when two grants are for one session", _SHARED_SESSIONS),
     Migration(17, "queue webhooks and notices", _DELIVERIES),
     Migration(18, "keep sign-ins, and the person behind a key or a grant", _SIGN_INS),
+    Migration(19, "index decisions, refusals, agents and grants, and keep a grant's request", _BY_TIME_AND_AGENT),
 )

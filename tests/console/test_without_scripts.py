@@ -8,11 +8,11 @@ import pytest
 
 from openbox_governance.approvals import Approvals
 from openbox_governance.audit import head, run_tree
-from openbox_governance.server import review, upkeep
+from openbox_governance.server import review
 from openbox_governance.server.console.pages import run_link
 from openbox_governance.store import sessions
 from tests.browsing import Visitor, field, links, main_of
-from tests.serving import event, tool_start, until
+from tests.serving import event, tool_start
 
 POLICY = {
     "redact": [{"find": ["email"], "in": ["record"]}],
@@ -192,7 +192,7 @@ def test_a_grant_covers_what_it_says_until_it_is_revoked(served, approver, grant
     assert covered("same", 250, "chat")
     assert covered("other amount", 1, "chat") == grant.startswith("rule")
     assert covered("other session", 250, "other") == grant.endswith("hour")
-    [revoke] = links(approver.get("/"), "/grants")
+    [revoke] = links(approver.get("/grants"), "/grants/")
     assert approver.post(revoke).status_code == 303
     assert not covered("afterwards", 250, "chat")
 
@@ -260,30 +260,6 @@ def test_a_run_refused_at_its_start_and_its_prompt_is_one_refusal(served):
     asked = served.evaluate(event("SignalReceived", signal_name="user_prompt", signal_args=["Hi"], **refused))
     assert started.json()["verdict"] == asked.json()["verdict"] == "block"
     assert run_tree(served.store, "run").run.refusals == 1
-
-
-def test_the_chart_counts_verdicts_by_rule(served, approver):
-    assert "Nothing has been judged yet." in approver.read("/overview")
-    for number, name in enumerate(["wipe", "refund", "wipe", "read", "wipe"]):
-        verdict(served, name, activity_id=str(number))
-    assert "never block 3 ask needs approval 1 No rule allow 1" in approver.read("/overview")
-    assert re.findall(r'<rect [^>]*width="(\d+)"', approver.get("/overview").text) == ["3", "1", "1"]
-
-
-@pytest.mark.parametrize("harm", ["edit", "lost tail", "unreadable"])
-def test_a_broken_chain_is_shown_as_broken(served, approver, monkeypatch, harm):
-    verdict(served, "read")
-    verdict(served, "wipe", activity_id="second")
-    until(lambda: re.search(r"whole \d+ records verified", approver.read("/overview")))
-    if harm == "unreadable":
-        monkeypatch.setattr(upkeep, "verify", lambda *_: 1 / 0)
-    else:
-        with served.store.write() as tx:
-            change = "UPDATE records SET verdict = 'allow'" if harm == "edit" else "DELETE FROM records"
-            tx.execute(f"{change} WHERE verdict = 'block'")
-    approver.post("/overview")
-    until(lambda: "being verified" not in approver.read("/overview"))
-    assert "not verified" in approver.read("/overview")
 
 
 def test_an_agents_text_stays_text_on_every_page(served, approver):

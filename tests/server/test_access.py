@@ -43,8 +43,16 @@ CONSOLE = {
     ("GET", "/runs"): READERS,
     ("GET", "/runs/timeline"): READERS,
     ("POST", "/runs/stop"): {"approver"},
-    ("GET", "/overview"): READERS,
-    ("POST", "/overview"): READERS,
+    ("GET", "/overview"): EVERYONE,
+    ("POST", "/overview"): EVERYONE,
+    ("GET", "/history"): EVERYONE,
+    ("GET", "/grants"): EVERYONE,
+    ("GET", "/agents"): EVERYONE,
+    ("GET", "/agents/freeze"): {"approver"},
+    ("POST", "/agents/freeze"): {"approver"},
+    ("GET", "/agents/freezes/{id}"): EVERYONE,
+    ("POST", "/agents/freezes/{id}/lift"): {"approver"},
+    ("GET", "/policy"): EVERYONE,
     ("POST", "/sign-out"): EVERYONE,
 }
 OTHERS = {
@@ -81,6 +89,7 @@ def test_each_console_route_answers_only_its_roles(serving, role):
     ids = {
         "approvals": served.waiting()["id"],
         "grants": Approvals(served.store).grant(by="a", rule="x", duration=9).id,
+        "agents": served.post("/api/v1/freezes", json=FREEZE).json()["id"],
     }
     for (method, path), roles in OTHERS.items():
         reply = served.ask(method, path, role, data={"key": served.key.get(role, "")})
@@ -92,6 +101,7 @@ def test_each_console_route_answers_only_its_roles(serving, role):
     for (method, path), roles in CONSOLE.items():
         url = path.format(id=ids.get(path.split("/")[1]), decision="approve")
         sent = {"params": {"id": "run"}, "data": {"csrf": token and token[1]}, "headers": {"accept": "text/html"}}
+        sent["data"] |= FREEZE if path == "/agents/freeze" else {}
         expected = {"GET": 200, "POST": 303}[method] if role in roles else 403 if role in EVERYONE else 401
         assert served.ask(method, url, role, **sent).status_code == expected, path
 

@@ -16,7 +16,7 @@ from starlette.responses import HTMLResponse
 from ...approvals.showing import standing
 from ...plain_text import visible
 from ...store.clock import now
-from . import values
+from . import excerpts, values
 
 _HERE = Path(__file__).parent
 # They are inlined, so that no route needs to answer without a key. The CSP allows them by their hashes.
@@ -87,6 +87,7 @@ _templates.filters |= {
     "lines": values.lines,
     "as_typed": values.as_typed,
     "moment": values.moment,
+    "shortened": excerpts.shortened,
 }
 _templates.globals |= {"live": _live, "now": now, "style": Markup(_STYLE), "script": Markup(_SCRIPT)}
 

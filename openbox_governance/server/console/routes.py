@@ -5,7 +5,7 @@ from starlette.responses import PlainTextResponse, Response
 
 from ..routing import ApiRoute
 from ..service import service_of
-from . import deciding, grants, overview, runs, sign_in
+from . import agents, deciding, freezing, grants, history, overview, policy, runs, sign_in
 from .visits import COOKIE
 
 _ALIVE = "hello world"
@@ -24,7 +24,11 @@ ROUTES = [
     ApiRoute("GET", "/", front_door, (), "The server is up.", reply=_ALIVE),
     *sign_in.ROUTES,
     *deciding.ROUTES,
+    *history.ROUTES,
     *grants.ROUTES,
     *runs.ROUTES,
     *overview.ROUTES,
+    *agents.ROUTES,
+    *freezing.ROUTES,
+    *policy.ROUTES,
 ]

@@ -20,7 +20,8 @@ from .pages import page
 COOKIE = "openbox_session"
 # Where signing in may lead: one of our pages, with a query that fits in the form, or a request's card.
 _PAGE = re.compile(
-    r"/(runs|runs/timeline|requests/\w{1,64}|history|grants|overview|agents|policy|docs)?(\?[!-~]{1,1000})?"
+    r"/(runs|runs/timeline|requests/\w{1,64}|history|grants|overview|policy|docs"
+    r"|agents|agents/freeze|agents/freezes/\w{1,64})?(\?[!-~]{1,1000})?"
     r"|/#title-[0-9a-f]{1,64}",
     re.ASCII,
 )
