@@ -35,14 +35,14 @@ class Intervention(NamedTuple):
 
 def decisions(tx: Transaction, verdicts: Sequence[str], since: int, before: Position, limit: int) -> list[Position]:
     """The votes and expiries that have one of these verdicts."""
-    indexed = "verdict IN ('voted', 'approved', 'rejected', 'expired')"
+    indexed = "(verdict = 'voted' OR verdict = 'approved' OR verdict = 'rejected' OR verdict = 'expired')"
     wanted = f"verdict IN ({', '.join('?' * len(verdicts))})"
     sql = f"SELECT at, id FROM records WHERE {indexed} AND {wanted} AND {_NEWEST_FIRST}"
     return [Position(*row) for row in tx.execute(sql, (*verdicts, since, *before, limit)).fetchall()]
 
 
 def interventions(tx: Transaction, since: int, before: Position, limit: int) -> list[Intervention]:
-    indexed = f"(verdict IN ('require_approval', 'block', 'halt') OR {_HAS_SHADOW})"
+    indexed = f"(verdict = 'require_approval' OR verdict = 'block' OR verdict = 'halt' OR {_HAS_SHADOW})"
     columns = f"at, id, run_id, event_key, kind, verdict, rule_id, {_HAS_SHADOW}"
     sql = f"SELECT {columns} FROM records WHERE {indexed} AND {_NEWEST_FIRST}"
     return [Intervention(*row) for row in tx.execute(sql, (since, *before, limit)).fetchall()]

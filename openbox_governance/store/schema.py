@@ -179,11 +179,13 @@ ALTER TABLE grants ADD COLUMN credentials TEXT
 """
 
 # A query uses a partial index only if it repeats its condition, as those in `by_time.py` and `agents.py` do.
+# The conditions do without IN, for which SQLite would build a table at each insert.
 _BY_TIME_AND_AGENT = """
-CREATE INDEX decisions_by_time ON records (at, id) WHERE verdict IN ('voted', 'approved', 'rejected', 'expired');
+CREATE INDEX decisions_by_time ON records (at, id)
+    WHERE (verdict = 'voted' OR verdict = 'approved' OR verdict = 'rejected' OR verdict = 'expired');
 CREATE INDEX interventions_by_time ON records (at, id)
-    WHERE (verdict IN ('require_approval', 'block', 'halt') OR body LIKE '%"shadow":{{%');
-CREATE INDEX runs_by_end ON runs (identity, ended_at, started_at);
+    WHERE (verdict = 'require_approval' OR verdict = 'block' OR verdict = 'halt' OR body LIKE '%"shadow":{{%');
+CREATE INDEX runs_by_identity_and_end ON runs (identity, ended_at, started_at);
 CREATE INDEX approvals_waiting_by_identity ON approvals (identity, expires_at) WHERE state = 'pending';
 ALTER TABLE grants ADD COLUMN request_id TEXT;
 CREATE INDEX grants_by_time ON grants (granted_at, id, expires_at);

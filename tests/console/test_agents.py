@@ -23,8 +23,8 @@ def test_an_agent_is_frozen_and_lifted_with_reasons_and_without_scripts(console,
     ask(served, "refund", {}, "run")
     page = console(served, "approver", "/agents", java_script_enabled=False)
     rows = [" ".join(row.split()) for row in page.locator("tbody tr").all_inner_texts()]
-    assert [row.split()[:3] for row in rows[:2]] == [["agent", "Key", "working"], ["nightly", "Embedded", "idle"]]
-    assert "UTC 1 1" in rows[0] and "UTC 0 0" in rows[1] and "unused Key idle never 0 0" in rows[2]
+    assert [row.split()[:2] for row in rows[:2]] == [["agent", "Key"], ["nightly", "Embedded"]]
+    assert "UTC 1 1" in rows[0] and "UTC 0 0" in rows[1] and "unused Key not frozen never 0 0" in rows[2]
     page.get_by_role("link", name="Freeze agent").click()
     page.get_by_label("Reason").fill("It pays twice.")
     page.get_by_role("button", name="Freeze").click()

@@ -28,6 +28,7 @@ def test_decisions_are_listed_by_their_own_time_with_every_voter_and_each_outcom
     )
     expect(rows.locator(".tag")).to_have_text(["not started"] * 3 + ["rejected"])
     expect(rows.filter(has_text="vote void")).to_contain_text("maria")
+    expect(rows.filter(has_text="amount 150")).to_have_count(2)
     expect(rows.last).to_contain_text("<EMAIL_ADDRESS>")
     page.get_by_label("Person").fill(" MARIA ")
     page.keyboard.press("Enter")

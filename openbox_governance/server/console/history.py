@@ -59,7 +59,8 @@ def _search(visit: Visit, typed: dict[str, str]) -> DecisionsPage:
 def _row(visit: Visit, decided: Decided) -> _Row:
     request = decided.request
     if visit.sees_content:
-        return _Row(decided, excerpt_of(request.args, 3, 48) if request else None)
+        # The request holds the values of its last edit, which a void vote was not for.
+        return _Row(decided, excerpt_of(request.args, 3, 48) if request and not decided.is_void else None)
     request = request and replace(request, args=None, reason="", detail=None, decisions=())
     return _Row(replace(decided, reason=None, request=request), None)
 

@@ -54,7 +54,8 @@ def overview(visit: Visit) -> Response:
     service, query = visit.service, visit.request.query_params
     if (name := query.get("period", "").strip() or _USUAL) not in _PERIODS:
         raise Refused(400, "bad_request", f"That is not a period. Use one of: {', '.join(_PERIODS)}.")
-    service.chain.check(again=False)
+    if not visit.is_refresh:  # or a page that is left open would have the whole record read again and again
+        service.chain.check(again=False)
     chain_head, period = None, _PERIODS[name]
     with unless_damaged():
         chain_head = head(service.store)

@@ -10,6 +10,7 @@ from ...audit import AuditError
 from ...audit.policies import PolicyChange, policy_texts, readable_history
 from ...engine import replicas
 from ...policy import Policy, PolicyError, load_policy_text
+from ...policy.errors import quote
 from ...policy.redaction.reading import PLACES
 from ...policy.rules import Rule
 from ..review import EVERYONE
@@ -135,7 +136,9 @@ def _shown_rule(visit: Visit, rule: Rule) -> _ShownRule:
     about = (rule.id, rule.verdict, rule.shadow, rule.event, ", ".join(tool.text for tool in rule.tools))
     if not visit.sees_content:
         return _ShownRule(*about, None, [])
-    return _ShownRule(*about, rule.decision.reason, list(_terms(rule)))
+    # A rule without a reason is given one that only repeats its id and its verdict.
+    is_usual = rule.decision.reason.startswith(f"Rule {quote(rule.id)} ")
+    return _ShownRule(*about, None if is_usual else rule.decision.reason, list(_terms(rule)))
 
 
 def _terms(rule: Rule) -> Iterator[tuple[str, str, bool]]:
