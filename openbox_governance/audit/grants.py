@@ -77,7 +77,9 @@ def _giving(store: Store, row: StoredGrant) -> Giving:
     # A session's name under one key differs from the name that it has under any key.
     is_for_one_key = row.session is not None and row.session != row.shared_session
     agent = runs.key_name(run.owner) if run and is_for_one_key else None
-    return Giving(row.granted_by, row.granted_at, row.expires_at, agent, is_for_one_key, request.id if request else None)
+    return Giving(
+        row.granted_by, row.granted_at, row.expires_at, agent, is_for_one_key, request.id if request else None
+    )
 
 
 def _source(store: Store, request_id: str) -> Source | None:

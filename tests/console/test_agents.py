@@ -61,6 +61,8 @@ def test_no_row_moves_while_agents_and_freezes_come_and_go(console, serving, wid
     expect(page.locator(f"#freeze-{second.id} .tag")).to_have_text("lifted")
     expect(page.locator(f"#freeze-{first.id} .tag")).to_have_text("in force")
     expect(page.get_by_role("status")).to_contain_text("Everything is frozen")
+    expect(page.locator("tbody .tag")).to_have_text(["frozen", "frozen"])
+    expect(page.get_by_role("link", name="Lift the freeze on agent")).to_be_visible()
     expect(page.get_by_role("link", name="Show new agents")).to_be_attached()
     assert [button.bounding_box() for button in buttons.all()][:-2] == before
 
