@@ -3,11 +3,13 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from ..protocol.recorded import RecordedEvent
 from ..store import Store, Transaction, records, runs
 from ..store.clock import as_text
 from ..store.records import Record
+from ..store.run_records import Heading
 
 STARTS = ("tool", "model", "operation")
 RESULTS = ("tool_result", "reply", "operation_result")
@@ -22,24 +24,34 @@ _CAVEATS = {
 
 @dataclass(frozen=True, slots=True)
 class ApprovalChange:
-    """One change in the state of a request for approval, such as its being approved, used or expired."""
+    """One change in the state of a request for approval, such as its being approved, used or expired.
+
+    `args` holds an approver's edit, and `voids` names those whose yes that made void. With `had_the_votes`, nobody
+    voted just then: a change of policy made the earlier votes enough.
+    """
 
     state: str | None
     by: str | None
     reason: str | None
     at: str
+    args: Any = None
+    voids: tuple[str, ...] = ()
+    had_the_votes: bool = False
 
 
 def answers_to(tx: Transaction, record: Record) -> tuple[ApprovalChange, ...]:
     if not (approval_id := record.body.get("approval_id")):
         return ()
-    return tuple(
-        ApprovalChange(change.verdict, change.body.get("by"), change.body.get("reason"), as_text(change.at))
-        for change in records.of_approval(tx, record.run_id, approval_id)
-    )
+    return tuple(map(change_in, records.of_approval(tx, record.run_id, approval_id)))
 
 
-def result_key(start: Record) -> str:
+def change_in(record: Record) -> ApprovalChange:
+    body = record.body
+    edit = (body.get("args"), tuple(body.get("voids", ())), bool(body.get("had_the_votes")))
+    return ApprovalChange(record.verdict, body.get("by"), body.get("reason"), as_text(record.at), *edit)
+
+
+def result_key(start: Record | Heading) -> str:
     return f"{'operation_result' if start.kind == 'operation' else 'end'} {start.event_key.partition(' ')[2]}"
 
 

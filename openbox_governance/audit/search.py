@@ -1,9 +1,10 @@
 """The records that match a filter, streamed in short transactions."""
 
 import heapq
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
-from ..store import Store, Transaction, queries, records
+from ..store import Store, Transaction, damage, queries, records
 from ..store.queries import Criteria
 from ..store.records import LANE_SIZE, Record
 from .filters import Filter
@@ -43,21 +44,42 @@ def matching(tx: Transaction, criteria: Criteria, ids: range) -> list[Record]:
         record
         for record in queries.matching_records(tx, criteria, ids)
         if all(tag in record.body.get("tags", ()) for tag in criteria.tags)
-        and (not criteria.shadow or has_shadow(record))
+        and _shadow_matches(criteria, record.rule_id, record.body)
     ]
+
+
+def matching_ids(tx: Transaction, criteria: Criteria, run_ids: Sequence[str]) -> set[int]:
+    """The ids of these runs' records that match."""
+    found = queries.candidates(tx, criteria, run_ids)
+    return {record_id for record_id, rule, body in found if _shadow_matches(criteria, rule, damage.body_of(body))}
+
+
+def holds_match(tx: Transaction, criteria: Criteria, run_id: str) -> bool:
+    after, limit = 0, 1
+    while found := queries.candidates(tx, criteria, [run_id], after, limit):
+        if any(_shadow_matches(criteria, rule, damage.body_of(body)) for _, rule, body in found):
+            return True
+        after, limit = found[-1][0], WINDOW
+    return False
 
 
 def criteria_of(store: Store, wanted: Filter) -> Criteria:
     """The filter in the store's terms, where a context value is a tag."""
     tags = store.context_tags(wanted.context)
-    return Criteria(
-        wanted.since, wanted.until, wanted.tools, wanted.verdicts, wanted.kinds, tags, wanted.shadow, wanted.identity
-    )
+    shadow = wanted.shadow or bool(wanted.shadow_verdicts)
+    content = (wanted.tools, wanted.verdicts, wanted.kinds, tags, shadow, wanted.identity)
+    return Criteria(wanted.since, wanted.until, *content, wanted.rules, wanted.shadow_verdicts, wanted.statuses)
 
 
-def has_shadow(record: Record) -> bool:
-    """Whether a shadow rule matched. The query cannot tell, since an agent's own data can have a key of that name."""
-    return "shadow" in record.body
+def _shadow_matches(criteria: Criteria, rule_id: str | None, body: Mapping[str, Any]) -> bool:
+    """The query cannot tell, since an agent's own data can have a key named "shadow"."""
+    if not criteria.reads_shadow:
+        return True
+    shadow = body.get("shadow") or {}
+    if criteria.shadow and not (shadow and shadow["verdict"] in (criteria.shadow_verdicts or [shadow["verdict"]])):
+        return False
+    is_the_real_rule = criteria.rule_may_be_real and rule_id in criteria.rules
+    return not criteria.rules or is_the_real_rule or shadow.get("rule_id") in criteria.rules
 
 
 def _spans(store: Store, tags: Sequence[str], since: int | None) -> list[range]:

@@ -1,11 +1,11 @@
 """Summaries of runs: what each used, was refused and had approved."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..store import Transaction, queries
+from ..store import Transaction, run_records
 from ..store.clock import as_text
 from ..store.runs import Run
 from .reading import event_of
@@ -13,7 +13,10 @@ from .reading import event_of
 
 @dataclass(frozen=True, slots=True)
 class RunSummary:
-    """Calls, tokens and cost include sub-agents'. `cost_usd` leaves out the `unpriced_calls`."""
+    """Calls, tokens, cost, refusals and approvers include sub-agents'. `cost_usd` leaves out the `unpriced_calls`.
+
+    A model call counts once it has ended, since until then the record cannot tell it from a check of the prompt.
+    """
 
     run_id: str
     parent_id: str | None
@@ -36,16 +39,15 @@ def summaries_of(tx: Transaction, runs: Sequence[Run]) -> list[RunSummary]:
     if not runs:
         return []
     ids = [run.run_id for run in runs]
-    firsts = queries.first_records(tx, ids)
-    contexts = {first.run_id: event_of(first).context for first in firsts}
-    approvers: defaultdict[str, list[str]] = defaultdict(list)
-    voters: defaultdict[object, list[str]] = defaultdict(list)
-    for approval in queries.approved_records(tx, ids):
-        said = voters[approval.body.get("approval_id")]
-        said[:] = [*([] if approval.body.get("edited") else said), str(approval.body.get("by"))]
-        if approval.verdict == "approved":
-            approvers[approval.run_id] += said
-    refusals = queries.refusal_counts(tx, ids)
+    contexts = {first.run_id: event_of(first).context for first in run_records.firsts(tx, ids)}
+    parents = {run.run_id: run.parent_id for run in (*runs, *run_records.descendants(tx, ids))}
+    refusals: Counter[str] = Counter()
+    replies: Counter[str] = Counter()
+    for run_id, (refused, replied) in run_records.refusals_and_replies(tx, list(parents)).items():
+        for each in _line(run_id, parents):
+            refusals[each] += refused
+            replies[each] += replied
+    approvers = _approvers(tx, parents)
     return [
         RunSummary(
             run_id=run.run_id,
@@ -56,13 +58,34 @@ def summaries_of(tx: Transaction, runs: Sequence[Run]) -> list[RunSummary]:
             ended_at=None if run.ended_at is None else as_text(run.ended_at),
             context=contexts.get(run.run_id) or {},
             tool_calls=run.tool_calls,
-            model_calls=run.model_calls,
+            model_calls=min(run.model_calls, replies[run.run_id]),
             tokens=run.tokens,
             cost_usd=run.cost_usd,
             unpriced_calls=run.unpriced_calls,
-            refusals=refusals.get(run.run_id, 0),
+            refusals=refusals[run.run_id],
             approved_by=tuple(dict.fromkeys(approvers[run.run_id])),
             identity=run.identity,
         )
         for run in runs
     ]
+
+
+def _approvers(tx: Transaction, parents: dict[str, str | None]) -> defaultdict[str, list[str]]:
+    """For each run, those whose yes stood when a request of its own or of a sub-agent was approved."""
+    approvers: defaultdict[str, list[str]] = defaultdict(list)
+    voters: defaultdict[object, list[str]] = defaultdict(list)
+    for yes in run_records.yeses(tx, list(parents)):
+        said = voters[yes.body.get("approval_id")]
+        said[:] = [*([] if yes.body.get("edited") else said), *([yes.body["by"]] if "by" in yes.body else [])]
+        for each in _line(yes.run_id, parents) if yes.verdict == "approved" else ():
+            approvers[each] += said
+    return approvers
+
+
+def _line(run_id: str | None, parents: dict[str, str | None]) -> set[str]:
+    """The run and those above it."""
+    line: set[str] = set()
+    while run_id is not None and run_id in parents and run_id not in line:
+        line.add(run_id)
+        run_id = parents[run_id]
+    return line

@@ -1,14 +1,16 @@
 """One run as a tree of plain data."""
 
-from collections import defaultdict
+import functools
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..store import Store, Transaction, records, runs
+from ..store import Store, Transaction, run_records
 from ..store.clock import as_text
-from ..store.records import Record
+from ..store.damage import Salvaged
 from . import reading
 from .listing import find_run
+from .outline import Attempt, Node, outline
 from .policies import PolicyFile, files_of
 from .reading import ApprovalChange, event_of
 from .summary import RunSummary, summaries_of
@@ -28,6 +30,8 @@ class Judgement:
     caveats: tuple[str, ...] = ()
     # The files that judged it. A call that waited is judged again as it starts, perhaps by newer ones.
     policies: tuple[PolicyFile, ...] = ()
+    # The request for approval that it opened or used.
+    approval_id: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +56,14 @@ class Step:
     tokens: int | None = None
     cost_usd: float | None = None
     children: "tuple[Step | RunTree, ...]" = ()
+    context: Any = None
+    http_status: int | None = None
+    # The `record_id` of the step that this one goes on with, as an edited call does at its second gate.
+    continues: int | None = None
+    # It is recorded as a model call, and only judged the prompt.
+    is_prompt_check: bool = False
+    # The ids of those of its records that cannot be read, or were changed after they were written.
+    damaged: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,79 +74,101 @@ class RunTree:
 
 def run_tree(store: Store, prefix: str) -> RunTree:
     with store.read() as tx:
-        return _tree(tx, find_run(tx, prefix))[1]
+        top = outline(tx, find_run(tx, prefix))
+        return _tree(top, StepReader(tx, [top, *top.below()]))
 
 
-def _tree(tx: Transaction, run: runs.Run) -> tuple[tuple[int, str | None], RunTree]:
-    """The tree, with its first record's id and the key of the parent's row that opened it."""
-    kept = records.of_run(tx, run.run_id)
-    starts = {record.event_key: record for record in kept if record.kind in ("tool", "model")}
-    last_starts = {reading.result_key(record): record.id for record in kept if record.kind in reading.STARTS}
-    results = {record.event_key: record for record in reversed(kept) if record.kind in reading.RESULTS}
-    inside: defaultdict[str | None, list[tuple[int, Step | RunTree]]] = defaultdict(list)
-    for child in runs.children(tx, run.run_id):
-        (first, opener), tree = _tree(tx, child)
-        inside[opener if opener in starts else None].append((first, tree))
-    # Work inside a call is built first, so that it is there when the call is.
-    for record in sorted(kept, key=lambda record: record.kind != "operation"):
-        if record.kind == "approval" or (record.event_key in last_starts and results[record.event_key] is record):
-            continue
-        step, opener = _step(tx, record), None
-        if record.kind in reading.RESULTS:
-            step = _with_result(tx, replace(step, start=Judgement(None)), record)
-        elif last_starts.get(key := reading.result_key(record)) == record.id:
-            step = replace(step, children=_in_order(inside[record.event_key]))
-            if key in results:
-                step = _with_result(tx, step, results[key])
-            elif run.ended_at is not None and not step.erased:
-                began = record.verdict == "allow" or any(answer.state == "used" for answer in step.start.answers)
-                step = replace(step, outcome="outcome unknown" if began else "not run")
-        if record.kind == "operation":
-            opener = f"start {record.event_key.partition(' ')[2].rpartition(' ')[0]}"
-        inside[opener if opener in starts else None].append((record.id, step))
-    opened_by = event_of(kept[0]).parent_activity_id if kept else None
-    place = (kept[0].id if kept else 0, f"start {opened_by}" if opened_by else None)
-    return place, RunTree(summaries_of(tx, [run])[0], _in_order(inside[None]))
+def _tree(run: Node, reader: "StepReader") -> RunTree:
+    return RunTree(reader.summaries[run.run.run_id], _inside(run, reader))
 
 
-def _in_order(placed: list[tuple[int, Step | RunTree]]) -> tuple[Step | RunTree, ...]:
-    return tuple(node for _, node in sorted(placed, key=lambda pair: pair[0]))
+def _inside(holder: Node, reader: "StepReader") -> tuple[Step | RunTree, ...]:
+    found: list[Step | RunTree] = []
+    for node in holder.children:
+        if node.attempts:
+            *earlier, last = reader.steps(node)
+            found += [*earlier, replace(last, children=_inside(node, reader)) if node.children else last]
+        else:
+            found.append(_tree(node, reader))
+    return tuple(found)
 
 
-def _step(tx: Transaction, record: Record) -> Step:
-    event, kind, name = event_of(record), record.kind, record.name
-    if kind == "model":
-        name = event.model
-    elif kind == "operation" and (work := event.work):
-        kind, name = work
-    erased, start = record.erased_by is not None, _judgement(tx, record)
-    return Step(record.id, as_text(record.at), kind, name, erased, start, event.input, error=event.error)
+class StepReader:
+    """Reads the content of some of an outline's nodes, in a few queries however many they are."""
 
+    def __init__(self, tx: Transaction, nodes: Iterable[Node]) -> None:
+        wanted = list(dict.fromkeys(nodes))
+        ids = [heading.id for node in wanted for heading in node.headings]
+        self._records = {record.id: record for record in run_records.with_ids(tx, ids)}
+        self._files_of = functools.cache(functools.partial(files_of, tx))
+        summaries = summaries_of(tx, [node.run for node in wanted if not node.attempts])
+        self.summaries = {summary.run_id: summary for summary in summaries}
 
-def _with_result(tx: Transaction, step: Step, result: Record) -> Step:
-    event = event_of(result)
-    return replace(
-        step,
-        end=_judgement(tx, result),
-        outcome=reading.outcome_of(result),
-        output=event.output,
-        error=event.error,
-        duration_ms=event.duration_ms,
-        tokens=result.body.get("tokens"),
-        cost_usd=result.body.get("cost_usd"),
-    )
+    def steps(self, node: Node) -> list[Step]:
+        """One for each of its attempts, without what is inside them."""
+        changes = [self._records[change.id] for change in node.changes]
+        first, *later = (self._step(node, attempt, changes) for attempt in node.attempts)
+        if damaged := tuple(change.id for change in changes if change.is_damaged):
+            first = replace(first, damaged=first.damaged + damaged)
+        return [first, *(replace(step, continues=node.id) for step in later)]
 
+    def _step(self, node: Node, attempt: Attempt, changes: list[Salvaged]) -> Step:
+        record = self._records[attempt.start.id]
+        event, kind, name = event_of(record), record.kind, record.name
+        if kind == "model":
+            name = event.model
+        elif kind == "operation" and (work := event.work):
+            kind, name = work
+        start = self._judgement(record, [record] if kind == "approval" else changes)
+        step = Step(
+            record.id,
+            as_text(record.at),
+            kind,
+            name,
+            record.erased_by is not None,
+            start,
+            event.input,
+            error=event.error,
+            context=event.context,
+            is_prompt_check=attempt.is_prompt_check,
+            damaged=(record.id,) * record.is_damaged,
+        )
+        if kind in reading.RESULTS:
+            return self._with_result(replace(step, start=Judgement(None), damaged=()), record, changes)
+        if attempt.result:
+            return self._with_result(step, self._records[attempt.result.id], changes)
+        if attempt.is_last and node.run.ended_at is not None and not step.erased:
+            began = record.verdict == "allow" or any(answer.state == "used" for answer in start.answers)
+            return replace(step, outcome="outcome unknown" if began or record.is_damaged else "not run")
+        return step
 
-def _judgement(tx: Transaction, record: Record) -> Judgement:
-    would = record.body.get("shadow")
-    shadow = Judgement(would["verdict"], would["rule_id"], would["reason"]) if would else None
-    answers, origins = reading.answers_to(tx, record), tuple(record.body.get("origins", ()))
-    reason, caveats = record.body.get("reason"), reading.caveats_of(record)
-    return Judgement(record.verdict, record.rule_id, reason, shadow, answers, origins, caveats, _judged_by(tx, record))
+    def _with_result(self, step: Step, result: Salvaged, changes: list[Salvaged]) -> Step:
+        event, is_lost = event_of(result), result.is_damaged and "event" not in result.body
+        return replace(
+            step,
+            end=self._judgement(result, changes),
+            outcome="outcome unknown" if is_lost else reading.outcome_of(result),
+            output=event.output,
+            error=event.error,
+            duration_ms=event.duration_ms,
+            tokens=result.body.get("tokens"),
+            cost_usd=result.body.get("cost_usd"),
+            http_status=event.http_status,
+            damaged=step.damaged + (result.id,) * result.is_damaged,
+        )
 
-
-def _judged_by(tx: Transaction, record: Record) -> tuple[PolicyFile, ...]:
-    approval_id = record.body.get("approval_id")
-    judged = [record, *(records.of_approval(tx, record.run_id, approval_id) if approval_id else ())]
-    digests = dict.fromkeys(each.body["policy"] for each in judged if "policy" in each.body)
-    return tuple(dict.fromkeys(file for digest in digests for file in files_of(tx, digest)))
+    def _judgement(self, record: Salvaged, changes: list[Salvaged]) -> Judgement:
+        would, approval_id = record.body.get("shadow"), record.body.get("approval_id")
+        own = [change for change in changes if change.event_key.startswith(f"approval {approval_id} ")]
+        digests = dict.fromkeys(each.body["policy"] for each in (record, *own) if "policy" in each.body)
+        return Judgement(
+            record.verdict,
+            record.rule_id,
+            record.body.get("reason"),
+            shadow=Judgement(would["verdict"], would["rule_id"], would["reason"]) if would else None,
+            answers=tuple(map(reading.change_in, own)),
+            origins=tuple(record.body.get("origins", ())),
+            caveats=reading.caveats_of(record),
+            policies=tuple(dict.fromkeys(file for digest in digests for file in self._files_of(digest))),
+            approval_id=approval_id,
+        )

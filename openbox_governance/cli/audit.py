@@ -166,9 +166,10 @@ def erase(
     as_json: AsJson = False,
 ) -> None:
     """Erase the content of every record with this context, such as one customer's."""
-    from ..audit import read_filter
+    from ..audit.filters import Filter, read_context
 
-    _remove(read_filter(context=context or ()), store, dry_run=dry_run, yes=yes, scrub=scrub, as_json=as_json)
+    # Spaces are kept, since an erasure must take exactly the value that was named.
+    _remove(Filter(context=read_context(context or ())), store, dry_run=dry_run, yes=yes, scrub=scrub, as_json=as_json)
 
 
 @app.command()

@@ -8,14 +8,22 @@ from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
 
-from ..audit import Judgement, RunSummary, RunTree, Step
+from ..audit import RunSummary
+from ..audit.listing import find_run
+from ..audit.outline import Node, outline
 from ..audit.policies import PolicyFile
+from ..audit.timeline import read_entries
+from ..audit.wording import REFUSALS, Entry, Fact
 from ..plain_text import visible
+from ..store import Store
 
 _SHORT = 100
 _HEADINGS = ("Run", "Started (UTC)", "Agent", "Status", "Tools", "Refused", "Tokens", "Cost", "Identity", "Approved by")
-_STYLES = {"allow": "green", "approved": "green", "used": "green", "require_approval": "yellow"}
-_BOUNDS = ("run_started", "run_ended")
+_STYLES = {
+    **dict.fromkeys(("allow", "approved", "yes"), "green"),
+    **dict.fromkeys(("require_approval", "waiting"), "yellow"),
+    **dict.fromkeys(REFUSALS, "red"),
+}
 
 
 def print_runs(found: Sequence[RunSummary]) -> None:
@@ -29,108 +37,86 @@ def print_runs(found: Sequence[RunSummary]) -> None:
         # Eight characters tell random ids apart, but another SDK's ids may all begin alike.
         short = run.run_id[:8] if len(run.run_id) == 36 and run.run_id[14] == "4" else run.run_id
         agent = f"{run.agent} (sub-agent)" if run.parent_id else run.agent
-        cells = (short, run.started_at[:19].replace("T", " "), agent, run.status, run.tool_calls, run.refusals)
+        cells = (short, _time(run.started_at), agent, run.status, run.tool_calls, run.refusals)
         more = (run.tokens, _cost(run), run.identity, ", ".join(run.approved_by))
         table.add_row(*(Text(visible(str(cell))) for cell in (*cells, *more)))
     _print(table)
 
 
-def print_tree(run: RunTree, *, full: bool = False) -> None:
-    _print(_branch(run, None if full else _SHORT))
-
-
-def _branch(node: RunTree | Step, width: int | None, above: tuple[PolicyFile, ...] = ()) -> Tree:
+def print_run(store: Store, prefix: str, *, full: bool = False) -> None:
     """A run names the policy of its first step, and a step names its own only if that is another."""
-    lines = [*(_run_lines(node.run, width) if isinstance(node, RunTree) else _step_lines(node, width))]
-    if (files := _policies(node) or above) != above:
+    with store.read() as tx:
+        top = outline(tx, find_run(tx, prefix))
+        nodes = list(top.below())
+        summary, entries = read_entries(tx, top, nodes)
+    width = None if full else _SHORT
+    files = next(filter(None, (entries[node].policies for node in nodes)), ())
+    context = [_fact(Fact("context", values=(summary.context,)), width)] if summary.context else []
+    lines = [*_run_lines(summary), *context, *_policy_lines(files, ())]
+    placed: dict[Node | None, tuple[Tree, tuple[PolicyFile, ...]]] = {top: (Tree(Text("\n").join(lines)), files)}
+    for node in nodes:
+        entry, (branch, above) = entries[node], placed[node.parent]
+        if entry.kind not in ("run started", "run ended") or entry.facts or entry.damaged:
+            lines = [*_entry_lines(entry, width), *_policy_lines(entry.policies, above)]
+            branch = branch.add(Text("\n").join(lines))
+        placed[node] = branch, entry.policies or above
+    _print(placed[top][0])
+
+
+def _policy_lines(files: tuple[PolicyFile, ...], above: tuple[PolicyFile, ...]) -> Iterator[Text]:
+    if files and files != above:
         names = (file.digest[:12] + (f" for {file.key_name}" if file.key_name else "") for file in files)
-        lines.append(Text.assemble(("  policy: ", "dim"), visible(", ".join(names))))
-    tree = Tree(Text("\n").join(lines))
-    tree.children = [_branch(child, width, files) for child in node.children if not _says_nothing(child)]
-    return tree
+        yield Text.assemble(("  policy: ", "dim"), visible(", ".join(names)))
 
 
-def _policies(node: RunTree | Step) -> tuple[PolicyFile, ...]:
-    if isinstance(node, RunTree):
-        return next(filter(None, map(_policies, node.children)), ())
-    return tuple(dict.fromkeys((*node.start.policies, *(node.end.policies if node.end else ()))))
-
-
-def _says_nothing(node: RunTree | Step) -> bool:
-    return isinstance(node, Step) and node.kind in _BOUNDS and not node.error and not _is_notable(node.start)
-
-
-def _is_notable(judgement: Judgement) -> bool:
-    return judgement.verdict not in (None, "allow") or bool(judgement.reason or judgement.shadow)
-
-
-def _run_lines(run: RunSummary, width: int | None) -> Iterator[Text]:
+def _run_lines(run: RunSummary) -> Iterator[Text]:
     yield Text(visible(f"{'Sub-agent' if run.parent_id else 'Run'} {run.run_id}: {run.status}"), "bold")
-    usage = f"tool calls {run.tool_calls}, model calls {run.model_calls}, tokens {run.tokens}, cost {_cost(run)}"
-    yield Text(visible(f"{run.agent}, identity {run.identity}, started {run.started_at}, {usage}"))
-    if run.context:
-        yield _value("context", run.context, width)
+    calls = f"tool calls {run.tool_calls}, model calls {run.model_calls}, refused {run.refusals}"
+    usage = f"{calls}, tokens {run.tokens}, cost {_cost(run)}"
+    yield Text(visible(f"{run.agent}, identity {run.identity}, started {_time(run.started_at)} UTC, {usage}"))
 
 
-def _step_lines(step: Step, width: int | None) -> Iterator[Text]:
-    title = Text.assemble((step.kind, "dim"))
-    if step.name and step.kind != "prompt":
-        title.append(f" {_shorten(step.name, width)}", "bold")
-    if step.start.verdict:
-        title.append("  ").append_text(_verdict(step.start))
-    facts = ["erased" if step.erased else step.outcome]
-    if step.duration_ms is not None and step.outcome != "not run":
-        facts.append(f"{step.duration_ms:.0f} ms")
-    if step.tokens is not None:
-        facts.append(f"{step.tokens} tokens")
-    if step.cost_usd is not None:
-        facts.append(f"${step.cost_usd:.4f}")
-    yield title.append(visible(f"  ({', '.join(filter(None, facts))})") if any(facts) else "")
+def _entry_lines(entry: Entry, width: int | None) -> Iterator[Text]:
+    yield from _run_lines(entry.run) if entry.run else [_title(entry)]
+    for record_id in entry.damaged:
+        yield Text(f"  Record {record_id} is damaged or was changed. Run `openbox-governance audit verify`.", "red")
     # A model call repeats the prompt, which has a line of its own.
-    if step.input and (step.kind != "model" or width is None):
-        yield _value("in", step.input, width)
-    yield from _consequences(step.start)
-    if step.output not in (None, ""):
-        yield _value("out", step.output, width)
-    if step.error and step.outcome != "not run":
-        yield _value("error", step.error, width)
-    if step.end is not None and _is_notable(step.end):
-        yield Text("  result: ").append_text(
-            _verdict(step.end) if step.end.verdict else Text(visible(step.end.reason or ""))
-        )
-        yield from _consequences(step.end)
-    for label, judgement in (("input", step.start), ("output", step.end)):
-        yield from (
-            Text(f"  note on {label}: {caveat}", "yellow") for caveat in (judgement.caveats if judgement else ())
-        )
+    yield from (_fact(fact, width) for fact in entry.facts if fact.label != "prompt" or width is None)
 
 
-def _consequences(judgement: Judgement) -> Iterator[Text]:
-    if judgement.shadow is not None:
-        yield Text("  in shadow: ").append_text(_verdict(judgement.shadow))
-    for origin in judgement.origins:
-        yield Text(visible(f"  {origin}"))
-    for answer in judgement.answers:
-        if answer.state == "used":
-            continue
-        said = f"{answer.state or 'erased'}{f' by {answer.by}' if answer.by else ''} at {answer.at}"
-        yield Text(visible(f"  {said}{f': {answer.reason}' if answer.reason else ''}"), _style(answer.state))
+def _title(entry: Entry) -> Text:
+    title = Text.assemble((visible(entry.kind), "dim"))
+    if entry.name:
+        title.append(f" {visible(entry.name)}", "bold")
+    for label, state in (("", entry.state), ("its result: ", entry.result_state)):
+        if state:
+            title.append(f"  {label}").append(visible(state), _STYLES.get(state))
+    status = entry.http_status and f"HTTP {entry.http_status}"
+    about = [str(each) for each in (entry.outcome, status, *entry.measures) if each]
+    return title.append(f"  ({', '.join(about)})" if about else "")
 
 
-def _verdict(judgement: Judgement) -> Text:
-    rule = f" [{judgement.rule_id}]" if judgement.rule_id else ""
-    return Text.assemble(
-        (visible(str(judgement.verdict)), _style(judgement.verdict)),
-        visible(f"{rule} {judgement.reason or ''}".rstrip()),
+def _fact(fact: Fact, width: int | None) -> Text:
+    line = Text.assemble((f"  {fact.label}:", "dim"))
+    if fact.state:
+        line.append(" ").append(visible(fact.state), _STYLES.get(fact.state))
+    # A reason is shown whole, since it says what to do. An error or an edit can be as long as any value.
+    said = fact.said and _shorten(fact.said, None if fact.state or fact.label == "origin" else width and 3 * width)
+    parts = (
+        fact.rule_id and f"[{fact.rule_id}]",
+        fact.by and f"by {fact.by}",
+        fact.at and f"at {_time(fact.at)} UTC{':' if said else ''}",
+        fact.note,
     )
+    values = (_shorten(json.dumps(value, ensure_ascii=False), width) for value in fact.values)
+    request = fact.approval_id and visible(f"(request {fact.approval_id})")
+    for part in filter(None, (*(visible(part) for part in parts if part), said, *values, request)):
+        line.append(f" {part}")
+    return line
 
 
-def _style(verdict: str | None) -> str:
-    return _STYLES.get(verdict or "", "red")
-
-
-def _value(label: str, value: object, width: int | None) -> Text:
-    return Text.assemble((f"  {label}: ", "dim"), _shorten(json.dumps(value, ensure_ascii=False), width))
+def _time(at: str) -> str:
+    return at[:19].replace("T", " ")
 
 
 def _shorten(text: str, width: int | None) -> str:

@@ -14,6 +14,15 @@ from .store import current_store
 
 app = typer.Typer(help="See what agents did.", no_args_is_help=True, rich_markup_mode=None)
 
+_Rules = Annotated[list[str] | None, typer.Option("--rule", metavar="ID", help="This rule. Repeat for any of several.")]
+_Statuses = Annotated[
+    list[str] | None, typer.Option("--status", help="Such as running, paused or failed. Repeat for any of several.")
+]
+_ShadowVerdicts = Annotated[
+    list[str] | None,
+    typer.Option("--shadow-verdict", help="What a shadow rule would have said: require_approval, block or halt."),
+]
+
 
 @app.command("list")
 def list_(
@@ -23,6 +32,9 @@ def list_(
     verdict: Verdicts = None,
     context: ContextFilter = None,
     shadow: Shadow = False,
+    shadow_verdict: _ShadowVerdicts = None,
+    rule: _Rules = None,
+    status: _Statuses = None,
     identity: Identity = None,
     limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="How many runs to list.")] = 50,
     after: Annotated[str | None, typer.Option(metavar="ID", help="Go on after this run.")] = None,
@@ -33,7 +45,18 @@ def list_(
     from ..audit import list_runs, read_filter
     from .printing import print_runs
 
-    wanted = read_filter(since, until, tool or (), verdict or (), context or (), shadow=shadow, identity=identity)
+    wanted = read_filter(
+        since,
+        until,
+        tool or (),
+        verdict or (),
+        context or (),
+        shadow=shadow,
+        identity=identity,
+        rules=rule or (),
+        shadow_verdicts=shadow_verdict or (),
+        statuses=status or (),
+    )
     with current_store(store) as opened:
         found = list(islice(list_runs(opened, wanted, after), limit + 1))
     say_period(wanted)
@@ -56,11 +79,11 @@ def show(
 ) -> None:
     """Show one run as a tree."""
     from ..audit import newest_run, run_tree
-    from .printing import print_tree
+    from .printing import print_run
 
     with current_store(store) as opened:
-        tree = run_tree(opened, newest_run(opened) if run_id is None else run_id)
-    if as_json:
-        typer.echo(json.dumps(asdict(tree), indent=2))
-    else:
-        print_tree(tree, full=full)
+        prefix = newest_run(opened) if run_id is None else run_id.strip()
+        if as_json:
+            typer.echo(json.dumps(asdict(run_tree(opened, prefix)), indent=2))
+        else:
+            print_run(opened, prefix, full=full)

@@ -30,6 +30,26 @@ class RecordedEvent:
         return _part(self.raw, "metadata", "parent_activity_id")
 
     @property
+    def resumes(self) -> str | None:
+        """At a call's second gate, the activity that was approved."""
+        return resumed if isinstance(resumed := _part(self.raw, "metadata", "resumes"), str) else None
+
+    @property
+    def is_prescreen(self) -> bool:
+        """Whether it screens the prompt before the model is known."""
+        return _part(self.raw, "metadata", "prescreen") is True
+
+    @property
+    def was_not_needed(self) -> bool:
+        """Whether it closes a row that nothing refused, and whose work was never begun."""
+        return self.outcome == "not run" and _part(self.raw, "error", "type") == "Abandoned"
+
+    @property
+    def http_status(self) -> int | None:
+        status = self._span.get("http_status_code")
+        return status if type(status) is int and 100 <= status <= 999 else None
+
+    @property
     def is_clipped(self) -> bool:
         return _part(self.raw, "metadata", "clipped") is not None
 

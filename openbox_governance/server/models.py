@@ -165,6 +165,11 @@ class RunsQuery(BaseModel):
     verdict: list[str] = Field([], description="Runs that got this verdict.")
     context: list[str] = Field([], description="Runs with this context, as NAME=VALUE.")
     identity: str | None = Field(None, description="Runs of the key with this name.")
+    status: list[str] = Field([], description="Runs with this status, such as running or failed.")
+    rule: list[str] = Field(
+        [], description="Runs in which this rule gave the verdict. The period is then the verdict's."
+    )
+    shadow: list[str] = Field([], description="Runs in which a shadow rule would have given this verdict, or any.")
     since: _Period = None
     until: _Period = None
     after: str | None = Field(None, description="From the page before.")

@@ -5,7 +5,9 @@ import itertools
 import logging
 
 from ..approvals import Approval, NotWaiting
-from ..audit import AuditError, RunSummary, RunTree, list_runs, read_filter, run_tree
+from ..audit import AuditError, Filter, RunSummary, RunTree, list_runs, read_filter, run_tree
+from ..audit.filters import SHADOW_VERDICTS
+from ..audit.listing import find_run
 from ..store import approvals, runs
 from .models import ApprovalsQuery, DecisionBody, DecisionPath, RunsQuery
 from .service import Refused, Service
@@ -65,30 +67,51 @@ def decide(service: Service, user: User, path: DecisionPath, body: DecisionBody)
     return still_waiting
 
 
+def runs_filter(query: RunsQuery) -> Filter:
+    shadows = [verdict for verdict in query.shadow if verdict.strip().lower() != "any"]
+    try:
+        return read_filter(
+            query.since,
+            query.until,
+            query.tool,
+            query.verdict,
+            query.context,
+            identity=query.identity,
+            rules=query.rule,
+            shadow_verdicts=SHADOW_VERDICTS if len(shadows) < len(query.shadow) else shadows,
+            statuses=query.status,
+        )
+    except AuditError as fault:
+        raise Refused(400, "bad_request", str(fault)) from None
+
+
 def runs_page(service: Service, query: RunsQuery) -> tuple[list[RunSummary], str | None]:
     """The runs, and what to pass as `after` for the next page."""
     try:
-        wanted = read_filter(
-            query.since, query.until, query.tool, query.verdict, query.context, identity=query.identity
-        )
-        found = list(itertools.islice(list_runs(service.store, wanted, query.after), PAGE + 1))
+        found = list(itertools.islice(list_runs(service.store, runs_filter(query), query.after), PAGE + 1))
     except AuditError as fault:
         raise Refused(400, "bad_request", _without_address(service, fault)) from None
     return found[:PAGE], found[PAGE - 1].run_id if len(found) > PAGE else None
 
 
-def one_run(service: Service, run_id: str) -> RunTree:
+def run_row(service: Service, run_id: str) -> runs.Run:
+    """The run whose id starts with `run_id`."""
     if not run_id.isprintable():
         raise Refused(404, "not_found", "There is no such run.")
     try:
-        return run_tree(service.store, run_id)
+        with service.store.read() as tx:
+            return find_run(tx, run_id)
     except AuditError as fault:
         raise Refused(404, "not_found", _without_address(service, fault)) from None
 
 
+def one_run(service: Service, run_id: str) -> RunTree:
+    return run_tree(service.store, run_row(service, run_id).run_id)
+
+
 def stop(service: Service, user: User, run_id: str, reason: str | None) -> str:
     """Halt the run whose id starts with `run_id`, and return its whole id."""
-    run_id = one_run(service, run_id).run.run_id
+    run_id = run_row(service, run_id).run_id
     try:
         service.approvals.cancel(run_id, by=user.name, reason=reason)
     except NotWaiting:

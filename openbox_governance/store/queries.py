@@ -1,9 +1,9 @@
 """The queries behind the audit: searching records, listing runs, and counting refusals."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from . import records, run_tools, runs
+from . import damage, records, run_records, run_tools, runs
 from .database import Transaction
 from .records import BLOCK_SIZE, LANE_SIZE, Record, record_of
 from .runs import Run
@@ -11,19 +11,13 @@ from .runs import Run
 _OF_AN_IDENTITY = "(SELECT identity FROM runs WHERE runs.run_id = records.run_id) = ?"
 # The completion of a blocked call is itself "allowed", and must not pass for an allowed call.
 _A_DECISION = "(verdict <> 'allow' OR kind IN ('tool', 'model', 'operation'))"
-# After a halt every event is answered with it, the completions and the ending too.
-# A run's start carries its prompt, so the two being refused is one refusal.
-_A_REFUSAL = (
-    "(verdict IN ('block', 'rejected', 'expired', 'overruled') "
-    "OR (verdict = 'halt' AND kind IN ('prompt', 'tool', 'model', 'operation'))) "
-    "AND NOT (kind = 'run_started' AND EXISTS (SELECT 1 FROM records AS asked WHERE asked.run_id = records.run_id "
-    "AND asked.kind = 'prompt' AND asked.verdict IN ('block', 'halt')))"
-)
+_HAS_SHADOW = """body LIKE '%"shadow":{%'"""
+_OPEN = {"running", "paused"}
 
 
 @dataclass(frozen=True, slots=True)
 class Criteria:
-    """What to select. `tags` and `shadow` only narrow the search, so the caller checks them in each record's body."""
+    """What to select. What it says of a shadow only narrows the search, so the caller checks each record's body."""
 
     since: int | None
     until: int | None
@@ -33,6 +27,28 @@ class Criteria:
     tags: Sequence[str]
     shadow: bool
     identity: str | None = None
+    rules: Sequence[str] = ()
+    shadow_verdicts: Sequence[str] = ()
+    statuses: Sequence[str] = ()
+
+    @property
+    def rule_may_be_real(self) -> bool:
+        """Whether `rules` may name the rule of the real verdict. With only a shadow asked for, they name its rule."""
+        return bool(self.verdicts) or not self.shadow
+
+    @property
+    def reads_shadow(self) -> bool:
+        return self.shadow or (bool(self.rules) and not self.verdicts)
+
+    @property
+    def times_the_verdict(self) -> bool:
+        """Whether a run is in the period by the time of its matching record, and not by its start."""
+        return bool(self.rules or self.shadow_verdicts)
+
+    @property
+    def selects_calls(self) -> bool:
+        """Whether some of a run's records may match and others not."""
+        return bool(self.tools or self.verdicts or self.kinds or self.tags or self.shadow or self.rules)
 
 
 def matching_records(tx: Transaction, criteria: Criteria, ids: range) -> list[Record]:
@@ -65,10 +81,7 @@ def ids_since(tx: Transaction, since: int, lanes: Sequence[range]) -> list[range
 
 def runs_before(tx: Transaction, criteria: Criteria, before: tuple[int, str], limit: int) -> list[tuple[Run, bool]]:
     """Runs before this start time and id, newest first, each with whether it has a matching record."""
-    clauses, values = _content_clauses(criteria)
-    holds = " AND ".join(["records.run_id = runs.run_id", *clauses])
-    # Not EXISTS, for which PostgreSQL may read the whole record on every page.
-    matches = f"(SELECT 1 FROM records WHERE {holds} LIMIT 1)" if clauses else "1 = 1"
+    matches, values = _holds_a_match(criteria)
     source, time = "runs WHERE", "started_at"
     if criteria.tools and not criteria.tags and criteria.identity is None:
         run_ids = run_tools.runs_before(tx, criteria.tools, _last_blocks(tx.lanes), criteria.since or 0, before, limit)
@@ -84,6 +97,8 @@ def runs_before(tx: Transaction, criteria: Criteria, before: tuple[int, str], li
         time = "run_started_at"
     identities = [] if criteria.identity is None else [criteria.identity]
     source += " identity = ? AND" * len(identities)
+    if criteria.statuses and _OPEN.issuperset(criteria.statuses):
+        source += " ended_at IS NULL AND"
     # The match is a column and not a condition, so that a transaction stays short when few runs match.
     sql = (
         f"SELECT {matches}, {runs.COLUMNS} FROM {source} {time} >= ? AND ({time}, run_id) < (?, ?) "
@@ -99,15 +114,33 @@ def first_records(tx: Transaction, run_ids: Sequence[str]) -> list[Record]:
     return [record_of(row) for row in rows.fetchall()]
 
 
-def approved_records(tx: Transaction, run_ids: Sequence[str]) -> list[Record]:
-    where = f"{_one_of('run_id', run_ids)} AND verdict IN ('voted', 'approved')"
-    rows = tx.execute(f"SELECT {records.COLUMNS} FROM records WHERE {where} ORDER BY id", run_ids)
-    return [record_of(row) for row in rows.fetchall()]
+def runs_open_at(tx: Transaction, criteria: Criteria, before: tuple[int, str], limit: int) -> list[tuple[Run, bool]]:
+    """As `runs_before`, for the runs that began before `since` and had not ended by then."""
+    matches, values = _holds_a_match(criteria)
+    # The sum keeps the database from going through all the earlier runs by their start.
+    earlier = "started_at + 0 < ? AND (started_at + 0, run_id) < (?, ?)"
+    halves = [f"SELECT {runs.COLUMNS} FROM runs WHERE ended_at {end} AND {earlier}" for end in ("IS NULL", ">= ?")]
+    newest = "ORDER BY started_at DESC, run_id DESC"
+    source = f"SELECT {runs.COLUMNS} FROM ({' UNION ALL '.join(halves)}) AS halves {newest} LIMIT ?"
+    sql = f"SELECT {matches}, {runs.COLUMNS} FROM ({source}) AS runs {newest}"
+    bounds = (criteria.since, *before)
+    rows = tx.execute(sql, (*values, *bounds, criteria.since, *bounds, limit)).fetchall()
+    return [(Run(*row[1:]), bool(row[0])) for row in rows]
 
 
-def refusal_counts(tx: Transaction, run_ids: Sequence[str]) -> dict[str, int]:
-    sql = f"SELECT run_id, count(*) FROM records WHERE {_one_of('run_id', run_ids)} AND {_A_REFUSAL} GROUP BY run_id"
-    return dict(tx.execute(sql, run_ids).fetchall())
+def candidates(
+    tx: Transaction, criteria: Criteria, run_ids: Sequence[str], after: int = 0, limit: int = runs.NO_LIMIT
+) -> list[tuple[int, str | None, object]]:
+    """The id and rule of each record of these runs that may match, with its body if only that can tell."""
+    clauses, values = _call_clauses(criteria)
+    body = f"CASE WHEN {_HAS_SHADOW} THEN body END" if criteria.reads_shadow else "NULL"
+    found = []
+    for marks, some in run_records.batches(run_ids):
+        # The sums keep the database to the index by run.
+        where = " AND ".join([f"run_id IN ({marks})", "id + 0 > ?", *clauses])
+        sql = f"SELECT id, rule_id, {body} FROM records WHERE {where} ORDER BY id + 0 LIMIT ?"
+        found += damage.rows(tx, sql, (*some, after, *values, limit))
+    return found
 
 
 def _last_blocks(lanes: int) -> str:
@@ -119,20 +152,46 @@ def _last_blocks(lanes: int) -> str:
     )
 
 
-def _content_clauses(criteria: Criteria) -> tuple[list[str], list[str]]:
-    """Conditions on `records` for the tools, verdicts, kinds and shadow, and their parameters."""
+def _holds_a_match(criteria: Criteria) -> tuple[str, list[object]]:
+    """An expression on `runs` for whether one record meets all the conditions, and its parameters."""
+    # With a tag alone, `run_tags` has the answer.
+    if not replace(criteria, tags=criteria.tags[1:]).selects_calls:
+        return "1 = 1", []
+    clauses, values = _call_clauses(criteria)
+    # Not EXISTS, for which PostgreSQL may read the whole record on every page.
+    return f"(SELECT 1 FROM records WHERE {' AND '.join(['records.run_id = runs.run_id', *clauses])} LIMIT 1)", values
+
+
+def _call_clauses(criteria: Criteria) -> tuple[list[str], list[object]]:
+    """Conditions on `records` for all that must hold of one and the same record."""
+    clauses, values = _content_clauses(criteria)
+    # A tag is a keyed hash that is never shown, so an agent's own data cannot hold it.
+    clauses += ["body LIKE ?"] * len(criteria.tags)
+    values += [f'%"{tag}"%' for tag in criteria.tags]
+    for clause, bound in (("at >= ?", criteria.since), ("at < ?", criteria.until)):
+        if bound is not None and criteria.times_the_verdict:
+            clauses.append(clause)
+            values.append(bound)
+    return clauses, values
+
+
+def _content_clauses(criteria: Criteria) -> tuple[list[str], list[object]]:
+    """Conditions on `records` for the tools, verdicts, kinds, rules and shadow, and their parameters."""
     clauses: list[str] = []
-    values: list[str] = []
+    values: list[object] = []
     for column, names, also in (
         ("name", criteria.tools, [run_tools.OF_A_TOOL]),
-        ("verdict", criteria.verdicts, [_A_DECISION]),
+        ("verdict", criteria.verdicts, [] if criteria.rules else [_A_DECISION]),
         ("kind", criteria.kinds, []),
     ):
         if names:
             clauses += [_one_of(column, names), *also]
             values += names
     if criteria.shadow:
-        clauses.append("""body LIKE '%"shadow":{%'""")
+        clauses.append(_HAS_SHADOW)
+    elif criteria.rules:
+        clauses.append(f"({_one_of('rule_id', criteria.rules)}{f' OR {_HAS_SHADOW}' * criteria.reads_shadow})")
+        values += criteria.rules
     return clauses, values
 
 

@@ -192,6 +192,8 @@ CREATE INDEX grants_by_time ON grants (granted_at, id, expires_at);
 CREATE INDEX grants_by_public_id ON grants ((substr(id, 1, 16)), granted_at)
 """
 
+_RUNS_BY_END = "CREATE INDEX ended_runs ON runs (ended_at, started_at) WHERE ended_at IS NOT NULL"
+
 STEPS = (
     Migration(1, "create the tables", FORMAT_1_TABLES),
     Migration(2, "count calls with unknown tokens", _UNCOUNTED_CALLS),
@@ -212,4 +214,5 @@ STEPS = (
     Migration(17, "queue webhooks and notices", _DELIVERIES),
     Migration(18, "keep sign-ins, and the person behind a key or a grant", _SIGN_INS),
     Migration(19, "index decisions, refusals, agents and grants, and keep a grant's request", _BY_TIME_AND_AGENT),
+    Migration(20, "index runs by their end", _RUNS_BY_END),
 )

@@ -7,8 +7,7 @@ import httpx
 import pytest
 
 from openbox_governance.approvals import Approvals
-from openbox_governance.audit import head, run_tree
-from openbox_governance.server import review
+from openbox_governance.audit import head
 from openbox_governance.server.console.pages import run_link
 from openbox_governance.store import sessions
 from tests.browsing import Visitor, field, links, main_of
@@ -202,64 +201,6 @@ def test_a_refresh_renders_only_the_new_cards(served, approver):
     refund(served, {"note": "newer"}, run_id="second")
     fresh = main_of(approver.get("/", **{"x-shown": first}))
     assert f'id="{first}"' in fresh and "older" not in fresh and "newer" in fresh
-
-
-def test_runs_are_filtered_and_paged(served, approver, monkeypatch):
-    def listed(path):
-        page = approver.get(path)
-        older = links(page, r"\?")
-        return [link.partition("=")[2] for link in links(page, "/runs/timeline")], older and f"/runs{older[0]}"
-
-    monkeypatch.setattr(review, "PAGE", 2)
-    for number in range(6):
-        verdict(served, "wipe" if number % 2 else "read", run_id=f"r{number}", metadata={"context": {"n": number}})
-    first, older = listed("/runs?verdict=block&tool=&since=1d")
-    assert (first, listed(older)) == (["r5", "r3"], (["r1"], []))
-    assert listed("/runs?tool=read")[0] == ["r4", "r2"]
-    assert listed("/runs?context=n%3D2")[0] == ["r2"]
-    assert "No run matches." in approver.read("/runs?until=2001-01")
-    assert approver.get("/runs?since=whenever").status_code == 400
-
-
-@pytest.mark.parametrize("run_id", ["run", "..", "a/../b/stop", "a b+c?d=e&f#g%2F", '"><b>é'])
-def test_stop_halts_that_run_alone_at_its_next_gate(served, approver, run_id):
-    assert verdict(served, "read", run_id=f"{run_id}2") == verdict(served, "read", run_id=run_id) == "allow"
-    [stop] = links(approver.get(links(approver.get("/runs"), "/runs/timeline")[0]), "/runs/stop")
-    assert "Stopped by approver." in approver.read(approver.post(stop).headers["location"])
-    assert verdict(served, "read", run_id=run_id, activity_id="next") == "halt"
-    assert verdict(served, "read", run_id=f"{run_id}2", activity_id="next") == "allow"
-    served.evaluate(event("WorkflowCompleted", run_id))
-    assert approver.post(stop).status_code == 409
-
-
-def test_a_timeline_shows_work_inside_its_tool_with_verdicts_and_reasons(served, approver):
-    span = {"span_id": "s", "stage": "started", "hook_type": "db_query", "name": "SELECT", "db_statement": "SELECT 1"}
-    served.evaluate(event("SignalReceived", signal_name="user_prompt", signal_args=["Tidy up"]))
-    verdict(served, "read")
-    verdict(served, "read", hook_trigger=True, spans=[span])
-    verdict(served, "wipe", activity_id="second")
-    words = approver.read(run_link("run"))
-    assert re.search("prompt allow .*Tidy up tool read allow .*db SELECT allow .*wipe block .*Nothing is wiped", words)
-    assert main_of(approver.get(run_link("run"))).count("<ol") == 2
-
-
-@pytest.mark.parametrize(("model", "cost"), [("priced", "$2.0000"), ("unknown", "unpriced")])
-def test_a_run_without_a_price_is_not_shown_as_free(serving, model, cost):
-    served = serving(POLICY | {"prices": {"priced": {"input": 1000, "output": 1000}}})
-    about = {"activity_id": "m", "activity_type": "llm_call", "llm_model": model}
-    served.evaluate(event("ActivityStarted", activity_input=[{"prompt": "Hi"}], **about))
-    usage = {"llm_model": model, "input_tokens": 1000, "output_tokens": 1000, "total_tokens": 2000}
-    served.evaluate(event("ActivityCompleted", activity_output=usage, **about | usage))
-    for words in map(Visitor(served, "auditor").read, ["/runs", run_link("run")]):
-        assert cost in words and "$0.0000" not in words
-
-
-def test_a_run_refused_at_its_start_and_its_prompt_is_one_refusal(served):
-    refused = {"metadata": {"refused": "The SDK refused it."}}
-    started = served.evaluate(event("WorkflowStarted", **refused))
-    asked = served.evaluate(event("SignalReceived", signal_name="user_prompt", signal_args=["Hi"], **refused))
-    assert started.json()["verdict"] == asked.json()["verdict"] == "block"
-    assert run_tree(served.store, "run").run.refusals == 1
 
 
 def test_an_agents_text_stays_text_on_every_page(served, approver):

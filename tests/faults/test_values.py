@@ -5,8 +5,8 @@ import json
 import pytest
 
 from openbox_governance import GovernanceBlockedError, OpenBoxAgentRTGovernance
-from openbox_governance.audit import run_tree, verify
-from openbox_governance.cli.printing import print_tree
+from openbox_governance.audit import verify
+from openbox_governance.cli.printing import print_run
 from openbox_governance.protocol.values import MAX_SIZE, MAX_WORDS, clipped
 from openbox_governance.store import open_store
 from openbox_governance.testing import call
@@ -46,7 +46,7 @@ def shown(capsys):
     """What `runs show --full` prints, from a chain that verifies."""
     with open_store("trail.db") as store:
         assert verify(store).ok
-        print_tree(run_tree(store, trail("run_id")[0]), full=True)
+        print_run(store, trail("run_id")[0], full=True)
     return capsys.readouterr().out
 
 

@@ -12,12 +12,12 @@ from typing import Any
 from agent_rt import AgentConfig, AgentLoop, ContentPart, ModelMessage, ModelSettings, ToolDefinition, ToolRegistry
 
 from ...approvals import TerminalPrompt
-from ...audit import newest_run, run_tree
+from ...audit import newest_run
 from ...runtimes.agent_rt import create_openbox_agentrt
 from ...store import open_store
 from ...testing import ScriptedModel, call
 from ...testing.script import Step
-from ..printing import print_tree
+from ..printing import print_run
 
 POLICY = Path(__file__).with_name("policy.yaml")
 PROMPT = "Order 1042 never arrived. Please refund it."
@@ -45,10 +45,9 @@ async def show(store: str | None) -> None:
 
 
 def _print_last_run(store: str) -> None:
-    with open_store(store) as opened:
-        tree = run_tree(opened, newest_run(opened))
     print()
-    print_tree(tree)
+    with open_store(store) as opened:
+        print_run(opened, newest_run(opened))
 
 
 class Shop:

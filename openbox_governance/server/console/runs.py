@@ -1,36 +1,39 @@
-"""The list of runs, and the page of one."""
+"""The list of runs."""
 
-from starlette.responses import RedirectResponse, Response
+import dataclasses
+
+from starlette.responses import Response
 from starlette.routing import Route
 
+from ...audit import RunSummary
+from ...audit.filters import SHADOW_VERDICTS, STATUSES
 from .. import review
-from ..models import RunsQuery
-from ..review import READERS
-from ..routing import read_query
+from ..review import EVERYONE
 from ..service import Refused
-from .pages import run_link
+from . import run_filters, timeline
 from .visits import Visit, signed_in
 
+_VERDICTS = ("allow", "require_approval", "block", "halt", "approved", "rejected", "expired", "overruled")
 
-@signed_in(*READERS)
+
+@signed_in(*EVERYONE)
 def runs(visit: Visit) -> Response:
-    found, after = review.runs_page(visit.service, read_query(RunsQuery, visit.request.query_params))
-    older = after and f"?{visit.request.url.include_query_params(after=after).query}"
-    return visit.page("runs", runs=found, older=older, query=visit.request.query_params)
+    found: list[RunSummary] = []
+    after, problem, status = None, None, 200
+    try:
+        found, after = review.runs_page(visit.service, run_filters.query_of(visit))
+    except Refused as fault:
+        problem, status = str(fault), fault.status
+    return visit.page(
+        "runs",
+        status,
+        runs=[dataclasses.replace(run, context={}) for run in found],
+        after=after,
+        problem=problem,
+        typed=run_filters.typed(visit),
+        of_calls=run_filters.of_calls(visit),
+        choices={"status": STATUSES, "verdict": _VERDICTS, "shadow": ("any", *SHADOW_VERDICTS)},
+    )
 
 
-@signed_in(*READERS)
-def run(visit: Visit) -> Response:
-    return visit.page("run", tree=review.one_run(visit.service, visit.request.query_params.get("id", "")))
-
-
-@signed_in("approver")
-def stop(visit: Visit) -> Response:
-    found = review.one_run(visit.service, visit.request.query_params.get("id", "")).run
-    if found.ended_at:
-        raise Refused(409, "not_waiting", "This run has already ended.")
-    review.stop(visit.service, visit.user, found.run_id, visit.form.get("reason") or None)
-    return RedirectResponse(run_link(found.run_id), 303)
-
-
-ROUTES = [Route("/runs", runs), Route("/runs/timeline", run), Route("/runs/stop", stop, methods=["POST"])]
+ROUTES = [Route("/runs", runs), *timeline.ROUTES]
