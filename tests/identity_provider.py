@@ -16,6 +16,7 @@ import hashlib
 import json
 import os
 import re
+import secrets
 import threading
 import warnings
 from unittest import mock
@@ -131,7 +132,9 @@ class IdentityProvider:
 
 def vote(client, request_id, decision="approve", **fields):
     """Send the inbox's form, as the person who is signed in on this client."""
-    return client.post(f"/approvals/{request_id}/{decision}", data={"csrf": csrf_of(client), **fields})
+    # The very same form, sent again, would be taken for a double tap.
+    form = {"csrf": csrf_of(client), "reason": secrets.token_hex(4), **fields}
+    return client.post(f"/approvals/{request_id}/{decision}", data=form)
 
 
 def csrf_of(client):

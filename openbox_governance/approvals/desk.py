@@ -72,19 +72,20 @@ class Approvals:
         grant: Literal["call", "rule"] | None = None,
         duration: Duration | None = None,
         revision: int | None = None,
+        receipt: str | None = None,
     ) -> Approval | None:
         """Say yes. Returns the request if it still waits for other people, and None if it is now approved.
 
         `args` replaces the call's arguments, which voids other people's votes. Once someone has done that, a plain yes
         must name the `revision` that it is for. `grant` also covers this exact call, or its rule, from now on: for
-        `duration`, or else for its session.
+        `duration`, or else for its session. The record keeps `receipt`, by which a caller can know its own decision.
         """
         if grant not in ("call", "rule", None) or (grant is None and duration is not None):
             raise ValueError('grant must be "call" or "rule", and duration goes with it')
         sent, seconds = None if args is None else arguments_as_sent(args), _seconds(duration)
         with self._deciding(approval_id) as (facts, request, policy):
             tx = facts.tx
-            ballot = Ballot(facts, request, _person(by), masked_words(tx, request.run_id, reason))
+            ballot = Ballot(facts, request, _person(by), masked_words(tx, request.run_id, reason), receipt)
             if sent is None or revision is not None:
                 ballot.require_revision(revision)
             if sent is not None and ballot.is_edit(sent):
@@ -100,10 +101,12 @@ class Approvals:
             _warn_if_useless(subjects.opaque_types(asked), subjects.unknown_fields(asked))
         return approval_of(request) if request.state == "pending" else None
 
-    def reject(self, approval_id: str, *, by: str | Person, reason: str | None = None) -> None:
+    def reject(
+        self, approval_id: str, *, by: str | Person, reason: str | None = None, receipt: str | None = None
+    ) -> None:
         """Say no. One no from a person who could have said yes ends the request."""
         with self._deciding(approval_id) as (facts, request, _):
-            Ballot(facts, request, _person(by), masked_words(facts.tx, request.run_id, reason)).reject()
+            Ballot(facts, request, _person(by), masked_words(facts.tx, request.run_id, reason), receipt).reject()
         wakeup.wake_request(request.id)
 
     def resumable(self) -> list[PausedRun]:

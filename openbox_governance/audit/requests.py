@@ -79,6 +79,22 @@ def past_request(tx: Transaction, request: Request) -> PastRequest:
     return PastRequest(*about, request.reason, as_text(request.requested_at), decisions, outcome, detail)
 
 
+def as_asked(tx: Transaction, request: Request) -> tuple[Any, dict[str, Any]]:
+    """The values before any edit, and the context, as the record keeps them."""
+    if (asked := _record_that_asked(tx, request)) is None:
+        return None, {}
+    said = reading.event_of(asked)
+    return said.output if said.kind in reading.RESULTS else said.input, said.context or {}
+
+
+def has_receipt(tx: Transaction, request: Request, receipt: str) -> bool:
+    """Whether a decision with this receipt was taken, and no later edit has made it void."""
+    stands = False
+    for change in records.of_approval(tx, request.run_id, request.id):
+        stands = change.body.get("receipt") == receipt or (stands and not change.body.get("edited"))
+    return stands
+
+
 def _carried_over(tx: Transaction, asked: Record | None) -> list[Record]:
     """The changes of the earlier requests about the same arguments, whose votes this one began with."""
     changes: list[Record] = []

@@ -11,7 +11,7 @@ from ..store import Store, Transaction
 from ..store.approvals import CALL_ENDED, NOT_COVERED, Request, State
 from ..store.clock import as_text, now
 from ..store.runs import Run
-from . import grants, redaction, votes
+from . import grants, presence, redaction, votes
 from .approvals import Details, Requests, details_of, is_open
 from .evaluation import Evaluation
 from .facts import RunFacts
@@ -60,6 +60,8 @@ def answer_poll(store: Store, tx: Transaction, policy: Policy, run: Run, name: s
     gates_again = details is not None and (edit is not None or details.event.additions.gates_again == "always")
     if details is not None and request.state == "approved" and not gates_again:
         request = _at_poll(Evaluation(policy, facts, details.event), request)
+    if is_open(request):
+        presence.note_poll(tx, request)
     if request.state != "pending" and run.status == "running":
         facts.set_idle(False)
     # A yes that was given in time stays a yes, also to a client that checks this against its own clock.

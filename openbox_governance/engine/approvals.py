@@ -7,18 +7,21 @@ Waiting, pausing, edits, grants and expiry all go through these moves, and each 
 lock on the run's lane, so the first decision wins. Whatever it passes for the record must be masked already.
 """
 
+import json
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from ..policy import Quorum
 from ..policy.people import Person
 from ..protocol.events import GovernanceEvent
 from ..protocol.reading import read_event
 from ..protocol.values import JsonObject
-from ..store import Transaction, approvals, deliveries, paused, records
+from ..store import Transaction, approvals, deliveries, paused, records, waiting
 from ..store.approvals import Request, State
 from ..store.clock import now
 from ..store.records import Entry
 from ..store.runs import Run
+from .search_terms import terms_in
 
 MOVES: dict[State, tuple[State, ...]] = {
     "pending": ("approved", "rejected", "expired", "cancelled"),
@@ -72,6 +75,12 @@ class Details:
         """An edit must be judged, so only a call that can go through the gate again can take one."""
         return self.event.kind == "tool" and self.event.additions.gates_again is not None
 
+    def voters(self, owner: str) -> str:
+        """All that says who may still vote. Requests that are alike in this give the same text."""
+        quorums = [asdict(quorum) | {"reason": ""} for quorum in self.quorums]
+        votes = [asdict(vote) | {"at": 0, "note": None} for vote in self.votes]
+        return json.dumps([owner, self.policy, quorums, votes])
+
     def stored(self) -> JsonObject:
         fields = {name: getattr(self, name) for name in self.__slots__} | {"event": self.event.to_wire()}
         fields |= {"quorums": list(map(asdict, self.quorums)), "votes": list(map(asdict, self.votes))}
@@ -83,9 +92,18 @@ def details_of(request: Request) -> Details:
     fields: JsonObject = request.private | {"event": read_event(request.private["event"])}
     if "quorums" not in fields:
         return _from_format_1(request, fields)
-    quorums = [Quorum(**each | {"excluded": tuple(each["excluded"])}) for each in fields.pop("quorums")]
-    votes = [Vote(**each) for each in fields.pop("votes")]
+    quorums, votes = _quorums(fields.pop("quorums")), [Vote(**each) for each in fields.pop("votes")]
     return Details(**fields, quorums=quorums, votes=votes)
+
+
+def read_voters(text: str) -> tuple[str, str | None, list[Quorum], list[Vote]]:
+    """The owner, the policy's digest, the quorums and the votes that `Details.voters` wrote."""
+    owner, policy, quorums, votes = json.loads(text)
+    return owner, policy, _quorums(quorums), [Vote(**each) for each in votes]
+
+
+def _quorums(stored: list[Any]) -> list[Quorum]:
+    return [Quorum(**each | {"excluded": tuple(each["excluded"])}) for each in stored]
 
 
 def _from_format_1(request: Request, fields: JsonObject) -> Details:
@@ -133,10 +151,12 @@ class Requests:
         if request.state != "pending":
             raise IllegalMove(f"request {request.id} must begin as pending, not {request.state}")
         approvals.add(self._tx, request)
+        self._index(request)
 
     def update(self, request: Request, details: Details, fingerprint: str | None = None) -> None:
         """`fingerprint` is that of edited arguments. A yes is then for those, and for no others."""
         approvals.change(self._tx, request, fingerprint=fingerprint, private=details.stored())
+        self._index(request)
 
     def note_vote(self, request: Request, by: str, note: str | None, **recorded: object) -> None:
         """Record a yes that is not enough, so the request stays as it is."""
@@ -190,6 +210,17 @@ class Requests:
         record_id = self._record(request, state, state, note, by, recorded)
         if was_waiting:
             deliveries.queue(self._tx, record_id)
+            waiting.remove(self._tx, request.id)
+        if not is_open(request):
+            waiting.forget_polls(self._tx, request.id)
+
+    def _index(self, request: Request) -> None:
+        if request.state == "pending":
+            details = details_of(request)
+            rule_ids = [quorum.rule_id for quorum in details.quorums]
+            names = terms_in(request.id, request.tool, request.identity, self._run.agent, rule_ids)
+            values = terms_in(details.edit, details.args, details.event.context, details.prompt, request.reason)
+            waiting.put(self._tx, request, rule_ids, names, values, details.voters(self._run.owner))
 
     def _record(
         self, request: Request, key: str, verdict: str, note: str | None, by: str | None, recorded: JsonObject

@@ -52,6 +52,16 @@ def unmet(quorums: Iterable[Quorum], votes: Sequence[Vote]) -> list[Quorum]:
     return [quorum for quorum in quorums if len(yeses(quorum, votes)) < quorum.count]
 
 
+def wait_for(person: Person, quorums: Sequence[Quorum], votes: Sequence[Vote]) -> bool:
+    """Whether this person's yes would count for a rule that still lacks one."""
+    theirs = Vote(person.name, 0, [quorum.rule_id for quorum in quorums], None, person.credentials())
+
+    def counts(quorum: Quorum, cast: Sequence[Vote]) -> bool:
+        return any(map(person.is_same_as, _counted(quorum, cast)))
+
+    return any(counts(quorum, [*votes, theirs]) and not counts(quorum, votes) for quorum in unmet(quorums, votes))
+
+
 def behind(decision: Decision, votes: Sequence[Vote]) -> list[str]:
     """The people whose yes counts for a rule that asks. If there are none, those who said yes."""
     counted = {plain_name(by) for quorum in decision.quorums for by in yeses(quorum, votes)}
@@ -91,7 +101,8 @@ def policy_behind(tx: Transaction, request: Request) -> Policy:
 class Ballot:
     """One person's decision on a request that waits. If a method raises, the transaction must be undone."""
 
-    def __init__(self, facts: RunFacts, request: Request, by: Person, note: str | None) -> None:
+    def __init__(self, facts: RunFacts, request: Request, by: Person, note: str | None, receipt: str | None) -> None:
+        self._receipt = {"receipt": receipt} if receipt else {}
         self._facts, self._request, self._by, self._note = facts, request, by, note
         self._requests, self.details = Requests(facts.tx, facts.run), details_of(request)
         self._recorded: JsonObject = {}
@@ -134,14 +145,14 @@ class Ballot:
         details.votes.append(Vote(by.name, now(), shown, self._note, by.credentials()))
         edit = self._fingerprint(details.edit) if self._recorded and details.edit is not None else None
         self._requests.update(request, details, edit)
-        recorded = self._recorded | self._standing() | {"edited": edit is not None}
+        recorded = self._recorded | self._standing() | self._receipt | {"edited": edit is not None}
         if unmet(details.quorums, details.votes):
             self._requests.note_vote(request, by.name, self._note, **recorded)
         else:
             self._requests.approve(request, by.name, self._note, **recorded)
 
     def reject(self) -> None:
-        self._requests.reject(self._request, self._by.name, self._note, **self._standing())
+        self._requests.reject(self._request, self._by.name, self._note, **self._standing(), **self._receipt)
 
     def require_may_grant(self, kind: str) -> None:
         """A grant that would count for nothing is refused now, and not ignored at some later call."""

@@ -34,7 +34,6 @@ _LIVE = re.compile(
     """,
     re.VERBOSE,
 )
-_PLAIN_ID = re.compile(r"[0-9a-f-]{32,36}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,9 +86,4 @@ def _arguments(data: JsonObject) -> Iterator[str]:
 
 def _page(message: Message) -> str:
     data = message.data
-    if message.type in ("approval.requested", "approval.voted"):
-        return f"/#title-{data['approval_id']}"
-    if message.type == "approval.decided":
-        # An agent chooses its run's id, so only one that can hold no words goes into a link.
-        return f"/runs/timeline?id={data['run_id']}" if _PLAIN_ID.fullmatch(data["run_id"]) else "/runs"
-    return "/"
+    return f"/requests/{data['approval_id']}" if message.type.startswith("approval.") else "/"

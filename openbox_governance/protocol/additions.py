@@ -75,6 +75,9 @@ class EventAdditions(_Declared):
     # Sent along for conditions to read, and not recorded again: the run's prompt, and a result's arguments.
     prompt: object = None
     args: object = None
+    # Sent along with a gate, and not recorded: how long the kernel would wait for a person, and how often it polls.
+    max_wait_ms: int | None = None
+    poll_interval_ms: int | None = None
     # Sent along with a model call, and not recorded: the chat's earlier prompts, by whether a reply followed, and
     # its tool results from before the run.
     answered_prompts: list[str] | None = None

@@ -24,7 +24,10 @@ _STRUCTURE = frozenset(
     | {"cached_input_tokens", "replaces", "billing", "classes", "read_as"}
 )
 # Sent along for the engine to read. They belong to earlier events or runs, and are not recorded again.
-_LENT = ("prompt", "args", "answered_prompts", "unanswered_prompts", "earlier_results", "claim", "schema")
+_LENT = (
+    *("prompt", "args", "answered_prompts", "unanswered_prompts", "earlier_results", "claim", "schema"),
+    *("max_wait_ms", "poll_interval_ms"),
+)
 _lent_values, _NOTHING_LENT = operator.attrgetter(*_LENT), (None,) * len(_LENT)
 _SECRET_HEADER = re.compile("auth|cookie|token|key|secret|signature", re.IGNORECASE)
 

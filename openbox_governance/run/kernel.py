@@ -11,7 +11,7 @@ from ..blocking import yielding_lock
 from ..observe.publisher import Publisher
 from ..options import GovernanceOptions
 from ..protocol.additions import Wants
-from ..protocol.events import Ending
+from ..protocol.events import Ending, GovernanceEvent
 from ..transport.outbox import Outbox
 from .blind_spots import BlindSpots
 from .chat import RefusedPrompts
@@ -70,6 +70,12 @@ class Kernel:
 
     async def tool_filter(self, session_id: object) -> ToolFilter:
         return await self._new_tool_filter(session_id, self.options.on_approval != "refuse")
+
+    def say_how_it_waits(self, gate: GovernanceEvent) -> None:
+        """Our engine shows approvers the time that is really left, and warns them when the polls stop."""
+        if self.wants is None or self.wants.notes:
+            gate.additions.max_wait_ms = round(self.options.approval_max_wait_seconds * 1000)
+            gate.additions.poll_interval_ms = round(self.options.approval_poll_interval_seconds * 1000) or 1
 
     def close(self) -> None:
         """A second caller waits for the first, or it would shut the store on the events that are being delivered."""

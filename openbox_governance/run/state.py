@@ -146,6 +146,8 @@ class RunState:
                 return future
             lends_prompt = gate and self.wants.prompt and self.prompt is not None
             event.stamp(self.current_context(), self.prompt_as_sent if lends_prompt else None)
+            if gate:
+                self.kernel.say_how_it_waits(event)
             return self.delivery.send(event, after, gate=gate)
 
     def refuse(self, refusal: Refusal) -> None:

@@ -42,7 +42,9 @@ def _without_values(request: Approval, run: runs.Run | None) -> Approval:
     )
 
 
-def decide(service: Service, user: User, path: DecisionPath, body: DecisionBody) -> Approval | None:
+def decide(
+    service: Service, user: User, path: DecisionPath, body: DecisionBody, receipt: str | None = None
+) -> Approval | None:
     """Vote in the user's own name, so that nobody can decide in another's. Returns the request if it still waits."""
     given = {name: getattr(body, name) for name in body.model_fields_set}
     if path.decision == "reject" and (extra := given.keys() - {"reason"}):
@@ -52,8 +54,9 @@ def decide(service: Service, user: User, path: DecisionPath, body: DecisionBody)
             raise Refused(404, "not_found", "There is no such request.")
         person = with_key_names(tx, user.person)
     asked = service.approvals.find(path.id) if person.has_address and path.decision == "approve" else None
+    vote = getattr(service.approvals, path.decision)
     try:
-        still_waiting: Approval | None = getattr(service.approvals, path.decision)(path.id, by=person, **given)
+        still_waiting: Approval | None = vote(path.id, by=person, receipt=receipt, **given)
     except ValueError as fault:
         raise Refused(400, "bad_request", f"It was not decided: {str(fault).rstrip('.')}.") from None
     for rule in asked.rules if asked else ():

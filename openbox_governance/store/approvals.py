@@ -124,7 +124,8 @@ def of_activity(tx: Transaction, run_id: str, activity_id: str) -> list[Request]
 
 
 def remove(tx: Transaction, approval_id: str) -> None:
-    tx.execute("DELETE FROM approvals WHERE id = ?", (approval_id,))
+    for table in ("approvals", "waiting_requests", "approval_polls"):
+        tx.execute(f"DELETE FROM {table} WHERE id = ?", (approval_id,))
 
 
 def _select(tx: Transaction, where: str, *parameters: Any) -> list[Request]:

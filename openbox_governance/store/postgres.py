@@ -138,7 +138,7 @@ class PostgresDatabase:
         """Frees the old rows for reuse. The server's write-ahead log and backups are beyond our reach."""
         with self._transaction(_READ, UPKEEP_SECONDS) as tx:
             tx.execute("COMMIT")  # VACUUM cannot run inside a transaction
-            tx.execute("VACUUM records, approvals, paused, run_tools")
+            tx.execute("VACUUM records, approvals, waiting_requests, paused, run_tools")
 
     def forget(self) -> None:
         """Autovacuum does this."""

@@ -194,6 +194,21 @@ CREATE INDEX grants_by_public_id ON grants ((substr(id, 1, 16)), granted_at)
 
 _RUNS_BY_END = "CREATE INDEX ended_runs ON runs (ended_at, started_at) WHERE ended_at IS NOT NULL"
 
+# See `waiting.py`. A request that waits already is searched as it is stored, and by the first rule that asks.
+_WAITING = """
+CREATE TABLE waiting_requests (
+    id TEXT PRIMARY KEY, requested_at BIGINT NOT NULL, expires_at BIGINT NOT NULL, identity TEXT NOT NULL,
+    tool TEXT NOT NULL, rules TEXT NOT NULL, names TEXT NOT NULL, voters TEXT, words TEXT NOT NULL
+);
+CREATE INDEX waiting_requests_in_order ON waiting_requests (requested_at, id);
+INSERT INTO waiting_requests (id, requested_at, expires_at, identity, tool, rules, names, words)
+    SELECT id, requested_at, expires_at, identity, tool, '\n' || COALESCE(rule_id, '') || '\n', '',
+    substr(COALESCE(private, ''), 1, 8000) FROM approvals WHERE state = 'pending';
+UPDATE waiting_requests SET names = lower(id || ' ' || tool || ' ' || identity || rules);
+UPDATE waiting_requests SET words = names || lower(words);
+CREATE TABLE approval_polls (id TEXT PRIMARY KEY, polled_at BIGINT NOT NULL) {compact}
+"""
+
 STEPS = (
     Migration(1, "create the tables", FORMAT_1_TABLES),
     Migration(2, "count calls with unknown tokens", _UNCOUNTED_CALLS),
@@ -215,4 +230,5 @@ STEPS = (
     Migration(18, "keep sign-ins, and the person behind a key or a grant", _SIGN_INS),
     Migration(19, "index decisions, refusals, agents and grants, and keep a grant's request", _BY_TIME_AND_AGENT),
     Migration(20, "index runs by their end", _RUNS_BY_END),
+    Migration(21, "search the requests that wait, and keep when their agents polled", _WAITING),
 )

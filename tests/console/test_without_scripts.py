@@ -153,9 +153,9 @@ def test_every_page_has_a_strict_policy_and_loads_nothing_from_elsewhere(served,
 def test_a_decision_is_recorded_once_under_the_keys_name(served, approver, decision, state):
     request = refund(served)
     assert approver.post(f"{request}/{decision}", reason="I checked", by="another").status_code == 303
-    assert f"{state} by approver I checked" in approver.read(run_link("run"))
+    assert re.search(f"{state} by approver .*I checked", approver.read(run_link("run")))
     late = approver.post(f"{request}/approve")
-    assert late.status_code == 409 and f"it was {state}" in late.text
+    assert late.status_code == 409 and f"{state.capitalize()} by you" in late.text
 
 
 @pytest.mark.parametrize(
@@ -174,13 +174,6 @@ def test_an_untouched_edit_box_is_no_edit(served, approver, value):
     assert state == "approved" and '"edit"' not in private
 
 
-def test_a_faulty_edit_or_grant_approves_nothing(served, approver):
-    request = refund(served)
-    for form in ({"args": ""}, {"args": "{"}, {"args": "[1]"}, {"grant": "everything"}):
-        assert approver.post(f"{request}/approve", **form).status_code == 400
-    assert len(pending(served)) == 1
-
-
 @pytest.mark.parametrize("grant", ["call-session", "call-hour", "rule-session", "rule-hour"])
 def test_a_grant_covers_what_it_says_until_it_is_revoked(served, approver, grant):
     def covered(name, amount, session):
@@ -194,13 +187,6 @@ def test_a_grant_covers_what_it_says_until_it_is_revoked(served, approver, grant
     [revoke] = links(approver.get("/grants"), "/grants/")
     assert approver.post(revoke).status_code == 303
     assert not covered("afterwards", 250, "chat")
-
-
-def test_a_refresh_renders_only_the_new_cards(served, approver):
-    first = f"request-{refund(served, {'note': 'older'}).rpartition('/')[2]}"
-    refund(served, {"note": "newer"}, run_id="second")
-    fresh = main_of(approver.get("/", **{"x-shown": first}))
-    assert f'id="{first}"' in fresh and "older" not in fresh and "newer" in fresh
 
 
 def test_an_agents_text_stays_text_on_every_page(served, approver):

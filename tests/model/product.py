@@ -266,6 +266,7 @@ class Product:
         form = {
             "csrf": self.csrf,
             "revision": revision,
+            "step": len(self.taken),  # the very same form, sent again, would be taken for a double tap
             "grant": grant and f"{grant}-{'hour' if duration else 'session'}",
         }
         return self.console.post(path, data=form | ({"args": json.dumps(args)} if args else {}))

@@ -63,7 +63,10 @@ def test_mail_has_the_masked_request_our_link_and_none_of_the_agents_headers(ser
 
     mail, frozen, cancelled = mailbox.mail
     link, *lines = mail.get_content().splitlines()
-    assert (mail["subject"], link) == (f"Approval needed for request {approval_id}", f"{CONSOLE}/#title-{approval_id}")
+    assert (mail["subject"], link) == (
+        f"Approval needed for request {approval_id}",
+        f"{CONSOLE}/requests/{approval_id}",
+    )
     assert (mail.get_content_type(), mail["bcc"]) == ("text/plain", None)
     assert mailbox.recipients == {"approvers@example.test"}
     assert lines[:4] == ["Agent: agent", "Tool: pay (at)here evil(.)test", "Rule: ask", "Reason: It costs money."]
@@ -83,7 +86,7 @@ def test_slack_gets_no_mention_and_no_link_but_ours(receiver, monkeypatch, optio
     (attachment,) = receiver.bodies()[0]["attachments"]
     text = attachment.get("text") or attachment["blocks"][1]["text"]["text"]
     link, *lines = text.splitlines()
-    assert f"{CONSOLE}/#title-0a1b" in link
+    assert f"{CONSOLE}/requests/0a1b" in link
     assert "everyone" in text
     assert not LIVE.search("\n".join(lines).replace("&amp;", "&").replace("\\", ""))
 
@@ -99,7 +102,7 @@ def test_teams_gets_no_mention_and_no_link_but_ours(tmp_path, monkeypatch):
     card = teams.bodies()[0]["attachments"][0]["content"]
     page = MarkdownIt().render(card["body"][-1]["text"])
     assert "entities" not in card["msteams"]
-    assert re.findall(r"<(?!/|p>)[^>]*>", page) == [f'<a href="{CONSOLE}/#title-0a1b">']
+    assert re.findall(r"<(?!/|p>)[^>]*>", page) == [f'<a href="{CONSOLE}/requests/0a1b">']
     assert "(at)everyone" in page
 
 
@@ -111,10 +114,9 @@ def test_a_notice_follows_no_redirect(receiver):
     assert "console" not in json.dumps(receiver.bodies())
 
 
-@pytest.mark.parametrize(("run_id", "page"), [("a" * 32, f"/runs/timeline?id={'a' * 32}"), ("x) @here", "/runs")])
-def test_a_link_holds_no_words_of_an_agent(run_id, page):
-    data = REQUEST | {"run_id": run_id, "decision": "approved"}
-    assert notice_of(Message("msg_1", "approval.decided", 0, data), CONSOLE).link == CONSOLE + page
+def test_a_link_holds_no_words_of_an_agent():
+    data = REQUEST | {"run_id": "x) @here", "decision": "approved"}
+    assert notice_of(Message("msg_1", "approval.decided", 0, data), CONSOLE).link == f"{CONSOLE}/requests/0a1b"
 
 
 @pytest.mark.only_on("sqlite", "the store plays no part")

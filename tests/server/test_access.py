@@ -37,7 +37,8 @@ ALLOWED = {
 }
 # These take a console session, which an agent's key cannot open. To anyone else, "/" is the protocol's health check.
 CONSOLE = {
-    ("GET", "/"): READERS,
+    ("GET", "/"): EVERYONE,
+    ("GET", "/requests/{id}"): EVERYONE,
     ("POST", "/approvals/{id}/{decision}"): {"approver"},
     ("POST", "/grants/{id}/revoke"): {"approver"},
     ("GET", "/runs"): READERS,
@@ -88,6 +89,7 @@ def test_each_console_route_answers_only_its_roles(serving, role):
     served.evaluate(tool_start("refund"))
     ids = {
         "approvals": served.waiting()["id"],
+        "requests": served.waiting()["id"],
         "grants": Approvals(served.store).grant(by="a", rule="x", duration=9).id,
         "agents": served.post("/api/v1/freezes", json=FREEZE).json()["id"],
     }

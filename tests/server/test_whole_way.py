@@ -68,7 +68,7 @@ def test_a_paused_payment_outlives_a_kill_is_approved_by_two_people_and_runs_onc
         mailbox.is_open = True
         second = serve_command(POLICY, port=port, flags=flags)
         [mail] = until(lambda: mailbox.mail[:1])
-        assert request in mail["subject"] and f"{url}/#title-{request}" in mail.get_body().get_content()
+        assert request in mail["subject"] and f"{url}/requests/{request}" in mail.get_body().get_content()
 
         for person in PEOPLE:
             assert second.get("/api/v1/approvals").json() and not ran()

@@ -13,10 +13,9 @@ from jinja2.runtime import Context
 from markupsafe import Markup
 from starlette.responses import HTMLResponse
 
-from ...approvals.showing import standing
 from ...plain_text import visible
 from ...store.clock import now
-from . import excerpts, values
+from . import edits, excerpts, values
 
 _HERE = Path(__file__).parent
 # They are inlined, so that no route needs to answer without a key. The CSP allows them by their hashes.
@@ -55,16 +54,6 @@ def _live(context: Context, id: str, element: str = "div", *, caller: Callable[[
     return part.format(element, id, version, Markup(written), Markup(content))
 
 
-def _editable(value: object) -> Markup:
-    """JSON for the edit box. It is ASCII, so that no character is invisible or changed by the browser."""
-    return Markup.escape(json.dumps(value, indent=2))
-
-
-def digest_of(text: str) -> str:
-    """Tells whether the edit box came back as it was sent. A browser posts its line breaks as CRLF."""
-    return hashlib.sha256(text.replace("\r\n", "\n").encode()).hexdigest()
-
-
 def run_link(run_id: str, action: str = "timeline") -> str:
     """The id goes in the query, since an agent chooses it and a browser would resolve `a/../b` in a path."""
     return f"/runs/{action}?{urlencode({'id': run_id})}"
@@ -80,10 +69,9 @@ _templates = jinja2.Environment(
 )
 _templates.filters |= {
     "json": lambda value: json.dumps(value, ensure_ascii=False),
-    "editable": _editable,
-    "digest": lambda editable: digest_of(editable.unescape()),
+    "digest": edits.digest_of,
+    "clipped": values.clipped,
     "run_link": run_link,
-    "standing": standing,
     "lines": values.lines,
     "as_typed": values.as_typed,
     "moment": values.moment,

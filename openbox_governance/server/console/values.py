@@ -25,6 +25,14 @@ def as_typed(value: object) -> str:
     return f'"{value}"' if not value or value != value.strip() or _LOOKS_LIKE_JSON.fullmatch(value) else value
 
 
+def clipped(text: str, room: int) -> str:
+    """The text, or as much of its start as takes about this many bytes of a page, and an ellipsis."""
+    kept = text[:room]
+    while len(lines(kept).encode()) > room:
+        kept = kept[: len(kept) * 3 // 4]
+    return text if kept == text else f"{kept}…"
+
+
 def moment(at: datetime | str | int) -> datetime:
     """A time in UTC, from a datetime, ISO text or the store's microseconds."""
     if isinstance(at, int):
