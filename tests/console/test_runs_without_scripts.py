@@ -146,3 +146,21 @@ def test_a_stop_is_recorded_once_and_a_reason_that_is_refused_is_kept(served, ap
     assert verdict(served, "read", activity_id="next") == "allow"
     assert [approver.post(run_link("run", "stop"), reason="Looping.").status_code for _ in "12"] == [303, 303]
     assert approver.read(run_link("run")).count("asked to stop") == 1
+
+
+def test_a_viewer_reads_a_run_without_what_anyone_wrote(served, approver):
+    span = {"span_id": "s", "stage": "started", "hook_type": "db_query", "name": "SECRET", "db_statement": "SECRET"}
+    verdict(served, "read", {"a": "SECRET"}, metadata={"context": {"SECRET": "SECRET"}})
+    verdict(served, "read", hook_trigger=True, spans=[span])
+    verdict(served, "refund", {"amount": 600}, activity_id="asks", metadata={"gates_again": "after_edit"})
+    edit = {"reason": "SECRET", "args": {"amount": 150, "to": "SECRET"}}
+    assert served.post(f"/api/v1/approvals/{served.waiting()['id']}/approve", json=edit).is_success
+    ending = {"activity_output": "SECRET", "error": "SECRET", "status": "SECRET"}
+    served.evaluate(event("ActivityCompleted", activity_id="call", activity_type="read", **ending))
+    served.evaluate(event("SignalReceived", signal_name="SECRET", signal_args=["SECRET"]))
+    approver.post(run_link("run", "stop"), reason="SECRET")
+    viewer = Visitor(served, "viewer")
+    for path in ("/runs", run_link("run"), f"{run_link('run')}&verdict=allow"):
+        assert "SECRET" not in viewer.get(path).text
+    assert "approved by approver" in viewer.read(run_link("run"))
+    assert approver.read(run_link("run")).count("SECRET") >= 12
