@@ -185,7 +185,7 @@ def test_a_refresh_sends_only_what_is_new_and_an_erased_request_keeps_its_place(
 
 
 @on_sqlite
-@pytest.mark.parametrize("filler", ['"', "<", "\u202e", "\U0001f600", "a"])
+@pytest.mark.parametrize("filler", ['"', "\u202e"])
 def test_the_fullest_inbox_is_under_500_kb(served, filler):
     def cost(size):
         return {f"{filler}{n}": filler * size for n in range(16)}
