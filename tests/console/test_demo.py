@@ -14,6 +14,7 @@ from playwright.sync_api import expect
 from tests.serving import until
 
 DEMO = [sys.executable, "-m", "openbox_governance", "demo", "--console"]
+ADDRESSES = "links => links.map((link) => new URL(link.getAttribute('href'), location).href)"
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +69,7 @@ def test_axe_finds_nothing_serious_and_nothing_scrolls_sideways_on_any_page(brow
                 seen.add(kind_of(address))
                 page.goto(address)
                 check()
-                to_visit += page.eval_on_selector_all("a[href]", "links => links.map((link) => link.href)")
+                to_visit += page.locator("a[href]").evaluate_all(ADDRESSES)
     assert found == []
     assert {path for path, _ in seen} >= {"/requests/ID", "/runs/timeline", "/history", "/grants", "/agents", "/policy"}
 
