@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..policy.people import plain_name
-from ..store import Store, approvals, by_time
+from ..store import Store, approvals, by_time, run_records
 from ..store.by_time import Position
 from ..store.clock import as_text
+from ..store.damage import unless_damaged
 from ..store.records import Record
-from .damage import readable, unless_damaged
 from .requests import PastRequest, past_request
 
 # Each decision, with the verdicts that the record has for it. A yes that was not yet enough is "voted".
@@ -65,7 +65,7 @@ def _walk(
     while True:
         with store.read() as tx:
             positions = by_time.decisions(tx, verdicts, since, before, size)
-        kept = readable(store, [position.id for position in positions])
+            kept = run_records.sound(tx, [position.id for position in positions])
         yield from ((position, kept.get(position.id)) for position in positions)
         if len(positions) < size:
             return
@@ -79,7 +79,7 @@ def _is_by(record: Record, person: str) -> bool:
 
 def _decided(store: Store, record: Record) -> Decided:
     request = None
-    by, reason, request_id = (_text(record.body.get(name)) for name in ("by", "reason", "approval_id"))
+    by, reason, request_id = (record.body.get(name) for name in ("by", "reason", "approval_id"))
     with unless_damaged(), store.read() as tx:
         if request_id and (kept := approvals.find(tx, request_id)):
             request = past_request(tx, kept)
@@ -88,7 +88,3 @@ def _decided(store: Store, record: Record) -> Decided:
     votes = request.decisions if request else ()
     is_void = any(vote.is_void and (vote.by, vote.at, vote.edited) == (by, at, is_edit) for vote in votes)
     return Decided(record.at, decision, by, reason, request_id, request, is_edit, is_void)
-
-
-def _text(value: object) -> str | None:
-    return value if isinstance(value, str) else None

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..store import Store, approvals, grants, records, runs
+from ..store.damage import unless_damaged
 from ..store.grants import StoredGrant
 from . import reading
-from .damage import unless_damaged
 from .requests import past_request
 
 _GIVERS_SHOWN = 5

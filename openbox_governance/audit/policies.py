@@ -3,13 +3,10 @@
 import re
 from dataclasses import dataclass
 
-from ..store import Store, Transaction, policies, records
+from ..store import Store, Transaction, policies, records, run_records
 from ..store.clock import as_text
 from ..store.records import Record
-from .damage import readable
 from .filters import AuditError
-
-_TEXTS = ("policy", "previous", "file", "reason")
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,8 +50,7 @@ def readable_history(store: Store) -> tuple[list[PolicyChange], int]:
     """As `policy_history`, without the damaged records, and how many those are."""
     with store.read() as tx:
         ids, first_used = policies.change_ids(tx), policies.files(tx)
-    found = readable(store, ids).values()
-    sound = [each for each in found if all(isinstance(each.body.get(name), str | None) for name in _TEXTS)]
+        sound: list[Record] = [*run_records.sound(tx, ids).values()]
     return _history(sound, first_used), len(ids) - len(sound)
 
 

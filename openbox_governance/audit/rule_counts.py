@@ -6,20 +6,25 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..store import Store, by_time
+from ..protocol.events import start_key
+from ..store import Store, by_time, run_records
 from ..store.by_time import Intervention, Position
 from ..store.clock import now
-from .damage import readable
+from ..store.records import Record
+from .reading import event_of
 
 # Counting goes from the newest record back, and stops at the first of these bounds.
 MOST_RECORDS = 200_000
 MOST_SECONDS = 2.0
 _AT_ONCE = 500
-_VERDICTS = ("require_approval", "block", "halt")
+_VERDICTS = ("require_approval", "block", "halt", "overruled")
 
 
 class Series(NamedTuple):
-    """One verdict of one rule. Without a rule, a person stopped the run or the SDK refused the call."""
+    """One verdict of one rule. Without a rule, a person stopped the run or the SDK refused the call.
+
+    "overruled" belongs to the rule that had asked.
+    """
 
     rule_id: str | None
     verdict: str
@@ -50,14 +55,14 @@ def count_rules(store: Store, step_seconds: int, steps: int) -> RuleCounts:
     while True:
         with store.read() as tx:
             found = by_time.interventions(tx, since, before, _AT_ONCE)
+            needed = [each.id for each in found if each.needs_body]
+            kept = run_records.sound(tx, needed)
         if found and read and (read >= MOST_RECORDS or time.monotonic() > deadline):
             cut_at = found[0].at
             break
-        shadowed = [each.id for each in found if each.may_have_shadow]
-        kept = readable(store, shadowed)
-        read, damaged = read + len(found), damaged + len(shadowed) - len(kept)
+        read, damaged = read + len(found), damaged + len(needed) - len(kept)
         for each in found:
-            tally.add(each, kept[each.id].body.get("shadow") if each.id in kept else None)
+            tally.add(each, kept.get(each.id))
         if len(found) < _AT_ONCE:
             break
         before = Position(found[-1].at, found[-1].id)
@@ -75,22 +80,26 @@ class _Tally:
     def __init__(self) -> None:
         self._first: dict[tuple[Series, str, str], int] = {}
         self._prompts: set[tuple[Series, str]] = set()
+        # For a call's second gate, the key of the gate before.
+        self._resumes: dict[tuple[str, str], str] = {}
 
-    def add(self, record: Intervention, shadow: object) -> None:
+    def add(self, record: Intervention, whole: Record | None) -> None:
         if record.verdict in _VERDICTS:
             self._count(Series(record.rule_id and str(record.rule_id), str(record.verdict), False), record)
-        if isinstance(shadow, dict) and shadow.get("verdict") in _VERDICTS:
-            self._count(Series(str(shadow.get("rule_id")), shadow["verdict"], True), record)
+        if whole and (shadow := whole.body.get("shadow")) and shadow["verdict"] in _VERDICTS:
+            self._count(Series(str(shadow["rule_id"]), shadow["verdict"], True), record)
+        if whole and whole.kind == "tool" and (earlier := event_of(whole).resumes):
+            self._resumes[record.run_id, record.event_key] = start_key(earlier)
 
     def times(self) -> Iterator[tuple[Series, int]]:
-        return ((series, at) for (series, _, _), at in self._first.items())
+        for (series, run_id, key), at in self._first.items():
+            earlier = self._resumes.get((run_id, key))
+            if earlier == key or (series, run_id, earlier) not in self._first:
+                yield series, at
 
     def _count(self, series: Series, record: Intervention) -> None:
-        if series.verdict == "halt" and not series.is_shadow:
-            # After a halt, every event of the run is answered with it.
-            self._first[series, record.run_id, ""] = record.at
         # A run's start carries its prompt, so the two being refused is one refusal.
-        elif record.kind != "run_started" or (series, record.run_id) not in self._prompts:
+        if record.kind != "run_started" or (series, record.run_id) not in self._prompts:
             self._first[series, record.run_id, record.event_key] = record.at
         if record.kind == "prompt":
             self._prompts.add((series, record.run_id))

@@ -78,7 +78,7 @@ def _shadow_matches(criteria: Criteria, rule_id: str | None, body: Mapping[str, 
     shadow = body.get("shadow") or {}
     if criteria.shadow and not (shadow and shadow["verdict"] in (criteria.shadow_verdicts or [shadow["verdict"]])):
         return False
-    is_the_real_rule = criteria.rule_may_be_real and rule_id in criteria.rules
+    is_the_real_rule = criteria.rule_may_be_real and (rule_id or queries.NO_RULE) in criteria.rules
     return not criteria.rules or is_the_real_rule or shadow.get("rule_id") in criteria.rules
 
 

@@ -64,6 +64,8 @@ class Step:
     is_prompt_check: bool = False
     # The ids of those of its records that cannot be read, or were changed after they were written.
     damaged: tuple[int, ...] = ()
+    # `end` only repeats that the run was halted. The agent may have had the result long before it was recorded.
+    ended_after_halt: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,6 +138,7 @@ class StepReader:
         if kind in reading.RESULTS:
             return self._with_result(replace(step, start=Judgement(None), damaged=()), record, changes)
         if attempt.result:
+            step = replace(step, ended_after_halt=attempt.result.verdict == "halt" and not attempt.result.is_refusal)
             return self._with_result(step, self._records[attempt.result.id], changes)
         if attempt.is_last and node.run.ended_at is not None and not step.erased:
             began = record.verdict == "allow" or any(answer.state == "used" for answer in start.answers)

@@ -15,6 +15,7 @@ _CALLS = ("tool", "model", "http", "db", "file", "process", "operation")
 _OUTCOMES = ("completed", "failed", "cancelled", "terminated", "not run", "may have partly run", "outcome unknown")
 _OUR_NOTES = ("paused", "resumed", "stopped", "withdrawn", "unchecked", "turn_end")
 _KINDS = {"tool_result": "tool", "reply": "model", "operation_result": "operation"}
+_RAISED = ("Blocked", "Halted", "Rejected", "Expired")
 _LONGEST_NAME = 200
 
 
@@ -63,6 +64,7 @@ def entry_of_run(record_id: int, run: RunSummary, context_above: object) -> Entr
 
 def entry_of(steps: Sequence[Step], context_above: object, *, is_open: bool) -> Entry:
     """`steps` are one call's passes through the gate. `is_open` says whether its run is still going."""
+    steps = list(map(_with_refusal_as_not_run, steps))
     first, last = steps[0], steps[-1]
     kind = "prompt check" if first.is_prompt_check else _KINDS.get(first.kind, first.kind.replace("_", " "))
     name = None if first.kind in ("prompt", "reply") else first.name
@@ -75,7 +77,7 @@ def entry_of(steps: Sequence[Step], context_above: object, *, is_open: bool) -> 
         kind,
         name and (name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}…"),
         state,
-        _standing(end, is_open) if end and _is_own_verdict(end, is_refused) else None,
+        _standing(end, is_open) if end and end.verdict != "allow" and not last.ended_after_halt else None,
         _outcome(last, is_refused, is_open),
         last.http_status,
         tuple(_measures(last)),
@@ -115,9 +117,10 @@ def _standing(judgement: Judgement, is_open: bool) -> str | None:
     return "approved" if state == "used" else state or ("waiting" if is_open else judgement.verdict)
 
 
-def _is_own_verdict(end: Judgement, is_refused: bool) -> bool:
-    """After a halt, every completion is answered with it."""
-    return end.verdict not in (None, "allow") and not (end.verdict == "halt" and is_refused)
+def _with_refusal_as_not_run(step: Step) -> Step:
+    """Work inside a call is recorded as failed when the hook raises its refusal, which is before it begins."""
+    was_refused = step.kind in _CALLS[2:] and _standing(step.start, is_open=False) in REFUSALS
+    return replace(step, outcome="not run") if was_refused and step.error in _RAISED else step
 
 
 def _outcome(step: Step, is_refused: bool, is_open: bool) -> str | None:
@@ -209,8 +212,10 @@ def _ending(step: Step, is_refused: bool, *, is_last: bool) -> Iterator[Fact]:
         yield Fact("status", said=step.outcome)
     if (end := step.end) is None:
         return
-    if end.verdict != "halt" or not is_refused:
+    if not step.ended_after_halt:
         yield from _verdict("verdict on result", end)
+    elif not is_refused:
+        yield Fact("note", note="The run had been halted by the time its end was recorded.")
     yield from (fact for answer in end.answers for fact in _answer(answer, None))
     yield from (Fact("note on output", note=caveat) for caveat in end.caveats)
 

@@ -1,19 +1,20 @@
 """Adding a freeze, bringing it to bear on what is under way, and lifting it."""
 
+import contextlib
 import secrets
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from ..policy.errors import PolicyError, did_you_mean, quote
-from ..store import Store, StoreError, Transaction, deliveries, freezes, keys, records, runs
+from ..store import Store, Transaction, deliveries, freezes, keys, records, run_records, runs
 from ..store.clock import now
-from ..store.database import Unavailable
 from ..store.freezes import StoredFreeze
 from ..store.records import Entry
 from .facts import RunFacts
 from .freezes import covers_identity, covers_tool, refusal_by
-from .redaction import masked_words
+from .kept_policies import kept_policy, latest_digest
+from .redaction import masked_reason
 from .stopping import halt_now, with_descendants
 
 # Agents wait for each transaction that halts runs, so it stays short.
@@ -95,15 +96,14 @@ def likely_mistakes(store: Store, freeze: StoredFreeze) -> Iterator[str]:
 
 
 def _masked(store: Store, reason: str) -> str:
-    """Neither a damaged record nor an old policy that no longer loads may stand in the way of a freeze."""
-    try:
-        with store.read() as tx:
-            newest = runs.newest_top_level_id(tx)
-            return (masked_words(tx, newest, reason) if newest else None) or reason
-    except Unavailable:
-        raise
-    except (PolicyError, StoreError):
-        return reason
+    """By the newest run's policy and by the store's latest. One that no longer loads must not prevent a freeze."""
+    with store.read() as tx:
+        newest = runs.newest_top_level_id(tx)
+        for digest in dict.fromkeys((newest and run_records.last_policy(tx, newest), latest_digest(tx))):
+            with contextlib.suppress(PolicyError):
+                if digest and (policy := kept_policy(tx, digest)):
+                    reason = masked_reason(policy, reason)
+    return reason
 
 
 def _identities_behind(tx: Transaction, freeze: StoredFreeze) -> str:

@@ -9,7 +9,6 @@ from ..store.records import Entry
 from .policies import Loaded
 from .redaction import storable
 
-SERVER = "server"
 _AGENT = "agent "
 
 

@@ -21,7 +21,7 @@ class PolicySet:
         self._pairs: dict[str, tuple[Policy, Policy, Policy]] = {}
 
     def of(self, owner: str) -> Policy:
-        base = self._current("", policy_changes.SERVER if owner else self._embedded)
+        base = self._current("", policy_states.SERVER if owner else self._embedded)
         if (name := self._key_names.get(owner)) is None:
             return base
         own = self._current(name, policy_changes.source_of_agent(name))
@@ -35,7 +35,7 @@ class PolicySet:
 
     def refresh(self) -> None:
         """A server takes up every file that has changed, whether or not an agent is asking."""
-        self._current("", policy_changes.SERVER)
+        self._current("", policy_states.SERVER)
         for name in self._key_names.values():
             self._current(name, policy_changes.source_of_agent(name))
 
@@ -47,7 +47,7 @@ class PolicySet:
                 policy_states.lock(tx)
                 loaded = live.state  # again, or a slow thread could record an older state after a newer one
                 policy_changes.note(tx, source, live.path, loaded)
-                if source == policy_changes.SERVER and source not in self._noted:
+                if source == policy_states.SERVER and source not in self._noted:
                     policy_changes.note_removed(tx, self.files)
             self._noted[source] = loaded
         return loaded.policy

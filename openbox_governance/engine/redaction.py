@@ -7,8 +7,8 @@ from ..policy import Decision, Policy, Unscannable
 from ..protocol.events import GovernanceEvent
 from ..protocol.recording import as_recorded, redaction_for
 from ..protocol.values import clipped, stands_for_bytes
-from ..store import Transaction, records
-from .kept_policies import kept_policy
+from ..store import Transaction, run_records
+from .kept_policies import kept_policy, latest_digest
 
 T = TypeVar("T")
 
@@ -54,11 +54,13 @@ def in_reasons(policy: Policy, decision: Decision) -> Decision:
 
 
 def masked_words(tx: Transaction, run_id: str, words: str | None) -> str | None:
-    """A person's own words, masked by the policy that last judged the run: they may have no policy file."""
+    """A person's own words, masked by the policy that last judged the run: they may have no policy file.
+
+    If no sound record names that policy, the store's latest stands in.
+    """
     if not words:
         return None
-    judged_by = (record.body.get("policy") for record in reversed(records.of_run(tx, run_id)))
-    policy = kept_policy(tx, next(filter(None, judged_by), ""))
+    policy = kept_policy(tx, run_records.last_policy(tx, run_id) or latest_digest(tx))
     return mask(policy, storable(words)) if policy else None
 
 

@@ -13,7 +13,7 @@ from .runs import end_for
 def stop(facts: RunFacts, by: str, reason: str | None) -> list[str]:
     """A person stops the run. Returns its id and those of its sub-agents."""
     tx, run = facts.tx, facts.run
-    why = f"Stopped by {by}." + (f" {redaction.masked_words(tx, run.run_id, reason)}" if reason else "")
+    why = f"Stopped by {by}. {redaction.masked_words(tx, run.run_id, reason) or ''}".rstrip()
     halt_now(facts, by, None, why)
     return with_descendants(tx, run.run_id)
 

@@ -4,12 +4,12 @@ Each kind has a partial index, so allowed calls neither write to it nor slow a s
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from . import damage
 from .database import Transaction
-from .records import COLUMNS
+from .run_records import HAS_SHADOW, NOT_A_REPEAT
 
-_HAS_SHADOW = """body LIKE '%"shadow":{%'"""
 _NEWEST_FIRST = "at >= ? AND (at, id) < (?, ?) ORDER BY at DESC, id DESC LIMIT ?"
 
 
@@ -21,7 +21,7 @@ class Position(NamedTuple):
 
 
 class Intervention(NamedTuple):
-    """A record whose verdict is not allow, or that may hold a shadow verdict. Only its body can tell if it does."""
+    """A record in which a rule may have stepped in. Only its body tells of a shadow verdict, or of a second gate."""
 
     at: int
     id: int
@@ -30,7 +30,7 @@ class Intervention(NamedTuple):
     kind: str
     verdict: str | None
     rule_id: str | None
-    may_have_shadow: bool
+    needs_body: bool
 
 
 def decisions(tx: Transaction, verdicts: Sequence[str], since: int, before: Position, limit: int) -> list[Position]:
@@ -42,13 +42,8 @@ def decisions(tx: Transaction, verdicts: Sequence[str], since: int, before: Posi
 
 
 def interventions(tx: Transaction, since: int, before: Position, limit: int) -> list[Intervention]:
-    indexed = f"(verdict = 'require_approval' OR verdict = 'block' OR verdict = 'halt' OR {_HAS_SHADOW})"
-    columns = f"at, id, run_id, event_key, kind, verdict, rule_id, {_HAS_SHADOW}"
-    sql = f"SELECT {columns} FROM records WHERE {indexed} AND {_NEWEST_FIRST}"
-    return [Intervention(*row) for row in tx.execute(sql, (since, *before, limit)).fetchall()]
-
-
-def rows_with_ids(tx: Transaction, ids: Sequence[int]) -> list[tuple[Any, ...]]:
-    """Rows for `records.record_of`, in order of id."""
-    sql = f"SELECT {COLUMNS} FROM records WHERE id IN ({', '.join('?' * len(ids))}) ORDER BY id"
-    return tx.execute(sql, ids).fetchall()
+    verdicts = "verdict = 'require_approval' OR verdict = 'block' OR verdict = 'halt' OR verdict = 'overruled'"
+    needs_body = f"""{HAS_SHADOW} OR body LIKE '%"resumes":"%'"""
+    columns = f"at, id, run_id, event_key, kind, CASE WHEN {NOT_A_REPEAT} THEN verdict END, rule_id, {needs_body}"
+    sql = f"SELECT {columns} FROM records WHERE ({verdicts} OR {HAS_SHADOW}) AND {_NEWEST_FIRST}"
+    return [Intervention(*row) for row in damage.rows(tx, sql, (since, *before, limit))]

@@ -1,14 +1,15 @@
-"""Reading records that may be damaged, for a reader who must still see the rest of a run."""
+"""Reading records that may be damaged, for a reader who must still see the rest. `verify` reports the damage."""
 
+import contextlib
 import json
 import math
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from . import records
-from .database import Transaction
+from .database import StoreError, Transaction, Unavailable
 from .records import Record, content_digest
 
 COLUMNS = f"{records.COLUMNS}, salt, digest"
@@ -42,7 +43,7 @@ def _is_shadow(value: object) -> bool:
 
 
 _FIELDS: dict[str, Callable[[Any], bool]] = {
-    **dict.fromkeys(("reason", "by", "approval_id"), _is_text),
+    **dict.fromkeys(("reason", "by", "approval_id", "previous", "file"), _is_text),
     **dict.fromkeys(("origins", "tags", "voids"), _are_texts),
     **dict.fromkeys(("tokens", "cost_usd"), _is_amount),
     **dict.fromkeys(("event", "args"), lambda value: isinstance(value, dict)),
@@ -69,6 +70,24 @@ def rows(tx: Transaction, sql: str, values: Sequence[object]) -> list[Any]:
 def read(tx: Transaction, where: str, values: Sequence[object]) -> list[Salvaged]:
     """The records that meet this condition, oldest first."""
     return [_salvage(row) for row in rows(tx, f"SELECT {COLUMNS} FROM records WHERE {where} ORDER BY id", values)]
+
+
+def find_sound(tx: Transaction, run_id: str, event_key: str) -> Record | None:
+    """As `records.find`, but None for a record that is damaged."""
+    return next(
+        (each for each in read(tx, "run_id = ? AND event_key = ?", (run_id, event_key)) if not each.is_damaged), None
+    )
+
+
+@contextlib.contextmanager
+def unless_damaged() -> Iterator[None]:
+    """For code that needs whole records: leave the block if it meets one that is not. A store that is down raises."""
+    try:
+        yield
+    except Unavailable:
+        raise
+    except (StoreError, LookupError, TypeError, ValueError, AttributeError, RecursionError):
+        pass
 
 
 def body_of(text: object) -> dict[str, Any]:

@@ -5,6 +5,9 @@ from dataclasses import astuple, dataclass
 
 from .database import Transaction
 
+# The `source` of a server's base policy.
+SERVER = "server"
+
 
 @dataclass(frozen=True, slots=True)
 class FileState:

@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 from . import damage, records, run_records, run_tools, runs
 from .database import Transaction
 from .records import BLOCK_SIZE, LANE_SIZE, Record, record_of
+from .run_records import HAS_SHADOW, NOT_A_REPEAT
 from .runs import Run
 
+# In place of a rule's id, it finds the verdicts that no rule gave, such as a person's stop.
+NO_RULE = "(none)"
 _OF_AN_IDENTITY = "(SELECT identity FROM runs WHERE runs.run_id = records.run_id) = ?"
 # The completion of a blocked call is itself "allowed", and must not pass for an allowed call.
 _A_DECISION = "(verdict <> 'allow' OR kind IN ('tool', 'model', 'operation'))"
-_HAS_SHADOW = """body LIKE '%"shadow":{%'"""
 _OPEN = {"running", "paused"}
 
 
@@ -133,7 +135,7 @@ def candidates(
 ) -> list[tuple[int, str | None, object]]:
     """The id and rule of each record of these runs that may match, with its body if only that can tell."""
     clauses, values = _call_clauses(criteria)
-    body = f"CASE WHEN {_HAS_SHADOW} THEN body END" if criteria.reads_shadow else "NULL"
+    body = f"CASE WHEN {HAS_SHADOW} THEN body END" if criteria.reads_shadow else "NULL"
     found = []
     for marks, some in run_records.batches(run_ids):
         # The sums keep the database to the index by run.
@@ -181,16 +183,17 @@ def _content_clauses(criteria: Criteria) -> tuple[list[str], list[object]]:
     values: list[object] = []
     for column, names, also in (
         ("name", criteria.tools, [run_tools.OF_A_TOOL]),
-        ("verdict", criteria.verdicts, [] if criteria.rules else [_A_DECISION]),
+        ("verdict", criteria.verdicts, [NOT_A_REPEAT] if criteria.rules else [_A_DECISION]),
         ("kind", criteria.kinds, []),
     ):
         if names:
             clauses += [_one_of(column, names), *also]
             values += names
     if criteria.shadow:
-        clauses.append(_HAS_SHADOW)
+        clauses.append(HAS_SHADOW)
     elif criteria.rules:
-        clauses.append(f"({_one_of('rule_id', criteria.rules)}{f' OR {_HAS_SHADOW}' * criteria.reads_shadow})")
+        of_a_rule = _one_of(f"COALESCE(rule_id, '{NO_RULE}')", criteria.rules)
+        clauses.append(f"({of_a_rule}{f' OR {HAS_SHADOW}' * criteria.reads_shadow})")
         values += criteria.rules
     return clauses, values
 

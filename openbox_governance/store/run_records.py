@@ -25,6 +25,11 @@ _A_REFUSAL = """CASE
         SELECT 1 FROM records AS earlier WHERE earlier.run_id = records.run_id
         AND earlier.id < records.id AND earlier.verdict = 'halt') THEN 1
     ELSE 0 END"""
+HAS_SHADOW = """body LIKE '%"shadow":{%'"""
+# Anything but the answers that repeat a halt. The sum keeps the database to the index by run.
+NOT_A_REPEAT = """(COALESCE(verdict, '') <> 'halt' OR NOT EXISTS (
+    SELECT 1 FROM records AS earlier WHERE earlier.run_id = records.run_id AND earlier.id + 0 < records.id
+    AND earlier.verdict = 'halt' AND COALESCE(earlier.rule_id, '') = COALESCE(records.rule_id, '')))"""
 # The end of a model call that was never sent, such as a pre-screen. An output could hold the same words.
 _NO_REPLY = """COALESCE(body, '') LIKE '%"outcome":"not run"%' AND body NOT LIKE '%"activity_output"%'"""
 _LINKS_TO_OTHERS = f"""verdict = 'require_approval' OR (kind = 'reply' AND {_NO_REPLY})
@@ -88,6 +93,21 @@ def refusals_and_replies(tx: Transaction, run_ids: Sequence[str]) -> dict[str, t
 
 def with_ids(tx: Transaction, ids: Sequence[int]) -> list[Salvaged]:
     return _read(tx, "id IN ({})", ids)
+
+
+def sound(tx: Transaction, ids: Sequence[int]) -> dict[int, Salvaged]:
+    """Those of these records that are not damaged, by id."""
+    return {record.id: record for record in with_ids(tx, ids) if not record.is_damaged}
+
+
+def last_policy(tx: Transaction, run_id: str) -> str | None:
+    """The digest of the policy that last judged the run, as far as its sound records tell."""
+    ids = [row[0] for row in tx.execute("SELECT id FROM records WHERE run_id = ?", (run_id,)).fetchall()]
+    for record_id in sorted(ids, reverse=True):
+        for record in sound(tx, [record_id]).values():
+            if "policy" in record.body:
+                return str(record.body["policy"])
+    return None
 
 
 def firsts(tx: Transaction, run_ids: Sequence[str]) -> list[Salvaged]:

@@ -184,7 +184,8 @@ _BY_TIME_AND_AGENT = """
 CREATE INDEX decisions_by_time ON records (at, id)
     WHERE (verdict = 'voted' OR verdict = 'approved' OR verdict = 'rejected' OR verdict = 'expired');
 CREATE INDEX interventions_by_time ON records (at, id)
-    WHERE (verdict = 'require_approval' OR verdict = 'block' OR verdict = 'halt' OR body LIKE '%"shadow":{{%');
+    WHERE (verdict = 'require_approval' OR verdict = 'block' OR verdict = 'halt' OR verdict = 'overruled'
+        OR body LIKE '%"shadow":{{%');
 CREATE INDEX runs_by_identity_and_end ON runs (identity, ended_at, started_at);
 CREATE INDEX approvals_waiting_by_identity ON approvals (identity, expires_at) WHERE state = 'pending';
 ALTER TABLE grants ADD COLUMN request_id TEXT;

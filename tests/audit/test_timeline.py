@@ -7,6 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from openbox_governance import Governance
+from openbox_governance.approvals import Approvals
 from openbox_governance.audit import Filter, list_runs, read_filter, read_period, run_tree
 from openbox_governance.audit.outline import outline
 from openbox_governance.cli.app import app
@@ -186,3 +187,15 @@ def test_every_record_is_in_exactly_one_step_in_whatever_order_events_come(servi
     with open_store(store_address) as store, store.read() as tx:
         placed = sorted(each.id for node in outline(tx, runs.find(tx, "top")).below() for each in node.headings)
         assert placed == [row[0] for row in tx.execute("SELECT id FROM records WHERE run_id <> '' ORDER BY id")]
+
+
+def test_refused_work_did_not_run_and_a_stop_is_no_verdict_on_a_result(store_address, store, command, tmp_path):
+    policy = {"rules": [{"id": "no-key", "event": "file", "when": "file.path.endsWith('.key')", "verdict": "block"}]}
+    with Governance(policy=policy, store=store_address) as governance:
+        with stories.REFUSED, governance.run_scope() as writer, governance.activity("save"):
+            open(tmp_path / "a.key", "w").close()
+        with stories.REFUSED, governance.run_scope() as stopped, governance.activity("slow"):
+            Approvals(store).cancel(stopped.run_id, by="maria")
+    assert "a.key  block  (not run)" in command("show", writer.run_id)
+    shown = command("show", stopped.run_id)
+    assert "its result" not in shown and "halted by the time its end was recorded" in shown

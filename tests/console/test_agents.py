@@ -9,8 +9,8 @@ from openbox_governance.audit import verify
 from openbox_governance.freezes import Freezes
 from openbox_governance.store import agents
 from openbox_governance.store.clock import now
-from tests.browsing import Visitor
-from tests.console.calls import POLICY, ask, call, on_sqlite
+from tests.browsing import Visitor, main_of
+from tests.console.calls import DAMAGE, POLICY, ask, call, damage, on_sqlite
 from tests.serving import event
 
 
@@ -114,3 +114,28 @@ def test_last_activity_is_the_agents_own_last_event_in_whichever_run(serving, ju
     assert minutes_ago(lambda tx: agents.last_event(tx, "agent")) == 30
     assert minutes_ago(lambda tx: agents.latest_events(tx)["agent"]) == 10
     assert " 2 0 " in Visitor(served, "viewer").read("/agents") + " "
+
+
+@on_sqlite
+@pytest.mark.parametrize("body", [None, *DAMAGE])
+def test_a_reason_is_masked_before_any_run_and_when_the_newest_is_damaged(serving, body):
+    served, reason = serving(POLICY), "Ask ada@example.com"
+    approver, auditor = Visitor(served, "approver"), Visitor(served, "auditor")
+    if body:
+        call(served, "read")
+        damage(served, "run_id = 'run'", body)
+        assert approver.post("/runs/stop?id=run", reason=reason).is_redirect
+        assert "Reason: Ask <EMAIL_ADDRESS>" in auditor.read("/runs/timeline?id=run")
+    address = approver.post("/agents/freeze", agent="agent", reason=reason).headers["location"]
+    approver.post(f"{address}/lift", reason=reason)
+    assert auditor.read(address).count("Ask <EMAIL_ADDRESS>") == 2
+
+
+@on_sqlite
+def test_a_changed_record_is_not_told_as_what_happened(serving):
+    served = serving(POLICY)
+    auditor, freezes = Visitor(served, "auditor"), Freezes(served.store)
+    Approvals(served.store).approve(ask(served, "refund", {}, "run"), by="maria")
+    freezes.lift(freeze_id := freezes.add(by="li", tool="wipe", reason="Broken.").id, by="maria")
+    damage(served, "verdict IN ('approved', 'lifted')", "replace(body, 'maria', 'omar')")
+    assert "omar" not in auditor.read("/history") + main_of(auditor.get(f"/agents/freezes/{freeze_id}"))

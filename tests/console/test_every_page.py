@@ -35,7 +35,9 @@ def crawl(visitor, most_of_a_kind):
         if address not in pages and sum(kind_of(each) == kind_of(address) for each in pages) < most_of_a_kind:
             pages[address] = reply = visitor.get(address, accept="text/html")
             assert reply.status_code in (200, 303), address
-            to_visit += [link for link in links(reply, "/") if f'action="{link}"' not in reply.text.replace("&amp;", "&")]
+            to_visit += [
+                link for link in links(reply, "/") if f'action="{link}"' not in reply.text.replace("&amp;", "&")
+            ]
     return pages
 
 

@@ -34,7 +34,7 @@ def test_decisions_are_listed_by_their_own_time_with_every_voter_and_each_outcom
     page.keyboard.press("Enter")
     expect(rows).to_have_count(1)
     expect(rows.get_by_role("link")).to_have_attribute("href", f"/requests/{first}")
-    page.get_by_label("From").fill("yesterday-ish")
+    page.get_by_label("Since").fill("yesterday-ish")
     page.keyboard.press("Enter")
     expect(page.get_by_role("alert")).to_contain_text("is not a time")
     expect(page.get_by_label("Person")).to_have_value("MARIA")

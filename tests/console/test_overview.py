@@ -1,15 +1,22 @@
 """The overview: rules over time, and the audit chain."""
 
+import html
 import re
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import unquote
 
 import pytest
 from playwright.sync_api import expect
 
+from openbox_governance import Governance
+from openbox_governance.approvals import Approvals
 from openbox_governance.audit import rule_counts
 from openbox_governance.audit.rule_counts import count_rules
 from openbox_governance.server import upkeep
+from tests.audit.stories import edited
 from tests.browsing import Visitor, links
-from tests.console.calls import POLICY, call, damage, on_sqlite
+from tests.console.calls import POLICY, ask, call, damage, on_sqlite
 from tests.serving import event, until
 
 
@@ -105,3 +112,36 @@ def test_a_broken_chain_is_shown_as_broken(serving, monkeypatch, harm):
     until(lambda: "being verified" not in approver.read("/overview"))
     assert "not verified" in approver.read("/overview")
     assert bool(links(approver.get("/overview"), "/runs/timeline")) == (harm == "edit")
+
+
+def test_each_bar_leads_to_the_calls_that_it_counts_and_no_others(serving, jump):
+    cap = {"id": "cap", "tool": "refund", "limit": {"sum": "args.amount", "window": "24h", "max": 1000}}
+    trial = {"id": "refund-trial", "tool": "refund", "verdict": "block", "mode": "shadow"}
+    served = serving(POLICY | {"rules": [*POLICY["rules"], cap | {"verdict": "block"}, trial]})
+    approvals, auditor = Approvals(served.store), Visitor(served, "auditor")
+    for hours, run_id in ((-30, "too old"), (-3, "early"), (0, "late")):
+        jump(hours * 3600)
+        served.evaluate(event("SignalReceived", run_id, signal_name="user_prompt", signal_args=["attack"]))
+        call(served, "read", run_id=f"{run_id}, stopped")
+    for run_id in ("too old", "early", "late"):
+        approvals.cancel(f"{run_id}, stopped", by="maria")
+        for each in (run_id, f"{run_id}, stopped"):
+            assert call(served, "read", run_id=each, activity_id="echo") == "halt"
+    with Governance(**served.options) as governance, ThreadPoolExecutor() as thread:
+        thread.submit(edited, governance, served.store).result()  # this one may have the browser's event loop
+    for request in [ask(served, "refund", {"amount": 600}, run_id) for run_id in ("paid", "capped")]:
+        approvals.approve(request, by="omar")
+    assert [served.poll(run_id, "call").json()["action"] for run_id in ("paid", "capped")] == ["allow", "block"]
+    bars = re.findall(r'href="([^"]*)" tabindex="-1"><title>(\d+) ', auditor.get("/overview").text)
+    totals = Counter()
+    for link, count in bars:
+        found = [run for run in links(auditor.get(html.unescape(link)), "/runs/timeline") if "show=" not in run]
+        assert [auditor.get(run).text.count('class="step ') for run in found] == [1] * int(count), link
+        totals[html.unescape(unquote(link)).partition("&since")[0].removeprefix("/runs?rule=")] += int(count)
+    assert totals == {
+        "bad-prompt&verdict=halt": 2,
+        "(none)&verdict=halt": 3,
+        "ask&verdict=require_approval": 3,
+        "ask&verdict=overruled": 1,
+        "refund-trial&shadow=block": 3,
+    }

@@ -8,11 +8,10 @@ from starlette.routing import Route
 
 from ...approvals import NotWaiting
 from ...audit import AuditError
-from ...audit.damage import unless_damaged
 from ...audit.filters import read_context
 from ...engine.freezing import likely_mistakes
 from ...freezes import Freezes
-from ...store import freezes, records
+from ...store import damage, freezes
 from ...store.freezes import StoredFreeze
 from ...store.records import Record
 from ..review import EVERYONE
@@ -60,15 +59,12 @@ def shown_freeze(visit: Visit, freeze: StoredFreeze, lift: Lift | None = None) -
 
 def lifted_freeze(visit: Visit, freeze_id: str) -> ShownFreeze | None:
     added, lifted = (_record(visit, freeze_id, did) for did in ("frozen", "lifted"))
-    if lifted is not None and lifted.body:
-        with unless_damaged():
-            first, lift = added if added and added.body else lifted, lifted.body
-            agent, tool = (lift[name] and str(lift[name]) for name in ("agent", "tool"))
-            about = (agent, tool, dict.fromkeys(lift["context"]))
-            by, reason = (str(first.body[name]) if first is added else "" for name in ("by", "reason"))
-            freeze = StoredFreeze(freeze_id, *about, reason, by, first.at)
-            return shown_freeze(visit, freeze, Lift(lift["by"], lifted.at, lift["reason"]))
-    return None
+    if lifted is None or not (lift := lifted.body):
+        return None
+    first = added.body if added else {}
+    about = (lift["agent"], lift["tool"], dict.fromkeys(lift["context"]))
+    freeze = StoredFreeze(freeze_id, *about, first.get("reason", ""), first.get("by", ""), (added or lifted).at)
+    return shown_freeze(visit, freeze, Lift(lift["by"], lifted.at, lift.get("reason")))
 
 
 @signed_in("approver")
@@ -142,8 +138,8 @@ def _context(text: str) -> dict[str, str]:
 
 def _record(visit: Visit, freeze_id: str, did: str) -> Record | None:
     if re.fullmatch("[0-9a-f]{12}", freeze_id):
-        with unless_damaged(), visit.service.store.read() as tx:
-            return records.find(tx, "", f"freeze {freeze_id} {did}")
+        with visit.service.store.read() as tx:
+            return damage.find_sound(tx, "", f"freeze {freeze_id} {did}")
     return None
 
 

@@ -7,9 +7,8 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from ...approvals import NotWaiting
-from ...audit.damage import unless_damaged
 from ...audit.grants import list_grants
-from ...store import records
+from ...store import damage
 from ...store.records import Record
 from ...store.runs import NO_LIMIT
 from ..review import EVERYONE
@@ -54,8 +53,8 @@ def revoke(visit: Visit) -> Response:
 def _revocation(visit: Visit, grant_id: str) -> Record | None:
     """The page confirms from the record, so that no link can make it claim a revocation."""
     if grant_id.isascii() and grant_id.isalnum():
-        with unless_damaged(), visit.service.store.read() as tx:
-            return records.find(tx, "", f"grant {grant_id} revoked")
+        with visit.service.store.read() as tx:
+            return damage.find_sound(tx, "", f"grant {grant_id} revoked")
     return None
 
 

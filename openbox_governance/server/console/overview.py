@@ -8,10 +8,11 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from ...audit import head
-from ...audit.damage import unless_damaged
 from ...audit.rule_counts import RuleCounts, Series, count_rules
 from ...engine.freezes import is_freeze
 from ...store.clock import as_datetime
+from ...store.damage import unless_damaged
+from ...store.queries import NO_RULE
 from ..review import EVERYONE
 from ..service import Refused
 from .paging import page_of
@@ -84,7 +85,7 @@ def _row(counted: RuleCounts, series: Series) -> _Row:
             for name, step in (("since", first), ("until", end))
             if step is not None
         }
-        rule = {"rule": series.rule_id} if series.rule_id else {}
+        rule = {"rule": series.rule_id or NO_RULE}
         return f"/runs?{urlencode(rule | {'shadow' if series.is_shadow else 'verdict': series.verdict} | times)}"
 
     counts = counted.counts[series]
