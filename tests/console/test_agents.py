@@ -135,7 +135,9 @@ def test_a_reason_is_masked_before_any_run_and_when_the_newest_is_damaged(servin
 def test_a_changed_record_is_not_told_as_what_happened(serving):
     served = serving(POLICY)
     auditor, freezes = Visitor(served, "auditor"), Freezes(served.store)
-    Approvals(served.store).approve(ask(served, "refund", {}, "run"), by="maria")
+    Approvals(served.store).approve(ask(served, "refund", {"amount": 600}, "run"), by="maria")
     freezes.lift(freeze_id := freezes.add(by="li", tool="wipe", reason="Broken.").id, by="maria")
+    damage(served, "kind = 'tool'", "replace(body, '600', '60')")
+    assert "erased or damaged" in auditor.read("/history") and "amount" not in auditor.read("/history")
     damage(served, "verdict IN ('approved', 'lifted')", "replace(body, 'maria', 'omar')")
     assert "omar" not in auditor.read("/history") + main_of(auditor.get(f"/agents/freezes/{freeze_id}"))

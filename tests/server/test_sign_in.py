@@ -490,3 +490,14 @@ def test_keys_create_links_a_key_to_an_address():
         assert refused.status == 2 and "--person" in refused.err
     assert command("keys", "create", "laptop", "--role", "approver", "--person", f" {MARIA}\r").status == 0
     assert f"laptop  (for {MARIA})" in command("keys", "list").out
+
+
+@on_sqlite
+def test_a_viewer_who_signs_in_sees_no_content_and_changes_nothing(serving, provider, client_of):
+    served = serving(policy(), **provider.options("staff=viewer", "finance=auditor"))
+    served.evaluate(tool_start("ask", {"iban": "DE-secret"}))
+    request = served.waiting()["id"]
+    viewer, also_auditor = client_of(served, LI), client_of(served, OMAR)
+    for page in ("/", f"/requests/{request}", "/runs/timeline?id=run"):
+        assert ["DE-secret" in each.get(page).raise_for_status().text for each in (viewer, also_auditor)] == [0, 1]
+    assert vote(viewer, request).status_code == 403
