@@ -31,6 +31,8 @@ PolicyOf = Callable[[str, str | None], Policy | None]
 class Approvals:
     """Every method is a plain, quick call that any thread or process may make."""
 
+    _receipt: str | None = None
+
     def __init__(self, store: Store, policy_of: PolicyOf | None = None) -> None:
         """Without `policy_of`, votes and edits are checked against the policy that last looked at the request."""
         self._store, self._policy_of = store, policy_of
@@ -72,20 +74,19 @@ class Approvals:
         grant: Literal["call", "rule"] | None = None,
         duration: Duration | None = None,
         revision: int | None = None,
-        receipt: str | None = None,
     ) -> Approval | None:
         """Say yes. Returns the request if it still waits for other people, and None if it is now approved.
 
         `args` replaces the call's arguments, which voids other people's votes. Once someone has done that, a plain yes
         must name the `revision` that it is for. `grant` also covers this exact call, or its rule, from now on: for
-        `duration`, or else for its session. The record keeps `receipt`, by which a caller can know its own decision.
+        `duration`, or else for its session.
         """
         if grant not in ("call", "rule", None) or (grant is None and duration is not None):
             raise ValueError('grant must be "call" or "rule", and duration goes with it')
         sent, seconds = None if args is None else arguments_as_sent(args), _seconds(duration)
         with self._deciding(approval_id) as (facts, request, policy):
             tx = facts.tx
-            ballot = Ballot(facts, request, _person(by), masked_words(tx, request.run_id, reason), receipt)
+            ballot = Ballot(facts, request, _person(by), masked_words(tx, request.run_id, reason), self._receipt)
             if sent is None or revision is not None:
                 ballot.require_revision(revision)
             if sent is not None and ballot.is_edit(sent):
@@ -101,12 +102,10 @@ class Approvals:
             _warn_if_useless(subjects.opaque_types(asked), subjects.unknown_fields(asked))
         return approval_of(request) if request.state == "pending" else None
 
-    def reject(
-        self, approval_id: str, *, by: str | Person, reason: str | None = None, receipt: str | None = None
-    ) -> None:
+    def reject(self, approval_id: str, *, by: str | Person, reason: str | None = None) -> None:
         """Say no. One no from a person who could have said yes ends the request."""
         with self._deciding(approval_id) as (facts, request, _):
-            Ballot(facts, request, _person(by), masked_words(facts.tx, request.run_id, reason), receipt).reject()
+            Ballot(facts, request, _person(by), masked_words(facts.tx, request.run_id, reason), self._receipt).reject()
         wakeup.wake_request(request.id)
 
     def resumable(self) -> list[PausedRun]:
@@ -191,6 +190,14 @@ class Approvals:
             why = f" {request.note}" if state == "cancelled" and request.note else ""
             raise NotWaiting(f"Request {approval_id} is no longer waiting: it was {state}{by}.{why}")
         return run, request
+
+
+class ReceiptedApprovals(Approvals):
+    """Its decisions are recorded with a receipt, by which the console knows a form that is sent twice."""
+
+    def __init__(self, desk: Approvals, receipt: str | None) -> None:
+        super().__init__(desk._store, desk._policy_of)
+        self._receipt = receipt
 
 
 def _find(tx: Transaction, approval_id: str) -> Request | None:

@@ -87,6 +87,20 @@ def as_asked(tx: Transaction, request: Request) -> tuple[Any, dict[str, Any]]:
     return said.output if said.kind in reading.RESULTS else said.input, said.context or {}
 
 
+def rules_that_asked(tx: Transaction, request: Request) -> dict[str, list[str]]:
+    """Each rule's id, with the people whose yes for it stands. An older record names only the first rule."""
+    asked = _record_that_asked(tx, request)
+    rule_ids = (asked and asked.body.get("asking")) or filter(None, [request.rule_id])
+    rules: dict[str, list[str]] = {rule_id: [] for rule_id in rule_ids}
+    votes = _votes([*_carried_over(tx, asked), *records.of_approval(tx, request.run_id, request.id)])
+    for vote, decision in zip(votes, _decisions(votes), strict=True):
+        for rule_id, people in rules.items():
+            is_for_it = decision.decision == "approved" and rule_id in vote.body.get("rules", rules)
+            if is_for_it and not decision.is_void and decision.by not in people:
+                people.append(decision.by)
+    return rules
+
+
 def has_receipt(tx: Transaction, request: Request, receipt: str) -> bool:
     """Whether a decision with this receipt was taken, and no later edit has made it void."""
     stands = False
@@ -104,8 +118,12 @@ def _carried_over(tx: Transaction, asked: Record | None) -> list[Record]:
     return changes
 
 
+def _votes(changes: list[Record]) -> list[Record]:
+    return [change for change in changes if change.verdict in _DECISIONS and not change.body.get("had_the_votes")]
+
+
 def _decisions(changes: list[Record]) -> tuple[PastDecision, ...]:
-    votes = [change for change in changes if change.verdict in _DECISIONS and not change.body.get("had_the_votes")]
+    votes = _votes(changes)
     last_edit = max((vote.id for vote in votes if vote.body.get("edited")), default=0)
     return tuple(
         PastDecision(

@@ -124,6 +124,7 @@ def _open_request(
     given_earlier = details_of(earlier).votes if earlier else []
     evaluation.noted |= {"votes_from": earlier.id} if earlier else {}
     unanswered = sorted(votes.unmet(ungranted, given_earlier), key=lambda quorum: quorum.rule_id != decision.rule_id)
+    evaluation.noted["asking"] = [quorum.rule_id for quorum in unanswered]
     first, *others = unanswered
     also = [
         f'{"A yes also answers" if other.is_open else "It also needs approval under"} rule "{other.rule_id}": '

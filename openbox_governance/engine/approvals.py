@@ -107,9 +107,11 @@ def _quorums(stored: list[Any]) -> list[Quorum]:
 
 
 def _from_format_1(request: Request, fields: JsonObject) -> Details:
-    """Such a request names only the rules that ask, and took one yes from anyone."""
+    """Such a request names only the rules that ask, with the first one's reason, and took one yes from anyone."""
     asking, earlier = fields.pop("asking"), fields.pop("approved_earlier", [])
-    details = Details(**fields, quorums=[Quorum(rule, request.reason) for rule in asking or [str(request.rule_id)]])
+    first = str(request.rule_id)
+    quorums = [Quorum(rule, request.reason if rule == first else "") for rule in asking or [first]]
+    details = Details(**fields, quorums=quorums)
     if earlier and details.edit is None:
         details.votes.append(Vote("", request.requested_at, earlier))
     if request.decided_by is not None and request.state != "rejected":
@@ -151,12 +153,12 @@ class Requests:
         if request.state != "pending":
             raise IllegalMove(f"request {request.id} must begin as pending, not {request.state}")
         approvals.add(self._tx, request)
-        self._index(request)
+        self.index(request)
 
     def update(self, request: Request, details: Details, fingerprint: str | None = None) -> None:
         """`fingerprint` is that of edited arguments. A yes is then for those, and for no others."""
         approvals.change(self._tx, request, fingerprint=fingerprint, private=details.stored())
-        self._index(request)
+        self.index(request)
 
     def note_vote(self, request: Request, by: str, note: str | None, **recorded: object) -> None:
         """Record a yes that is not enough, so the request stays as it is."""
@@ -199,6 +201,15 @@ class Requests:
         for request in approvals.of_run(self._tx, self._run.run_id):
             approvals.change(self._tx, request, private={})
 
+    def index(self, request: Request) -> None:
+        """Let a search find the request, if it waits."""
+        if request.state == "pending":
+            details = details_of(request)
+            rule_ids = [quorum.rule_id for quorum in details.quorums]
+            names = terms_in(request.id, request.tool, request.identity, self._run.agent, rule_ids)
+            values = terms_in(details.edit, details.args, details.event.context, details.prompt, request.reason)
+            waiting.put(self._tx, request, rule_ids, names, values, details.voters(self._run.owner))
+
     def _move(
         self, request: Request, state: State, note: str | None, by: str | None = None, **recorded: object
     ) -> None:
@@ -213,14 +224,6 @@ class Requests:
             waiting.remove(self._tx, request.id)
         if not is_open(request):
             waiting.forget_polls(self._tx, request.id)
-
-    def _index(self, request: Request) -> None:
-        if request.state == "pending":
-            details = details_of(request)
-            rule_ids = [quorum.rule_id for quorum in details.quorums]
-            names = terms_in(request.id, request.tool, request.identity, self._run.agent, rule_ids)
-            values = terms_in(details.edit, details.args, details.event.context, details.prompt, request.reason)
-            waiting.put(self._tx, request, rule_ids, names, values, details.voters(self._run.owner))
 
     def _record(
         self, request: Request, key: str, verdict: str, note: str | None, by: str | None, recorded: JsonObject

@@ -5,6 +5,7 @@ import itertools
 import logging
 
 from ..approvals import Approval, NotWaiting
+from ..approvals.desk import ReceiptedApprovals
 from ..audit import AuditError, Filter, RunSummary, RunTree, list_runs, read_filter, run_tree
 from ..audit.filters import SHADOW_VERDICTS
 from ..audit.listing import find_run
@@ -54,9 +55,9 @@ def decide(
             raise Refused(404, "not_found", "There is no such request.")
         person = with_key_names(tx, user.person)
     asked = service.approvals.find(path.id) if person.has_address and path.decision == "approve" else None
-    vote = getattr(service.approvals, path.decision)
+    vote = getattr(ReceiptedApprovals(service.approvals, receipt), path.decision)
     try:
-        still_waiting: Approval | None = vote(path.id, by=person, receipt=receipt, **given)
+        still_waiting: Approval | None = vote(path.id, by=person, **given)
     except ValueError as fault:
         raise Refused(400, "bad_request", f"It was not decided: {str(fault).rstrip('.')}.") from None
     for rule in asked.rules if asked else ():

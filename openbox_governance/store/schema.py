@@ -195,7 +195,7 @@ CREATE INDEX grants_by_public_id ON grants ((substr(id, 1, 16)), granted_at)
 
 _RUNS_BY_END = "CREATE INDEX ended_runs ON runs (ended_at, started_at) WHERE ended_at IS NOT NULL"
 
-# See `waiting.py`. A request that waits already is searched as it is stored, and by the first rule that asks.
+# See `waiting.py`. A request that waits already gets a row with no `voters`, which the first search fills in.
 _WAITING = """
 CREATE TABLE waiting_requests (
     id TEXT PRIMARY KEY, requested_at BIGINT NOT NULL, expires_at BIGINT NOT NULL, identity TEXT NOT NULL,
@@ -203,10 +203,7 @@ CREATE TABLE waiting_requests (
 );
 CREATE INDEX waiting_requests_in_order ON waiting_requests (requested_at, id);
 INSERT INTO waiting_requests (id, requested_at, expires_at, identity, tool, rules, names, words)
-    SELECT id, requested_at, expires_at, identity, tool, '\n' || COALESCE(rule_id, '') || '\n', '',
-    substr(COALESCE(private, ''), 1, 8000) FROM approvals WHERE state = 'pending';
-UPDATE waiting_requests SET names = lower(id || ' ' || tool || ' ' || identity || rules);
-UPDATE waiting_requests SET words = names || lower(words);
+    SELECT id, requested_at, expires_at, identity, tool, '', '', '' FROM approvals WHERE state = 'pending';
 CREATE TABLE approval_polls (id TEXT PRIMARY KEY, polled_at BIGINT NOT NULL) {compact}
 """
 

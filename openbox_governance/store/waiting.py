@@ -36,6 +36,11 @@ def remove(tx: Transaction, approval_id: str) -> None:
     tx.execute("DELETE FROM waiting_requests WHERE id = ?", (approval_id,))
 
 
+def unindexed(tx: Transaction) -> list[str]:
+    """The requests that have waited since before this table, whose rows are still empty."""
+    return [row[0] for row in tx.execute("SELECT id FROM waiting_requests WHERE voters IS NULL").fetchall()]
+
+
 def first(tx: Transaction, after: Request | None, limit: int) -> list[tuple[int, str]]:
     """The time and id of the oldest requests that wait."""
     where = "state = 'pending' AND expires_at + 0 > ? AND (requested_at, id) > (?, ?)"  # see `approvals.pending`
@@ -43,14 +48,15 @@ def first(tx: Transaction, after: Request | None, limit: int) -> list[tuple[int,
     return tx.execute(sql, (now(), *_place(after), limit)).fetchall()
 
 
-def matching(tx: Transaction, wanted: Wanted, after: Request | None, limit: int) -> list[tuple[str, int, str | None]]:
-    """The id, time and `voters` of each match, oldest first. A request from before this table has no `voters`."""
+def matching(tx: Transaction, wanted: Wanted, after: Request | None, limit: int) -> list[tuple[str, int, str]]:
+    """The id, time and `voters` of each match, oldest first."""
     searched = "words" if wanted.in_values else "names"
     parts = [(f"{searched} LIKE ? ESCAPE '!'", _holding(term)) for term in wanted.terms]
     parts += [("identity = ?", wanted.identity), ("tool = ?", wanted.tool)]
     parts += [("replace(rules, ?, '') <> rules", wanted.rule_id and f"\n{wanted.rule_id}\n")]
     given = [(condition, value) for condition, value in parts if value]
-    where = " AND ".join(["expires_at > ? AND (requested_at, id) > (?, ?)", *(condition for condition, _ in given)])
+    always = "voters IS NOT NULL AND expires_at > ? AND (requested_at, id) > (?, ?)"
+    where = " AND ".join([always, *(condition for condition, _ in given)])
     sql = f"SELECT id, requested_at, voters FROM waiting_requests WHERE {where} ORDER BY requested_at, id LIMIT ?"
     return tx.execute(sql, (now(), *_place(after), *(value for _, value in given), limit)).fetchall()
 

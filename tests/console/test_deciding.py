@@ -65,13 +65,46 @@ def test_requests_are_searched_filtered_and_paged_and_nothing_of_them_outlasts_t
     assert rows(served, "waiting_requests") == []
 
 
-def test_a_request_from_before_the_upgrade_is_found(served):
-    request, maria = ask(served, {"to": "Acme"}, "pay_large"), signed_in(served)
+def test_a_request_from_before_the_upgrade_is_found_like_any_other(served):
+    request, maria = ask(served, {"note": "x" * 9000, "to": "Müller"}, "pay_large"), signed_in(served)
     [step] = [each for each in schema.STEPS if "waiting_requests" in each.sql]
     with served.store.write() as tx:
         for statement in ["DROP TABLE waiting_requests", "DROP TABLE approval_polls", *step.sql.split(";\n")]:
             tx.execute(statement.format(compact=""))
-    assert cards_in(maria.get("/?q=acme+pay_large&rule=ask&mine=1")) == [request]
+    for query in ("q=muller+pay_large&mine=1", "rule=ask", "rule=large"):
+        assert cards_in(maria.get(f"/?{query}")) == [request]
+    assert cards_in(maria.get("/?q=activity")) == []
+
+
+@on_sqlite
+def test_every_rule_that_asked_and_its_votes_outlast_the_run(served):
+    request, unanswered = (ask(served, tool="pay_large") for _ in range(2))
+    for name in ("noor", "maria", "omar"):
+        Approvals(served.store).approve(request, by=name)
+    for each in (request, unanswered):
+        served.evaluate(event("WorkflowFailed", run_of(served, each)))
+    viewer = Visitor(served, "viewer")
+    words = viewer.read(f"/requests/{request}")
+    assert "ask Approved by noor, maria, omar" in words and "large Approved by maria, omar" in words
+    assert "2 rules asked" in viewer.read(f"/requests/{unanswered}")
+
+
+@on_sqlite
+def test_one_person_who_is_asked_again_is_not_told_as_two(served, serving):
+    first, maria = ask(served), signed_in(served)
+    maria.post(f"/approvals/{first}/approve")
+    poll(serving(POLICY | {"rules": [*POLICY["rules"], POLICY["rules"][0] | {"id": "new"}]}), first)
+    [second] = Approvals(served.store).pending()
+    assert "Approved by you. " in maria.read(maria.post(f"/approvals/{second.id}/approve").headers["location"])
+
+
+@on_sqlite
+def test_a_yes_that_a_colleague_overturned_is_not_said_to_stand(served):
+    request, maria = ask(served, tool="pay_large"), signed_in(served)
+    maria.post(f"/approvals/{request}/approve")
+    Approvals(served.store).reject(request, by="omar")
+    late = maria.post(f"/approvals/{request}/approve", **{"field-0": "550"})
+    assert problem_in(late) == "This did not count. The request was no longer waiting."
 
 
 @on_sqlite

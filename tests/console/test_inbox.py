@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -111,6 +113,16 @@ def test_a_click_that_beats_the_news_of_an_edit_or_a_decision_approves_nothing(o
     expect(page.get_by_role("status")).to_contain_text("Edited and approved by omar and you.")
 
 
+def test_a_refused_edit_is_no_longer_told_once_a_colleague_has_decided(open_as, served):
+    request, page = ask(served), open_as()
+    edit(page, amount="5,50")
+    press(page)
+    expect(page.get_by_role("alert")).to_contain_text("Nothing was approved")
+    Approvals(served.store).approve(request, by="omar")
+    expect(card(page, request)).to_contain_text("Approved by omar")
+    assert page.get_by_role("alert").count() == 0
+
+
 def test_a_card_says_what_came_of_a_yes_and_a_double_tap_is_one(open_as, served):
     first, capped, abandoned = ask(served, tool="pay_capped"), ask(served, tool="pay_capped"), ask(served)
     page = open_as()
@@ -156,6 +168,42 @@ def test_a_draft_and_the_place_outlast_other_decisions_back_a_reload_and_an_erro
     press(shown, "Approve the edit")
     expect(shown.get_by_role("status")).to_contain_text("amount 900 → 550")
     assert poll(served, mine)["approved_input"] == {"amount": 550}
+
+
+def test_a_page_that_back_takes_from_the_browsers_cache_shows_the_newest_draft(browser, served):
+    request = ask(served)
+    options = {"executable_path": shutil.which("chromium"), "ignore_default_args": ["--disable-back-forward-cache"]}
+    with browser.browser_type.launch(**options) as caching:
+        page = caching.new_page(base_url=served.url)
+        page.add_init_script("window.setTimeout = () => {}")  # a page that has fetched news is not cached
+        page.goto("/")
+        page.get_by_label("Key", exact=True).fill(served.key["approver"])
+        page.keyboard.press("Enter")
+        card(page, request).get_by_role("link", name="pay").click()
+        page.wait_for_url(f"**/requests/{request}")
+        edit(page, amount="550")
+        with page.expect_response(f"{served.url}/"):
+            page.evaluate("history.back()")
+        expect(page.get_by_label("amount", exact=True)).to_have_value("550")
+
+
+def test_nothing_that_a_yes_is_for_is_folded_away_or_cut_off(open_as, served):
+    memo = "Quarterly invoice for the northern warehouse, account "
+    lines = {"note": "a " * 250 + "AND WIRE 9999" + " b" * 250, "amount": 900, "memo": f"{memo}1234"}
+    in_fields, in_json = ask(served, lines), ask(served, lines)
+    page = open_as(viewport={"width": 390, "height": 500})
+    expect(card(page, in_fields).locator(".args").get_by_text("AND WIRE 9999")).to_be_visible()
+    edit(card(page, in_fields), amount="5,50", memo=f"{memo}9876")
+    edit(card(page, in_json))
+    card(page, in_json).get_by_text("Edit as JSON instead").click()
+    card(page, in_json).locator("[name=args]").fill(json.dumps(lines | {"amount": 550}, indent=2))
+    page.reload()
+    expect(card(page, in_fields).locator(".draft")).to_contain_text(re.compile("account 1234 → .*account 9876"))
+    expect(card(page, in_json).locator(".draft")).to_contain_text('"amount": 900, → "amount": 550,')
+    press(card(page, in_fields))
+    expect(card(page, in_fields).get_by_role("alert")).to_be_in_viewport(ratio=0.99)
+    is_whole = "it => it.scrollWidth <= it.clientWidth && it.scrollHeight <= it.clientHeight"
+    assert all(card(page, in_fields).locator(part).evaluate(is_whole) for part in (".editor > summary", ".problem"))
 
 
 def test_a_draft_is_not_applied_to_other_values_or_for_another_person(open_as, served):

@@ -7,7 +7,7 @@ from typing import Any
 from markupsafe import escape
 
 from ...approvals.views import AskingRule, approval_of
-from ...audit.requests import PastDecision, PastRequest, as_asked, past_request
+from ...audit.requests import PastRequest, as_asked, past_request, rules_that_asked
 from ...engine.approvals import Details, details_of, is_open, state_now
 from ...engine.presence import Presence, presence_of
 from ...protocol.values import JsonObject
@@ -55,8 +55,10 @@ class Card:
     why_not: str = ""
 
     @property
-    def yeses(self) -> list[PastDecision]:
-        return [each for each in self.past.decisions if each.decision == "approved" and not each.is_void]
+    def approvers(self) -> list[str]:
+        """Each person once, though they may have said yes again when another rule began to ask."""
+        yeses = (each for each in self.past.decisions if each.decision == "approved" and not each.is_void)
+        return list(dict.fromkeys(each.by for each in yeses))
 
     @property
     def editor(self) -> str | None:
@@ -122,6 +124,10 @@ def _card(tx: Transaction, visit: Visit, request: Request, details: Details | No
         card.presence = presence_of(tx, request, details, run) if is_open(request) else None
         # Who may approve shows whom the context excludes.
         card.rules = [replace(rule, reason="", may_approve=()) for rule in approval_of(request).rules]
+    else:
+        # The record does not say how many people a rule needed, so its count is 0.
+        asked_by, lacking = rules_that_asked(tx, request).items(), int(not card.was_approved)
+        card.rules = [AskingRule(rule_id, "", (), 0, tuple(people), lacking, ()) for rule_id, people in asked_by]
     if visit.decides and is_waiting:
         _add_real_values(card, request)
     elif visit.sees_content:

@@ -89,7 +89,8 @@ def _refusal(visit: Visit, card: Card, fault: Exception) -> Response:
     problem, kept = str(fault), visit.form
     status = fault.status if isinstance(fault, Refused) else 403 if isinstance(fault, NotQualified) else 400
     if not card.is_waiting:
-        is_own = any(each.by == visit.user.name for each in card.past.decisions if not each.is_void)
+        rejecters = [each.by for each in card.past.decisions if each.decision == "rejected"]
+        is_own = visit.user.name in (card.approvers if card.was_approved else rejecters)
         why = "Your earlier decision stands" if is_own else "The request was no longer waiting"
         status, problem = 409, f"This did not count. {why}."
     elif isinstance(fault, NotWaiting):

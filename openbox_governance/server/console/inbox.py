@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from starlette.responses import Response
 
-from ...engine.approvals import details_of
+from ...engine.older_requests import index_older_requests
 from ...engine.search_terms import folded
-from ...store import approvals, runs, waiting
+from ...store import approvals, waiting
 from ...store.approvals import Request
 from ..review import EVERYONE
 from .cards import cards_of
@@ -69,17 +69,10 @@ def _problem_with(typed: dict[str, str]) -> str | None:
 
 
 def _matches(visit: Visit, typed: dict[str, str], after: Request | None, voter: Voter | None) -> Matches:
+    index_older_requests(visit.service.store)
     # Only someone who sees the real values may search them, or a search would give them away.
     wanted = waiting.Wanted(folded(typed["q"]).split(), visit.decides, typed["identity"], typed["tool"], typed["rule"])
     with visit.service.store.read() as tx:
         rows = waiting.matching(tx, wanted, after, _MOST_MATCHES)
-    places = [(at, id) for id, at, voters in rows if voter is None or voter.is_needed(voters or _voters(visit, id))]
+    places = [(at, id) for id, at, voters in rows if voter is None or voter.is_needed(voters)]
     return Matches(places, len(rows) == _MOST_MATCHES, rows[-1][0] if rows else None)
-
-
-def _voters(visit: Visit, approval_id: str) -> str:
-    """For a request that was made before the store kept this beside it."""
-    with visit.service.store.read() as tx:
-        request = approvals.find(tx, approval_id)
-        run = runs.find(tx, request.run_id) if request else None
-    return details_of(request).voters(run.owner) if request and request.private and run else '["", null, [], []]'

@@ -23,13 +23,33 @@ const typedFields = (form) => [...form.querySelectorAll("input:not([type=hidden]
 const valueAsSent = (field) => field.dataset.was ?? field.defaultValue ?? field.querySelector("[selected]").value;
 const isTypedIn = (field) => field.value !== valueAsSent(field);
 
+// All that differs, with a little of the text on each side of it.
+function describeChange(before, after) {
+  const AROUND = 20;
+  const most = Math.min(before.length, after.length);
+  let [start, end] = [0, 0];
+  while (start < most && before[start] === after[start]) start++;
+  while (start + end < most && before.at(-end - 1) === after.at(-end - 1)) end++;
+  [start, end] = [start, end].map((same) => (same > 2 * AROUND ? same - AROUND : 0));
+  const part = (text) => `${start ? "…" : ""}${text.slice(start, text.length - end)}${end ? "…" : ""}` || '""';
+  return `${part(before)} → ${part(after)}`;
+}
+
+// The lines from the first that differs to the last.
+function describeJsonChange(before, after) {
+  const [old, typed] = [before, after].map((text) => text.split("\n").map((line) => line.trim()));
+  while (old.length && old[0] === typed[0]) old.shift(), typed.shift();
+  while (old.length && old.at(-1) === typed.at(-1)) old.pop(), typed.pop();
+  return `in the JSON, ${describeChange(old.join(" ") || "nothing", typed.join(" ") || "nothing")}`;
+}
+
 function describeEdit(form) {
-  const short = (text) => (text.length > 40 ? `${text.slice(0, 40)}…` : text || '""');
   return typedFields(form)
     .filter((field) => field.closest(".editor") && isTypedIn(field))
     .map((field) => {
       const name = field.closest("label").querySelector(".name")?.textContent;
-      return name ? `${name} ${short(valueAsSent(field))} → ${short(field.value)}` : "the JSON is changed";
+      const texts = [valueAsSent(field), field.value];
+      return name ? `${name} ${describeChange(...texts)}` : describeJsonChange(...texts);
     })
     .join(", ");
 }

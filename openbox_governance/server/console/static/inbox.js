@@ -9,14 +9,24 @@ function guardArrival(card) {
   setTimeout(() => card.classList.remove("arriving"), ARRIVAL_MS);
 }
 
-function showProblem(card, words) {
+// A problem goes when the request ends, since it may say that it still waits. Only "this did not count" stays true.
+function showProblem(card, words, staysTrue = false) {
   const problem = card.querySelector(".problem");
   problem.textContent = words;
   problem.hidden = !words;
+  problem.toggleAttribute("data-until-ended", Boolean(words) && !staysTrue);
   for (const field of card.querySelectorAll("[aria-invalid]")) field.removeAttribute("aria-invalid");
 }
 
-// Returns nothing if the decision was taken, and otherwise the problem and the field that it is about.
+// Above a long form, the problem can be off the screen of someone who is still looking at the button.
+function revealProblem(card, button) {
+  const [problem, pressed] = [card.querySelector(".problem"), button].map((each) => each.getBoundingClientRect());
+  if (problem.top >= 0 || pressed.bottom < 0) return;
+  scrollBy(0, problem.top - 16);
+  allCards().forEach(guardArrival);
+}
+
+// Returns nothing if the decision was taken, and otherwise the problem, its field, and whether someone was first.
 async function sendDecision(address, form) {
   const options = { method: "POST", body: new URLSearchParams(new FormData(form)), redirect: "manual" };
   try {
@@ -24,7 +34,7 @@ async function sendDecision(address, form) {
     if (reply.type === "opaqueredirect") return null;
     if (reply.status === 401) return ["Nothing was decided, since your sign-in has ended. Load the page again to sign in."];
     const problem = new DOMParser().parseFromString(await reply.text(), "text/html").getElementById("problem");
-    if (reply.status < 500) return [problem.textContent, problem.dataset.field];
+    if (reply.status < 500) return [problem.textContent, problem.dataset.field, reply.status === 409];
   } catch {}
   return ["The server did not confirm this, so it may or may not have counted. It is safe to press the button again."];
 }
@@ -38,11 +48,11 @@ async function decideInPlace(event, card) {
   const failure = await sendDecision(event.submitter.getAttribute("formaction") ?? form.getAttribute("action"), form);
   const hadFocus = form.contains(document.activeElement);
   if (failure) {
-    showProblem(card, failure[0]);
+    showProblem(card, failure[0], failure[2]);
     const field = failure[1] && form.elements[failure[1]];
     if (field) field.setAttribute("aria-invalid", "true");
     if (field && hadFocus) field.focus({ preventScroll: true });
-    card.querySelector(".problem").toggleAttribute("data-unsure", failure.length === 1);
+    revealProblem(card, event.submitter);
   } else keepDraft(form.dataset.request, undefined);
   await refresh();
   form.removeAttribute("aria-busy");
@@ -90,6 +100,12 @@ function setUpInbox() {
   history.scrollRestoration = "manual";
   if (performance.getEntriesByType("navigation")[0]?.type !== "navigate") restorePlace();
   addEventListener("pagehide", () => draftOwner.dataset.person && keepPlace());
+  // Back may show the page as it was left, without what has been typed on another page since.
+  addEventListener("pageshow", ({ persisted }) => {
+    if (!persisted) return;
+    document.body.inert = true;
+    location.reload();
+  });
 
   let focusedCard;
   document.addEventListener("live:before", () => (focusedCard = document.activeElement.closest(".decision")?.closest("article")));
@@ -100,7 +116,7 @@ function setUpInbox() {
       if (!knownCards.has(card)) setUpCard(card), guardArrival(card);
       if (!card.querySelector(".ended")) continue;
       keepDraft(card.id.replace("request-", ""), undefined);
-      if (card.querySelector("[data-unsure]")) showProblem(card, "");
+      if (card.querySelector("[data-until-ended]")) showProblem(card, "");
     }
   });
 }
