@@ -4,13 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..policy.people import plain_name
-from ..store import Store, Transaction, approvals, by_time, records, run_records
-from ..store.approvals import Request
+from ..store import Store, approvals, by_time, run_records
 from ..store.by_time import Position
 from ..store.clock import as_text
 from ..store.damage import unless_damaged
 from ..store.records import Record
-from .requests import PastRequest, past_request
+from .requests import PastRequest, is_sound, past_request
 
 # Each decision, with the verdicts that the record has for it. A yes that was not yet enough is "voted".
 DECISIONS = {"approved": ("voted", "approved"), "rejected": ("rejected",), "expired": ("expired",)}
@@ -78,18 +77,11 @@ def _is_by(record: Record, person: str) -> bool:
     return not record.body.get("had_the_votes") and person in plain_name(str(record.body.get("by") or ""))
 
 
-def _is_sound(tx: Transaction, request: Request) -> bool:
-    """Whether the records of the call that asked, and of its votes, are as they were written."""
-    call = records.of_activity(tx, request.run_id, request.activity_id)
-    ids = [each.id for each in (*call, *records.of_approval(tx, request.run_id, request.id))]
-    return len(run_records.sound(tx, ids)) == len(ids)
-
-
 def _decided(store: Store, record: Record) -> Decided:
     request = None
     by, reason, request_id = (record.body.get(name) for name in ("by", "reason", "approval_id"))
     with unless_damaged(), store.read() as tx:
-        if request_id and (kept := approvals.find(tx, request_id)) and _is_sound(tx, kept):
+        if request_id and (kept := approvals.find(tx, request_id)) and is_sound(tx, kept):
             request = past_request(tx, kept)
     decision = next((name for name, verdicts in DECISIONS.items() if record.verdict in verdicts), None)
     is_edit, at = bool(record.body.get("edited")), as_text(record.at)

@@ -7,7 +7,7 @@ from ..store import Store, approvals, grants, records, runs
 from ..store.damage import unless_damaged
 from ..store.grants import StoredGrant
 from . import reading
-from .requests import past_request
+from .requests import is_sound, past_request
 
 _GIVERS_SHOWN = 5
 
@@ -84,7 +84,7 @@ def _giving(store: Store, row: StoredGrant) -> Giving:
 
 def _source(store: Store, request_id: str) -> Source | None:
     with unless_damaged(), store.read() as tx:
-        if request := approvals.find(tx, request_id):
+        if (request := approvals.find(tx, request_id)) and is_sound(tx, request):
             kept = records.of_activity(tx, request.run_id, request.activity_id)
             asked = (reading.event_of(each) for each in kept if each.body.get("approval_id") == request.id)
             context = next(filter(None, (event.context for event in asked)), {})

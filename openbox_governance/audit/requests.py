@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..store import Transaction, approvals, leases, paused, records, runs
+from ..store import Transaction, approvals, leases, paused, records, run_records, runs
 from ..store.approvals import ABANDONED_NOTES, NOT_COVERED, WENT_AHEAD, Request
 from ..store.clock import as_text, now
+from ..store.damage import unless_damaged
 from ..store.records import Record
 from . import reading
 
@@ -77,6 +78,15 @@ def past_request(tx: Transaction, request: Request) -> PastRequest:
     outcome, detail = _outcome(tx, request, asked, changes)
     decisions = _decisions([*_carried_over(tx, asked), *changes])
     return PastRequest(*about, request.reason, as_text(request.requested_at), decisions, outcome, detail)
+
+
+def is_sound(tx: Transaction, request: Request) -> bool:
+    """Whether the records of the call that asked, and of its votes, are as they were written."""
+    with unless_damaged():
+        call = records.of_activity(tx, request.run_id, request.activity_id)
+        ids = [each.id for each in (*call, *records.of_approval(tx, request.run_id, request.id))]
+        return len(run_records.sound(tx, ids)) == len(ids)
+    return False
 
 
 def as_asked(tx: Transaction, request: Request) -> tuple[Any, dict[str, Any]]:

@@ -96,3 +96,18 @@ def test_a_damaged_record_of_any_kind_takes_no_page_down(serving):
         assert approver.post(f"{frozen}/lift", reason="It is mended.").status_code == 303
     damage(served, "run_id = 'harmed'")
     assert "This decision's record cannot be read" in approver.read("/history?person=maria")
+
+
+@on_sqlite
+def test_a_request_with_a_damaged_or_changed_record_says_so_and_the_inbox_shows_the_others(serving):
+    served = serving(POLICY)
+    approver = Visitor(served, "approver")
+    ask(served, "refund", {"amount": 1}, "sound")
+    waiting, granted = (ask(served, "refund", {"amount": n}, f"harmed {n}") for n in (2, 3))
+    Approvals(served.store).approve(granted, by="maria", grant="call", duration=60)
+    for body in ("replace(body, '\"amount\":', '\"amount\":77')", *DAMAGE):
+        damage(served, "run_id LIKE 'harmed %' AND kind = 'tool'", body)
+        assert "amount 1" in approver.read("/") and "amount 77" not in approver.read("/grants")
+        for path in ("/", f"/requests/{waiting}", f"/requests/{granted}"):
+            assert "is damaged or was changed" in approver.read(path) and "amount 77" not in approver.read(path)
+        assert links(approver.get("/"), f"/approvals/{waiting}") == []

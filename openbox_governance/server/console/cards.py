@@ -7,12 +7,13 @@ from typing import Any
 from markupsafe import escape
 
 from ...approvals.views import AskingRule, approval_of
-from ...audit.requests import PastRequest, as_asked, past_request, rules_that_asked
+from ...audit.requests import PastRequest, as_asked, is_sound, past_request, rules_that_asked
 from ...engine.approvals import Details, details_of, is_open, state_now
 from ...engine.presence import Presence, presence_of
 from ...protocol.values import JsonObject
 from ...store import Transaction, approvals, runs
 from ...store.approvals import Request
+from ...store.damage import unless_damaged
 from . import edits
 from .visits import Visit
 from .voters import Voter
@@ -39,6 +40,7 @@ class Card:
     is_waiting: bool
     # Whether it had all the votes that it needed, whatever came after.
     was_approved: bool = False
+    is_damaged: bool = False
     agent: str = ""
     revision: int = 0
     presence: Presence | None = None
@@ -99,7 +101,10 @@ def cards_of(visit: Visit, ids: list[str], voter: Voter) -> dict[str, Card]:
         for request in filter(None, (approvals.find(tx, each) for each in ids)):
             run = runs.find(tx, request.run_id)
             details = details_of(request) if request.private else None
-            cards[request.id] = card = _card(tx, visit, request, details, run)
+            cards[request.id] = card = _damaged_card(request)
+            with unless_damaged():
+                if is_sound(tx, request):
+                    cards[request.id] = card = _card(tx, visit, request, details, run)
             if visit.decides and card.is_waiting and details and run:
                 voters[card.id] = details.voters(run.owner)
                 card.has_voted = any(voter.person.is_same_as(vote.person) for vote in details.votes)
@@ -135,6 +140,15 @@ def _card(tx: Transaction, visit: Visit, request: Request, details: Details | No
         card.args = _as_arguments(past.args)
         card.changes = _changes(_as_arguments(asked), card.args) if card.editor else []
     return card
+
+
+def _damaged_card(request: Request) -> Card:
+    """It has no values and no form, since nobody can tell from its record what was asked or who has voted."""
+    past = PastRequest(
+        request.id, request.run_id, "", "", "", None, request.rule_id, "", "", (), "outcome unknown", None
+    )
+    about = (request.id, request.run_id, request.event, request.tool, request.identity)
+    return Card(*about, request.requested_at, request.expires_at, past, [], is_waiting=False, is_damaged=True)
 
 
 def _add_real_values(card: Card, request: Request) -> None:
