@@ -86,6 +86,9 @@ def unless_damaged() -> Iterator[None]:
         yield
     except Unavailable:
         raise
+    except sqlite3.OperationalError as fault:  # inside a transaction, which has not yet made it a `StoreError`
+        if "decode" not in str(fault):
+            raise
     except (StoreError, LookupError, TypeError, ValueError, AttributeError, RecursionError):
         pass
 

@@ -69,7 +69,7 @@ def test_a_person_signs_in_at_the_provider_lands_on_the_shared_link_and_approves
                     ("openbox_session", "Strict")
                 ]
                 if has_scripts:
-                    page.get_by_role("link", name="Approvals").click()
+                    page.get_by_role("link", name="Approvals", exact=True).click()
                     page.get_by_role("button", name="Approve", exact=True).click()
                     expect(page.get_by_text("Approved by you.")).to_be_visible()
                 page.get_by_role("button", name="Sign out").click()
