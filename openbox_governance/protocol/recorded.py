@@ -6,6 +6,14 @@ from typing import Any
 from .events import has_marker
 from .values import JsonObject
 
+# What an event's compact JSON holds in each of these cases, so that a query can pick it out without parsing it.
+NOT_RUN, HAS_OUTPUT, RESUMES, IS_PRESCREEN = (
+    '"outcome":"not run"',
+    '"activity_output"',
+    '"resumes":"',
+    '"prescreen":true',
+)
+
 _WORK = {"http_request": "http", "db_query": "db", "file_operation": "file"}
 _SHOWN_OF_WORK = ("http_method", "http_url", "db_statement", "file_operation", "file_path", "args")
 

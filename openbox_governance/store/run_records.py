@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
+from ..protocol.recorded import HAS_OUTPUT, IS_PRESCREEN, NOT_RUN, RESUMES
 from . import damage, runs
 from .damage import Salvaged
 from .database import Transaction
@@ -31,9 +32,9 @@ NOT_A_REPEAT = """(COALESCE(verdict, '') <> 'halt' OR NOT EXISTS (
     SELECT 1 FROM records AS earlier WHERE earlier.run_id = records.run_id AND earlier.id + 0 < records.id
     AND earlier.verdict = 'halt' AND COALESCE(earlier.rule_id, '') = COALESCE(records.rule_id, '')))"""
 # The end of a model call that was never sent, such as a pre-screen. An output could hold the same words.
-_NO_REPLY = """COALESCE(body, '') LIKE '%"outcome":"not run"%' AND body NOT LIKE '%"activity_output"%'"""
+_NO_REPLY = f"COALESCE(body, '') LIKE '%{NOT_RUN}%' AND body NOT LIKE '%{HAS_OUTPUT}%'"
 _LINKS_TO_OTHERS = f"""verdict = 'require_approval' OR (kind = 'reply' AND {_NO_REPLY})
-    OR (kind = 'tool' AND body LIKE '%"resumes":"%') OR (kind = 'model' AND body LIKE '%"prescreen":true%')"""
+    OR (kind = 'tool' AND body LIKE '%{RESUMES}%') OR (kind = 'model' AND body LIKE '%{IS_PRESCREEN}%')"""
 
 
 class Heading(NamedTuple):
