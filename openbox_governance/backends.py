@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import time
+import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from .engine import Engine, LivePolicy
     from .freezes import Freezes
     from .server_checkpoints import ServerCheckpoints
+    from .transport.http import HttpTransport
+    from .transport.recovery import Recovery
 
 # How long a model call waits to learn which tools to hide.
 _ADVICE_SECONDS = 5.0
@@ -81,7 +84,8 @@ def open_backend(options: GovernanceOptions, engine_name: str) -> Backend:
 
         transport = HttpTransport(lambda: RemoteClient(options, engine_name), timeout)
         fail_open = options.on_api_error == "fail_open"
-        outbox = Outbox(transport, timeout, fail_open=fail_open)
+        recovery = _recovery(options, transport) if options.decide == "local" else None
+        outbox = Outbox(transport, timeout, fail_open=fail_open, recovery=recovery)
         if options.checkpoints == "server":
             return Backend(outbox, ServerCheckpoints(outbox, transport, fail_open=fail_open))
         return Backend(outbox, StoredCheckpoints(options.store, timeout))
@@ -105,3 +109,18 @@ def open_backend(options: GovernanceOptions, engine_name: str) -> Backend:
     if leases.is_alive(leases.this_process()) is None:  # other processes can tell that it lives only by its heartbeat
         outbox.keep_awake()
     return Backend(outbox, StoredCheckpoints(options.store, timeout, store), engine, policy, workers)
+
+
+def _recovery(options: GovernanceOptions, transport: "HttpTransport") -> "Recovery | None":
+    """The outbox on disk, which lies beside the store's file."""
+    store = os.fspath(options.store)
+    if "://" in store or store == ":memory:" or os.name != "posix":
+        lacks = 'a file path as "store"' if os.name == "posix" else "the file locks of a POSIX system"
+        warnings.warn(f'decide="local" needs {lacks} for its outbox, so the policy server is asked.', stacklevel=4)
+        return None
+    from .transport.journal import Journal
+    from .transport.recovery import Recovery
+
+    assert options.api_url is not None and options.api_key is not None
+    journal = Journal(store, options.api_url, options.api_key.get_secret_value())
+    return Recovery(journal, transport.key_name, options.timeout_seconds)

@@ -57,6 +57,7 @@ class GovernanceOptions(BaseModel):
     validate_key: StrictBool = Field(True, alias="validate")
     on_api_error: Literal["fail_closed", "fail_open"] = "fail_closed"
     timeout_seconds: Seconds = 30
+    decide: Literal["server", "local"] = "server"
 
     agent_did: Text | None = None
     agent_private_key: Secret | None = None
@@ -114,6 +115,8 @@ class GovernanceOptions(BaseModel):
             raise ValueError('"api_url" needs "api_key"; pass it or set OPENBOX_API_KEY')
         if self.hide_refused_tools and self.api_url is not None:
             raise ValueError('"hide_refused_tools" reads the policy, which a server keeps; drop it, or pass "policy"')
+        if self.decide == "local" and self.api_url is None:
+            raise ValueError('decide="local" needs "api_url"; with "policy", every verdict is local already')
         if self.checkpoints == "server" and self.api_url is None:
             raise ValueError('checkpoints="server" needs "api_url"; with "policy", share a PostgreSQL "store" instead')
         if self.checkpoints == "server" and not (self.send_chain_start_event and self.send_chain_end_event):

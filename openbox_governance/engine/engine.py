@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from ..policy import Decision, Policy, Unscannable
 from ..policy.budgets import NO_USAGE
 from ..policy.conditions import with_long_conditions_outside
+from ..protocol.additions import VerdictAdditions
 from ..protocol.checkpoints import TAKEN_OVER
 from ..protocol.events import GovernanceEvent
 from ..protocol.polls import ApprovalStatus
@@ -157,7 +158,7 @@ class Engine:
         run = find_or_add_run(tx, policy, event, arrival.owner, holder, self._embedded_as)
         earlier = earlier_attempt(self.store, tx, event, arrival.sent, is_retry=arrival.is_retry)
         if run.ended_at is not None and not (earlier and event.kind == "run_ended"):
-            return Verdict("halt", RUN_HAS_ENDED)
+            return Verdict("halt", RUN_HAS_ENDED, additions=VerdictAdditions(on_record=bool(earlier) or None))
         if not honour_claim(tx, event):
             return Verdict("halt", TAKEN_OVER)
         if event.kind == "note" and event.name == "resumed":

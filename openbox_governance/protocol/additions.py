@@ -151,6 +151,8 @@ class VerdictAdditions(_Declared):
 
     wants: Wants | None = None
     approval_id: str | None = None
+    # With the halt for a run that has ended: the record holds this event all the same.
+    on_record: bool | None = None
 
     # The activity's completion is a gate too. With `usage_only` its text is not judged, so a stream may flow.
     await_completion: bool | None = None

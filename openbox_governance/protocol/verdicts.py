@@ -67,6 +67,10 @@ class BadKey(Unanswered):
     """The server answered 401 or 403."""
 
 
+class Forbidden(BadKey):
+    """It was 403: the key is known, and may not send this."""
+
+
 @dataclass(frozen=True, slots=True)
 class Verdict:
     """The answer to one event. `redacted` mirrors the event's input or output, with masks in it."""

@@ -12,6 +12,7 @@ from ..protocol.events import GovernanceEvent
 from ..protocol.resending import bytes_held_by, clipped_event
 from ..protocol.verdicts import Unanswered, Verdict
 from .base import Attempt
+from .journal_files import Entry
 
 log = logging.getLogger("openbox_governance")
 
@@ -38,11 +39,16 @@ class Queued(Future[Verdict]):
         self.event, self.run_id, self.attempt = event, event.run_id, attempt
         self.landed: Future[None] = Future()
         self.size: int | None = None
+        # Its file in the outbox on disk, and its place in the order there.
+        self.entry: Entry | None = None
+        self.number = 0
         # The rest is touched only on the outbox's loop.
         self.after = list(after)
         self.fault: Unanswered | None = None
         # A gate waits for its next attempt.
         self.is_needed = False
+        # The server would not take its content, and then perhaps not the event at all.
+        self.was_clipped = self.is_refused = False
         self._tried: asyncio.Event | None = None
 
     @functools.cached_property

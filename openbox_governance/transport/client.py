@@ -15,7 +15,7 @@ from ..options import GovernanceOptions
 from ..protocol.events import GovernanceEvent
 from ..protocol.polls import ApprovalStatus, read_status
 from ..protocol.values import JsonObject
-from ..protocol.verdicts import BadKey, Outage, Retry, Unanswered, Verdict, read_verdict, unreadable
+from ..protocol.verdicts import BadKey, Forbidden, Outage, Retry, Unanswered, Verdict, read_verdict, unreadable
 from ..version import __version__
 from .connections import Connections, outcomes
 from .identity import client_settings
@@ -87,6 +87,16 @@ class RemoteClient:
 
         return await self._retried(validate)
 
+    async def key_name(self) -> str | None:
+        """What the server calls the agent that has this key."""
+
+        async def validate() -> str | None:
+            await self._client.avalidate_api_key()
+            response: Any = outcomes.get()[-1]
+            return name if isinstance(name := response.json().get("agent_name"), str) else None
+
+        return await self._retried(validate)
+
     async def post(self, path: str, payload: JsonObject) -> JsonObject:
         """A route that only our server has. The request may be repeated, so the route must allow that."""
         responses: list[httpx.Response] = []
@@ -155,7 +165,7 @@ def _check(outcome: httpx.Response | Exception, throttled: list[Unanswered]) -> 
         return
     said = f"the policy server answered {status} {outcome.text[:200]!r}"
     if status in (401, 403):
-        raise BadKey(f"it answered {status}. Check api_key and the identity settings")
+        raise (BadKey if status == 401 else Forbidden)(f"it answered {status}. Check api_key and the identity settings")
     if status == 429:
         throttled.append(Unanswered(f"{said}. Send fewer events, or raise timeout_seconds", retry="always"))
         raise _Again(throttled[-1], _retry_after(outcome))

@@ -40,6 +40,9 @@ class HttpTransport:
     async def validate_key(self, attempt: Attempt) -> bool:
         return await self._request(self._client.validate_key, attempt)
 
+    async def key_name(self, attempt: Attempt) -> str | None:
+        return await self._request(self._client.key_name, attempt)
+
     async def post(self, path: str, payload: JsonObject, attempt: Attempt) -> JsonObject:
         return await self._request(lambda: self._client.post(path, payload), attempt)
 

@@ -6,17 +6,20 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from ..background import LoopThread
 from ..blocking import Finished, settled
 from ..protocol.events import GovernanceEvent
 from ..protocol.polls import ApprovalStatus
-from ..protocol.resending import as_late, as_not_taken
-from ..protocol.verdicts import RUN_HAS_ENDED, Outage, Unanswered, Verdict
-from .backlog import Backlog, Full, Queued, still_queued
+from ..protocol.verdicts import Unanswered, Verdict
+from .backlog import Backlog, Queued, still_queued
 from .base import Attempt, Transport
+from .dispatch import CLOSED, Dispatch
 from .sender import Sender
+
+if TYPE_CHECKING:
+    from .recovery import Recovery
 
 log = logging.getLogger("openbox_governance")
 
@@ -24,16 +27,21 @@ T = TypeVar("T")
 
 # A sixth of the time for which our engine lets a run be silent.
 HEARTBEAT_SECONDS = 600.0
+# How often the disk is searched for what dead processes left.
+_LOOKS_A_HEARTBEAT = 40
 # `catch_up` ends once nothing at all has been answered for this long.
 PATIENCE_SECONDS = 2.0
 _PATIENCE_WHEN_DOWN_SECONDS = 0.25
-_CLOSED = "this Governance is closed; build a new one"
 
 
 class Outbox:
     """Sends each event behind those that it must follow, and keeps it until it has been recorded."""
 
-    def __init__(self, transport: Transport, timeout: float, *, fail_open: bool = False) -> None:
+    def __init__(
+        self, transport: Transport, timeout: float, *, fail_open: bool = False, recovery: "Recovery | None" = None
+    ) -> None:
+        """With `recovery`, events are kept in its journal on disk too, and what dead processes left is delivered."""
+        self._recovery, self._journal = recovery, recovery.journal if recovery else None
         self._transport, self._timeout, self._fail_open = transport, timeout, fail_open
         self._is_closed = self._is_kept_awake = False
         self.dropped = self._dropped_at_close = 0
@@ -43,6 +51,7 @@ class Outbox:
         # Called at intervals while the outbox's loop runs.
         self.on_heartbeat: Callable[[], None] = lambda: None
         self._begin()
+        self._recover()
 
     def ask(self, event: GovernanceEvent, after: Iterable[Future[Verdict]] = ()) -> Future[Verdict]:
         """Send an event whose verdict someone waits for. The future fails with `Unanswered`.
@@ -54,6 +63,20 @@ class Outbox:
     def tell(self, event: GovernanceEvent, after: Iterable[Future[Verdict]] = ()) -> Future[Verdict]:
         """Send an event in the background. The future ends when it has been recorded, or dropped and counted."""
         return self._send(event, after, is_gate=False)
+
+    def keep(self, event: GovernanceEvent, after: Iterable[Future[Verdict]] = ()) -> Future[Verdict] | None:
+        """As `tell`, for the start of an action that goes ahead without the server. It is on disk when this returns.
+
+        None if it cannot be kept there. Then nothing has been queued, and the caller must `ask`.
+        """
+        if self._journal is None or self._is_closed:
+            return None
+        queued = self._queued(event, still_queued(after), is_gate=False)
+        queued.entry = self._journal.write(queued.number, event, is_start=True)
+        if queued.entry is None:
+            return None
+        self._start(queued)
+        return queued
 
     @property
     def is_down(self) -> bool:
@@ -114,6 +137,8 @@ class Outbox:
             self._loop.close(self._drain)
         finally:
             self._transport.close()
+            if self._journal is not None:
+                self._journal.close()
             if self.dropped > self._dropped_at_close:
                 self._dropped_at_close = self.dropped
                 log.warning("Events that did not reach the record, in all: %d (dropped_events).", self.dropped)
@@ -123,13 +148,16 @@ class Outbox:
         self.dropped = self._dropped_at_close = 0
         self._begin()
         self._transport.after_fork()
-        if self._is_kept_awake:
+        if self._journal is not None:
+            self._journal.after_fork()
+        if self._is_kept_awake or (self._journal is not None and not self._is_closed):
             self.keep_awake()
 
     def _begin(self) -> None:
         self._lock = threading.RLock()
         self._backlog = Backlog()
         self._sender = Sender(self._transport, self._timeout, self._fail_open, lambda *args: self.on_fault(*args))
+        self._dispatch = Dispatch(self._sender, self._backlog, self._journal, self.drop, fail_open=self._fail_open)
         self._loop: LoopThread = LoopThread("openbox-outbox", self._beat)
 
     def _send(self, event: GovernanceEvent, after: Iterable[Future[Verdict]], *, is_gate: bool) -> Future[Verdict]:
@@ -138,59 +166,32 @@ class Outbox:
         if is_next and (verdict := self._transport.evaluate_at_once(event)) is not None:
             self._sender.answers += 1
             return Finished(verdict)
-        queued = Queued(event, earlier, Attempt(time.monotonic() + self._timeout, is_gate))
+        queued = self._queued(event, earlier, is_gate=is_gate)
         try:
             if not is_gate:
-                self._backlog.reserve(queued)
-            # Not before the slow step above: Ctrl-C there would leave an event that the run's end waits for in vain.
-            self._backlog.add(queued)
-            carry = self._carry_gate if is_gate else self._carry
-            if self._is_closed or not self._loop.start(lambda: carry(queued)):
-                raise Unanswered(_CLOSED)
+                self._dispatch.make_room(queued)
         except Unanswered as fault:
-            self._land(queued, fault)
+            self._dispatch.land(queued, fault)
+        else:
+            # Not before the slow step above: Ctrl-C there would leave an event that the run's end waits for in vain.
+            self._start(queued)
         return queued
 
-    async def _carry_gate(self, gate: Queued) -> None:
-        try:
-            return self._land(gate, await self._sender.ask(gate))
-        except asyncio.CancelledError:
-            return self._land(gate, Unanswered(_CLOSED))
-        except Unanswered as fault:
-            if fault.may_pass:
-                gate.event = as_late(gate.event, went_ahead=self._fail_open and isinstance(fault, Outage))
-            elif fault.retry == "without content" and (attempt := as_not_taken(gate.event)) is not None:
-                gate.event = attempt
-            else:
-                return self._land(gate, fault)
-            gate.set_exception(fault.bare())
-        try:
-            self._backlog.reserve(gate)
-        except Full as full:
-            return self._land(gate, full)
-        return await self._carry(gate)
+    def _queued(self, event: GovernanceEvent, earlier: list[Queued], *, is_gate: bool) -> Queued:
+        queued = Queued(event, earlier, Attempt(time.monotonic() + self._timeout, is_gate))
+        if self._journal is not None:
+            queued.number = self._journal.next_number()
+        return queued
 
-    async def _carry(self, queued: Queued) -> None:
-        try:
-            self._land(queued, await self._sender.deliver(queued))
-        except asyncio.CancelledError:
-            self._land(queued, queued.fault or Unanswered("this Governance was closed before it could be sent"))
-        except Unanswered as fault:
-            self._land(queued, fault)
+    def _start(self, queued: Queued) -> None:
+        self._backlog.add(queued)
+        carry = self._dispatch.carry_gate if queued.attempt.is_gate else self._dispatch.carry
+        if self._is_closed or not self._loop.start(lambda: carry(queued)):
+            self._dispatch.land(queued, Unanswered(CLOSED))
 
-    def _land(self, queued: Queued, outcome: Verdict | Unanswered) -> None:
-        self._backlog.remove(queued)
-        was_awaited = queued.attempt.is_gate and not queued.done()
-        if isinstance(outcome, Unanswered) and not was_awaited:
-            self.drop(outcome)
-        elif isinstance(outcome, Verdict) and queued.fault and outcome.reason == RUN_HAS_ENDED:
-            self.drop("its run was ended before it arrived")
-        queued.after.clear()
-        queued.attempt.unfinished = None
-        queued.end_attempt()
-        if not queued.done():
-            _set(queued, outcome)
-        queued.landed.set_result(None)
+    def _recover(self) -> None:
+        if (recovery := self._recovery) is not None:
+            self._loop.start(lambda: recovery.deliver(self._dispatch))
 
     def request(self, run_id: str, send: Callable[[Attempt], Awaitable[T]]) -> Future[T]:
         """Run one request on the outbox's loop, outside the order of events. The future fails with `Unanswered`."""
@@ -201,18 +202,21 @@ class Outbox:
             try:
                 future.set_result(await send(attempt))
             except asyncio.CancelledError:
-                future.set_exception(Unanswered(_CLOSED))
+                future.set_exception(Unanswered(CLOSED))
             except Unanswered as fault:
                 self.on_fault(run_id, fault)
                 future.set_exception(fault)
 
         if self._is_closed or not self._loop.start(request):
-            future.set_exception(Unanswered(_CLOSED))
+            future.set_exception(Unanswered(CLOSED))
         return future
 
     async def _beat(self) -> None:
+        looks = _LOOKS_A_HEARTBEAT if self._recovery else 1
         while True:
-            await asyncio.sleep(HEARTBEAT_SECONDS)
+            for _ in range(looks):
+                await asyncio.sleep(HEARTBEAT_SECONDS / looks)
+                self._recover()
             self.on_heartbeat()
 
     async def _drain(self) -> None:
@@ -222,10 +226,3 @@ class Outbox:
                 task.cancel()
             seconds = 0.05
         await self._transport.disconnect()
-
-
-def _set(future: Future[Verdict], outcome: Verdict | Unanswered) -> None:
-    if isinstance(outcome, Unanswered):
-        future.set_exception(outcome.bare())
-    else:
-        future.set_result(outcome)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from ..blocking import settled
 from ..protocol.resending import clipped_event
-from ..protocol.verdicts import Unanswered, Verdict
+from ..protocol.verdicts import Forbidden, Unanswered, Verdict
 from .backlog import Full, Queued
 from .base import Attempt, Transport
 from .retry_window import RetryWindow
@@ -54,6 +54,8 @@ class Sender:
         self.answers = 0
         # The last attempt met an outage, and nothing has been answered since.
         self.is_down = False
+        # The runs of which an event stays on disk at close. Their later events must not overtake it.
+        self.left_runs: set[str] = set()
         self._resting: set[Queued] = set()
         self._window = RetryWindow(timeout)
         self._closes_at = self._retries_end_at = math.inf
@@ -67,6 +69,8 @@ class Sender:
         """Try until it is recorded. Raises if it is refused for good, or if the outbox closes first."""
         while (earlier := queued.waits_for()) is not None:
             await settled(earlier.landed)
+        if queued.entry and not self.left_runs.isdisjoint((queued.run_id, queued.event.additions.parent_run_id)):
+            raise Unanswered("an event that it must follow was left for the next process")
         pause, answers, strikes = FIRST_PAUSE_SECONDS, self.answers, _Strikes()
         while True:
             others_got_through, answers = self.answers > answers, self.answers
@@ -77,10 +81,14 @@ class Sender:
             except Unanswered as fault:
                 if fault.retry == "without content" or (others_got_through and strikes.is_out_after(fault)):
                     if (clipped := clipped_event(queued.event, "it could not be recorded whole")) is None:
+                        queued.is_refused = True
                         raise
-                    queued.event = clipped
+                    queued.event, queued.was_clipped = clipped, True
                     continue
-                if fault.retry == "never" or time.monotonic() >= self._retries_end_at:
+                # A revoked key or an expired certificate is no fault of the event's, so one on disk waits it out.
+                queued.is_refused = fault.retry == "never" and (queued.entry is None or isinstance(fault, Forbidden))
+                is_hopeless = fault.retry == "never" and self._closes_at < math.inf
+                if queued.is_refused or is_hopeless or time.monotonic() >= self._retries_end_at:
                     raise
             await self._rest(queued, pause)
             pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
