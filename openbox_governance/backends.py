@@ -91,6 +91,7 @@ def open_backend(options: GovernanceOptions, engine_name: str) -> Backend:
         return Backend(outbox, StoredCheckpoints(options.store, timeout))
 
     from .engine import Engine, LivePolicy
+    from .engine.deferring import DeferringEngine
     from .engine.runs import close_abandoned
     from .store import leases, open_store
 
@@ -105,7 +106,9 @@ def open_backend(options: GovernanceOptions, engine_name: str) -> Backend:
     close_abandoned(engine.store, most_silent=20)
     workers = Workers("openbox-store")
     store = engine.store
-    outbox = Outbox(EmbeddedTransport(engine, workers, timeout, store.where, is_local=store.is_local), timeout)
+    deferring = DeferringEngine(engine, workers.submit, is_on=store.is_local and not options.screen_output)
+    outbox = Outbox(EmbeddedTransport(deferring, workers, timeout, store.where, is_local=store.is_local), timeout)
+    deferring.on_dropped = outbox.drop
     if leases.is_alive(leases.this_process()) is None:  # other processes can tell that it lives only by its heartbeat
         outbox.keep_awake()
     return Backend(outbox, StoredCheckpoints(options.store, timeout, store), engine, policy, workers)

@@ -49,6 +49,15 @@ def wants_of(policy: Policy) -> Wants:
     )
 
 
+def reads_output(policy: Policy, completion: GovernanceEvent) -> bool:
+    """Whether a rule, a mask or a budget may need this completion before its caller goes on."""
+    if completion.kind == "tool_result":
+        return policy.judges("tool_result", completion.name) or policy.vouches or bool(policy.redactor("tool_result"))
+    if completion.kind == "reply":
+        return policy.judges("reply", None) or policy.needs_usage or bool(policy.redactor("reply"))
+    return False
+
+
 def _for_tool(additions: VerdictAdditions, policy: Policy, tool: str) -> None:
     judges_result = policy.judges("tool_result", tool)
     vouches = policy.vouches and any(TRUSTED in layer.policy.labels(tool) for layer in layers_of(policy))

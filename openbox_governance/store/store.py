@@ -1,32 +1,59 @@
 """An open store, and the ways to open one."""
 
+import functools
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NoReturn, Self
 
 from ..defaults import DEFAULT_STORE
 from ..installing import extra_command
 from . import migrations
-from .database import Database, StoreError
+from .database import Database, StoreError, Transaction
 from .migrations import SchemaState
 from .schema import Migration
 from .sqlite import SqliteDatabase
 from .sqlite_connection import MEMORY, is_writable
 
+_first: dict[weakref.WeakMethod[Callable[[], None]], str] = {}
+
 
 class Store:
     def __init__(self, database: Database, schema: SchemaState) -> None:
         self.where, self.is_local = database.where, database.is_local
-        self.read, self.write, self.scrub, self.close = database.read, database.write, database.scrub, database.close
-        self.forget = database.forget
+        self._read, self._write = database.read, database.write
+        self.scrub, self.forget, self.close = database.scrub, database.forget, database.close
         self.schema = schema
         if not schema.pending:
             database.steps = schema.steps
         if schema.seal is not None:
-            self.write = self.scrub = self._refuse
+            self._write = self.scrub = self._refuse
+
+    def read(self) -> AbstractContextManager[Transaction]:
+        if _first:
+            self._prepare()
+        return self._read()
+
+    def write(self, *, durable: bool = False) -> AbstractContextManager[Transaction]:
+        if _first:
+            self._prepare()
+        return self._write(durable=durable)
+
+    def before_each_transaction(self, method: Callable[[], None]) -> None:
+        """Call this method before any transaction of this process on this file, for as long as its object lives."""
+        _first[weakref.WeakMethod(method, lambda dead: _first.pop(dead, None))] = self._file
+
+    @functools.cached_property
+    def _file(self) -> str:
+        return os.path.realpath(self.where)
+
+    def _prepare(self) -> None:
+        for reference, file in _first.copy().items():
+            if file == self._file and (method := reference()) is not None:
+                method()
 
     def _refuse(self, *, durable: bool = False) -> NoReturn:
         raise StoreError(self.schema.seal and self.schema.seal.explain(self.where))

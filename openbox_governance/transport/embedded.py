@@ -28,6 +28,8 @@ class EmbeddedEngine(Protocol):
 
     def close(self) -> None: ...
 
+    def after_fork(self) -> None: ...
+
 
 class EmbeddedTransport:
     """Calls the engine on the caller's thread if the store is a file that is free, and otherwise on a worker's."""
@@ -78,6 +80,7 @@ class EmbeddedTransport:
     def after_fork(self) -> None:
         """The store looks after its own connections."""
         self._workers.after_fork()
+        self._engine.after_fork()
         self._turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
     def _at_once(self, work: Callable[[], T]) -> T | None:

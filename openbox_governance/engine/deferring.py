@@ -1,0 +1,136 @@
+"""Lets an embedded agent's completions join the next commit, which halves the commits of calls in quick succession.
+
+Only a completion that the policy has nothing to say about waits, and for less than 50 ms. Any other event, and any
+transaction of this process on that file, commits it first. A process that is killed loses it, and its call is then
+closed as "outcome unknown".
+"""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+
+from ..blocking import yielding_lock
+from ..deadlines import WouldWait, before_waiting, by
+from ..protocol.additions import VerdictAdditions
+from ..protocol.events import GovernanceEvent
+from ..protocol.polls import ApprovalStatus
+from ..protocol.verdicts import Verdict
+from ..store.database import BadData, StoreError, Unavailable
+from ..store.sqlite import BUSY_SECONDS
+from .engine import Engine
+from .verdicts import reads_output, wants_of
+
+# The rest of the 50 ms is for waking up and committing.
+WAIT_SECONDS = 0.03
+# Waiting pays only if another commit is likely to come. So it begins after this many completions, each within
+# `WAIT_SECONDS` of the last.
+STREAK = 32
+_MOST_WAITING = 64
+# How long a reader waits for them, if another process holds the file.
+_READER_SECONDS = 1.0
+_COMPLETIONS = ("tool_result", "reply", "operation_result")
+
+_is_committing: ContextVar[bool] = ContextVar("openbox_is_committing", default=False)
+
+
+class DeferringEngine:
+    """The embedded engine. `in_background` runs a function in another thread."""
+
+    def __init__(self, engine: Engine, in_background: Callable[[Callable[[], None]], object], *, is_on: bool) -> None:
+        self._engine, self._in_background, self._is_on = engine, in_background, is_on
+        self.on_dropped: Callable[[object], None] = lambda _: None
+        self.after_fork()
+
+    def evaluate(self, event: GovernanceEvent, *, is_retry: bool = False) -> Verdict:
+        if self._is_on and event.kind in _COMPLETIONS and not is_retry and (verdict := self._defer(event)):
+            return verdict
+        if self._waiting and not is_retry:
+            try:
+                return self._commit(event)[-1]
+            except (WouldWait, Unavailable):
+                raise
+            except Exception:
+                pass  # nothing was kept, and apart it shows whose fault it is
+        self._commit_waiting()
+        return self._engine.evaluate(event, is_retry=is_retry)
+
+    def poll(self, run_id: str, activity_id: str) -> ApprovalStatus | None:
+        return self._engine.poll(run_id, activity_id)
+
+    def close(self) -> None:
+        self._before_transaction()
+        lost, self._waiting = self._waiting, []
+        for _ in lost:
+            self.on_dropped("this Governance was closed before the store could take it")
+        self._engine.close()
+
+    def after_fork(self) -> None:
+        """What waits is the parent's to commit."""
+        self._waiting: list[GovernanceEvent] = []
+        self._lock, self._timer = yielding_lock(), yielding_lock()
+        self._streak, self._last_at = 0, -math.inf
+
+    def _defer(self, event: GovernanceEvent) -> Verdict | None:
+        now = time.monotonic()
+        self._streak = self._streak + 1 if now - self._last_at < WAIT_SECONDS else 0
+        self._last_at = now
+        # A call that did not run gives its charges back, which other processes should see at once.
+        if self._streak < STREAK or len(self._waiting) >= _MOST_WAITING or event.additions.outcome is not None:
+            return None
+        policy = self._engine.policy
+        if reads_output(policy, event):
+            return None
+        self._waiting.append(event)
+        if self._timer.acquire(blocking=False):
+            self._engine.store.before_each_transaction(self._before_transaction)
+            self._in_background(self._commit_in_time)
+        return Verdict("allow", additions=VerdictAdditions(wants=wants_of(policy)))
+
+    def _commit_in_time(self) -> None:
+        while True:
+            time.sleep(WAIT_SECONDS)
+            self._before_transaction()
+            self._timer.release()
+            # One that came just now found the timer still running.
+            if not (self._waiting and self._timer.acquire(blocking=False)):
+                return
+
+    def _before_transaction(self) -> None:
+        if self._waiting and not _is_committing.get():
+            with contextlib.suppress(StoreError):  # they stay, and the timer tries again
+                by(min(before_waiting(_READER_SECONDS), time.monotonic() + _READER_SECONDS), self._commit_waiting)
+
+    def _commit_waiting(self) -> None:
+        if self._waiting:
+            self._commit(None)
+
+    def _commit(self, event: GovernanceEvent | None) -> list[Verdict]:
+        """They leave the list only once they are committed, so that no later event or read gets ahead of them."""
+        if not self._lock.acquire(blocking=False):
+            seconds = max(before_waiting(BUSY_SECONDS) - time.monotonic(), 0)
+            if not self._lock.acquire(timeout=seconds):
+                raise Unavailable(f"The store at {self._engine.store.where} is too busy.")
+        token = _is_committing.set(True)
+        try:
+            if event is None:
+                self._commit_each()
+                return []
+            joining = [(each, "") for each in self._waiting.copy()]
+            verdicts = self._engine.evaluate_all([*joining, (event, "")])
+            del self._waiting[: len(joining)]
+            return verdicts
+        finally:
+            _is_committing.reset(token)
+            self._lock.release()
+
+    def _commit_each(self) -> None:
+        for event in self._waiting.copy():
+            try:
+                self._engine.evaluate(event)
+            except Exception as fault:
+                if isinstance(fault, WouldWait | StoreError) and not isinstance(fault, BadData):
+                    raise
+                self.on_dropped(fault)
+            del self._waiting[:1]
