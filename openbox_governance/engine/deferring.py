@@ -41,6 +41,7 @@ class DeferringEngine:
     def __init__(self, engine: Engine, in_background: Callable[[Callable[[], None]], object], *, is_on: bool) -> None:
         self._engine, self._in_background, self._is_on = engine, in_background, is_on
         self.on_dropped: Callable[[object], None] = lambda _: None
+        self._waiting: list[GovernanceEvent]
         self.after_fork()
 
     def evaluate(self, event: GovernanceEvent, *, is_retry: bool = False) -> Verdict:
@@ -68,7 +69,7 @@ class DeferringEngine:
 
     def after_fork(self) -> None:
         """What waits is the parent's to commit."""
-        self._waiting: list[GovernanceEvent] = []
+        self._waiting = []
         self._lock, self._timer = yielding_lock(), yielding_lock()
         self._streak, self._last_at = 0, -math.inf
 

@@ -1,13 +1,14 @@
 """A policy server, reached through one `openbox_core` client, with retries above it."""
 
+import asyncio
 import contextlib
+import random
 import time
 from collections.abc import Awaitable, Callable
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 
 import httpx
-import tenacity
 from openbox_core.client import EvaluationClient
 from openbox_core.errors import OpenBoxAuthError
 
@@ -17,7 +18,7 @@ from ..protocol.polls import ApprovalStatus, read_status
 from ..protocol.values import JsonObject
 from ..protocol.verdicts import BadKey, Forbidden, Outage, Retry, Unanswered, Verdict, read_verdict, unreadable
 from ..version import __version__
-from .connections import Connections, outcomes
+from .connections import Client, Connections, outcomes
 from .identity import client_settings
 
 T = TypeVar("T")
@@ -26,7 +27,6 @@ _ATTEMPTS = 4
 # The outbox leaves an event alone for no longer than this, whatever the server asks.
 _LONGEST_RETRY_AFTER_SECONDS = 60
 _RETRY: dict[int, Retry] = {400: "without content", 408: "always", 413: "without content", 422: "without content"}
-_backoff = tenacity.wait_random_exponential(multiplier=0.1, min=0.02, max=2)
 
 
 class NoSuchRoute(Unanswered):
@@ -61,6 +61,8 @@ class RemoteClient:
             sdk_version=__version__,
             async_transport=self._connections,
         )
+        # The base client takes a transport, but has no public way to take a client.
+        self._client._async_client = Client(transport=self._connections, timeout=None)
 
     @property
     def heard_at(self) -> float:
@@ -118,23 +120,23 @@ class RemoteClient:
 
     async def _retried(self, request: Callable[[], Awaitable[T]]) -> T:
         """Each attempt goes through the client again, because a signature is good for one request."""
-        retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception_type(_Again),
-            wait=_delay,
-            stop=lambda state: _is_out_of_attempts(state) or tenacity.stop_before_delay(self._timeout)(state),
-            reraise=True,
-        )
         throttled: list[Unanswered] = []
+        attempts, deadline = 0, time.monotonic() + self._timeout
         try:
-            result: T = await retrying(_attempt, request, throttled)
-        except _Again as last:
-            raise (throttled[0] if throttled else last.fault) from None
+            while True:
+                attempts += 1
+                try:
+                    return await _attempt(request, throttled)
+                except _Again as again:
+                    pause = _pause_after(attempts, again)
+                    if pause is None or time.monotonic() + pause >= deadline:
+                        raise (throttled[0] if throttled else again.fault) from None
+                await asyncio.sleep(pause)
         except BaseException as fault:
             # Running out of time after a 429 is still a refusal by the server, not an outage.
             if throttled and not isinstance(fault, Exception):
                 raise throttled[0] from None
             raise
-        return result
 
 
 async def _attempt(request: Callable[[], Awaitable[T]], throttled: list[Unanswered]) -> T:
@@ -194,13 +196,13 @@ def _retry_after(response: httpx.Response) -> float:
             return 0
 
 
-def _is_out_of_attempts(state: tenacity.RetryCallState) -> bool:
-    """A 429 that says when to come back is waited out for as long as there is time, since many may share a limit."""
-    last = state.outcome and state.outcome.exception()
-    is_queueing = isinstance(last, _Again) and last.delay > 0 and not isinstance(last.fault, Outage)
-    return state.attempt_number >= _ATTEMPTS and not is_queueing
+def _pause_after(attempts: int, last: _Again) -> float | None:
+    """None after the last attempt. A 429 that says when to come back is always waited out, since many share a limit."""
+    is_queueing = last.delay > 0 and not isinstance(last.fault, Outage)
+    if attempts >= _ATTEMPTS and not is_queueing:
+        return None
+    return max(_backoff(attempts), last.delay)
 
 
-def _delay(state: tenacity.RetryCallState) -> float:
-    asked = getattr(state.outcome and state.outcome.exception(), "delay", 0)
-    return max(_backoff(state), asked)
+def _backoff(attempts: int) -> float:
+    return random.uniform(0.02, min(0.1 * 2 ** min(attempts - 1, 5), 2))

@@ -6,20 +6,38 @@ import os
 import ssl
 import time
 from contextvars import ContextVar
+from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
 from ..protocol.urls import is_loopback
 from ..protocol.verdicts import Outage, Unanswered
+from .sockets import Sockets
 
 # What the current attempt got. The base client's errors have no status, headers or body.
 outcomes: ContextVar[list[httpx.Response | Exception]] = ContextVar("openbox_outcomes")
 
 _TRUST_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR")
+_parsed = functools.lru_cache(maxsize=32)(httpx.URL)
 _PROXY_VARIABLES = ("https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY", "no_proxy", "NO_PROXY")
 # These TLS errors mean only that the connection was cut.
 _CUT_OFF = (ssl.SSLEOFError, ssl.SSLZeroReturnError, ssl.SSLSyscallError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+
+
+class Client(httpx.AsyncClient):
+    """Posts with less work than httpx would, which parses the address and looks for cookies each time."""
+
+    async def post(self, url: httpx.URL | str, **given: Any) -> httpx.Response:
+        if given.keys() != {"content", "headers"}:
+            return await super().post(url, **given)
+        headers = {"Accept": "*/*", **given["headers"]}
+        request = httpx.Request("POST", _parsed(url), content=given["content"], headers=headers, cookies=self.cookies)
+        response = await self._transport.handle_async_request(request)
+        response.request = request
+        if "set-cookie" in response.headers:  # a load balancer may keep us to one server with it
+            self.cookies.extract_cookies(response)
+        return response
 
 
 class Connections(httpx.AsyncBaseTransport):
@@ -90,11 +108,13 @@ def _tls(*_trust_variables: str | None) -> ssl.SSLContext:
 def _transport(proxy: str | None) -> httpx.AsyncBaseTransport:
     tls = _tls(*map(os.environ.get, _TRUST_VARIABLES))
     try:
-        return httpx.AsyncHTTPTransport(verify=tls, proxy=proxy)
+        transport = httpx.AsyncHTTPTransport(verify=tls, proxy=proxy)
     except (ValueError, ImportError, httpx.InvalidURL) as fault:
         # Not the library's own words, which may quote the proxy's password.
         cause = "SOCKS needs the package socksio" if isinstance(fault, ImportError) else "its address is not understood"
         raise httpx.ProxyError(cause) from None
+    transport._pool._network_backend = Sockets()  # httpx does not pass this setting of httpcore's on
+    return transport
 
 
 def _explained(fault: Exception, proxy: str | None) -> Exception:

@@ -11,6 +11,10 @@ import pytest
 import trustme
 
 from openbox_governance import Governance, GovernanceAPIError
+from openbox_governance.options import read_options
+from openbox_governance.protocol.reading import read_event
+from openbox_governance.transport.client import RemoteClient
+from openbox_governance.transport.sockets import Sockets
 
 KEY = "obx_test_secret"
 # Only ever given to a proxy of these tests, which does not look it up.
@@ -116,3 +120,49 @@ def test_a_proxy_or_server_that_is_down_is_an_outage(listen, pay, monkeypatch, c
         monkeypatch.setenv("HTTPS_PROXY", f"127.0.0.1:{port}")
         assert pay(BEHIND_A_PROXY) == "paid"
     assert f"through the proxy http://127.0.0.1:{port}" in caplog.text
+
+
+@pytest.fixture
+def keeping_alive():
+    """A server that keeps its connections. It notes each request's port and cookie, and `hang_up` ends them all."""
+    heard, connections = [], []
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_POST(self):
+            size = len(self.rfile.read(int(self.headers["content-length"])))
+            heard.append((self.client_address[1], self.headers["cookie"]))
+            connections.append(self.connection)
+            reply = b'{"verdict": "allow", "reason": "%s"}' % (b"x" * size)
+            head = b"HTTP/1.1 200 OK\r\nset-cookie: replica=2\r\ncontent-length: %d\r\n\r\n" % len(reply)
+            self.wfile.write(head + reply)
+
+        def log_message(self, *_): ...
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        server.heard, server.hang_up = heard, lambda: [each.shutdown(socket.SHUT_RDWR) for each in set(connections)]
+        yield server
+        server.shutdown()
+
+
+async def test_a_connection_is_reused_with_its_cookie_and_replaced_once_the_server_has_closed_it(keeping_alive):
+    options = read_options({"api_url": f"http://127.0.0.1:{keeping_alive.server_port}", "api_key": KEY})
+    client = RemoteClient(options, "test")
+    for size in (1, 3_000_000):
+        assert len((await client.evaluate(read_event({"text": "x" * size}))).reason) > size
+    keeping_alive.hang_up()
+    assert (await client.evaluate(read_event({}))).kind == "allow"
+    await client.aclose()
+    ports, cookies = zip(*keeping_alive.heard, strict=True)
+    assert (ports[0] == ports[1] != ports[2], cookies) == (True, (None, "replica=2", "replica=2"))
+
+
+def test_httpx_still_uses_the_sockets_that_it_is_given(listen, pay, monkeypatch):
+    connect, hosts = Sockets.connect_tcp, []
+    monkeypatch.setattr(
+        Sockets, "connect_tcp", lambda self, host, **rest: hosts.append(host) or connect(self, host, **rest)
+    )
+    assert pay(f"http://127.0.0.1:{listen()[0]}", "fail_closed") == "paid"
+    assert set(hosts) == {"127.0.0.1"}

@@ -240,7 +240,7 @@ def test_a_failing_embedded_engine_is_never_an_outage():
     def evaluate(event, is_retry=False):
         raise TimeoutError
 
-    engine = SimpleNamespace(evaluate=evaluate, close=lambda: None)
+    engine = SimpleNamespace(evaluate=evaluate, close=lambda: None, after_fork=lambda: None)
     outbox = Outbox(EmbeddedTransport(engine, Workers("test"), 30, "here", is_local=True), 30)
     with pytest.raises(Unanswered, match="TimeoutError") as raised:
         outbox.ask(read_event({})).result()
