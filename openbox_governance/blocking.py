@@ -59,15 +59,16 @@ def block_on(work: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("a blocking call reached code that needs an event loop; use `async with` here")
 
 
-@contextlib.contextmanager
-def own_work() -> Iterator[None]:
-    """For blocking work of our own that can be reached from inside a tool."""
-    token = _driver.set(driver := [threading.get_ident()])
-    try:
-        yield
-    finally:
-        driver.clear()
-        _driver.reset(token)
+class own_work:
+    """For blocking work of our own that can be reached from inside a tool. A generator would be slower to enter."""
+
+    def __enter__(self) -> None:
+        self._thread = [threading.get_ident()]
+        self._token = _driver.set(self._thread)
+
+    def __exit__(self, *_: object) -> None:
+        self._thread.clear()
+        _driver.reset(self._token)
 
 
 def is_driving() -> bool:

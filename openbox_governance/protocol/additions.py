@@ -7,7 +7,7 @@ import dataclasses
 import operator
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
@@ -38,10 +38,20 @@ class _Declared:
 
     def to_wire(self) -> JsonObject:
         raw = dict(self.other)
-        for name, value in zip(_READERS[type(self)], _VALUES[type(self)](self), strict=True):
-            if value is not None:
-                raw[name] = value.to_wire() if isinstance(value, _Declared | Wants) else value
+        for name, value in self._given():
+            raw[name] = value.to_wire() if isinstance(value, (_Declared, Wants)) else value
         return raw
+
+    def without(self, names: Container[str]) -> Self:
+        copy = type(self)(other=self.other)
+        for name, value in self._given():
+            if name not in names:
+                setattr(copy, name, value)
+        return copy
+
+    def _given(self) -> list[tuple[str, object]]:
+        named = zip(_READERS[type(self)], _VALUES[type(self)](self))  # noqa: B905
+        return [field for field in named if field[1] is not None]
 
 
 @dataclass(slots=True, kw_only=True)

@@ -37,8 +37,8 @@ def as_recorded(event: GovernanceEvent, mask: Mask | None) -> GovernanceEvent:
     additions, payload = event.additions, event.payload
     if additions.other or _lent_values(additions) != _NOTHING_LENT:
         other = {name: value for name, value in additions.other.items() if name not in _LENT}
-        cleared: dict[str, Any] = dict.fromkeys(_LENT)
-        additions = replace(additions, **cleared, other=other)
+        additions = additions.without(_LENT)
+        additions.other = other
     if event.spans:
         payload = payload | {"spans": [_without_credentials(span) for span in event.spans]}
     # A long message may have been cut by its sender, in the middle of something to mask.

@@ -35,6 +35,10 @@ def govern_function(
         receiver = _receiver(function, bound)
         return injected | {name for name, value in bound.arguments.items() if name == receiver or is_context(value)}
 
+    def rebind(bound: inspect.BoundArguments, call: ToolCall, named: Mapping[str, Any]) -> None:
+        if call.args is not named:  # it was masked or edited
+            _rebind(bound, call, left_out(bound))
+
     def prepare(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[inspect.BoundArguments, ToolCall | None]:
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
@@ -50,8 +54,9 @@ def govern_function(
         bound, call = prepare(args, kwargs)
         if call is None:
             return await function(*args, **kwargs)
+        named = call.args
         async with call:
-            _rebind(bound, call, left_out(bound))
+            rebind(bound, call, named)
             call.result = await function(*bound.args, **bound.kwargs)
         return call.result
 
@@ -59,8 +64,9 @@ def govern_function(
         bound, call = prepare(args, kwargs)
         if call is None:
             return function(*args, **kwargs)
+        named = call.args
         with call:
-            _rebind(bound, call, left_out(bound))
+            rebind(bound, call, named)
             call.result = function(*bound.args, **bound.kwargs)
             if inspect.iscoroutine(call.result):
                 call.result.close()

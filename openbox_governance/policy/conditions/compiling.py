@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import eq, ge, gt, le, lt, ne
 from typing import Any
 
 from ..wording import Unvouchable, vouching
@@ -18,6 +19,7 @@ from .tokens import read_number, read_string
 from .values import WRONG_TYPE, EvaluationError, MissingField
 
 _WORDS = {"true": True, "false": False, "null": None}
+_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {"==": eq, "!=": ne, "<": lt, "<=": le, ">": gt, ">=": ge}
 
 
 def compile_tree(tree: Expression) -> Program:
@@ -90,6 +92,8 @@ class _Compiler:
             operation = operators.has_null
         elif sign == "in" and right.kind == "list" and any(item.kind == "null" for item in right.parts):
             operation = operators.within_or_null
+        elif sign in _COMPARISONS and not self._metered and isinstance(constant := parts[1], _Constant):
+            return _compared(parts[0], sign, constant.value)
         return self._priced(sign, operation, parts)
 
     def _call(self, tree: Expression, loops: tuple[str, ...]) -> Program:
@@ -142,6 +146,18 @@ class _Compiler:
             return result
 
         return run
+
+
+def _compared(left: Program, sign: str, constant: object) -> Program:
+    """The commonest part of a condition. Between two integers or two texts, Python's operator is CEL's."""
+    quick, careful = _COMPARISONS[sign], operators.BINARY[sign]
+    kind = type(constant) if type(constant) in (int, str) else None
+
+    def run(bindings: Bindings) -> object:
+        value = left(bindings)
+        return quick(value, constant) if type(value) is kind else careful(value, constant)
+
+    return run
 
 
 def _path(path: tuple[str, ...], loops: tuple[str, ...]) -> Program:
