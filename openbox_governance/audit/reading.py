@@ -73,7 +73,10 @@ def identities_in(store: Store) -> Callable[[Record], str | None]:
 
 def caveats_of(record: Record) -> tuple[str, ...]:
     """What a reader should know beside the verdict, such as where the record may not show what really happened."""
-    return tuple(caveat for name, caveat in _CAVEATS.items() if record.body.get(name))
+    caveats = tuple(caveat for name, caveat in _CAVEATS.items() if record.body.get(name))
+    if (count := event_of(record).repeats) is None:
+        return caveats
+    return (f"It stands for {count:,} repeat{'s' * (count != 1)} of earlier work, whose verdict was reused.", *caveats)
 
 
 def outcome_of(result: Record) -> str:

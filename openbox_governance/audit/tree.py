@@ -66,6 +66,8 @@ class Step:
     damaged: tuple[int, ...] = ()
     # `end` only repeats that the run was halted. The agent may have had the result long before it was recorded.
     ended_after_halt: bool = False
+    # It stands for this many repeats of earlier work, which all ended alike. Its duration is their total.
+    repeats: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,6 +134,7 @@ class StepReader:
             event.input,
             error=event.error,
             context=event.context,
+            repeats=event.repeats,
             is_prompt_check=attempt.is_prompt_check,
             damaged=(record.id,) * record.is_damaged,
         )

@@ -136,6 +136,8 @@ def _outcome(step: Step, is_refused: bool, is_open: bool) -> str | None:
 
 
 def _measures(step: Step) -> Iterator[str]:
+    if step.repeats:
+        yield f"{step.repeats:,} repeat{'s' * (step.repeats != 1)}"
     if step.duration_ms is not None and step.duration_ms >= 1 and step.outcome != "not run":
         yield f"{step.duration_ms:.0f} ms" if step.duration_ms < 10_000 else f"{step.duration_ms / 1000:,.0f} s"
     if step.tokens:

@@ -157,7 +157,7 @@ def _kept_settings(policies: list[Written]) -> Fields:
                 settings[key] = settings.get(key, {}) | value
             elif key == "redact":
                 settings[key] = _distinct([*settings.get(key, []), *_listed(value)])
-            elif key in ("budgets", "require_context") and all(
+            elif key in ("budgets", "require_context", "fold_repeats") and all(
                 other.fields.get(key) == value and not other.policy.shadow for other in policies
             ):
                 settings[key] = value

@@ -7,12 +7,15 @@ from ..audit import Filter, search
 from ..audit.reading import STARTS, event_of, identities_in
 from ..audit.search import Progress
 from ..engine.evaluation import Evaluation
-from ..engine.freezes import is_freeze, over_rules
+from ..engine.freezes import over_rules
 from ..engine.grants import rules_that_ask
 from ..engine.runs import find_or_add_run
 from ..policy import Action, Decision, Policy
+from ..policy.budgets import is_budget
 from ..protocol.events import GovernanceEvent
 from ..protocol.reading import read_event
+from ..protocol.repeats import repeats_in
+from ..protocol.verdicts import is_freeze
 from ..store import Store, Transaction, open_store, runs
 from ..store.records import Record
 from .hidden import UNKNOWN, first_mask, masks_host
@@ -132,9 +135,11 @@ class _Replay:
             facts.undo_charges(event.activity_id)
         elif "prescreen_given_back" in record.body:
             facts.undo_charges(str(event.additions.replaces))
-        if record.kind not in _JUDGED or (record.kind in _OUTPUTS and (echo or facts.halted())):
+        if record.kind not in _JUDGED or ((record.kind in _OUTPUTS or repeats_in(event)) and (echo or facts.halted())):
             return None
         decision = self._decide(evaluation, None if echo else Witness(record, self._in_step))
+        if repeats_in(event) and is_budget(decision.rule_id):
+            return None  # they ran earlier than they were recorded, perhaps within the budget
         if is_freeze(record.rule_id):  # no policy would have let it go
             decision = over_rules(Decision(str(record.verdict), record.rule_id, record.body["reason"]), decision)
         answered = set(record.body.get("answered", ()))

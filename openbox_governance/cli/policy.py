@@ -108,6 +108,7 @@ def replay(
 ) -> None:
     """List the recorded calls whose verdict a policy would change."""
     from ..audit import read_filter
+    from ..audit.reading import event_of
     from ..authoring.replay import replay
     from ..policy import load_policy
     from ..store import open_store
@@ -120,7 +121,7 @@ def replay(
     listed = []
     with open_store(store, create=False) as opened, progress("Replaying") as report:
         for outcome in replay(policy, opened, wanted, report, own):
-            counts[group := _group(outcome)] += 1
+            counts[group := _group(outcome)] += event_of(outcome.record).repeats or 1
             if group in ("changed", "undecidable"):
                 if as_json:
                     listed.append(_row(outcome))
@@ -142,6 +143,7 @@ def _group(outcome: "Outcome") -> str:
 
 
 def _row(outcome: "Outcome") -> dict[str, object]:
+    from ..audit.reading import event_of
     from ..store.clock import as_text
 
     record = outcome.record
@@ -156,11 +158,13 @@ def _row(outcome: "Outcome") -> dict[str, object]:
         "verdict": outcome.verdict,
         "rule_id": outcome.rule_id,
         "reason": outcome.reason,
+        **({"repeats": repeats} if (repeats := event_of(record).repeats) else {}),
     }
 
 
 def _line(row: dict[str, object]) -> str:
     what = f"{row['kind']} {row['name'] or ''}".rstrip()
+    what += f" (repeats: {row['repeats']:,})" if "repeats" in row else ""
     why = f"{row['rule_id']}: {row['reason']}" if row["rule_id"] else row["reason"]
     return f"{row['at']}  {row['run_id']}  {what}  {row['was']} -> {row['verdict']}  {why}".rstrip()
 

@@ -12,6 +12,7 @@ from ..policy.limits import WithCharges
 from ..policy.quorum import merged
 from ..policy.rules import VERDICTS
 from ..protocol.events import MODEL_CALL, GovernanceEvent
+from ..protocol.repeats import repeats_in
 
 ALLOW = Decision("allow", None, "")
 
@@ -36,7 +37,8 @@ def actions_of(event: GovernanceEvent, known: Mapping[str, object]) -> list[Acti
         seen = [view for span in event.spans if span.get("stage") != "completed" for view in views_of(span)]
         scripts = {(view["statement"], view.get("system")) for _, view in seen if ";" in view.get("statement", "")}
         counts = {script: verb_counts(script[0], script[1]) for script in scripts}
-        return [_operation(work, name, values, view, _times(view, counts)) for work, view in seen]
+        repeats = repeats_in(event) or 1
+        return [_operation(work, name, values, view, repeats * _times(view, counts)) for work, view in seen]
     if kind == "prompt":
         return [Action("run", None, values), Action("prompt", None, values)]
     return [Action("run", None, values)] if kind == "run_started" else []

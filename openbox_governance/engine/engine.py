@@ -14,10 +14,11 @@ from ..protocol.events import GovernanceEvent
 from ..protocol.polls import ApprovalStatus
 from ..protocol.reading import attempt_key
 from ..protocol.recording import without_content
+from ..protocol.repeats import repeats_in
 from ..protocol.verdicts import RUN_HAS_ENDED, Verdict
 from ..store import Store, Transaction, approvals, leases, runs
 from ..store.database import again_after_deadlock
-from . import approval_gate, redaction
+from . import approval_gate, redaction, repeats
 from .arrivals import decision_in, earlier_attempt, read_arrival
 from .checkpoints import honour_claim
 from .earlier_turns import masked_results
@@ -172,12 +173,17 @@ class Engine:
             return verdict_of(evaluation, decision, arrival.recorded, arrival.redacted)
         evaluation.take_facts()
         approval_gate.withdraw_unawaited(evaluation)
-        if event.additions.late:
+        is_reusable = False
+        if repeats_in(event):
+            decision = repeats.decide_repeats(evaluation, arrival.refusal)
+        elif event.additions.late:
             decision = decide_late(evaluation, arrival.refusal)
         else:
-            refusal = facts.halted() or arrival.refusal
-            decision = approval_gate.with_approvals(evaluation, refusal or evaluation.decide())
+            ruled = facts.halted() or arrival.refusal or evaluation.decide()
+            decision = approval_gate.with_approvals(evaluation, ruled)
+            is_reusable = decision is ruled and repeats.is_reusable(evaluation, ruled)
         verdict = verdict_of(evaluation, decision, arrival.recorded, arrival.redacted)
+        verdict.additions.reusable = is_reusable or None
         if decision.verdict == "allow":
             evaluation.admit(decision, arrival.texts)
         elif decision.verdict == "halt":

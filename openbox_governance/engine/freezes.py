@@ -1,6 +1,5 @@
 """What a freeze means at a gate. It stands outside the policy, so no grant, approval or shadow mode can soften it."""
 
-import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
@@ -14,7 +13,6 @@ from ..store.freezes import StoredFreeze
 from ..store.runs import Run
 from .actions import is_model_traffic
 
-_RULE_ID = re.compile(r"freeze:[0-9a-f]{12}")
 _STARTS = ("run_started", "prompt", "model", "tool", "operation")
 
 
@@ -82,11 +80,6 @@ def covers_tool(freeze: StoredFreeze, tool: str) -> bool:
 def refusal_by(freeze: StoredFreeze) -> Decision:
     verdict = "halt" if freeze.tool is None else "block"
     return Decision(verdict, f"freeze:{freeze.id}", f"Frozen by {freeze.added_by}: {freeze.reason}")
-
-
-def is_freeze(rule_id: str | None) -> bool:
-    """Whether a verdict with this rule's id came from a freeze."""
-    return rule_id is not None and _RULE_ID.fullmatch(rule_id) is not None
 
 
 def over_rules(frozen: Decision | None, ruled: Decision) -> Decision:

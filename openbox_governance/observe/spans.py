@@ -71,6 +71,9 @@ class Span:
     def note_unchecked(self) -> None:
         self._set({"openbox.unchecked": True})
 
+    def note_repeats(self, count: int, failures: int) -> None:
+        self._set({"openbox.repeats": count, "openbox.repeats.failed": failures})
+
     def note_operation(self, kind: str, shown: Mapping[str, Any], *, with_content: bool) -> None:
         if not with_content and isinstance(statement := shown.get("db_statement"), str):
             shown = {**shown, "db_statement": sanitized(statement, shown.get("db_system"))}

@@ -16,8 +16,19 @@ def views_of(span: Mapping[str, object]) -> list[tuple[str, dict[str, Any]]]:
     A rename has two views, and a SQL script has one for each verb.
     A field that a span lacks is left out, so that a condition which reads it refuses the action.
     """
-    if span.get("hook_type") == "function_call" and span.get("module") == "subprocess":
+    if _is_process(span):
         return process_views(span)
     if (known := _VIEWS.get(str(span.get("hook_type")))) is None:
         return []
     return [(known[0], view) for view in known[1](span)]
+
+
+def kinds_of(span: Mapping[str, object]) -> tuple[str, ...]:
+    """The kinds that a span's views can have, without the work of reading it."""
+    if _is_process(span):
+        return ("process", "file")
+    return () if (known := _VIEWS.get(str(span.get("hook_type")))) is None else (known[0],)
+
+
+def _is_process(span: Mapping[str, object]) -> bool:
+    return span.get("hook_type") == "function_call" and span.get("module") == "subprocess"

@@ -59,6 +59,11 @@ class Bounds:
         return None
 
 
+def is_budget(rule_id: str | None) -> bool:
+    """Whether a verdict with this rule's id came from a budget, of the base or of an agent's own file."""
+    return rule_id is not None and rule_id.rpartition("/")[2].startswith("budgets.")
+
+
 def read_bounds(context: Node | None, budgets: Node | None) -> Bounds:
     keys = []
     for item in context.one_or_more(f'"{CONTEXT_ID}"') if context and context.value != [] else ():

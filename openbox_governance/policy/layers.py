@@ -111,6 +111,7 @@ class LayeredPolicy(Policy):
             prices=read_prices(None),
             redactors=both_redactors(base.redactor, own.redactor),
             examples=(),
+            fold_repeats=base.fold_repeats and own.fold_repeats,
         )
         self.asks_about_tools = base.asks_about_tools or own.asks_about_tools
         self.needs_usage = base.needs_usage or own.needs_usage
@@ -134,6 +135,9 @@ class LayeredPolicy(Policy):
 
     def judges(self, event: str, tool: str | None) -> bool:
         return self.base.policy.judges(event, tool) or self.own.policy.judges(event, tool)
+
+    def reads_history(self, event: str, tool: str | None) -> bool:
+        return self.base.policy.reads_history(event, tool) or self.own.policy.reads_history(event, tool)
 
     def cost(self, model: str, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float | None:
         return self.base.policy.cost(model, input_tokens, output_tokens, cached_tokens)

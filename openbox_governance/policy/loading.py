@@ -13,12 +13,13 @@ from .examples import read_examples
 from .policy import Policy
 from .quorum import Groups
 from .rules import MODES, VERDICTS, Rule, read_rule
+from .scalars import flag
 from .source import read_source
 from .tools import Tools, read_tools
 
 POLICY_KEYS = (
     *("version", "mode", "default", "tools", "groups", "rules"),
-    *("require_context", "budgets", "prices", "redact", "tests"),
+    *("require_context", "budgets", "prices", "redact", "fold_repeats", "tests"),
 )
 # Looking for a near name is quadratic, so a huge policy gets it for its first names only.
 _MAX_COMPARISONS = 200_000
@@ -41,6 +42,7 @@ def load_policy_text(text: str, name: str = "<recorded policy>") -> Policy:
 
     choice("version", ("1",), "1")
     mode, default = choice("mode", MODES, "enforce"), choice("default", VERDICTS, "allow")
+    fold_repeats = "fold_repeats" in fields and bool(mistakes.noting(flag, fields["fold_repeats"], '"fold_repeats"'))
     tools = mistakes.noting(read_tools, fields.get("tools"))
     groups = mistakes.noting(read_groups, fields.get("groups"))
     # A group that was not read would make the rules that name it look wrong.
@@ -65,6 +67,7 @@ def load_policy_text(text: str, name: str = "<recorded policy>") -> Policy:
         prices=prices,
         redactors=redactors or {},
         examples=examples or (),
+        fold_repeats=fold_repeats,
     )
 
 

@@ -57,8 +57,9 @@ class Policy:
         prices: Prices,
         redactors: Mapping[str, Redactor],
         examples: tuple[Example, ...],
+        fold_repeats: bool = False,
     ) -> None:
-        self.text = text
+        self.text, self.fold_repeats = text, fold_repeats
         self.digest = hashlib.sha256(text.encode()).hexdigest()
         self.default, self.shadow, self.tools, self.bounds, self.examples = default, shadow, tools, bounds, examples
         # By id, which is also the order in which limits must take their locks.
@@ -152,6 +153,9 @@ class Policy:
 
     def judges(self, event: str, tool: str | None) -> bool:
         return bool(self._candidates(event, tool)[0])
+
+    def reads_history(self, event: str, tool: str | None) -> bool:
+        return any(rule.reads_history for rule in self._candidates(event, tool)[0])
 
     def reads(self, variable: str) -> bool:
         return variable in self._read

@@ -56,6 +56,12 @@ class Rule:
     def verdict(self) -> str:
         return self.decision.verdict
 
+    @property
+    def reads_history(self) -> bool:
+        """Whether what it says of an action can depend on what came before."""
+        reads_run = any(path[0] == "run" for path in self.paths)
+        return self.limit is not None or bool(self.after) or reads_run or (self.when is not None and self.when.vouches)
+
     def judges_earlier_prompt(self, was_answered: bool) -> bool:
         """Whether it can withhold an earlier prompt of a chat. One that got a reply has passed limits and approvals."""
         if self.shadow or self.verdict == "allow" or self.event not in ("prompt", "model"):

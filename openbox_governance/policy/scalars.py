@@ -32,6 +32,13 @@ def number(node: Node, what: str, *, whole: bool = False) -> Decimal:
     return value
 
 
+def flag(node: Node, what: str) -> bool:
+    text = node.text(what)
+    if not isinstance(value := _WORDS.get(text), bool):
+        raise node.place.error(f"{what} must be true or false, but it is {quote(text)}.")
+    return value
+
+
 def duration(node: Node, what: str) -> float:
     """In seconds."""
     text = node.text(what)

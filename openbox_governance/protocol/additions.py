@@ -123,6 +123,9 @@ class EventAdditions(_Declared):
     outcome: Outcome | None = None
     # On work inside an activity: it is a model call's own traffic, which is not judged.
     recorded_only: bool | None = None
+    # It stands for this many repeats, which have run under the verdict of the span with the id `repeat_of`.
+    repeats: int | None = None
+    repeat_of: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,6 +172,9 @@ class VerdictAdditions(_Declared):
     usage_only: bool | None = None
     # A rule about the result reads the arguments, so the completion must carry them.
     repeat_args: bool | None = None
+
+    # On work inside a tool: the call may repeat it for a while without asking.
+    reusable: bool | None = None
 
     # On a model call: the policy counts its tokens.
     needs_usage: bool | None = None

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .events import has_marker
+from .repeats import count_of
 from .values import JsonObject
 
 # What an event's compact JSON holds in each of these cases, so that a query can pick it out without parsing it.
@@ -72,6 +73,11 @@ class RecordedEvent:
             return None
         kind = "process" if span.get("module") == "subprocess" else _WORK.get(str(span.get("hook_type")), self.kind)
         return kind, str(span.get("name") or "") or None
+
+    @property
+    def repeats(self) -> int | None:
+        """How many operations it stands for, if it is a count of repeats."""
+        return count_of(_part(self.raw, "metadata", "repeats")) if self.kind == "operation" else None
 
     @property
     def program(self) -> object:

@@ -21,7 +21,7 @@ _STRUCTURE = frozenset(
     | {"timestamp", "status", "duration_ms", "hook_trigger", "span_count", "input_tokens", "output_tokens"}
     | {"total_tokens", "cost_usd", "span_id", "trace_id", "parent_span_id", "start_time", "end_time", "duration_ns"}
     | {"stage", "hook_type", "usage", "parent_run_id", "parent_activity_id", "resumes"}
-    | {"cached_input_tokens", "replaces", "billing", "classes", "read_as"}
+    | {"cached_input_tokens", "replaces", "billing", "classes", "read_as", "repeats", "repeat_of"}
 )
 # Sent along for the engine to read. They belong to earlier events or runs, and are not recorded again.
 _LENT = (

@@ -19,6 +19,7 @@ VerdictKind = Literal["allow", "constrain", "require_approval", "block", "halt"]
 _SPELLINGS = [verdict.value for verdict in CoreVerdict] + ["continue", "stop", "request_approval"]
 _KINDS: dict[str, Any] = {word: CoreVerdict.from_string(word).value for word in _SPELLINGS}
 _PERMISSIVE = ("allow", "constrain")
+_FREEZE_ID = re.compile(r"freeze:[0-9a-f]{12}")
 
 
 # Whether an event that met a fault is worth sending again. "while others fail too" is for a fault that may be the
@@ -105,6 +106,11 @@ class Verdict:
     def restored(cls, saved: JsonObject) -> "Verdict":
         fields = {name: value for name, value in saved.items() if name != "metadata"}
         return cls(**fields, additions=VerdictAdditions.from_wire(saved["metadata"]))
+
+
+def is_freeze(rule_id: str | None) -> bool:
+    """Whether a verdict with this rule's id came from a freeze."""
+    return rule_id is not None and _FREEZE_ID.fullmatch(rule_id) is not None
 
 
 def unreadable(reply: object, why: str) -> Unanswered:

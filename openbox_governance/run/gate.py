@@ -12,7 +12,7 @@ from ..errors import Blocked, Expired, GuardrailFailed, Halted, KeyRefused, NoVe
 from ..observe.events import ApprovalDecided, ApprovalOutcome, ApprovalRequested, Effect, Stage, VerdictGiven, frozen
 from ..observe.publisher import Observation
 from ..protocol.additions import Wants
-from ..protocol.verdicts import BadKey, Outage, Unanswered, Verdict
+from ..protocol.verdicts import BadKey, Outage, Unanswered, Verdict, is_freeze
 from .approval import await_approval
 from .pending_call import GateAgain
 from .redacted_view import redacted_reason
@@ -53,6 +53,8 @@ async def enforce(run: RunState, asked: Future[Verdict], action: str, gate: Gate
     finally:
         _publish_verdict(run, gate, verdict, began)
     reason = verdict.reason or "no reason given"
+    if is_freeze(verdict.rule_id):
+        run.kernel.met_freeze_at = time.monotonic()
     if verdict.kind == "halt":
         run.raise_if_refused()  # a server repeats a halt, and the first one says why
         raise Halted(action, reason, verdict.rule_id)

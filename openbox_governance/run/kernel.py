@@ -1,6 +1,7 @@
 """What all the runs of one `Governance` share, and its life in the process."""
 
 import atexit
+import math
 import os
 import sys
 import threading
@@ -59,6 +60,8 @@ class Kernel:
         self.refused_prompts = RefusedPrompts()
         # What the last verdict at any gate asked for. It is a guess for a run that has had no answer yet.
         self.wants: Wants | None = None
+        # When a gate last met a freeze, on the monotonic clock. No verdict from before then is reused.
+        self.met_freeze_at = -math.inf
         self.closed = False
         self.has_explained_waiting = False
         # Only so that they can be kept alive and ended. A run is found through the context, never through this.

@@ -1,5 +1,6 @@
 """One piece of HTTP, database, file or process work inside an activity."""
 
+import time
 from collections.abc import Mapping
 from concurrent.futures import Future
 from contextvars import ContextVar
@@ -20,6 +21,7 @@ from .endings import ending_for
 from .frames import current_frame, frames
 from .gate import Gate, enforce
 from .redacted_view import agreed, redacted_input
+from .repeats import JUDGED_ONE_BY_ONE, Allowed, Repeats
 from .row import Row
 
 under_way: ContextVar["Operation | None"] = ContextVar("openbox_operation", default=None)
@@ -59,32 +61,60 @@ class Operation:
         self._activities = activities
         self._begun: list[tuple[Row, Future[Verdict]]] = []
         self._asked: list[Future[Verdict]] = []
+        self._repeating: list[tuple[Row, Repeats, Allowed]] = []
         self.observation = Observation()
 
     async def open(self) -> Self:
-        for activity in self._activities[:1]:
-            self._publish_opening(activity)
-        try:
-            for activity in self._activities:
-                await self._pass(activity)
-        except BaseException as error:
-            self.close(error)
-            raise
-        return self
+        return await self._ask(self._reuse_verdicts())
+
+    def open_blocking(self) -> None:
+        """As `open`. A repeat waits for nothing, so it is spared the bridge."""
+        if unanswered := self._reuse_verdicts():
+            block_on(self._ask(unanswered))
 
     def close(self, error: BaseException | None = None) -> None:
         """Record the end, in the background. Safe to call twice."""
         self.closed = True
         begun, self._begun = self._begun, []
+        repeating, self._repeating = self._repeating, []
+        for activity, repeats, allowed in repeating:
+            repeats.end(allowed, self.span, None if error is None else ending_for(error).error_type, self.result)
+            self._publish_change(activity, error)
         for activity, start in begun:
             about = (activity.run.identity, activity.activity_id, activity.name, self.span)
             event = spans.span_completed(*about, ending_for(error), self.result)
             activity.wait_for(activity.run.send(event, (start,)))
-            if error is None and self.span.kind == "file" and self.span.fields.get("file_operation") != "read":
-                activity.kernel.publisher.publish(partial(self._file_changed, activity))
+            self._publish_change(activity, error)
         if self.observation.is_open:
             self.observation.is_open = False
             self._publish_end(self._activities[0], ending_for(error).error_type)
+
+    def _reuse_verdicts(self) -> list[Row]:
+        """Count it as a repeat wherever it is one. Returns the activities that must still ask."""
+        unanswered = []
+        for activity in self._activities:
+            activity.operations_begun += 1
+            repeats = activity.repeats if activity.operations_begun > JUDGED_ONE_BY_ONE else None
+            if repeats is not None and (allowed := repeats.begin(self.span)) is not None:
+                self._repeating.append((activity, repeats, allowed))
+                self._asked.append(allowed.asked)
+            else:
+                unanswered.append(activity)
+        return unanswered
+
+    async def _ask(self, activities: list[Row]) -> Self:
+        if activities:
+            self._publish_opening(self._activities[0])
+        try:
+            for activity in activities:
+                await self._pass(activity)
+            # A run may have been refused while another one's verdict was awaited.
+            for activity, _, _ in self._repeating if activities else ():
+                activity.run.check(f"{self.span.kind} work in {activity.name}")
+        except BaseException as error:
+            self.close(error)
+            raise
+        return self
 
     def _redacted_view(self, verdict: Verdict) -> Mapping[str, Any] | None:
         """The span's fields, as far as observers may see them."""
@@ -99,9 +129,7 @@ class Operation:
 
     async def __aenter__(self) -> Self:
         await self.open()
-        self._binding = bind(under_way, self, self.observation.span)
-        self._binding.__enter__()
-        return self
+        return self._bind()
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
@@ -109,13 +137,23 @@ class Operation:
         self.__exit__(kind, error, traceback)
 
     def __enter__(self) -> Self:
-        return block_on(self.__aenter__())
+        self.open_blocking()
+        return self._bind()
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         self._binding.__exit__()
         self.close(error)
+
+    def _bind(self) -> Self:
+        self._binding = bind(under_way, self, self.observation.span)
+        self._binding.__enter__()
+        return self
+
+    def _publish_change(self, inside: Row, error: BaseException | None) -> None:
+        if error is None and self.span.kind == "file" and self.span.fields.get("file_operation") != "read":
+            inside.kernel.publisher.publish(partial(self._file_changed, inside))
 
     def _publish_opening(self, inside: Row) -> None:
         publisher, above = inside.kernel.publisher, inside.observation.span
@@ -154,6 +192,7 @@ class Operation:
                 event = spans.span_started(*about, recorded_only=not activity.is_tool)
             except Unjudgeable as fault:
                 raise Blocked(action, f"it cannot be judged: {fault}") from None
+            asked_at = time.monotonic()
             asked = run.send(event, activity.start, gate=activity.is_tool)
             activity.wait_for(asked)
             self._begun.append((activity, asked))
@@ -168,6 +207,8 @@ class Operation:
                 verdict = await enforce(run, asked, action, gate)
                 if verdict.redacted is not None and verdict.kind == "constrain":
                     raise Blocked(action, "its verdict asks for a redaction, which cannot be applied to it")
+                if verdict.additions.reusable and verdict.kind == "allow" and not verdict.unchecked:
+                    activity.may_repeat(Allowed(self.span, event.additions.context or {}, asked, asked_at))
         except Refusal as refusal:
             activity.refused_inside(refusal)
             raise

@@ -15,6 +15,7 @@ from ..protocol.verdicts import Verdict
 from ..transport.backlog import when_landed
 from .endings import Abandoned, ending_for
 from .kernel import Kernel, ToolFilter
+from .repeats import Allowed, Repeats
 from .state import RunState, new_id
 
 
@@ -39,6 +40,9 @@ class Row(ABC):
         # The completion waits for the start, and for the events about work inside the activity.
         self.start: tuple[Future[Verdict], ...] = ()
         self._operations: set[Future[Verdict]] = set()
+        # How many operations it has begun, and the verdicts that they may reuse, once there is one.
+        self.operations_begun = 0
+        self.repeats: Repeats | None = None
         self._end: Future[Verdict] | None = None
         self._refusal_inside: Refusal | None = None
 
@@ -58,6 +62,7 @@ class Row(ABC):
         run = self.run
         with run.lock:
             self.closed = True
+            self.record_repeats()
             if run.rows.pop(self.activity_id, None) is None:
                 return None
             self.outcome = self._outcome(cause)
@@ -100,6 +105,22 @@ class Row(ABC):
         """Keep this activity's completion behind an event about work inside it."""
         self._operations.add(operation)
         when_landed(operation, self._operations.discard)
+
+    def may_repeat(self, allowed: Allowed) -> None:
+        with self.run.lock:
+            if not self.closed:
+                self.repeats = self.repeats or Repeats(self.run, self.activity_id, self.name, self.wait_for)
+                self.repeats.remember(allowed)
+
+    def record_repeats(self) -> None:
+        """Send the counts that are owed. The call folds nothing after this."""
+        if (repeats := self.repeats) is not None:
+            self.repeats = None
+            repeats.close()
+            if repeats.count:
+                self.kernel.publisher.with_span(
+                    self.observation, lambda span: span.note_repeats(repeats.count, repeats.failures)
+                )
 
     def publish_end(self, status: Status, error_type: str | None) -> None:
         """Only the first call counts."""

@@ -35,6 +35,8 @@ class OpenRow(Protocol):
 
     def cut_off(self) -> None: ...
 
+    def record_repeats(self) -> None: ...
+
     def refused_inside(self, refusal: Refusal) -> None: ...
 
     def publish_end(self, status: Status, error_type: str | None) -> None: ...
@@ -195,6 +197,7 @@ class RunState:
         """Leave this process with no terminal event. The run has been saved, or another process has taken it over."""
         with self.lock:
             for row in list(self.rows.values()):
+                row.record_repeats()
                 row.publish_end(status, None)
             self.rows.clear()
             self.pausing.is_suspended = True

@@ -1,6 +1,7 @@
 version: 1
 mode: enforce
 default: allow
+fold_repeats: true
 tools:
   lookup_*: {labels: [private]}
   read_web_page: {labels: [untrusted]}

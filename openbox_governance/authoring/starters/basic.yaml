@@ -6,6 +6,9 @@ version: 1
 # For a tool call that no rule matches. `block` turns the rules into an allow-list.
 default: allow
 
+# When a tool repeats one statement, request or file operation many times, record the repeats as a count.
+fold_repeats: true
+
 # The strictest matching rule wins, so their order does not matter.
 # The tools here are examples: put the names of your own in their place.
 rules:

@@ -4,6 +4,7 @@
 #   openbox-governance policy test openbox.yaml
 version: 1
 default: allow
+fold_repeats: true                 # work that a tool repeats many times is recorded as a count
 
 rules:
   - id: stay-in-the-project

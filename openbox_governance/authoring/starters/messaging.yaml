@@ -2,6 +2,7 @@
 #   openbox-governance policy test openbox.yaml
 version: 1
 default: block                     # a tool that is not named here does not run
+fold_repeats: true                 # work that a tool repeats many times is recorded as a count
 
 tools:
   search_contacts: {labels: [trusted, reads]}    # only the user decides what this returns

@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import Any
 
 from ..patches import Function, Patches
-from .query import Query, judged_async, operation_for
+from .query import Judged, Query, operation_for
 
 # Given a method's arguments, the connection and the statement.
 Reader = Callable[..., tuple[Any, str]]
@@ -52,7 +52,7 @@ def _gate(read: Reader, hide: bool, original: Function) -> Function:
     async def call(*args: Any, **kwargs: Any) -> Any:
         if not (operation := operation_for(_describe, read, args, kwargs)):
             return await original(*args, **kwargs)
-        async with operation if hide else judged_async(operation):
+        async with operation if hide else Judged(operation):
             return await original(*args, **kwargs)
 
     return call

@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from ..patches import Function, Patches
-from .query import Query, judged, judged_async, operation_for
+from .query import Judged, Query, operation_for
 
 if TYPE_CHECKING:
     from psycopg import AsyncCursor, Cursor
@@ -41,14 +41,14 @@ def _describe(cursor: "_Cursor", args: tuple[Any, ...], kwargs: dict[str, Any]) 
     return Query("postgresql", query, info.dbname, info.host, info.port)
 
 
-def _scope(judge: Function, cursor: "_Cursor", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _scope(cursor: "_Cursor", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     operation = operation_for(_describe, cursor, args, kwargs)
-    return judge(operation, cursor) if operation else nullcontext()
+    return Judged(operation, cursor) if operation else nullcontext()
 
 
 def _call(original: Function) -> Function:
     def call(self: "_Cursor", /, *args: Any, **kwargs: Any) -> Any:
-        with _scope(judged, self, args, kwargs):
+        with _scope(self, args, kwargs):
             return original(self, *args, **kwargs)
 
     return call
@@ -56,7 +56,7 @@ def _call(original: Function) -> Function:
 
 def _call_async(original: Function) -> Function:
     async def call(self: "_Cursor", /, *args: Any, **kwargs: Any) -> Any:
-        async with _scope(judged_async, self, args, kwargs):
+        async with _scope(self, args, kwargs):
             return await original(self, *args, **kwargs)
 
     return call
@@ -64,7 +64,7 @@ def _call_async(original: Function) -> Function:
 
 def _stream(original: Function) -> Function:
     def stream(self: "_Cursor", /, *args: Any, **kwargs: Any) -> Iterator[object]:
-        with _scope(judged, self, args, kwargs):
+        with _scope(self, args, kwargs):
             yield from original(self, *args, **kwargs)
 
     return stream
@@ -72,7 +72,7 @@ def _stream(original: Function) -> Function:
 
 def _stream_async(original: Function) -> Function:
     async def stream(self: "_Cursor", /, *args: Any, **kwargs: Any) -> AsyncIterator[object]:
-        async with _scope(judged_async, self, args, kwargs), aclosing(original(self, *args, **kwargs)) as rows:
+        async with _scope(self, args, kwargs), aclosing(original(self, *args, **kwargs)) as rows:
             async for row in rows:
                 yield row
 
@@ -82,7 +82,7 @@ def _stream_async(original: Function) -> Function:
 def _copy(original: Function) -> Function:
     @contextmanager
     def copy(self: "_Cursor", /, *args: Any, **kwargs: Any) -> Iterator[object]:
-        with _scope(judged, self, args, kwargs), original(self, *args, **kwargs) as copying:
+        with _scope(self, args, kwargs), original(self, *args, **kwargs) as copying:
             yield copying
 
     return copy
@@ -91,7 +91,7 @@ def _copy(original: Function) -> Function:
 def _copy_async(original: Function) -> Function:
     @asynccontextmanager
     async def copy(self: "_Cursor", /, *args: Any, **kwargs: Any) -> AsyncIterator[object]:
-        async with _scope(judged_async, self, args, kwargs), original(self, *args, **kwargs) as copying:
+        async with _scope(self, args, kwargs), original(self, *args, **kwargs) as copying:
             yield copying
 
     return copy

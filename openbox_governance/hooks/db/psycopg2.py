@@ -8,7 +8,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from ..patches import Function, Patches
-from .query import Query, judged, operation_for, without_parameters
+from .query import Judged, Query, operation_for, without_parameters
 
 # Given a method's arguments, its statement and each set of parameters that it is sent with.
 Reader = Callable[..., tuple[object, list[object]]]
@@ -42,7 +42,7 @@ def _gate(extensions: ModuleType, read: Reader, original: Function) -> Function:
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not (operation := operation_for(describe, self, args, kwargs)):
             return original(self, *args, **kwargs)
-        with judged(operation, self):
+        with Judged(operation, self):
             return original(self, *args, **kwargs)
 
     return call
@@ -63,7 +63,7 @@ def _gate_many(extensions: ModuleType, original: Function) -> Function:
         operations += [operation_for(Query._make, other) for other in found[1:]]
         with ExitStack() as scopes:
             for operation in filter(None, operations):
-                scopes.enter_context(judged(operation, self))
+                scopes.enter_context(Judged(operation, self))
             return original(self, query, vars_list)
 
     return executemany

@@ -8,7 +8,7 @@ from typing import Any
 from ...run.context import Binding
 from ...run.frames import current_frame
 from ..patches import Function, Patches
-from .query import Query, judged, operation_for, without_parameters
+from .query import Judged, Query, operation_for, without_parameters
 
 _NO_BACKSLASH_ESCAPES = 512  # a flag in the status that the server sends with each reply
 
@@ -37,7 +37,7 @@ def _gate(original: Function) -> Function:
     def query(self: object, sql: _Sql, unbuffered: bool = False) -> object:
         if not (operation := operation_for(_describe, self, sql)):
             return original(self, sql, unbuffered)
-        with judged(operation, None):
+        with Judged(operation, None):
             rows = original(self, sql, unbuffered)
             if not unbuffered:
                 operation.result["rowcount"] = rows

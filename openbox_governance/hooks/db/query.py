@@ -1,11 +1,11 @@
 """Describes a database statement as an operation, whichever driver runs it."""
 
+import functools
 import re
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from ...blocking import block_on
 from ...errors import Refusal
 from ...operations.sql import names_in, verb_counts, verbs_of, without_literals
 from ...run.operation import Operation, activities_for
@@ -13,6 +13,7 @@ from ...run.row import Row
 from .sqlalchemy import is_housekeeping
 
 _PLACEHOLDER = re.compile(r"%(?:\([^)]*\))?s")
+_LONGEST_REMEMBERED = 10_000
 
 
 class _Counting(Protocol):
@@ -47,12 +48,19 @@ def operation_for(describe: Callable[..., Query], *subject: object) -> Operation
     if not activities:
         return None
     query = describe(*subject)
-    verbs = verbs_of(query.statement, query.system)
-    if verbs == ["ROLLBACK"] or is_housekeeping(query.statement):
+    is_short = type(query.statement) is str and len(query.statement) <= _LONGEST_REMEMBERED
+    verb = (_remembered_verb if is_short else _main_verb)(query.statement, query.system)
+    return None if verb is None or is_housekeeping(query.statement) else operation_of(activities, verb, query)
+
+
+def _main_verb(statement: str, system: str) -> str | None:
+    """The protocol has room for one verb, so it gets the one that matters most. None for a rollback alone."""
+    if (verbs := verbs_of(statement, system)) == ["ROLLBACK"]:
         return None
-    # The protocol has room for one verb, so it gets the one that matters most.
-    verb = next((verb for verb in verbs if verb not in ("SELECT", "EXPLAIN", "BEGIN", "ROLLBACK")), "".join(verbs[:1]))
-    return operation_of(activities, verb, query)
+    return next((verb for verb in verbs if verb not in ("SELECT", "EXPLAIN", "BEGIN", "ROLLBACK")), "".join(verbs[:1]))
+
+
+_remembered_verb = functools.lru_cache(maxsize=128)(_main_verb)
 
 
 def operation_of(activities: list[Row], verb: str, query: Query) -> Operation:
@@ -85,29 +93,29 @@ def without_parameters(system: str, template: str | None, sent: str, backslash_e
     return blanked if verb_counts(blanked, system) == verbs else sent
 
 
-# `with operation` turns the hooks off for the work inside it, and these two do not. The caller's code can run in the
-# middle of a statement (a generator of parameters, the body of a copy), and its own statements must be judged.
-@contextmanager
-def judged(operation: Operation, cursor: _Counting | None) -> Iterator[None]:
-    block_on(operation.open())
-    with _recorded(operation, cursor):
-        yield
+@dataclass(slots=True)
+class Judged:
+    """Gates a statement on entry and records it on exit, under `with` or `async with`.
 
+    `with operation` turns the hooks off for the work inside it, and this does not. The caller's code can run in the
+    middle of a statement (a generator of parameters, the body of a copy), and its own statements must be judged.
+    """
 
-@asynccontextmanager
-async def judged_async(operation: Operation, cursor: _Counting | None = None) -> AsyncIterator[None]:
-    await operation.open()
-    with _recorded(operation, cursor):
-        yield
+    operation: Operation
+    cursor: _Counting | None = None
 
+    def __enter__(self) -> None:
+        self.operation.open_blocking()
 
-@contextmanager
-def _recorded(operation: Operation, cursor: _Counting | None) -> Iterator[None]:
-    try:
-        yield
-        if cursor is not None and cursor.rowcount >= 0:
-            operation.result["rowcount"] = cursor.rowcount
-    except BaseException as error:
-        operation.close(None if isinstance(error, GeneratorExit) else error)
-        raise
-    operation.close()
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            if error is None and self.cursor is not None and (rows := self.cursor.rowcount) >= 0:
+                self.operation.result["rowcount"] = rows
+        finally:
+            self.operation.close(None if isinstance(error, GeneratorExit) else error)
+
+    async def __aenter__(self) -> None:
+        await self.operation.open()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.__exit__(kind, error, traceback)

@@ -6,7 +6,7 @@ import sqlite3
 from typing import Any
 
 from ..patches import Function, Patches
-from .query import Query, judged, operation_for
+from .query import Judged, Query, operation_for
 
 _METHODS = ("execute", "executemany", "executescript")
 _FACTORY_POSITION = 5
@@ -23,7 +23,7 @@ def _gate(original: Function) -> Any:
         statement = args[0] if args else kwargs.get("sql")
         if not isinstance(statement, str) or not (operation := operation_for(_describe, self, statement)):
             return original(self, *args, **kwargs)
-        with judged(operation, self if isinstance(self, sqlite3.Cursor) else None):
+        with Judged(operation, self if isinstance(self, sqlite3.Cursor) else None):
             return original(self, *args, **kwargs)
 
     return run

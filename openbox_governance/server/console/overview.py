@@ -9,7 +9,7 @@ from starlette.routing import Route
 
 from ...audit import head
 from ...audit.rule_counts import RuleCounts, Series, count_rules
-from ...engine.freezes import is_freeze
+from ...protocol.verdicts import is_freeze
 from ...store.clock import as_datetime
 from ...store.damage import unless_damaged
 from ...store.queries import NO_RULE
