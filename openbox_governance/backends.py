@@ -85,7 +85,7 @@ def open_backend(options: GovernanceOptions, engine_name: str) -> Backend:
         transport = HttpTransport(lambda: RemoteClient(options, engine_name), timeout)
         fail_open = options.on_api_error == "fail_open"
         recovery = _recovery(options, transport) if options.decide == "local" else None
-        outbox = Outbox(transport, timeout, fail_open=fail_open, recovery=recovery)
+        outbox = Outbox(transport, timeout, fail_open=fail_open, batches=transport, recovery=recovery)
         if options.checkpoints == "server":
             return Backend(outbox, ServerCheckpoints(outbox, transport, fail_open=fail_open))
         return Backend(outbox, StoredCheckpoints(options.store, timeout))

@@ -4,22 +4,26 @@ from openbox_core.client import APPROVAL_PATH, AUTH_VALIDATE_PATH, EVALUATE_PATH
 from starlette.requests import Request
 from starlette.responses import Response
 
+from ..protocol.batches import BATCH_HEADER
 from ..protocol.polls import write_status
 from ..protocol.reading import sent_by
 from ..protocol.values import JsonObject
 from ..store.keys import Key
 from ..store.runs import owner_of
+from . import batches
 from .bodies import QUICK_BYTES, as_json, parse_object, read_body
 from .models import EventBody, KeyReply, PollBody, PollReply, VerdictReply
 from .routing import ApiRoute
 from .service import Refused, Service
 
+_TAKES_BATCHES = (BATCH_HEADER.encode(), b"1")
 
-async def validate(key: Key) -> KeyReply:
+
+async def validate(key: Key) -> Response:
     """Check an agent's key."""
-    return KeyReply(
-        valid=True, active=True, agent_id=key.id, agent_name=key.name, environment="live", message="The key is valid."
-    )
+    said = "The key is valid."
+    reply = KeyReply(valid=True, active=True, agent_id=key.id, agent_name=key.name, environment="live", message=said)
+    return _offering_batches(reply)
 
 
 async def evaluate(request: Request, service: Service, key: Key) -> Response:
@@ -31,8 +35,8 @@ async def evaluate(request: Request, service: Service, key: Key) -> Response:
         return sent_by(parse_object(body), request.headers.get("x-openbox-sdk-version", "unknown"))
 
     if len(body) < QUICK_BYTES:
-        return as_json(await service.verdict(event(), owner, len(body), request.is_disconnected))
-    return await service.large_verdict(event, as_json, owner, len(body), request.is_disconnected)
+        return _offering_batches(await service.verdict(event(), owner, len(body), request.is_disconnected))
+    return await service.large_verdict(event, _offering_batches, owner, len(body), request.is_disconnected)
 
 
 async def poll(service: Service, key: Key, body: PollBody) -> JsonObject:
@@ -43,6 +47,12 @@ async def poll(service: Service, key: Key, body: PollBody) -> JsonObject:
     return write_status(status)
 
 
+def _offering_batches(content: object) -> Response:
+    response = as_json(content)
+    response.raw_headers.append(_TAKES_BATCHES)
+    return response
+
+
 def _owner(key: Key) -> str:
     return owner_of(key.name)
 
@@ -50,5 +60,6 @@ def _owner(key: Key) -> str:
 ROUTES = [
     ApiRoute("POST", EVALUATE_PATH, evaluate, ["agent"], "The verdict.", body=EventBody, reply=VerdictReply),
     ApiRoute("POST", APPROVAL_PATH, poll, ["agent"], "Where it stands.", reply=PollReply),
-    ApiRoute("GET", AUTH_VALIDATE_PATH, validate, ["agent"], "The key is valid."),
+    ApiRoute("GET", AUTH_VALIDATE_PATH, validate, ["agent"], "The key is valid.", reply=KeyReply),
+    batches.ROUTE,
 ]

@@ -117,10 +117,14 @@ class Service:
             raise Refused(401, "unauthorized", "Send a key from `openbox-governance keys create` as a bearer token.")
         if key.role not in roles:
             raise Refused(403, "forbidden", f"This needs a key with the role {' or '.join(roles)}, not {key.role}.")
-        if is_limited and (limit := self._rate_limit) and (wait := limit.take(key.id)):
+        if is_limited and (limit := self._rate_limit) and (wait := self.throttle(key)):
             raise Refused(429, "rate_limited", f"This key may make {limit.words}. Wait, and try again.", wait)
         _asker.set(key.name)
         return key
+
+    def throttle(self, key: Key) -> float:
+        """Count a request, or an event in a batch. Past the rate limit, this is the seconds to wait."""
+        return self._rate_limit.take(key.id) if self._rate_limit else 0
 
     def key_for(self, secret: str) -> Awaitable[Key | None]:
         return self._keys.ask(secret)

@@ -47,6 +47,8 @@ class Queued(Future[Verdict]):
         self.fault: Unanswered | None = None
         # A gate waits for its next attempt.
         self.is_needed = False
+        # It is in a request of its own, or leads a batch.
+        self.is_on_its_way = False
         # The server would not take its content, and then perhaps not the event at all.
         self.was_clipped = self.is_refused = False
         self._tried: asyncio.Event | None = None

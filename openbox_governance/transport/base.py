@@ -1,6 +1,7 @@
 """The seam between the outbox and whatever gives verdicts."""
 
 import time
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -55,3 +56,13 @@ class Transport(Protocol):
     def close(self) -> None: ...
 
     def after_fork(self) -> None: ...
+
+
+class BatchTransport(Protocol):
+    """A transport whose other side may take several events at once."""
+
+    @property
+    def takes_batches(self) -> bool: ...
+
+    async def evaluate_batch(self, events: Sequence[GovernanceEvent], attempt: Attempt) -> list[Verdict] | None:
+        """The verdicts on the first so many of the events, or None if the request failed as a whole."""

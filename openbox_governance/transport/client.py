@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import random
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ from openbox_core.client import EvaluationClient
 from openbox_core.errors import OpenBoxAuthError
 
 from ..options import GovernanceOptions
+from ..protocol.batches import BATCH_PATH, read_verdicts, write_batch
 from ..protocol.events import GovernanceEvent
 from ..protocol.polls import ApprovalStatus, read_status
 from ..protocol.values import JsonObject
@@ -73,6 +74,22 @@ class RemoteClient:
         payload = event.to_wire()
         return read_verdict((await self._retried(lambda: self._client.aevaluate(payload))).raw)
 
+    @property
+    def batches_offered_at(self) -> float:
+        """When the server last said that it takes batches."""
+        return self._connections.batches_offered_at
+
+    async def evaluate_batch(self, events: Sequence[GovernanceEvent]) -> list[Verdict]:
+        """One attempt, since the events can still be sent alone."""
+
+        async def post() -> object:
+            return (await self._post(BATCH_PATH, write_batch(events))).json()
+
+        try:
+            return read_verdicts(await _attempt(post, []), len(events))
+        except _Again as failed:
+            raise failed.fault from None
+
     async def poll(self, workflow_id: str, run_id: str, activity_id: str) -> ApprovalStatus:
         result = await self._retried(lambda: self._client.apoll_approval(workflow_id, run_id, activity_id))
         if result is None:
@@ -104,9 +121,7 @@ class RemoteClient:
         responses: list[httpx.Response] = []
 
         async def post() -> JsonObject:
-            # The base client has no public way to sign a request to another path.
-            url, headers, body = await self._client._aprepared("POST", path, path, payload, v3_path=path)
-            responses.append(await self._client._async().post(url, content=body, headers=headers))
+            responses.append(await self._post(path, payload))
             reply: JsonObject = responses[-1].json()
             return reply
 
@@ -117,6 +132,12 @@ class RemoteClient:
 
     async def aclose(self) -> None:
         await self._client.aclose()
+
+    async def _post(self, path: str, payload: JsonObject) -> httpx.Response:
+        # The base client has no public way to sign a request to another path.
+        url, headers, body = await self._client._aprepared("POST", path, path, payload, v3_path=path)
+        response: httpx.Response = await self._client._async().post(url, content=body, headers=headers)
+        return response
 
     async def _retried(self, request: Callable[[], Awaitable[T]]) -> T:
         """Each attempt goes through the client again, because a signature is good for one request."""

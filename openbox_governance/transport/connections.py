@@ -11,6 +11,7 @@ from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
+from ..protocol.batches import BATCH_HEADER
 from ..protocol.urls import is_loopback
 from ..protocol.verdicts import Outage, Unanswered
 from .sockets import Sockets
@@ -46,7 +47,7 @@ class Connections(httpx.AsyncBaseTransport):
     def __init__(self) -> None:
         # One transport for each request in flight: httpcore's pool costs the square of its size on every request.
         self._idle: dict[str | None, list[httpx.AsyncBaseTransport]] = {}
-        self.heard_at = -math.inf
+        self.heard_at = self.batches_offered_at = -math.inf
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         proxy = _proxy_for(request.url)
@@ -57,6 +58,8 @@ class Connections(httpx.AsyncBaseTransport):
             raise
         if response.status_code < 500:
             self.heard_at = time.monotonic()
+            if BATCH_HEADER in response.headers:
+                self.batches_offered_at = self.heard_at
         outcomes.get().append(response)
         return response
 

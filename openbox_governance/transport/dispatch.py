@@ -35,6 +35,7 @@ class Dispatch:
     ) -> None:
         self.backlog, self.drop = backlog, drop
         self._sender, self._journal, self._fail_open = sender, journal, fail_open
+        self._batcher = sender.batcher
 
     def make_room(self, queued: Queued) -> None:
         """For an event that nobody waits for: on disk if there is one, and otherwise in memory. Raises `Full`."""
@@ -55,11 +56,15 @@ class Dispatch:
             queued.event = short
 
     async def carry_gate(self, gate: Queued) -> None:
+        if self._batcher:
+            self._batcher.add(gate, self.land)
         try:
             return self.land(gate, await self._sender.ask(gate))
         except asyncio.CancelledError:
             return self.land(gate, Unanswered(CLOSED))
         except Unanswered as fault:
+            if gate.landed.done():
+                return None
             if fault.may_pass:
                 gate.event = as_late(gate.event, went_ahead=self._fail_open and isinstance(fault, Outage))
             elif fault.retry == "without content" and (attempt := as_not_taken(gate.event)) is not None:
@@ -76,6 +81,8 @@ class Dispatch:
         return await self.carry(gate)
 
     async def carry(self, queued: Queued) -> None:
+        if self._batcher:
+            self._batcher.add(queued, self.land)
         try:
             self.land(queued, await self._sender.deliver(queued))
         except asyncio.CancelledError:
@@ -84,6 +91,11 @@ class Dispatch:
             self.land(queued, fault)
 
     def land(self, queued: Queued, outcome: Verdict | Unanswered) -> None:
+        """Only the first call counts, since a batch lands an event ahead of the task that carries it."""
+        if queued.landed.done():
+            return
+        if self._batcher:
+            self._batcher.remove(queued)
         self.backlog.remove(queued)
         was_awaited = queued.attempt.is_gate and not queued.done()
         if queued.entry is not None:

@@ -1,7 +1,8 @@
 """The transport to a policy server."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from ..protocol.events import GovernanceEvent
@@ -15,6 +16,8 @@ T = TypeVar("T")
 
 # Gates and telemetry each get this many connections, so that a backlog of one cannot starve the other.
 _IN_FLIGHT = 64
+# No batch is sent for this long after one was refused, as by an older replica or by a gateway.
+WITHOUT_BATCHES_SECONDS = 60.0
 
 
 class HttpTransport:
@@ -23,6 +26,7 @@ class HttpTransport:
     def __init__(self, connect: Callable[[], RemoteClient], timeout: float) -> None:
         self._connect = connect
         self._timeout = timeout
+        self._no_batches_until = 0.0
         self.after_fork()
 
     def evaluate_at_once(self, event: GovernanceEvent) -> None:
@@ -33,6 +37,19 @@ class HttpTransport:
 
     async def evaluate(self, event: GovernanceEvent, attempt: Attempt) -> Verdict:
         return await self._request(lambda: self._client.evaluate(event), attempt)
+
+    @property
+    def takes_batches(self) -> bool:
+        return self._client.batches_offered_at > self._no_batches_until
+
+    async def evaluate_batch(self, events: Sequence[GovernanceEvent], attempt: Attempt) -> list[Verdict] | None:
+        try:
+            return await self._request(lambda: self._client.evaluate_batch(events), attempt)
+        except Unanswered as fault:
+            # Either way, the server has to answer a plain request before the next batch.
+            pause = 0 if fault.may_pass else WITHOUT_BATCHES_SECONDS
+            self._no_batches_until = max(self._no_batches_until, time.monotonic() + pause)
+            return None
 
     async def poll(self, workflow_id: str, run_id: str, activity_id: str, attempt: Attempt) -> ApprovalStatus:
         return await self._request(lambda: self._client.poll(workflow_id, run_id, activity_id), attempt)

@@ -14,7 +14,8 @@ from ..protocol.events import GovernanceEvent
 from ..protocol.polls import ApprovalStatus
 from ..protocol.verdicts import Unanswered, Verdict
 from .backlog import Backlog, Queued, still_queued
-from .base import Attempt, Transport
+from .base import Attempt, BatchTransport, Transport
+from .batching import Batcher
 from .dispatch import CLOSED, Dispatch
 from .sender import Sender
 
@@ -38,9 +39,16 @@ class Outbox:
     """Sends each event behind those that it must follow, and keeps it until it has been recorded."""
 
     def __init__(
-        self, transport: Transport, timeout: float, *, fail_open: bool = False, recovery: "Recovery | None" = None
+        self,
+        transport: Transport,
+        timeout: float,
+        *,
+        fail_open: bool = False,
+        batches: BatchTransport | None = None,
+        recovery: "Recovery | None" = None,
     ) -> None:
         """With `recovery`, events are kept in its journal on disk too, and what dead processes left is delivered."""
+        self._batches = batches
         self._recovery, self._journal = recovery, recovery.journal if recovery else None
         self._transport, self._timeout, self._fail_open = transport, timeout, fail_open
         self._is_closed = self._is_kept_awake = False
@@ -156,7 +164,8 @@ class Outbox:
     def _begin(self) -> None:
         self._lock = threading.RLock()
         self._backlog = Backlog()
-        self._sender = Sender(self._transport, self._timeout, self._fail_open, lambda *args: self.on_fault(*args))
+        batcher = Batcher(self._batches) if self._batches else None
+        self._sender = Sender(self._transport, self._timeout, self._fail_open, lambda *of: self.on_fault(*of), batcher)
         self._dispatch = Dispatch(self._sender, self._backlog, self._journal, self.drop, fail_open=self._fail_open)
         self._loop: LoopThread = LoopThread("openbox-outbox", self._beat)
 

@@ -13,6 +13,7 @@ from ..protocol.resending import clipped_event
 from ..protocol.verdicts import Forbidden, Unanswered, Verdict
 from .backlog import Full, Queued
 from .base import Attempt, Transport
+from .batching import Batcher
 from .retry_window import RetryWindow
 
 log = logging.getLogger("openbox_governance")
@@ -48,8 +49,14 @@ class Sender:
     """Its coroutines run on the outbox's loop. Other threads only read its counts."""
 
     def __init__(
-        self, transport: Transport, timeout: float, fail_open: bool, on_fault: Callable[[str, Unanswered], None]
+        self,
+        transport: Transport,
+        timeout: float,
+        fail_open: bool,
+        on_fault: Callable[[str, Unanswered], None],
+        batcher: Batcher | None,
     ) -> None:
+        self.batcher = batcher
         self._transport, self._timeout, self._fail_open, self._on_fault = transport, timeout, fail_open, on_fault
         self.answers = 0
         # The last attempt met an outage, and nothing has been answered since.
@@ -71,11 +78,15 @@ class Sender:
             await settled(earlier.landed)
         if queued.entry and not self.left_runs.isdisjoint((queued.run_id, queued.event.additions.parent_run_id)):
             raise Unanswered("an event that it must follow was left for the next process")
+        if self.batcher and queued.fault is None:
+            await self.batcher.linger(queued)
         pause, answers, strikes = FIRST_PAUSE_SECONDS, self.answers, _Strikes()
         while True:
             others_got_through, answers = self.answers > answers, self.answers
             try:
                 async with self._window.turn(queued):
+                    if self.batcher:
+                        await self.batcher.sit_out(queued)
                     queued.attempt, queued.is_needed = self._next_attempt(queued), False
                     return await self._attempt(queued)
             except Unanswered as fault:
@@ -102,6 +113,8 @@ class Sender:
         if self._resting and self.answers:
             log.warning("Waiting up to %g s for the last events to be recorded.", self._retries_end_at - now)
         self._window.lift()
+        if self.batcher:
+            self.batcher.begin_closing()
         self._wake_all()
         return self._timeout + min(self._timeout, LAST_CHANCE_SECONDS)
 
@@ -113,8 +126,10 @@ class Sender:
         return Attempt(deadline, is_gate=False, is_retry=is_retry, unfinished=queued.attempt.unfinished)
 
     async def _attempt(self, queued: Queued) -> Verdict:
+        queued.is_on_its_way = True
         try:
-            verdict = await self._transport.evaluate(queued.event, queued.attempt)
+            verdict = await self.batcher.lead(queued) if self.batcher and not self.left_runs else None
+            verdict = verdict or await self._transport.evaluate(queued.event, queued.attempt)
         except Unanswered as fault:
             self.is_down = fault.may_pass
             if queued.fault is None:
@@ -122,6 +137,7 @@ class Sender:
             queued.fault = fault.bare()
             raise
         finally:
+            queued.is_on_its_way = False
             queued.end_attempt()
         self.answers += 1
         if self.is_down:

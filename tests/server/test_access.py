@@ -16,6 +16,7 @@ EVERYONE = {*READERS, "viewer"}
 ALLOWED = {
     ("GET", "/api/v1/auth/validate"): {"agent"},
     ("POST", "/api/v1/governance/evaluate"): {"agent"},
+    ("POST", "/api/v1/governance/batch"): {"agent"},
     ("POST", "/api/v1/governance/approval"): {"agent"},
     ("POST", "/api/v1/checkpoints/save"): {"agent"},
     ("POST", "/api/v1/checkpoints/claim"): {"agent"},
@@ -126,6 +127,7 @@ def test_each_route_answers_only_its_roles_and_as_documented(serving):
     for (method, path), roles in ALLOWED.items():
         url = path.format(id=ids.get(path.removeprefix("/api/v1/").split("/")[0], "run"), decision="approve")
         body = tool_start("refund") if "governance" in path else FREEZE if path.endswith("freezes") else {}
+        body = {"events": [body]} if path.endswith("batch") else body
         body = CHECKPOINT_BODIES.get(path.rpartition("/")[2], body)
         for key in (None, "obx_live_wrong", *revoked, *keys.ROLES):
             reply = served.ask(method, url, key, json=body)
