@@ -2,7 +2,7 @@
 
     STORE.outbox/KEY/name          the key's name on the server. KEY is a hash of the server's address and of the key
     STORE.outbox/KEY/PROCESS/N     an event. Its process holds a lock on the folder, which ends when the process does
-    STORE.outbox/KEY/refused/      events that the server would not take
+    STORE.outbox/KEY/refused/      folders of events that the server would not take. Moved up, they are tried again
 
 A file needs no turn at a lock, so a write never waits for another process, and removing it leaves no copy in a log.
 """
@@ -93,7 +93,7 @@ class Journal:
     def set_aside(self, entry: Entry) -> str:
         """Keep it for a person, out of the way of the rest. Returns where it is."""
         self._add(-1, -entry.size)
-        target = self._home / _REFUSED / f"{os.path.basename(entry.folder)}-{entry.name}.json"
+        target = self._home / _REFUSED / f"{os.path.basename(entry.folder)}-{_REFUSED}" / entry.name
         try:
             with own_work():
                 make_private(target.parent)
@@ -118,20 +118,9 @@ class Journal:
         for folder in map(str, sorted(folders, key=lambda each: each.name)):
             if self.is_full or self._is_closed:
                 return
-            if folder in self._locks:
-                if folder != self._own and not listed(Path(folder)):
-                    self._release(folder)
-                continue
-            try:
-                entries = entries_in(folder) if self._take(folder) else None
-            except OSError:
-                self._release(folder)
-                continue
-            if entries:
+            if entries := self._adopt(folder):
                 self._add(len(entries), sum(entry.size for entry in entries))
                 yield entries
-            elif entries is not None:
-                self._release(folder)
 
     def close(self) -> None:
         """What is left stays for the next process."""
@@ -145,6 +134,21 @@ class Journal:
                 self._root,
                 self._count,
             )
+
+    def _adopt(self, folder: str) -> list[Entry]:
+        """It also removes a folder that has nothing more to deliver."""
+        entries: list[Entry] = []
+        with contextlib.suppress(OSError):
+            with self._lock:
+                was_held = folder in self._locks
+                if folder == self._own or not (was_held or self._take(folder)):
+                    return []
+            if was_held and listed(Path(folder)):
+                return []
+            entries = entries_in(folder)
+        if not entries:
+            self._release(folder)
+        return entries
 
     def _add(self, count: int, size: int) -> None:
         with self._lock:

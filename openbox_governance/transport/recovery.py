@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
+from ..protocol.events import GovernanceEvent
 from ..protocol.verdicts import Unanswered
 from .backlog import Queued
 from .base import Attempt
@@ -19,6 +20,21 @@ log = logging.getLogger("openbox_governance")
 _AT_A_TIME = 100
 
 
+class _Order:
+    """One line for each run with its sub-agents, so that an event which is stuck holds up no other run."""
+
+    def __init__(self) -> None:
+        self._top_of: dict[str, str] = {}
+        self._last_in: dict[str, Queued] = {}
+
+    def queue(self, event: GovernanceEvent) -> Queued:
+        above = event.additions.parent_run_id or event.run_id
+        top = self._top_of.setdefault(event.run_id, self._top_of.get(above, above))
+        after = [self._last_in[top]] if top in self._last_in else []
+        queued = self._last_in[top] = Queued(event, after, Attempt(time.monotonic(), is_gate=False))
+        return queued
+
+
 class Recovery:
     """An agent is a server and a key's name. `ask_key_name` asks the server for that name."""
 
@@ -26,13 +42,14 @@ class Recovery:
         self, journal: Journal, ask_key_name: Callable[[Attempt], Awaitable[str | None]], timeout: float
     ) -> None:
         self.journal, self._ask_key_name, self._timeout = journal, ask_key_name, timeout
+        self._has_no_name = False
 
     async def deliver(self, dispatch: Dispatch) -> None:
         """One look at the disk. It ends when all that it found has landed."""
         async with asyncio.TaskGroup() as carried:
             await self._adopt(dispatch, carried)
             # Only the name can show that another key's events are ours, or ours a later key's.
-            if self.journal.key_name() is None and await self._learn_key_name():
+            if self.journal.key_name() is None and not self._has_no_name and await self._learn_key_name():
                 await self._adopt(dispatch, carried)
 
     async def _learn_key_name(self) -> bool:
@@ -40,25 +57,24 @@ class Recovery:
             if name := await self._ask_key_name(Attempt(time.monotonic() + self._timeout, is_gate=False)):
                 self.journal.note_key_name(name)
                 return True
+            self._has_no_name = True
         return False
 
     async def _adopt(self, dispatch: Dispatch, carried: asyncio.TaskGroup) -> None:
-        last_of: dict[str | None, Queued] = {}
+        order = _Order()
         for entries in self.journal.adopt():
             for count, entry in enumerate(entries, 1):
-                if (queued := self._queue(entry, last_of, dispatch)) is not None:
+                if (queued := self._queue(entry, order, dispatch)) is not None:
                     carried.create_task(dispatch.carry(queued))
                 if count % _AT_A_TIME == 0:
                     await asyncio.sleep(0)
 
-    def _queue(self, entry: Entry, last_of: dict[str | None, Queued], dispatch: Dispatch) -> Queued | None:
-        """Each event follows the one before it in its run, and a sub-agent's start follows its parent's events."""
+    def _queue(self, entry: Entry, order: _Order, dispatch: Dispatch) -> Queued | None:
         if (event := entry.read()) is None:
             log.warning("An event on disk cannot be read. It is kept in %s.", self.journal.set_aside(entry))
             dispatch.drop("its file is damaged")
             return None
-        after = [last_of[each] for each in (event.additions.parent_run_id, event.run_id) if each in last_of]
-        queued = last_of[event.run_id] = Queued(event, after, Attempt(time.monotonic(), is_gate=False))
+        queued = order.queue(event)
         queued.entry = entry
         dispatch.backlog.add(queued)
         return queued

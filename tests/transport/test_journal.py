@@ -1,22 +1,214 @@
 """The outbox on disk, against our own server."""
 
+import json
+import os
 import stat
 
 import pytest
 
-from openbox_governance import Governance
 from openbox_governance.protocol.reading import read_event
-from tests.serving import tool_start
+from openbox_governance.transport.journal import Journal
+from tests.serving import event, tool_start, until
 
 pytestmark = pytest.mark.only_on("sqlite", "the outbox is the same whatever the server keeps its record in")
 
 
-def test_a_kept_start_is_on_disk_until_it_is_acknowledged(serving, tmp_path):
+@pytest.fixture
+def local(agent, wire, monkeypatch):
+    monkeypatch.setattr("openbox_governance.transport.sender.RETRY_AT_CLOSE_SECONDS", 0.05)
+    return lambda served, **options: agent(served, decide="local", **options)
+
+
+@pytest.fixture
+def files(tmp_path):
+    """The events on disk, oldest first. With "refused/*", those that were set aside."""
+    return lambda folder="[0-9]*": sorted(tmp_path.glob(f"agent/store.db.outbox/*/{folder}/*"))
+
+
+def keep(governance, activity_id="call", args=None, after=(), run_id="run"):
+    return governance._kernel.outbox.keep(read_event(tool_start("pay", args, run_id, activity_id)), after)
+
+
+def leave_behind(governance, wire, tmp_path, ids="abc"):
+    """Close during an outage, once the key's name is known."""
+    until(lambda: list(tmp_path.glob("agent/store.db.outbox/*/name")))
+    wire.fault = lambda *_: "down"
+    assert all(keep(governance, each) for each in ids)
+    governance.close()
+    wire.fault = lambda *_: None
+
+
+def keys(rows):
+    return [row.event_key for row in rows]
+
+
+def test_a_kept_start_is_on_disk_and_private_until_it_is_acknowledged(serving, local, wire, files, tmp_path):
     served = serving()
-    with Governance(**served.options, decide="local", store=tmp_path / "a" / "s.db", instrument=False) as governance:
-        kept = governance._kernel.outbox.keep(read_event(tool_start("pay")))
-        assert kept.result(10).kind == "allow"
-        with governance.activity("x"):
-            pass
-    assert [p.name for p in (tmp_path / "a").rglob("*") if p.is_file()] == ["name"]
-    assert all(stat.S_IMODE(p.stat().st_mode) & 0o77 == 0 for p in (tmp_path / "a").rglob("*"))
+    governance = local(served)
+    wire.fault = lambda *_: "down"
+    kept = keep(governance, args={"iban": "DE02 \ud800"})
+    assert [json.loads(each.read_text())["activity_input"] for each in files()] == [[{"iban": "DE02 \ud800"}]]
+    for path in (tmp_path / "agent").rglob("*"):
+        assert stat.S_IMODE(path.stat().st_mode) & 0o77 == 0
+        assert served.key["agent"] not in str(path) + (path.read_text() if path.is_file() else "")
+    wire.fault = lambda *_: None
+    assert kept.result(10).kind == "allow"
+    assert not files()
+
+
+def test_a_run_that_closes_in_an_outage_is_made_whole_by_the_next_process(
+    serving, local, wire, files, recorded, caplog
+):
+    served = serving()
+    first = local(served, on_api_error="fail_open")
+    wire.fault = lambda *_: "down"
+    with first.run_scope() as run, first.activity("pay") as call:
+        call.result = "paid"
+    first.close()
+    assert (len(files()), first.dropped_events) == (4, 0)
+    assert "The next process of this agent with this store delivers them" in caplog.text
+    wire.fault = lambda *_: None
+    local(served).close()
+    assert [row.kind for row in recorded(served, run.run_id)] == ["run_started", "tool", "tool_result", "run_ended"]
+    assert not files()
+
+
+def test_a_replaced_key_delivers_and_another_agents_does_not(serving, local, wire, files, recorded, tmp_path):
+    served = serving()
+    leave_behind(local(served), wire, tmp_path)
+    served.revoke(served.key["agent"])
+    local(served, api_key=served.new_key("other", "agent")).close()
+    another_server = serving(address=str(tmp_path / "another.db"))
+    local(another_server).close()
+    local(served).close()  # the revoked key must not use them up
+    assert len(files()) == 3
+    assert not recorded(served) and not recorded(another_server)
+    local(served, api_key=served.new_key("agent", "agent")).close()
+    assert keys(recorded(served)) == ["start a", "start b", "start c"]
+
+
+def test_a_live_process_keeps_its_events_and_they_are_found_once_it_is_gone(
+    serving, local, wire, files, recorded, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("openbox_governance.transport.outbox.HEARTBEAT_SECONDS", 0.4)
+    served = serving()
+    other = Journal(str(tmp_path / "agent" / "store.db"), served.url, served.key["agent"])
+    other.write(0, read_event(tool_start("pay")), is_start=True)
+    local(served).close()
+    assert files() and not recorded(served)
+    local(served), local(served)
+    other.close()
+    until(lambda: not files())
+    assert sum(map(len, wire.sent("evaluate") + wire.sent("batch"))) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_has_a_folder_of_its_own_and_does_not_hold_its_parents(serving, local, wire, files, recorded):
+    served = serving()
+    parent = local(served)
+    wire.fault = lambda *_: "down"
+    keep(parent, "parent")
+    (has_kept, say_kept), (may_end, say_end) = os.pipe(), os.pipe()
+    if (child := os.fork()) == 0:
+        try:
+            os.write(say_kept, b"1" if keep(parent, "child") else b"0")
+            os.read(may_end, 1)
+        finally:
+            os._exit(0)
+    try:
+        assert os.read(has_kept, 1) == b"1"
+        parent.close()
+        wire.fault = lambda *_: None
+        local(served).close()
+        assert keys(recorded(served)) == ["start parent"]
+    finally:
+        os.write(say_end, b"1")
+        os.waitpid(child, 0)
+        for descriptor in (has_kept, say_kept, may_end, say_end):
+            os.close(descriptor)
+    local(served).close()
+    assert keys(recorded(served)) == ["start parent", "start child"]
+
+
+def test_an_event_does_not_overtake_one_that_stays_on_disk(serving, local, wire, files, recorded):
+    served = serving()
+    governance = local(served)
+    wire.fault = lambda _, events: "down" if any("activity_id" in each for each in events) else None
+    governance._kernel.outbox.tell(read_event(event("WorkflowCompleted")), [keep(governance)])
+    governance.close()
+    assert len(files()) == 2
+    assert not recorded(served)
+
+
+def test_what_is_refused_for_good_or_damaged_is_set_aside_and_blocks_nothing(
+    serving, local, wire, files, recorded, tmp_path, caplog
+):
+    served = serving()
+    leave_behind(local(served), wire, tmp_path, ["a", "", "damaged", "forbidden", "e"])
+    files()[2].write_bytes(b"")
+    (files()[0].parent / "000000000009.part").write_bytes(b"{")
+    wire.fault = lambda _, events: 403 if any(each["activity_id"] == "forbidden" for each in events) else None
+    (governance := local(served)).close()
+    assert keys(recorded(served)) == ["start a", "start e"]
+    assert not files()
+    assert governance.dropped_events == len(files("refused/*")) == 3
+    assert all(str(path) in caplog.text for path in files("refused/*"))
+    wire.fault, folder = lambda *_: None, files("refused/*")[0].parent
+    folder.rename(folder.parent.parent / folder.name)
+    local(served).close()
+    assert keys(recorded(served))[2:] == ["start forbidden"]
+
+
+def test_a_start_whose_content_is_refused_is_recorded_without_it_and_kept_whole(serving, local, wire, files, recorded):
+    served = serving()
+    wire.fault = lambda _, events: 413 if len(str(events)) > 2000 else None
+    keep(local(served), args={"text": "x" * 2000}).result(10)
+    assert keys(recorded(served)) == ["start call"]
+    assert ["x" * 2000 in path.read_text() for path in files("refused/*")] == [True]
+
+
+def test_a_full_backlog_neither_drops_nor_clips_what_is_on_disk(serving, local, wire, recorded, monkeypatch):
+    monkeypatch.setattr("openbox_governance.transport.backlog.MAX_QUEUED", 0)
+    monkeypatch.setattr("openbox_governance.transport.backlog.MAX_WHOLE", 0)
+    served = serving()
+    keep(local(served), args={"text": "x" * 2000}).result(10)
+    assert recorded(served)[0].body["event"]["activity_input"] == [{"text": "x" * 2000}]
+
+
+def test_a_full_outbox_keeps_no_start_but_still_keeps_an_end(serving, local, wire, files, monkeypatch):
+    monkeypatch.setattr("openbox_governance.transport.journal.MAX_ENTRIES", 2)
+    governance = local(serving())
+    wire.fault = lambda *_: "down"
+    assert keep(governance, "long", {"text": "x" * 2**20}) is None
+    kept = [keep(governance, each) for each in "abc"]
+    assert kept[2] is None
+    assert len(governance._kernel.outbox.queued("run")) == 2
+    governance._kernel.outbox.tell(read_event(event("WorkflowCompleted")), kept[:2])
+    assert len(files()) == 3
+    wire.fault = lambda *_: None
+    until(lambda: not files())
+    assert until(lambda: keep(governance, run_id="next"))
+
+
+def test_a_result_too_long_for_the_disk_is_sent_whole(serving, local, wire, files, recorded, monkeypatch):
+    monkeypatch.setattr("openbox_governance.transport.journal.MAX_ENTRY_BYTES", 2000)
+    served = serving()
+    governance = local(served)
+    with governance.run_scope() as run:
+        with governance.activity("read") as call:
+            wire.fault, call.result = lambda *_: "down", "x" * 2000
+        assert "too long for the outbox on disk" in files()[-1].read_text()
+        wire.fault = lambda *_: None
+    governance.close()
+    assert recorded(served, run.run_id)[2].body["event"]["activity_output"] == "x" * 2000
+
+
+def test_without_a_disk_nothing_is_kept_and_a_warning_says_so(serving, local, agent, tmp_path, caplog):
+    served = serving()
+    assert keep(agent(served)) is None
+    for store in (":memory:", "postgresql://db.invalid/openbox"):
+        with pytest.warns(UserWarning, match="needs a file path"):
+            assert keep(local(served, store=store)) is None
+    (tmp_path / "file").touch()
+    assert keep(local(served, store=tmp_path / "file" / "store.db")) is None
+    assert "cannot be written, so the policy server is asked" in caplog.text
