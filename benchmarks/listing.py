@@ -32,7 +32,7 @@ def record_a_run(policy, address):
 
 
 def copy(tx, table, changed, run_id, numbers):
-    names = (runs.COLUMNS if table == "runs" else f"{records.COLUMNS}, salt, digest").split(", ")
+    names = (runs.COLUMNS if table == "runs" else f"{records.OWN_COLUMNS}, salt, digest").split(", ")
     values = ", ".join((changed | {"run_id": RUN_ID}).get(name, name) for name in names)
     source = f"SELECT {values} FROM numbers CROSS JOIN {table} WHERE run_id = ?"
     tx.execute(f"{NUMBERS} INSERT INTO {table} ({', '.join(names)}) {source}", (*numbers, run_id))

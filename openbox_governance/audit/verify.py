@@ -11,9 +11,10 @@ from hashlib import sha256
 
 from ..store import Store, StoreError, records, run_rows
 from ..store.policies import layers_in
-from ..store.records import ERASURE, GENESIS, LANE_SIZE, SALT_LENGTH, RawRecord, chain_hash, content_digest
+from ..store.records import ERASURE, GENESIS, LANE_SIZE, SALT_LENGTH, RawRecord, chain_hash
 from .filters import AuditError
 from .search import Progress
+from .verify_content import Contents
 from .verify_freezes import freeze_mismatch
 from .verify_runs import first_mismatch
 
@@ -61,6 +62,9 @@ def verify(store: Store, saved_head: str | None = None, progress: Progress | Non
     if (found := first_mismatch(store)) is not None:
         run_id = str(found.run_id)
         return Verification(False, walk.sound, walk.erased, problem=f"Run {run_id} {found.problem}", run_id=run_id)
+    if (misread := walk.contents.misread) is not None:
+        problem = f"Record {misread} reads otherwise than it was written, because its run's row was changed."
+        return Verification(False, walk.sound, walk.erased, None, misread, problem, _run_of(store, misread))
     if (frozen := freeze_mismatch(store)) is not None:
         return Verification(False, walk.sound, walk.erased, problem=frozen[1], freeze_id=frozen[0])
     return Verification(True, walk.sound, walk.erased, _token(walk.ends))
@@ -77,6 +81,7 @@ class _Walk:
         self.store, self.awaited = store, awaited
         self.sound = self.erased = 0
         self.policies: set[str] = set()
+        self.contents = Contents(store)
         self.covered_by = functools.lru_cache(maxsize=64)(self._read_erasure)
         with store.read() as tx:
             self.ends = [(lane * LANE_SIZE, GENESIS) for lane in range(tx.lanes)]
@@ -85,7 +90,7 @@ class _Walk:
     def run(self, progress: Progress | None) -> None:
         for page in self._pages():
             for row in page:
-                self._check(*row)
+                self._check(row)
             if progress:
                 progress(self.sound, max(self.total, self.sound))
         for link, record_id in self.awaited.items():
@@ -102,6 +107,7 @@ class _Walk:
             try:
                 with self.store.read() as tx:
                     page = records.raw_page(tx, first, size)
+                    self.contents.prepare(tx, page)
             except StoreError as fault:
                 # One row that is not text spoils its whole page, so go on singly to find it.
                 if size > 1:
@@ -115,22 +121,8 @@ class _Walk:
                 return
             first = page[-1][0] + 1
 
-    def _check(
-        self,
-        record_id: int,
-        at: int,
-        run_id: str,
-        key: str,
-        kind: str,
-        name: str | None,
-        verdict: str | None,
-        rule_id: str | None,
-        body: str | None,
-        salt: str | None,
-        digest: str,
-        link: str,
-        erased_by: int | None,
-    ) -> None:
+    def _check(self, row: RawRecord) -> None:
+        record_id, at, run_id, key, kind, name, verdict, rule_id, body, salt, digest, link, erased_by = row
         lane, position = divmod(record_id, LANE_SIZE)
         if not position or not 0 <= lane < len(self.ends):
             raise _Broken(record_id, "stands outside the chain.")
@@ -148,7 +140,7 @@ class _Walk:
         elif body is None or salt is None:
             raise _Broken(record_id, "was blanked, and no erasure record covers it.")
         # With a salt of another length, text could move between columns and give the same digest.
-        elif len(salt) != SALT_LENGTH or content_digest(salt, name, verdict, rule_id, body) != digest:
+        elif len(salt) != SALT_LENGTH or not self.contents.is_sound(row):
             raise _Broken(record_id, "has had its content changed.")
         elif kind == ERASURE:
             self._check_erasure(record_id)

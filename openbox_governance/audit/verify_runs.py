@@ -9,7 +9,10 @@ from dataclasses import dataclass, field
 
 from ..protocol.events import GovernanceEvent
 from ..protocol.reading import read_event
-from ..store import Store, Transaction, queries, run_rows
+from ..store import Store, Transaction, run_rows
+from ..store.compaction import RunNames
+from ..store.damage import unless_damaged
+from ..store.migrations import SchemaState
 from ..store.records import Record
 from ..store.run_rows import Evidence, RunRow
 from ..store.runs import key_name, shown_name
@@ -52,7 +55,8 @@ def first_mismatch(store: Store) -> Mismatch | None:
         with store.read() as tx:
             rows = run_rows.page(tx, after, PAGE, store.schema)
             last = rows[-1].run_id if len(rows) == PAGE else None
-            found = list(itertools.islice(_mismatches(tx, rows, run_rows.evidence(tx, after, last)), PAGE + 1))
+            evidence = run_rows.evidence(tx, after, last)
+            found = list(itertools.islice(_mismatches(tx, rows, evidence, store.schema), PAGE + 1))
         for mismatch in found:
             if mismatch.depth is None:
                 return mismatch
@@ -62,14 +66,16 @@ def first_mismatch(store: Store) -> Mismatch | None:
             return deepest
 
 
-def _mismatches(tx: Transaction, rows: list[RunRow], evidence: Iterable[Evidence]) -> Iterator[Mismatch]:
+def _mismatches(
+    tx: Transaction, rows: list[RunRow], evidence: Iterable[Evidence], schema: SchemaState
+) -> Iterator[Mismatch]:
     unseen = {row.run_id: row for row in rows}
-    firsts = {first.run_id: first for first in queries.first_records(tx, list(unseen))} if rows else {}
+    firsts = {first.run_id: first for first in run_rows.first_records(tx, list(unseen), schema)} if rows else {}
     below = run_rows.totals_below(tx, list(unseen)) if rows else {}
     for run_id, records in itertools.groupby(evidence, key=lambda record: record.run_id):
         told = _read(records)
         if (row := unseen.pop(run_id, None)) is None:
-            if told.ending or _opening_event(queries.first_records(tx, [run_id])[0]):
+            if told.ending or _opening_event(run_rows.first_records(tx, [run_id], schema)[0]):
                 yield Mismatch(run_id, "is in the record, and was removed from the list of runs.")
             continue
         try:
@@ -99,6 +105,15 @@ def _read(records: Iterable[Evidence]) -> _Told:
         elif record.kind == "note" and record.name in ("paused", "resumed"):
             told.last_pause_or_resume = max(told.last_pause_or_resume or record, record, key=lambda note: note.id)
     return told
+
+
+def names_at_start(store: Store, run_id: str) -> RunNames | None:
+    """What the run's row should hold, going by its first record, which is stored whole."""
+    with store.read() as tx, unless_damaged():
+        (first,) = run_rows.first_records(tx, [run_id], store.schema)
+        if event := _opening_event(first):
+            return RunNames(event.workflow_id, shown_name(event.agent), str(first.body.get("identity")))
+    return None
 
 
 def _opening_event(first: Record) -> GovernanceEvent | None:

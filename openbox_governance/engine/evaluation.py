@@ -10,6 +10,7 @@ from ..policy.redaction.redactor import PLACEHOLDER
 from ..protocol.events import GovernanceEvent, start_key
 from ..protocol.reading import read_event
 from ..store import deliveries, records, runs
+from ..store.compaction import RunNames
 from ..store.records import Entry
 from . import redaction, usage
 from .actions import ALLOW, actions_of, decide_all
@@ -135,9 +136,9 @@ class Evaluation:
 
     def record(self, recorded: GovernanceEvent, decision: Decision) -> None:
         """`recorded` is the event with the record's masks."""
-        event, provenance = self.event, self.facts.provenance
+        event, run, provenance = self.event, self.facts.run, self.facts.provenance
         body = {"event": recorded.to_wire(), "policy": self.policy.digest, **self.noted}
-        body["identity"] = self.facts.run.identity
+        body["identity"] = run.identity
         if self.approval_id is not None:
             body["approval_id"] = self.approval_id
         if decision.rule_id is not None or decision.verdict != "allow":
@@ -152,6 +153,8 @@ class Evaluation:
         is_free_text = event.activity_id or (event.kind == "note" and event.name not in _PAUSE_NOTES)
         name, key = recorded.name if is_free_text else event.name, key_in_record(self.facts.store, event)
         entry = Entry(event.run_id, key, event.kind, name, decision.verdict, decision.rule_id, body)
+        # A run's first record stays whole, so that the chain itself holds what the later ones leave out.
+        entry.run_names, run.is_new = None if run.is_new else RunNames(run.workflow_id, run.agent, run.identity), False
         record_id = self.facts.append(entry)
         if self.approval_id is not None and decision.verdict == "require_approval":
             deliveries.queue(self.facts.tx, record_id)

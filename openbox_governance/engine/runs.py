@@ -52,6 +52,7 @@ def find_or_add_run(
             run = Run(*ids, line[0], line[1], depth, lane, "running", None, holder, "", None, now(), alive_at=now())
             chosen = runs.key_name(owner) or runs.shown_name(embedded_as or "")
             run.identity = chosen or (parent.identity if parent else run.agent)
+            run.is_new = True
             runs.add(tx, run)
     if run.owner != owner:
         raise NotYours("this run belongs to another key")

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import records
+from .compaction import names_in, whole
 from .database import StoreError, Transaction, Unavailable
 from .records import Record, content_digest
 
@@ -104,13 +105,14 @@ def body_of(text: object) -> dict[str, Any]:
 
 
 def _salvage(row: Sequence[Any]) -> Salvaged:
-    record_id, at, run_id, key, kind, *content, link, erased_by, salt, digest = row
+    record_id, at, run_id, key, kind, *content, link, erased_by, names, salt, digest = row
     name, verdict, rule_id, text = (value if isinstance(value, str) else None for value in content)
     has_time = isinstance(at, int) and 0 <= at < _LAST_TIME
     if erased_by is not None:
         is_sound = isinstance(erased_by, int) and all(value is None for value in content)
     else:
         is_text = text is not None and content == [name, verdict, rule_id, text]
+        text = text and whole(text, run_id, key, name, names_in(names))
         is_sound = is_text and content_digest(str(salt), name, verdict, rule_id, str(text)) == digest
     is_damaged = not (is_sound and has_time and _is_text(key) and _is_text(kind))
     place = (record_id, at if has_time else 0, run_id, str(key), str(kind))

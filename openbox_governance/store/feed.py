@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from .compaction import RUN_NAMES, names_in, whole
 from .database import Transaction
 from .records import COLUMNS, GENESIS, LANE_SIZE, Record, record_of
 
@@ -53,14 +54,21 @@ def links_at(tx: Transaction, ids: Sequence[int]) -> list[Link]:
 def with_proofs(tx: Transaction, found: Sequence[Record]) -> list[tuple[Record, Proof]]:
     """These records with their proofs. One that has been erased since it was read is given blank, as its proof is."""
     previous = "(SELECT hash FROM records AS earlier WHERE earlier.id = records.id - 1)"
-    columns = f"id, erased_by, COALESCE({previous}, '{GENESIS}'), at, event_key, digest, salt, body"
+    columns = f"id, erased_by, COALESCE({previous}, '{GENESIS}'), at, event_key, digest, salt, body, {RUN_NAMES}"
     sql = f"SELECT {columns} FROM records WHERE id IN ({', '.join('?' * len(found))})"
     rows = {row[0]: row for row in tx.execute(sql, [record.id for record in found]).fetchall()}
     return [
-        (record if row[1] == record.erased_by else _blank(record, row[1]), Proof(*row[2:]))
+        (record if row[1] == record.erased_by else _blank(record, row[1]), _proof(record, row))
         for record in found
         if (row := rows.get(record.id))
     ]
+
+
+def _proof(record: Record, row: Sequence[Any]) -> Proof:
+    previous, at, key, digest, salt, body, names = row[2:]
+    return Proof(
+        previous, at, key, digest, salt, body and whole(body, record.run_id, key, record.name, names_in(names))
+    )
 
 
 def _blank(record: Record, erased_by: int) -> Record:

@@ -110,9 +110,9 @@ def runs_before(tx: Transaction, criteria: Criteria, before: tuple[int, str], li
     return [(Run(*row[1:]), bool(row[0])) for row in rows]
 
 
-def first_records(tx: Transaction, run_ids: Sequence[str]) -> list[Record]:
+def first_records(tx: Transaction, run_ids: Sequence[str], columns: str = records.COLUMNS) -> list[Record]:
     firsts = f"SELECT min(id) FROM records WHERE {_one_of('run_id', run_ids)} GROUP BY run_id"
-    rows = tx.execute(f"SELECT {records.COLUMNS} FROM records WHERE id IN ({firsts})", run_ids)
+    rows = tx.execute(f"SELECT {columns} FROM records WHERE id IN ({firsts})", run_ids)
     return [record_of(row) for row in rows.fetchall()]
 
 

@@ -4,19 +4,17 @@ An entry's `hash` covers the hash before it, its place, its time, its ids and it
 random salt and the content. So content can be erased, with its salt, and the chain still verifies.
 """
 
-import contextlib
 import json
-import marshal
 import os
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
 
-import orjson
-
 from . import run_tools
 from .clock import now
+from .compaction import RUN_NAMES, RunNames, compact, names_in, whole
 from .database import StoreError, Transaction
+from .record_json import encode_body
 
 GENESIS = "0" * 64
 # An entry's id is its lane in the high bits and its position, from 1, in the low ones.
@@ -27,7 +25,6 @@ BLOCK_SIZE = 128
 SALT_LENGTH = 32
 # The kind of the entry that says which entries were erased. It is never erased itself.
 ERASURE = "erasure"
-_SMALL_BYTES = 32 * 1024
 
 
 @dataclass(slots=True)
@@ -41,6 +38,8 @@ class Entry:
     verdict: str | None
     rule_id: str | None
     body: dict[str, Any]
+    # With these, an event is stored without what its run holds.
+    run_names: RunNames | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +59,10 @@ class Record:
     erased_by: int | None
 
 
-COLUMNS = "id, at, run_id, event_key, kind, name, verdict, rule_id, body, hash, erased_by"
+OWN_COLUMNS = "id, at, run_id, event_key, kind, name, verdict, rule_id, body, hash, erased_by"
+COLUMNS = f"{OWN_COLUMNS}, {RUN_NAMES}"
+# In its place for records that are stored whole. It works on a store of any format.
+COLUMNS_IF_WHOLE = f"{OWN_COLUMNS}, NULL"
 # A row as `raw_page` gives it: nothing in it has been parsed or checked.
 RawRecord = tuple[
     int, int, str, str, str, str | None, str | None, str | None, str | None, str | None, str, str, int | None
@@ -90,8 +92,10 @@ def head(tx: Transaction, lane: int) -> tuple[int, str]:
 def append(tx: Transaction, lane: int, entry: Entry) -> int:
     """The caller holds the lane's lock."""
     last, previous = head(tx, lane)
-    at, salt, body = now(), os.urandom(SALT_LENGTH // 2).hex(), _encode(entry.body)
-    digest = content_digest(salt, entry.name, entry.verdict, entry.rule_id, body)
+    held = entry.run_names and (entry.run_id, entry.event_key, entry.name, entry.run_names)
+    body = encode_body(compact(entry.body, *held) if held else entry.body)
+    at, salt = now(), os.urandom(SALT_LENGTH // 2).hex()
+    digest = content_digest(salt, entry.name, entry.verdict, entry.rule_id, whole(body, *held) if held else body)
     place = (last + 1, at, entry.run_id, entry.event_key, entry.kind)
     tx.execute(
         "INSERT INTO records (id, at, run_id, event_key, kind, name, verdict, rule_id, body, salt, digest, hash) "
@@ -113,9 +117,9 @@ def close_block(tx: Transaction, last_id: int) -> None:
 
 def record_of(row: tuple[Any, ...]) -> Record:
     """From a row of `COLUMNS`."""
-    record_id, at, run_id, key, kind, name, verdict, rule_id, body, link, erased_by = row
+    record_id, at, run_id, key, kind, name, verdict, rule_id, body, link, erased_by, names = row
     try:
-        content = json.loads(body or "{}")
+        content = json.loads(whole(body, run_id, key, name, names_in(names)) or "{}")
     except ValueError:
         content = None
     if not isinstance(content, dict):
@@ -162,8 +166,8 @@ def of_policies(tx: Transaction) -> list[Record]:
 
 def of_freezes(tx: Transaction) -> list[Record]:
     """Each freeze that was added or lifted."""
-    sql = f"SELECT {COLUMNS} FROM records WHERE run_id = '' AND event_key > 'freeze ' AND event_key < 'freeze!'"
-    return [record_of(row) for row in tx.execute(sql).fetchall()]
+    sql = f"SELECT {COLUMNS_IF_WHOLE} FROM records WHERE run_id = '' AND event_key > ? AND event_key < ?"
+    return [record_of(row) for row in tx.execute(sql, ("freeze ", "freeze!")).fetchall()]
 
 
 def keys_of_run(tx: Transaction, run_id: str) -> set[str]:
@@ -218,16 +222,6 @@ def first_not_erased_by(tx: Transaction, first: int, last: int, erasure_id: int)
 def policy_text(tx: Transaction, digest: str) -> str | None:
     row = tx.execute("SELECT text FROM policies WHERE digest = ?", (digest,)).fetchone()
     return str(row[0]) if row else None
-
-
-def _encode(body: dict[str, Any]) -> str:
-    """orjson reserves many times a text's size, and crashes the process if it cannot. So it gets only small bodies."""
-    with contextlib.suppress(TypeError, ValueError):  # a huge integer, a lone surrogate, or a subclass
-        if len(marshal.dumps(body, 2)) < _SMALL_BYTES:  # the quickest way to weigh it
-            return orjson.dumps(body).decode()
-    text = json.dumps(body, ensure_ascii=False, separators=(",", ":"))
-    # This writes a lone surrogate as JSON's own escape for it.
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def _framed(text: str | None) -> str:

@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from . import damage, queries
+from .compaction import RunNames
 from .database import Transaction
 from .migrations import SchemaState
-from .records import ERASURE
+from .records import COLUMNS, COLUMNS_IF_WHOLE, ERASURE, Record
 from .schema import IDENTITIES
 
 _RECORDS_AT_ONCE = 500
@@ -56,9 +58,23 @@ _EVIDENCE = (
 
 def page(tx: Transaction, after: str | None, size: int, schema: SchemaState) -> list[RunRow]:
     where, values = ("", []) if after is None else ("WHERE run_id > ?", [after])
-    identity = "NULL" if any(step.sql is IDENTITIES for step in schema.pending) else "identity"
+    identity = "identity" if _has_identities(schema) else "NULL"
     sql = f"SELECT {_IN_EVERY_FORMAT}, {identity} FROM runs {where} ORDER BY run_id LIMIT ?"
     return [RunRow(*row) for row in tx.execute(sql, (*values, size)).fetchall()]
+
+
+def _has_identities(schema: SchemaState) -> bool:
+    return not any(step.sql is IDENTITIES for step in schema.pending)
+
+
+def first_records(tx: Transaction, run_ids: Sequence[str], schema: SchemaState) -> list[Record]:
+    return queries.first_records(tx, run_ids, COLUMNS if _has_identities(schema) else COLUMNS_IF_WHOLE)
+
+
+def names(tx: Transaction, run_ids: Sequence[str]) -> dict[str, RunNames]:
+    """Of those of these runs that have a row. Only a store that has compact records is asked."""
+    sql = f"SELECT run_id, workflow_id, agent, identity FROM runs WHERE run_id IN ({', '.join('?' * len(run_ids))})"
+    return {row[0]: RunNames(*map(str, row[1:])) for row in damage.rows(tx, sql, run_ids)} if run_ids else {}
 
 
 def find(tx: Transaction, run_id: str) -> RunRow | None:

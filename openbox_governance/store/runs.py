@@ -49,9 +49,11 @@ class Run:
     own_unpriced_calls: int = 0
     # Not a column. `find_locked` clears it if the store has no freeze, which spares each gate a query.
     may_be_frozen: bool = dataclasses.field(default=True, compare=False, kw_only=True)
+    # Not a column. It has just been added, and has no record yet.
+    is_new: bool = dataclasses.field(default=False, compare=False, kw_only=True)
 
 
-_FIELDS = [field.name for field in dataclasses.fields(Run) if field.name != "may_be_frozen"]
+_FIELDS = [field.name for field in dataclasses.fields(Run) if not field.kw_only]
 COLUMNS = ", ".join(_FIELDS)
 _FIND = f"SELECT {COLUMNS} FROM runs WHERE run_id = ?"
 _FIND_LOCKED = f"SELECT {COLUMNS}, EXISTS (SELECT 1 FROM freezes) FROM runs WHERE run_id = ?"

@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import json
 import os
 import signal
 import sqlite3
@@ -16,6 +15,7 @@ from contextlib import closing
 import pytest
 
 from openbox_governance import Governance
+from openbox_governance.store import records
 
 pytestmark = pytest.mark.no_cover  # tracing would double the time of these long tests
 
@@ -28,7 +28,8 @@ def source(request, fake_core):
 
     def recorded():
         with closing(sqlite3.connect("trail.db")) as db:
-            return [event_in(json.loads(body)) for (body,) in db.execute("SELECT body FROM records")]
+            rows = db.execute(f"SELECT {records.COLUMNS} FROM records")
+            return [event_in(records.record_of(row).body) for row in rows]
 
     return {"policy": {"version": 1}, "store": "trail.db"}, recorded
 

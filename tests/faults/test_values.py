@@ -1,6 +1,5 @@
 """Awkward arguments and results, through a real loop."""
 
-import json
 
 import pytest
 
@@ -8,7 +7,7 @@ from openbox_governance import GovernanceBlockedError, OpenBoxAgentRTGovernance
 from openbox_governance.audit import verify
 from openbox_governance.cli.printing import print_run
 from openbox_governance.protocol.values import MAX_SIZE, MAX_WORDS, clipped
-from openbox_governance.store import open_store
+from openbox_governance.store import open_store, records
 from openbox_governance.testing import call
 from tests.agents import AGENT, Tools, loop_of, user
 
@@ -50,16 +49,21 @@ def shown(capsys):
     return capsys.readouterr().out
 
 
-def trail(column="body"):
+def trail(column):
     with open_store("trail.db") as store, store.read() as tx:
         return [row[0] for row in tx.execute(f"SELECT {column} FROM records")]
+
+
+def bodies():
+    with open_store("trail.db") as store, store.read() as tx:
+        return [records.record_of(row).body for row in tx.execute(f"SELECT {records.COLUMNS} FROM records")]
 
 
 @pytest.fixture(params=["embedded", "remote"])
 def server(request):
     """The options, and a function that gives the events as they were kept."""
     if request.param == "embedded":
-        yield embedded(), lambda: [json.loads(body)["event"] for body in trail()]
+        yield embedded(), lambda: [body["event"] for body in bodies()]
     else:
         core = request.getfixturevalue("fake_core")
         yield core.options, lambda: core.events
@@ -131,7 +135,7 @@ async def test_binary_data_with_something_to_mask_is_refused(place, ran):
     with pytest.raises(GovernanceBlockedError, match="not UTF-8"):
         await run(embedded(redact=[{"find": ["card"], "in": [place]}]), tools, file=BINARY)
     assert tools.ran == ran
-    assert CARD not in "".join(trail())
+    assert CARD not in "".join(trail("body"))
 
 
 async def test_binary_data_with_nothing_to_mask_goes_through_whole():
@@ -146,7 +150,7 @@ async def test_a_long_error_is_marked_as_clipped_and_leaves_no_half_of_a_card(ca
 
     with pytest.raises(ValueError, match=CARD):
         await run(embedded(redact=[{"find": ["card"], "in": ["record"]}]), Tools(pay=fail))
-    assert "4111 " not in "".join(trail())
+    assert "4111 " not in "".join(trail("body"))
     assert "[clipped]" in shown(capsys)
 
 
