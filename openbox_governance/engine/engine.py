@@ -26,6 +26,7 @@ from .evaluation import Evaluation
 from .facts import RunFacts
 from .freezes import over_rules
 from .late_events import decide_late, note_if_overtaken
+from .lent_prompts import ask_for_prompt
 from .policies import LivePolicy
 from .policy_set import PolicySet
 from .provenance import HashedText, drop_ahead_of_ending, hash_texts
@@ -171,6 +172,8 @@ class Engine:
             note_if_overtaken(evaluation, earlier)
             decision = facts.halted() or over_rules(facts.freezes.block(event), decision_in(earlier))
             return verdict_of(evaluation, decision, arrival.recorded, arrival.redacted)
+        if resend := ask_for_prompt(evaluation):
+            return resend
         evaluation.take_facts()
         approval_gate.withdraw_unawaited(evaluation)
         is_reusable = False
@@ -180,6 +183,8 @@ class Engine:
             decision = decide_late(evaluation, arrival.refusal)
         else:
             ruled = facts.halted() or arrival.refusal or evaluation.decide()
+            if resend := ask_for_prompt(evaluation, ruled):
+                return resend
             decision = approval_gate.with_approvals(evaluation, ruled)
             is_reusable = decision is ruled and repeats.is_reusable(evaluation, ruled)
         verdict = verdict_of(evaluation, decision, arrival.recorded, arrival.redacted)

@@ -9,6 +9,7 @@ from ..policy.layers import layers_of
 from ..protocol.additions import VerdictAdditions, Wants
 from ..protocol.events import GovernanceEvent
 from ..protocol.verdicts import Verdict, VerdictKind
+from .arrivals import RESULTS
 from .earlier_turns import withheld_prompts
 from .evaluation import Evaluation
 from .provenance import TRUSTED
@@ -37,9 +38,12 @@ def verdict_of(evaluation: Evaluation, decision: Decision, recorded: GovernanceE
 
 @functools.lru_cache(maxsize=64)
 def wants_of(policy: Policy) -> Wants:
+    # An approver is shown the prompt. An output is counted as it arrives, so it cannot be sent again for that.
+    asks_about_output = any(rule.verdict == "require_approval" and rule.event in RESULTS for rule in policy.rules)
     return Wants(
         notes=True,
         prompt=True,
+        prompt_unread=not (policy.reads("prompt") or asks_about_output),
         history=policy.redactor("prompt") is not None,
         earlier_prompts=policy.judges_earlier_prompts,
         earlier_results=bool(policy.redactor("prompt") or policy.redactor("tool_result")),

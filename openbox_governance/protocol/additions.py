@@ -16,7 +16,10 @@ from .values import JsonObject
 Outcome = Literal["not run", "may have partly run", "outcome unknown"]
 # "partial": the call reports only some of its usage. "free": the provider does not bill such a request.
 Billing = Literal["partial", "free"]
-_FLAGS = ("notes", "prompt", "history", "earlier_prompts", "earlier_results", "masked_errors", "schemas")
+_FLAGS = (
+    *("notes", "prompt", "history", "earlier_prompts", "earlier_results", "masked_errors", "schemas"),
+    "prompt_unread",
+)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -85,6 +88,8 @@ class EventAdditions(_Declared):
     # Sent along for conditions to read, and not recorded again: the run's prompt, and a result's arguments.
     prompt: object = None
     args: object = None
+    # The run has a prompt, which is not sent because the server said that no rule reads it.
+    prompt_left_out: bool | None = None
     # Sent along with a gate, and not recorded: how long the kernel would wait for a person, and how often it polls.
     max_wait_ms: int | None = None
     poll_interval_ms: int | None = None
@@ -136,6 +141,8 @@ class Wants:
     notes: bool = False
     # The run's prompt with each gated event.
     prompt: bool = False
+    # No rule reads it, so a client that can send a gate again at `needs_prompt` may leave it out.
+    prompt_unread: bool = False
     # A model call's earlier turns, to mask them.
     history: bool = False
     # With a model call, the earlier prompts for rules to judge, and the earlier tool results to mask.
@@ -164,6 +171,8 @@ class VerdictAdditions(_Declared):
 
     wants: Wants | None = None
     approval_id: str | None = None
+    # The event was neither judged nor recorded, and must be sent again with the prompt that it left out.
+    needs_prompt: bool | None = None
     # With the halt for a run that has ended: the record holds this event all the same.
     on_record: bool | None = None
 

@@ -71,7 +71,11 @@ def require_ids(event: GovernanceEvent) -> None:
 
 def attempt_key(event: GovernanceEvent) -> str:
     """Text that is the same for each attempt to send this event."""
-    return json.dumps({name: value for name, value in event.to_wire().items() if name not in _VARYING}, sort_keys=True)
+    fields = {name: value for name, value in event.to_wire().items() if name not in _VARYING}
+    if event.additions.prompt is not None or event.additions.prompt_left_out:
+        # One attempt may have the run's prompt, and another leave it out.
+        fields["metadata"] = fields["metadata"] | {"prompt": None, "prompt_left_out": None}
+    return json.dumps(fields, sort_keys=True)
 
 
 def text_in(fields: JsonObject, name: str) -> str:

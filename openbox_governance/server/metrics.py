@@ -45,7 +45,7 @@ class Metrics(Collector):
         ProcessCollector(registry=registry)
 
     def count_verdict(self, event: GovernanceEvent, owner: str, verdict: Verdict, seconds: float) -> None:
-        if not is_heartbeat(event):
+        if not (is_heartbeat(event) or verdict.additions.needs_prompt):
             self._verdicts.labels(runs.key_name(owner), event.kind, verdict.kind, verdict.rule_id or "").inc()
             self._seconds.labels(event.kind).observe(seconds)
 

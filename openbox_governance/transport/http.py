@@ -11,6 +11,7 @@ from ..protocol.values import JsonObject
 from ..protocol.verdicts import Outage, Unanswered, Verdict
 from .base import Attempt
 from .client import RemoteClient
+from .lent_prompts import LentPrompts
 
 T = TypeVar("T")
 
@@ -26,6 +27,7 @@ class HttpTransport:
     def __init__(self, connect: Callable[[], RemoteClient], timeout: float) -> None:
         self._connect = connect
         self._timeout = timeout
+        self._prompts = LentPrompts()
         self._no_batches_until = 0.0
         self.after_fork()
 
@@ -36,7 +38,7 @@ class HttpTransport:
         """A server always takes a wait."""
 
     async def evaluate(self, event: GovernanceEvent, attempt: Attempt) -> Verdict:
-        return await self._request(lambda: self._client.evaluate(event), attempt)
+        return await self._request(lambda: self._prompts.evaluate(event, self._client.evaluate), attempt)
 
     @property
     def takes_batches(self) -> bool:
@@ -44,7 +46,8 @@ class HttpTransport:
 
     async def evaluate_batch(self, events: Sequence[GovernanceEvent], attempt: Attempt) -> list[Verdict] | None:
         try:
-            return await self._request(lambda: self._client.evaluate_batch(events), attempt)
+            send = self._client.evaluate_batch
+            return await self._request(lambda: self._prompts.evaluate_batch(events, send), attempt)
         except Unanswered as fault:
             # Either way, the server has to answer a plain request before the next batch.
             pause = 0 if fault.may_pass else WITHOUT_BATCHES_SECONDS

@@ -1,6 +1,5 @@
 """Awkward arguments and results, through a real loop."""
 
-
 import pytest
 
 from openbox_governance import GovernanceBlockedError, OpenBoxAgentRTGovernance
