@@ -1,6 +1,7 @@
 """A store in which every table has grown, for `growth.py`."""
 
 import asyncio
+import functools
 import itertools
 import json
 
@@ -11,7 +12,7 @@ from openbox_governance.engine import Engine, LivePolicy
 from openbox_governance.protocol.reading import read_event
 from openbox_governance.server import create_app
 from openbox_governance.server.console.visits import COOKIE
-from openbox_governance.store import keys, leases, open_store, paused, records, runs, sessions
+from openbox_governance.store import keys, leases, open_store, paused, records, runs, sessions, tables
 from openbox_governance.store.clock import now
 
 POLICY = {
@@ -28,6 +29,11 @@ NUMBERS = "WITH RECURSIVE numbers (n) AS (SELECT CAST(1 AS BIGINT) UNION ALL SEL
 
 def numbered(*columns):
     return {column: f"{column} || '-' || n" for column in columns}
+
+
+@functools.cache
+def columns():
+    return {table.name: table.columns for table in tables.of_schema()}
 
 
 class GrowingStore:
@@ -146,6 +152,6 @@ class GrowingStore:
                 records.close_block(tx, last_id)
 
     def _copy(self, tx, table, where, changed):
-        names = [column[0] for column in tx.execute(f"SELECT * FROM {table} LIMIT 0").description]
+        names = columns()[table]
         source = f"SELECT {', '.join(changed.get(name, name) for name in names)} FROM {table} CROSS JOIN numbers"
         tx.execute(f"{NUMBERS} INSERT INTO {table} ({', '.join(names)}) {source} WHERE {where}", (self.size,))

@@ -16,6 +16,7 @@ T = TypeVar("T")
 AT_ONCE = -math.inf
 
 _deadline: ContextVar[float | None] = ContextVar("openbox_deadline", default=None)
+_shared: ContextVar[float | None] = ContextVar("openbox_shared_deadline", default=None)
 
 
 class WouldWait(Exception):
@@ -29,6 +30,20 @@ def by(deadline: float, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs)
         return work(*args, **kwargs)
     finally:
         _deadline.reset(token)
+
+
+def shared(deadline: float, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Do work that several callers wait for. It is `AT_ONCE`, except that it waits for a database's answers."""
+    token = _shared.set(deadline)
+    try:
+        return by(AT_ONCE, work, *args, **kwargs)
+    finally:
+        _shared.reset(token)
+
+
+def shared_deadline() -> float | None:
+    """When a database must have answered, if the current work is `shared`."""
+    return _shared.get()
 
 
 def before_waiting(usual_seconds: float) -> float:

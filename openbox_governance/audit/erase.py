@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ..store import Store, Transaction, approvals, freezes, provenance, records, run_tools, runs
+from ..store import Store, Transaction, approvals, erasures, freezes, provenance, records, run_tools, runs
 from ..store.clock import as_text
 from ..store.records import ERASURE, LANE_SIZE, Entry
 from .filters import AuditError, Filter
@@ -80,7 +80,7 @@ def _erase_batch(store: Store, lane: int, batch: list[_Target], about: dict[str,
         records.lock_lane(tx, lane)
         erasure_id = records.head(tx, lane)[0] + 1
         # Another erasure may have taken some of them since they were found.
-        erased = [target for target in batch if records.erase(tx, target.id, erasure_id)]
+        erased = [target for target in batch if erasures.erase(tx, target.id, erasure_id)]
         if not erased:
             return 0
         body = about | {"count": len(erased), "records": _as_spans([target.id for target in erased])}

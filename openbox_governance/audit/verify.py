@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from hashlib import sha256
 
-from ..store import Store, StoreError, records, run_rows
+from ..store import Store, StoreError, erasures, records, run_rows
 from ..store.policies import layers_in
 from ..store.records import ERASURE, GENESIS, LANE_SIZE, SALT_LENGTH, RawRecord, chain_hash
 from .filters import AuditError
@@ -161,7 +161,7 @@ class _Walk:
 
     def _read_erasure(self, erasure_id: int) -> list[tuple[int, int]]:
         with self.store.read() as tx:
-            body = records.erasure_body(tx, erasure_id)
+            body = erasures.erasure_body(tx, erasure_id)
         try:
             return [(int(first), int(last)) for first, last in json.loads(body or "")["records"]]
         except (TypeError, ValueError, KeyError, OverflowError):
@@ -171,7 +171,7 @@ class _Walk:
         spans = self.covered_by(erasure_id)
         with self.store.read() as tx:
             for span in spans:
-                if (back := records.first_not_erased_by(tx, *span, erasure_id)) is not None:
+                if (back := erasures.first_not_erased_by(tx, *span, erasure_id)) is not None:
                     raise _Broken(back, f"was erased by record {erasure_id}, and has been put back.")
 
     def _check_policy(self, record_id: int, body: str) -> None:

@@ -7,6 +7,7 @@ from ..protocol.additions import Reading
 from ..protocol.events import GovernanceEvent, start_key
 from ..protocol.reading import as_model_call, require_ids, with_reading
 from ..store import Store, Transaction, records
+from ..store.database import Expected
 from ..store.records import Record
 from .usage import is_unknown
 
@@ -39,8 +40,7 @@ def earlier_attempt(
 
     `sent` is a hash of the event's `attempt_key`. An embedded sender has none, and says itself when it retries.
     """
-    # A resumer that died after closing a refused call's row is followed by one that closes it again.
-    is_repeat = is_retry or event.additions.late or event.additions.outcome == "not run"
+    is_repeat = _is_repeat(event, is_retry)
     if sent is None and not is_repeat:
         return None
     # A refusal that never reached the agent did not stop it, and the record must say so.
@@ -54,8 +54,21 @@ def earlier_attempt(
     return None
 
 
+def expected(store: Store, event: GovernanceEvent, sent: str | None, *, is_retry: bool) -> Expected:
+    """What the store can lock and read for this event as its transaction begins."""
+    key = key_in_record(store, event) if sent is not None or _is_repeat(event, is_retry) else None
+    parent_id = event.additions.parent_run_id
+    is_sub_agent = parent_id is not None or bool(event.parent_workflow_id)
+    return Expected(event.run_id, key, is_sub_agent, parent_id if parent_id and parent_id.isprintable() else None)
+
+
 def decision_in(record: Record) -> Decision:
     return Decision(str(record.verdict), record.rule_id, record.body.get("reason", ""))
+
+
+def _is_repeat(event: GovernanceEvent, is_retry: bool) -> bool:
+    # A resumer that died after closing a refused call's row is followed by one that closes it again.
+    return bool(is_retry or event.additions.late or event.additions.outcome == "not run")
 
 
 def _started_as(store: Store, event: GovernanceEvent) -> str | None:

@@ -19,7 +19,7 @@ from ..protocol.verdicts import RUN_HAS_ENDED, Verdict
 from ..store import Store, Transaction, approvals, leases, runs
 from ..store.database import again_after_deadlock
 from . import approval_gate, redaction, repeats
-from .arrivals import decision_in, earlier_attempt, read_arrival
+from .arrivals import decision_in, earlier_attempt, expected, read_arrival
 from .checkpoints import honour_claim
 from .earlier_turns import masked_results
 from .evaluation import Evaluation
@@ -114,7 +114,11 @@ class Engine:
                 verdicts.append(replace(verdict, event_id=_event_id(arrival)) if arrival.owner else verdict)
             return verdicts, had_secrets
 
-        verdicts, had_secrets = with_long_conditions_outside(lambda: self.store.write(durable=durable), answer_all)
+        store = self.store
+        ahead = () if store.is_local else [expected(store, a.event, a.sent, is_retry=a.is_retry) for a in arrivals]
+        verdicts, had_secrets = with_long_conditions_outside(
+            lambda: store.write(durable=durable, events=ahead), answer_all
+        )
         if had_secrets:
             self.store.forget()
         return verdicts

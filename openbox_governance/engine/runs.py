@@ -1,7 +1,5 @@
 """A run's life in the store: opened by its first event, and ended by its last, by a person or by a lapsed lease."""
 
-import zlib
-
 from ..policy import Policy
 from ..protocol.additions import VerdictAdditions, Wants
 from ..protocol.events import GovernanceEvent, end_key, start_key
@@ -39,7 +37,7 @@ def find_or_add_run(
     run = runs.find_locked(tx, event.run_id)
     if run is None:
         parent = _parent(tx, event, owner)
-        lane = parent.lane if parent else zlib.crc32(event.run_id.encode()) % tx.lanes
+        lane = parent.lane if parent else runs.lane_of(event.run_id, tx.lanes)
         records.lock_lane(tx, lane)
         run = runs.find(tx, event.run_id) if tx.lanes > 1 else None
         if run is None:

@@ -27,6 +27,7 @@ from .log_limit import LogLimit
 from .metrics import Metrics
 from .policy_watch import PolicyWatch
 from .rate_limit import RateLimit
+from .shared_groups import SharedGroups
 from .tls import Certificate
 from .upkeep import ChainCheck
 from .users import User, user_of_session
@@ -86,9 +87,10 @@ class Service:
         self._is_local = is_local = engine.store.is_local
         self._workers = Workers(0 if is_local else SPARE_THREADS, one_store_lock=is_local)
         self._keys: GroupCommit[str, Key | None] = GroupCommit(
-            lambda secrets: self._quick(_KEYS, functools.partial(self._find_keys, secrets))
+            lambda secrets: self._quick(_KEYS, functools.partial(keys.by_secrets, self.store, secrets))
         )
         self._verdicts: GroupCommit[_Sent, JsonObject] = GroupCommit(self._judge_together)
+        self._shared = SharedGroups(self._workers, self._evaluate)
         self._probe: asyncio.Task[None] | None = None
 
     async def slow(self, work: Callable[..., T], *args: object) -> T:
@@ -138,12 +140,14 @@ class Service:
     async def verdict(
         self, event: JsonObject, owner: str, size: int = 0, has_hung_up: _HasHungUp | None = None
     ) -> JsonObject:
-        """A shared store takes each event alone, since a group would hold many chains and keep other replicas out."""
+        """Events that arrive together share a commit. One that would hold the others up is judged alone."""
         caller, deadline = _agent(owner), time.monotonic() + WAIT_SECONDS
         sent = (event, owner, _arrived.get())
-        if self._is_local and not self._workers.is_heavy(caller):
+        if not self._workers.is_heavy(caller):
             try:
-                return await self._verdicts.ask(sent, size)
+                if self._is_local:
+                    return await self._verdicts.ask(sent, size)
+                return await self._shared.ask(sent, event.get("run_id"), caller, deadline, size)
             except WouldWait:
                 pass
         job = Job(caller, lambda: self._evaluate([sent])[0], deadline, self._is_local, has_hung_up)
@@ -183,11 +187,6 @@ class Service:
     def _begin_a_write(self) -> None:
         with self.store.write():
             pass
-
-    def _find_keys(self, secrets: list[str]) -> list[Key | None]:
-        with self.store.read() as tx:
-            found = {secret: keys.by_secret(tx, secret) for secret in set(secrets)}
-        return [found[secret] for secret in secrets]
 
     def _find_session(self, secret: str) -> User | None:
         with self.store.read() as tx:

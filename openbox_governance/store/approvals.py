@@ -45,6 +45,8 @@ _COLUMNS = ", ".join(_FIELDS)
 def add(tx: Transaction, request: Request) -> None:
     values = [*(getattr(request, name) for name in _FIELDS[:-1]), json.dumps(request.private)]
     tx.execute(f"INSERT INTO approvals ({_COLUMNS}) VALUES ({', '.join('?' * len(values))})", values)
+    if tx.cache:
+        tx.cache.without_requests.discard(request.run_id)
 
 
 def change(tx: Transaction, request: Request, *, private: dict[str, Any], fingerprint: str | None = None) -> None:
@@ -116,7 +118,12 @@ def runs_with_open_requests(tx: Transaction) -> list[str]:
 
 
 def of_run(tx: Transaction, run_id: str) -> list[Request]:
-    return _select(tx, "run_id = ? ORDER BY requested_at", run_id)
+    if (cache := tx.cache) and run_id in cache.without_requests:
+        return []
+    found = _select(tx, "run_id = ? ORDER BY requested_at", run_id)
+    if cache and not found and run_id in cache.runs:
+        cache.without_requests.add(run_id)
+    return found
 
 
 def of_activity(tx: Transaction, run_id: str, activity_id: str) -> list[Request]:

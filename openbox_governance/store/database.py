@@ -3,7 +3,9 @@
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from typing import Any, ParamSpec, Protocol, TypeVar
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
 
 from openbox_core.errors import GovernanceAPIError
 
@@ -74,6 +76,41 @@ def again_after_deadlock(work: Callable[P, T]) -> Callable[P, T]:
     return tried
 
 
+class Expected(NamedTuple):
+    """An event that a transaction is about to judge. It is only a hint, which saves round trips."""
+
+    run_id: str
+    # Its key in the record, if an earlier attempt will be looked for.
+    key: str | None
+    is_sub_agent: bool
+    parent_id: str | None
+
+
+@dataclass(slots=True)
+class Cache:
+    """What a transaction has read under its locks, with its own changes, so that it need not ask again."""
+
+    # Those that it has locked. `heads` and `runs` hold nothing of any other.
+    lanes: set[int]
+    heads: dict[int, tuple[int, str]] = field(default_factory=dict)
+    runs: dict[str, list[Any]] = field(default_factory=dict)
+    # What was not there when the last lane had been locked. A record goes by its run and its key.
+    missing_runs: set[str] = field(default_factory=set)
+    missing_records: set[tuple[str, str]] = field(default_factory=set)
+    # Those of `runs` that are known to have no request for approval.
+    without_requests: set[str] = field(default_factory=set)
+    freezes: list[Any] | None = None
+    # The time and the total of each locked account's last charge.
+    charges: dict[str, tuple[int, Decimal]] = field(default_factory=dict)
+
+    def add_lane(self, lane: int) -> None:
+        """Whoever held it until now may have added what was missing, and a freeze waits for no later holder."""
+        self.lanes.add(lane)
+        self.missing_runs.clear()
+        self.missing_records.clear()
+        self.freezes = None
+
+
 class Cursor(Protocol):
     @property
     def rowcount(self) -> int: ...
@@ -86,13 +123,19 @@ class Cursor(Protocol):
 class Transaction(Protocol):
     # How many hash chains the record has. Writers of different chains do not wait for each other.
     lanes: int
+    # Only a transaction that judges events across a network has one.
+    cache: Cache | None
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Cursor: ...
+
+    def defer(self, sql: str, parameters: Sequence[Any] = (), /) -> object:
+        """Execute a write no later than the next statement or the commit, which then raises if it fails."""
 
     def lock(self, name: str) -> None:
         """Keep other writers that lock this name waiting until the transaction ends.
 
-        The order is: the run's lane, its session, accounts by rule id, its paused state, and lane 0 for a grant.
+        The order is: lanes, lowest first, then the run's session, accounts by rule id, its paused state, and lane 0
+        for a grant.
         """
 
 
@@ -107,11 +150,14 @@ class Database(Protocol):
     # so a process that is left running through an upgrade cannot overlook what the new steps added.
     steps: str | None
 
-    def write(self, *, durable: bool = False) -> AbstractContextManager[Transaction]:
+    def write(self, *, durable: bool = False, events: Sequence[Expected] = ()) -> AbstractContextManager[Transaction]:
         """A transaction that survives a killed process or, when `durable`, a power cut."""
 
     def read(self) -> AbstractContextManager[Transaction]:
         """One consistent view."""
+
+    def query(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
+        """The rows of one statement, read in a transaction of its own."""
 
     def exclusive(self) -> AbstractContextManager[Transaction]:
         """A durable transaction for changing the tables, which no other overlaps. Raises `InUse` if it cannot be."""

@@ -37,7 +37,11 @@ def add(tx: Transaction, freeze: StoredFreeze) -> None:
 
 def in_force(tx: Transaction) -> list[StoredFreeze]:
     """Oldest first."""
-    rows = tx.execute(f"SELECT {_COLUMNS} FROM freezes ORDER BY added_at, id").fetchall()
+    rows = tx.cache.freezes if tx.cache else None
+    if rows is None:
+        rows = tx.execute(f"SELECT {_COLUMNS} FROM freezes ORDER BY added_at, id").fetchall()
+    if tx.cache:
+        tx.cache.freezes = rows
     return [StoredFreeze(r[0], r[1], r[2], json.loads(r[3]), r[4], r[5], r[6]) for r in rows]
 
 

@@ -2,10 +2,12 @@
 
 import hashlib
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .clock import now
 from .database import Transaction
+from .store import Store
 
 ROLES = ("agent", "approver", "auditor", "viewer")
 
@@ -23,7 +25,8 @@ class Key:
     person: str | None = None
 
 
-_SELECT = "SELECT id, name, role, created_at, revoked_at, person FROM api_keys LEFT JOIN key_people ON key_id = id"
+_KEYS = "id, name, role, created_at, revoked_at, person FROM api_keys LEFT JOIN key_people ON key_id = id"
+_SELECT = f"SELECT {_KEYS}"
 
 
 def create(tx: Transaction, name: str, role: str, person: str | None = None) -> tuple[Key, str]:
@@ -41,6 +44,14 @@ def create(tx: Transaction, name: str, role: str, person: str | None = None) -> 
 def by_secret(tx: Transaction, secret: str) -> Key | None:
     row = tx.execute(f"{_SELECT} WHERE secret_hash = ? AND revoked_at IS NULL", (hashed(secret),)).fetchone()
     return Key(*row) if row else None
+
+
+def by_secrets(store: Store, given: Sequence[str]) -> list[Key | None]:
+    """In one statement, which on PostgreSQL is one round trip."""
+    hashes = {secret: hashed(secret) for secret in set(given)}
+    sql = f"SELECT secret_hash, {_KEYS} WHERE secret_hash IN ({', '.join('?' * len(hashes))}) AND revoked_at IS NULL"
+    found = {row[0]: Key(*row[1:]) for row in store.query(sql, list(hashes.values()))}
+    return [found.get(hashes[secret]) for secret in given]
 
 
 def by_id(tx: Transaction, key_id: str) -> Key | None:

@@ -4,21 +4,33 @@ Nothing outlives a transaction in the server's session, so a pooler such as PgBo
 """
 
 import contextlib
-import functools
-import hashlib
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import psycopg
 
 from ..blocking import own_work
-from ..deadlines import before_waiting
-from .database import READ_STEPS, BadData, Cursor, Deadlock, InUse, NotPermitted, StoreError, Unavailable, check_steps
-from .postgres_connections import Connection, Pool, TimedOut, read_url
+from ..deadlines import before_waiting, shared_deadline
+from . import postgres_read_ahead as read_ahead
+from .database import (
+    READ_STEPS,
+    BadData,
+    Cache,
+    Deadlock,
+    Expected,
+    InUse,
+    NotPermitted,
+    StoreError,
+    Unavailable,
+    check_steps,
+)
+from .postgres_connections import Connection, Pool
+from .postgres_pipeline import Results, Statement
+from .postgres_transaction import MARGIN_SECONDS, PostgresTransaction, lock_timeout, milliseconds, turn_until
+from .postgres_url import read_url
 
-LANES = 16
 MAX_CONNECTIONS = 16
 # The limits for a caller with no deadline: to begin, lock or commit; for a statement; for an upgrade's step or VACUUM.
 BUSY_SECONDS = 10
@@ -26,14 +38,12 @@ STATEMENT_SECONDS = 120
 UPKEEP_SECONDS = 6 * 3600
 # The server ends a writer that is silent for this long, which frees its locks. One that is only busy sends a pulse.
 FROZEN_SECONDS = 3.0
-# A writer leaves the queue for a lock after this long, and joins it again. So a frozen replica's other connections do
-# not each take the lock in turn. It is longer than the server's usual `deadlock_timeout`.
-TURN_SECONDS = 2.0
-# The server gives a wait up this long before we would, which keeps the connection.
-_MARGIN_SECONDS = 0.05
+# How long a transaction that callers share waits for a lock. It is well under the server's usual `deadlock_timeout`,
+# so in a deadlock it gives way first.
+SHARED_LOCK_SECONDS = 0.25
 
 # Each statement sees what was committed before it, so a read after `lock` is current.
-_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL openbox.checks_steps = 'on'"
+_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
 _READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 
 # By SQLSTATE, or by its class.
@@ -63,43 +73,6 @@ _DIALECT = {
 }
 
 
-class _Transaction:
-    lanes = LANES
-
-    def __init__(self, connection: Connection, lock_timeout: int) -> None:
-        self._connection, self._lock_timeout = connection, lock_timeout
-        self._locked: set[str] = set()
-
-    def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Cursor:
-        try:
-            return self._connection.execute(_translated(sql), parameters)
-        except UnicodeEncodeError:
-            raise psycopg.DataError("a text holds half of a surrogate pair") from None
-
-    def lock(self, name: str) -> None:
-        if name not in self._locked:
-            key = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True)
-            if not self.execute("SELECT pg_try_advisory_xact_lock(?)", (key,)).fetchone()[0]:
-                self._wait_for(key)
-            self._locked.add(name)
-
-    def _wait_for(self, key: int) -> None:
-        end, first = before_waiting(BUSY_SECONDS) - _MARGIN_SECONDS, "SAVEPOINT turn"
-        while True:
-            turn = _milliseconds(min(TURN_SECONDS, end - time.monotonic()))
-            sql = (
-                f"{first}; SET LOCAL lock_timeout = {turn}; SELECT pg_advisory_xact_lock({key}); RELEASE turn; "
-                f"SET LOCAL lock_timeout = {self._lock_timeout}"
-            )
-            try:
-                self._connection.execute(sql.encode(), prepare=False)
-                return
-            except psycopg.errors.LockNotAvailable:
-                if time.monotonic() >= end - _MARGIN_SECONDS:
-                    raise
-                first = "ROLLBACK TO turn"
-
-
 class PostgresDatabase:
     is_local = False
     dialect: Mapping[str, str] = _DIALECT
@@ -113,15 +86,23 @@ class PostgresDatabase:
         self._pool = Pool(waits | settings | {"client_encoding": "UTF8"}, MAX_CONNECTIONS, BUSY_SECONDS)
         self.steps: str | None = None
 
-    def write(self, *, durable: bool = False) -> contextlib.AbstractContextManager[_Transaction]:
+    def write(
+        self, *, durable: bool = False, events: Sequence[Expected] = ()
+    ) -> contextlib.AbstractContextManager[PostgresTransaction]:
         """Every transaction is durable. One whose commit was not answered raises `Unavailable`, yet may be kept."""
-        return self._transaction(_WRITE, STATEMENT_SECONDS)
+        return self._transaction(_WRITE, STATEMENT_SECONDS, events)
 
-    def read(self) -> contextlib.AbstractContextManager[_Transaction]:
+    def read(self) -> contextlib.AbstractContextManager[PostgresTransaction]:
         return self._transaction(_READ, STATEMENT_SECONDS)
 
+    def query(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
+        deadline = before_waiting(BUSY_SECONDS)
+        statements = [*self._opening(_READ, deadline - time.monotonic() - MARGIN_SECONDS, deadline), (sql, parameters)]
+        with self._begun(lambda: [*statements, ("COMMIT", ())], deadline) as (_, results):
+            return results.of(-2).fetchall()
+
     @contextlib.contextmanager
-    def exclusive(self) -> Iterator[_Transaction]:
+    def exclusive(self) -> Iterator[PostgresTransaction]:
         with self._transaction(_WRITE, UPKEEP_SECONDS) as tx:
             try:
                 tx.lock("schema")
@@ -147,29 +128,58 @@ class PostgresDatabase:
         self._pool.close()
 
     @contextlib.contextmanager
-    def _transaction(self, begin: str, statement_seconds: float) -> Iterator[_Transaction]:
-        deadline, begun_by = before_waiting(math.inf), before_waiting(BUSY_SECONDS)
+    def _transaction(
+        self, begin: str, statement_seconds: float, events: Sequence[Expected] = ()
+    ) -> Iterator[PostgresTransaction]:
+        shared = shared_deadline()
+        deadline, begun_by = shared or before_waiting(math.inf), shared or before_waiting(BUSY_SECONDS)
+        lock_seconds = min(begun_by - time.monotonic() - MARGIN_SECONDS, SHARED_LOCK_SECONDS if shared else math.inf)
+        ahead = read_ahead.statements(events) if events else []
+        takes_turns = bool(ahead) and not shared
+
+        def first_statements() -> list[Statement]:
+            if not takes_turns:
+                return [*self._opening(begin, lock_seconds, deadline), *ahead]
+            turn = turn_until(begun_by - MARGIN_SECONDS)
+            return [*self._opening(begin, turn, deadline), ahead[0], lock_timeout(lock_seconds), ahead[1]]
+
+        with self._begun(first_statements, begun_by, takes_turns=takes_turns) as (connection, results):
+            cache: Cache | None = None
+            if ahead:
+                cache = read_ahead.cache_of(results.of(-3 if takes_turns else -2).fetchall(), results.of(-1).fetchall())
+            has_deadline = deadline < math.inf
+            connection.deadline, connection.patience = deadline, math.inf if has_deadline else statement_seconds
+            if begin is _WRITE:
+                self._pool.keep_alive(connection)
+            tx = PostgresTransaction(connection, cache, lock_seconds, events=len(events), is_shared=bool(shared))
+            yield tx
+            connection.patience = math.inf if has_deadline else BUSY_SECONDS
+            tx.commit()
+
+    def _opening(self, begin: str, lock_seconds: float, deadline: float) -> list[Statement]:
+        opening = [(begin, ()), _limits(begin is _WRITE, lock_seconds, deadline)]
+        return opening if self.steps is None else [*opening, (READ_STEPS, ())]
+
+    @contextlib.contextmanager
+    def _begun(
+        self, statements: Callable[[], list[Statement]], deadline: float, *, takes_turns: bool = False
+    ) -> Iterator[tuple[Connection, Results]]:
+        """A connection on which these statements have run. They begin with those of `_opening`."""
         if self._pool.closed:
             raise StoreError(f"The store at {self.where} is closed.")
-        if time.monotonic() >= deadline or not self._pool.take_slot(begun_by):
+        if time.monotonic() >= deadline or not self._pool.take_slot(deadline):
             raise Unavailable(f"The store at {self.where} is too busy.")
-        connection, lock_timeout = None, _milliseconds(begun_by - time.monotonic() - _MARGIN_SECONDS)
+        connection = None
         with own_work():
             try:
-                # The limits and the check share a round trip with the statement that begins the transaction.
-                sql = f"{begin}; {_limits(begin is _WRITE, lock_timeout, deadline)}"
-                connection, cursor = self._begun(sql if self.steps is None else f"{sql}; {READ_STEPS}", begun_by)
+                connection, results = self._pool.begin(statements(), deadline)
+                while takes_turns and results.lacks_a_lock and time.monotonic() < deadline - 2 * MARGIN_SECONDS:
+                    connection.run([("ROLLBACK", ())])
+                    results = connection.run(statements())
                 if self.steps is not None:
-                    while cursor.nextset():
-                        pass
-                    check_steps(self, cursor.fetchone())
-                has_deadline = deadline < math.inf
-                connection.deadline, connection.patience = deadline, math.inf if has_deadline else statement_seconds
-                if begin is _WRITE:
-                    self._pool.keep_alive(connection)
-                yield _Transaction(connection, lock_timeout)
-                connection.patience = math.inf if has_deadline else BUSY_SECONDS
-                connection.commit()
+                    check_steps(self, results.of(2).fetchone())
+                results.check()
+                yield connection, results
             except psycopg.Error as fault:
                 if isinstance(fault, psycopg.errors.ReadOnlySqlTransaction) and connection is not None:
                     connection.discard()  # a new one may reach the new primary
@@ -180,23 +190,6 @@ class PostgresDatabase:
                     connection.patience = BUSY_SECONDS
                 self._pool.give_back(connection)
 
-    def _begun(self, begin: str, deadline: float) -> tuple[Connection, psycopg.Cursor[Any]]:
-        """A kept connection may have died with a restart. Nothing has run on it, so a new one can take its place."""
-        kept = self._pool.take_idle()
-        while True:
-            connection = kept or self._pool.connect(deadline)
-            connection.deadline, connection.patience = deadline, math.inf
-            try:
-                return connection, connection.execute(begin.encode(), prepare=False)
-            except BaseException as fault:
-                was_dead = kept is not None and connection.broken and isinstance(fault, psycopg.Error)
-                connection.discard()
-                if was_dead:
-                    self._pool.drop_idle()
-                if not was_dead or isinstance(fault, TimedOut):
-                    raise
-                kept = None
-
     def _failure(self, fault: psycopg.Error) -> StoreError:
         state = fault.sqlstate or ""
         usual = Unavailable if isinstance(fault, psycopg.OperationalError) else StoreError
@@ -205,22 +198,13 @@ class PostgresDatabase:
         return kind(f"The store at {self.where} failed: {cause}. Check the database.")
 
 
-def _limits(holds_locks: bool, lock_timeout: int, deadline: float) -> str:
+def _limits(holds_locks: bool, lock_seconds: float, deadline: float) -> Statement:
     """What the server itself enforces, so that it does not go on for a client that is frozen or has given up."""
-    silence = _milliseconds(FROZEN_SECONDS if holds_locks else STATEMENT_SECONDS)
-    sql = f"SET LOCAL lock_timeout = {lock_timeout}; SET LOCAL idle_in_transaction_session_timeout = {silence}"
+    silence = milliseconds(FROZEN_SECONDS if holds_locks else STATEMENT_SECONDS)
+    limits = {"lock_timeout": milliseconds(lock_seconds), "idle_in_transaction_session_timeout": silence}
     if holds_locks:
-        sql += f"; SET LOCAL tcp_user_timeout = {silence}"  # for a client that froze while it read a large result
+        limits["tcp_user_timeout"] = silence  # for a client that froze while it read a large result
+        limits["openbox.checks_steps"] = "on"
     if deadline < math.inf:
-        sql += f"; SET LOCAL statement_timeout = {_milliseconds(deadline - time.monotonic())}"
-    return sql
-
-
-def _milliseconds(seconds: float) -> int:
-    """Within what the server takes. To it, 0 means no limit."""
-    return int(min(max(seconds * 1000, 1), 2**31 - 1))
-
-
-@functools.lru_cache(maxsize=512)
-def _translated(sql: str) -> bytes:
-    return sql.replace("%", "%%").replace("?", "%s").encode()
+        limits["statement_timeout"] = milliseconds(deadline - time.monotonic())
+    return "SELECT " + ", ".join([f"set_config('{name}', ?, true)" for name in limits]), list(limits.values())

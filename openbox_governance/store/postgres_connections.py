@@ -6,20 +6,18 @@ A frozen server's kernel still acknowledges packets, so no TCP or server setting
 import contextlib
 import math
 import os
-import re
 import threading
 import time
 import weakref
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
-from psycopg.pq import TransactionStatus
+from psycopg.pq import PipelineStatus, TransactionStatus
 
 from ..blocking import own_work
-from .database import StoreError
+from .postgres_pipeline import Pipeline, Results, Statement
 
 # How often a transaction that holds locks shows the server that its process is not frozen.
 PULSE_SECONDS = 0.5
@@ -42,6 +40,18 @@ class Connection(psycopg.Connection[Any]):
     deadline = math.inf
     patience = math.inf
     last_used = 0.0
+    sender: Pipeline
+
+    def run(self, statements: Sequence[Statement]) -> Results:
+        """One round trip."""
+        with self.lock:
+            try:
+                results: Results = self.wait(self.sender.round_trip(statements))
+            except BaseException:
+                if not self.closed and self.pgconn.pipeline_status != PipelineStatus.OFF:
+                    self.pgconn.finish()
+                raise
+        return results
 
     def wait(self, gen: Any, *_: Any, **options: Any) -> Any:
         self.last_used = time.monotonic()
@@ -87,6 +97,23 @@ class Pool:
         with contextlib.suppress(IndexError):
             return self._idle.pop()
         return None
+
+    def begin(self, statements: Sequence[Statement], deadline: float) -> tuple[Connection, Results]:
+        """A kept connection may have died with a restart. Nothing has run on it, so a new one can take its place."""
+        kept = self.take_idle()
+        while True:
+            connection = kept or self.connect(deadline)
+            connection.deadline, connection.patience = deadline, math.inf
+            try:
+                return connection, connection.run(statements)
+            except BaseException as fault:
+                was_dead = kept is not None and connection.broken and isinstance(fault, psycopg.Error)
+                connection.discard()
+                if was_dead:
+                    self.drop_idle()
+                if not was_dead or isinstance(fault, TimedOut):
+                    raise
+                kept = None
 
     def connect(self, deadline: float) -> Connection:
         """In a thread, since neither a name's look-up nor psycopg's own timeout can be cut short.
@@ -141,12 +168,12 @@ class Pool:
     def _connect(self, made: Future[Connection]) -> None:
         try:
             with own_work():
-                connection = Connection.connect(**self._settings, autocommit=True)
+                connection = Connection.connect(**self._settings, autocommit=True, prepare_threshold=None)
                 connection.patience = self._patience
                 # A pooler makes up the process id that it announces. Behind one, each transaction may get another
                 # session, which would not know our prepared statements.
-                if connection.execute("SELECT pg_backend_pid()").fetchone() != (connection.info.backend_pid,):
-                    connection.prepare_threshold = None
+                is_direct = connection.execute("SELECT pg_backend_pid()").fetchone() == (connection.info.backend_pid,)
+                connection.sender = Pipeline(connection, may_prepare=is_direct)
             made.set_result(connection)
         except Exception as fault:
             made.set_exception(fault)
@@ -184,19 +211,6 @@ class Pool:
                     # One that began just now found us still running.
                     if not self._pulsed or not self._pulsing.acquire(blocking=False):
                         return
-
-
-def read_url(url: str) -> dict[str, Any]:
-    with contextlib.suppress(psycopg.Error, UnicodeError):  # the message may quote the password
-        settings = conninfo_to_dict(url)
-        # A bare @ or / in a password moves a part of it into the fields that messages show.
-        shown = f"{settings.get('host')}{settings.get('dbname')}"
-        if "@" not in shown and re.fullmatch(r"[\d,]*", str(settings.get("port", ""))):
-            return settings
-    raise StoreError(
-        "The store's URL cannot be read. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
-        "with the password percent-encoded."
-    )
 
 
 def _left(deadline: float) -> float:

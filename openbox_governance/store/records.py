@@ -78,11 +78,19 @@ def chain_hash(previous: str, record_id: int, at: int, run_id: str, event_key: s
     return sha256(linked.encode()).hexdigest()
 
 
+def lane_lock(lane: int) -> str:
+    return f"lane {lane}"
+
+
 def lock_lane(tx: Transaction, lane: int) -> None:
-    tx.lock(f"lane {lane}")
+    tx.lock(lane_lock(lane))
+    if (cache := tx.cache) and lane not in cache.lanes:
+        cache.add_lane(lane)
 
 
 def head(tx: Transaction, lane: int) -> tuple[int, str]:
+    if tx.cache and lane in tx.cache.heads:
+        return tx.cache.heads[lane]
     first = lane * LANE_SIZE
     sql = "SELECT id, hash FROM records WHERE id > ? AND id < ? ORDER BY id DESC LIMIT 1"
     found: tuple[int, str] | None = tx.execute(sql, (first, first + LANE_SIZE)).fetchone()
@@ -97,11 +105,15 @@ def append(tx: Transaction, lane: int, entry: Entry) -> int:
     at, salt = now(), os.urandom(SALT_LENGTH // 2).hex()
     digest = content_digest(salt, entry.name, entry.verdict, entry.rule_id, whole(body, *held) if held else body)
     place = (last + 1, at, entry.run_id, entry.event_key, entry.kind)
-    tx.execute(
+    link = chain_hash(previous, *place, digest)
+    tx.defer(
         "INSERT INTO records (id, at, run_id, event_key, kind, name, verdict, rule_id, body, salt, digest, hash) "
         "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        (*place, entry.name, entry.verdict, entry.rule_id, body, salt, digest, chain_hash(previous, *place, digest)),
+        (*place, entry.name, entry.verdict, entry.rule_id, body, salt, digest, link),
     )
+    if cache := tx.cache:
+        cache.heads[lane] = last + 1, link
+        cache.missing_records.discard((entry.run_id, entry.event_key))
     if (last + 1) % BLOCK_SIZE == 0:
         close_block(tx, last + 1)
     return last + 1
@@ -111,7 +123,7 @@ def close_block(tx: Transaction, last_id: int) -> None:
     """Index the block that ends with this entry, by time and by tool."""
     latest = "SELECT max(at), max(id) FROM records WHERE id > ? AND id <= ?"
     sql = f"INSERT INTO record_blocks (latest, last_id) {latest} ON CONFLICT DO NOTHING"
-    tx.execute(sql, (last_id - BLOCK_SIZE, last_id))
+    tx.defer(sql, (last_id - BLOCK_SIZE, last_id))
     run_tools.add_block(tx, last_id - BLOCK_SIZE, last_id)
 
 
@@ -139,6 +151,8 @@ def find(tx: Transaction, run_id: str, event_key: str) -> Record | None:
 
 
 def with_key(tx: Transaction, run_id: str, event_key: str) -> list[Record]:
+    if tx.cache and (run_id, event_key) in tx.cache.missing_records:
+        return []
     rows = tx.execute(f"SELECT {COLUMNS} FROM records WHERE run_id = ? AND event_key = ?", (run_id, event_key))
     return [record_of(row) for row in rows.fetchall()]
 
@@ -199,24 +213,6 @@ def raw_page(tx: Transaction, first: int, size: int) -> list[RawRecord]:
         "FROM records WHERE id >= ? ORDER BY id LIMIT ?"
     )
     return tx.execute(sql, (first, size)).fetchall()
-
-
-def erase(tx: Transaction, record_id: int, erasure_id: int) -> bool:
-    """Blank a record's content. False if it was already erased."""
-    blank = "name = NULL, verdict = NULL, rule_id = NULL, body = NULL, salt = NULL, erased_by = ?"
-    sql = f"UPDATE records SET {blank} WHERE id = ? AND erased_by IS NULL"
-    return bool(tx.execute(sql, (erasure_id, record_id)).rowcount)
-
-
-def erasure_body(tx: Transaction, erasure_id: int) -> str | None:
-    row = tx.execute("SELECT body FROM records WHERE id = ? AND kind = ?", (erasure_id, ERASURE)).fetchone()
-    return row[0] if row else None
-
-
-def first_not_erased_by(tx: Transaction, first: int, last: int, erasure_id: int) -> int | None:
-    sql = "SELECT min(id) FROM records WHERE id >= ? AND id <= ? AND (erased_by IS NULL OR erased_by <> ?)"
-    found: int | None = tx.execute(sql, (first, last, erasure_id)).fetchone()[0]
-    return found
 
 
 def policy_text(tx: Transaction, digest: str) -> str | None:

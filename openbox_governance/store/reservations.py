@@ -24,13 +24,13 @@ class Reserved(NamedTuple):
 
 
 def keep(tx: Transaction, run_id: str, activity_id: str, charges: Sequence[Reserved]) -> None:
-    tx.execute(_KEEP, (run_id, activity_id, json.dumps(charges, default=str)))
+    tx.defer(_KEEP, (run_id, activity_id, json.dumps(charges, default=str)))
 
 
 def release(tx: Transaction, run_id: str, activity_id: str) -> list[Reserved]:
     """Mark the call as not run. Returns its charges, the first time only."""
     kept = _kept(tx, run_id, activity_id)
-    tx.execute(_KEEP, (run_id, activity_id, _NOT_RUN))
+    tx.defer(_KEEP, (run_id, activity_id, _NOT_RUN))
     return _read(kept or _NOT_RUN)
 
 
@@ -46,7 +46,7 @@ def accounts(tx: Transaction) -> set[str]:
 
 
 def drop_of_run(tx: Transaction, run_id: str) -> None:
-    tx.execute("DELETE FROM reservations WHERE run_id = ?", (run_id,))
+    tx.defer("DELETE FROM reservations WHERE run_id = ?", (run_id,))
 
 
 def _kept(tx: Transaction, run_id: str, activity_id: str) -> str | None:

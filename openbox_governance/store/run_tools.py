@@ -18,9 +18,7 @@ def add_block(tx: Transaction, after: int, last_id: int) -> None:
     block = f"id > ? AND id <= ? AND name IS NOT NULL AND {OF_A_TOOL}"
     used = f"SELECT DISTINCT substr(name, 1, 200) AS tool, run_id FROM records WHERE {block}"
     source = f"SELECT tool, {_STARTED_AT}, run_id FROM ({used}) AS used WHERE 1 = 1"  # SQLite needs a WHERE here
-    tx.execute(
-        f"INSERT INTO run_tools (tool, run_started_at, run_id) {source} ON CONFLICT DO NOTHING", (after, last_id)
-    )
+    tx.defer(f"INSERT INTO run_tools (tool, run_started_at, run_id) {source} ON CONFLICT DO NOTHING", (after, last_id))
 
 
 def runs_before(

@@ -1,6 +1,7 @@
 """The status and usage of each run. These rows summarize the record, and `audit verify` checks them against it."""
 
 import dataclasses
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -54,6 +55,7 @@ class Run:
 
 
 _FIELDS = [field.name for field in dataclasses.fields(Run) if not field.kw_only]
+_PLACES = {name: place for place, name in enumerate(_FIELDS)}
 COLUMNS = ", ".join(_FIELDS)
 _FIND = f"SELECT {COLUMNS} FROM runs WHERE run_id = ?"
 _FIND_LOCKED = f"SELECT {COLUMNS}, EXISTS (SELECT 1 FROM freezes) FROM runs WHERE run_id = ?"
@@ -74,8 +76,19 @@ def key_name(owner: str) -> str:
     return owner.removeprefix("key ")
 
 
+def lane_of(run_id: str, lanes: int) -> int:
+    """The lane of a new run that has no parent."""
+    return zlib.crc32(run_id.encode()) % lanes
+
+
 def find(tx: Transaction, run_id: str) -> Run | None:
+    if (cache := tx.cache) and run_id in cache.runs:
+        return Run(*cache.runs[run_id])
+    if cache and run_id in cache.missing_runs:
+        return None
     row = tx.execute(_FIND, (run_id,)).fetchone()
+    if row and cache and row[_PLACES["lane"]] in cache.lanes:
+        cache.runs[run_id] = list(row)
     return Run(*row) if row else None
 
 
@@ -84,6 +97,8 @@ def find_locked(tx: Transaction, run_id: str) -> Run | None:
     if tx.lanes > 1:
         if (run := find(tx, run_id)) is None:
             return None
+        if tx.cache and run.lane in tx.cache.lanes:
+            return run
         lock_lane(tx, run.lane)
     row = tx.execute(_FIND_LOCKED, (run_id,)).fetchone()
     return Run(*row[:-1], may_be_frozen=bool(row[-1])) if row else None
@@ -133,21 +148,27 @@ def with_id_prefix(tx: Transaction, prefix: str, limit: int) -> list[Run]:
 
 
 def add(tx: Transaction, run: Run) -> None:
-    tx.execute(_ADD, [getattr(run, name) for name in _FIELDS])
+    """The caller holds the run's lane."""
+    tx.defer(_ADD, row := [getattr(run, name) for name in _FIELDS])
+    if tx.cache:
+        tx.cache.runs[run.run_id] = row.copy()
 
 
 def change(tx: Transaction, run: Run, **values: Any) -> None:
     for name, value in values.items():
         setattr(run, name, value)
+    if tx.cache and (row := tx.cache.runs.get(run.run_id)):
+        for name, value in values.items():
+            row[_PLACES[name]] = value
     assignments = ", ".join([f"{name} = ?" for name in values])
-    tx.execute(f"UPDATE runs SET {assignments} WHERE run_id = ?", (*values.values(), run.run_id))
+    tx.defer(f"UPDATE runs SET {assignments} WHERE run_id = ?", (*values.values(), run.run_id))
 
 
 def add_tags(tx: Transaction, run_id: str, tags: list[str]) -> None:
     source = "VALUES (?, ?, COALESCE((SELECT started_at FROM runs WHERE run_id = ?), 0))"
     sql = f"INSERT INTO run_tags (tag, run_id, run_started_at) {source} ON CONFLICT DO NOTHING"
     for tag in tags:
-        tx.execute(sql, (tag, run_id, run_id))
+        tx.defer(sql, (tag, run_id, run_id))
 
 
 def erase_content(tx: Transaction, run_id: str, keep_tags: set[str]) -> None:

@@ -6,13 +6,14 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from types import TracebackType
+from typing import Any
 
 from ..deadlines import AT_ONCE, WouldWait, before_waiting, by
 from . import sqlite_connection
-from .database import READ_STEPS, BadData, InUse, StoreError, Unavailable, check_steps
-from .sqlite_connection import FORMAT_2_FUNCTION, MEMORY, Connection
+from .database import READ_STEPS, BadData, Expected, InUse, StoreError, Unavailable, check_steps
+from .sqlite_connection import DIALECT, MEMORY, Connection
 
 BUSY_SECONDS = 10.0
 _LONGEST_PAUSE_SECONDS = 0.02
@@ -22,21 +23,9 @@ _open: weakref.WeakSet["SqliteDatabase"] = weakref.WeakSet()
 _held_for_fork: list["SqliteDatabase"] = []
 
 
-_DIALECT = {
-    # Only this exact spelling makes the key SQLite's own row id.
-    "integer_key": "INTEGER PRIMARY KEY",
-    "compact": "WITHOUT ROWID",
-    "id": "TEXT",
-    "find_settings": "SELECT 1 FROM sqlite_master WHERE name = 'settings'",
-    "define_refusal": "",
-    # The function is never called. A statement that would fire the trigger cannot be compiled without it.
-    "refuse_format_1": f'WHEN 0 BEGIN SELECT "{FORMAT_2_FUNCTION}"(); END',
-}
-
-
 class SqliteDatabase:
     is_local = True
-    dialect: Mapping[str, str] = _DIALECT
+    dialect: Mapping[str, str] = DIALECT
 
     def __init__(self, path: str, *, read_only: bool = False) -> None:
         self.where = path if path == MEMORY else os.path.abspath(os.path.expanduser(path))
@@ -49,11 +38,15 @@ class SqliteDatabase:
         self._file: os.stat_result | None = None
         _open.add(self)
 
-    def write(self, *, durable: bool = False) -> "_Transaction":
+    def write(self, *, durable: bool = False, events: Sequence[Expected] = ()) -> "_Transaction":
         return _Transaction(self, "BEGIN IMMEDIATE", durable)
 
     def read(self) -> "_Transaction":
         return _Transaction(self, _BEGIN_READING, False)
+
+    def query(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
+        with self.read() as connection:
+            return connection.execute(sql, parameters).fetchall()
 
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[Connection]:

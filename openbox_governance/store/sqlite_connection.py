@@ -6,16 +6,31 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
+from .database import Cache
+
 MEMORY = ":memory:"
 # The triggers that refuse format-1 processes name this function, and only our connections define it. SQLite's error
 # for the others is "no such function: " and the name, which is why the name is a sentence. Stores hold it, so it stays.
 FORMAT_2_FUNCTION = "format 2. The store was upgraded, so upgrade openbox-governance and restart this process"
+
+DIALECT = {
+    # Only this exact spelling makes the key SQLite's own row id.
+    "integer_key": "INTEGER PRIMARY KEY",
+    "compact": "WITHOUT ROWID",
+    "id": "TEXT",
+    "find_settings": "SELECT 1 FROM sqlite_master WHERE name = 'settings'",
+    "define_refusal": "",
+    # The function is never called. A statement that would fire the trigger cannot be compiled without it.
+    "refuse_format_1": f'WHEN 0 BEGIN SELECT "{FORMAT_2_FUNCTION}"(); END',
+}
 
 
 class Connection(sqlite3.Connection):
     """Made directly, because `sqlite3.connect` is hooked: the store is never judged, even when a tool reads it."""
 
     lanes = 1
+    cache: Cache | None = None
+    defer = sqlite3.Connection.execute
 
     def lock(self, name: str) -> None:
         """A write transaction already holds the whole file."""

@@ -5,14 +5,14 @@ import hashlib
 import json
 import os
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NoReturn, Self
 
 from ..defaults import DEFAULT_STORE
 from ..installing import extra_command
 from . import migrations
-from .database import Database, StoreError, Transaction
+from .database import Database, Expected, StoreError, Transaction
 from .migrations import SchemaState
 from .schema import Migration
 from .sqlite import SqliteDatabase
@@ -24,7 +24,7 @@ _first: dict[weakref.WeakMethod[Callable[[], None]], str] = {}
 class Store:
     def __init__(self, database: Database, schema: SchemaState) -> None:
         self.where, self.is_local = database.where, database.is_local
-        self._read, self._write = database.read, database.write
+        self._read, self._write, self._query = database.read, database.write, database.query
         self.scrub, self.forget, self.close = database.scrub, database.forget, database.close
         self.schema = schema
         if not schema.pending:
@@ -37,10 +37,15 @@ class Store:
             self._prepare()
         return self._read()
 
-    def write(self, *, durable: bool = False) -> AbstractContextManager[Transaction]:
+    def write(self, *, durable: bool = False, events: Sequence[Expected] = ()) -> AbstractContextManager[Transaction]:
         if _first:
             self._prepare()
-        return self._write(durable=durable)
+        return self._write(durable=durable, events=events)
+
+    def query(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
+        if _first:
+            self._prepare()
+        return self._query(sql, parameters)
 
     def before_each_transaction(self, method: Callable[[], None]) -> None:
         """Call this method before any transaction of this process on this file, for as long as its object lives."""
@@ -55,7 +60,7 @@ class Store:
             if file == self._file and (method := reference()) is not None:
                 method()
 
-    def _refuse(self, *, durable: bool = False) -> NoReturn:
+    def _refuse(self, **_: object) -> NoReturn:
         raise StoreError(self.schema.seal and self.schema.seal.explain(self.where))
 
     def __enter__(self) -> Self:

@@ -183,12 +183,12 @@ async def test_a_jump_does_not_take_a_run_from_a_living_process(jump, seconds):
 
 
 async def test_a_completion_that_there_is_no_memory_for_is_recorded_without_its_content(monkeypatch):
-    def encode(body, whole=records._encode):
+    def encode(body, whole=records.encode_body):
         if len(text := whole(body)) > 50_000:
             raise MemoryError
         return text
 
-    monkeypatch.setattr(records, "_encode", encode)
+    monkeypatch.setattr(records, "encode_body", encode)
     async with governed() as governance:
         assert await payer(governance)[0]()
     with open_store(FILE) as store:

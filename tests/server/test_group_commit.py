@@ -65,7 +65,7 @@ async def test_a_bad_event_fails_alone_and_its_neighbours_count_once(service, se
     assert audit.verify(service.store).ok
 
 
-@pytest.mark.only_on("sqlite", "only a local store commits events together")
+@pytest.mark.only_on("sqlite", "PostgreSQL has its own in test_shared_groups.py")
 async def test_no_verdict_is_given_for_a_group_whose_commit_fails(service, monkeypatch):
     def full_disk(connection):
         raise sqlite3.OperationalError("database or disk is full")
@@ -78,7 +78,7 @@ async def test_no_verdict_is_given_for_a_group_whose_commit_fails(service, monke
     assert [kept(service.store, f"run {n}") for n in range(3)] == [[]] * 3
 
 
-@pytest.mark.only_on("sqlite", "only a local store commits events together")
+@pytest.mark.only_on("sqlite", "PostgreSQL has its own in test_shared_groups.py")
 @pytest.mark.parametrize("metadata", [{}, {"resumes": "call"}])
 async def test_a_group_is_one_commit_and_durable_if_any_of_it_uses_an_approval(service, metadata):
     await service.verdict(pay("first"), "a")
@@ -106,7 +106,7 @@ async def test_all_that_queue_for_a_locked_store_share_one_wait(service, store_a
     assert audit.verify(service.store).records == 2
 
 
-@pytest.mark.only_on("sqlite", "only a local store commits events together")
+@pytest.mark.only_on("sqlite", "PostgreSQL has its own in test_shared_groups.py")
 async def test_an_event_that_the_store_refuses_fails_alone(service):
     with service.store.write() as tx:
         tx.execute("CREATE TRIGGER no BEFORE INSERT ON runs WHEN new.run_id = 'bad' BEGIN SELECT RAISE(FAIL, ''); END")
@@ -151,7 +151,7 @@ async def test_large_requests_make_small_groups():
     assert await asyncio.gather(*(together.ask(size, size) for size in sizes)) == [2, 2, 2, 2, 1, 3, 3, 3]
 
 
-@pytest.mark.only_on("sqlite", "only a local store commits events together")
+@pytest.mark.only_on("sqlite", "PostgreSQL has its own in test_shared_groups.py")
 def test_an_event_weighs_as_much_as_its_body(serving, monkeypatch):
     served, ask, sizes = serving(), GroupCommit.ask, []
     monkeypatch.setattr(GroupCommit, "ask", lambda self, asked, size=0: sizes.append(size) or ask(self, asked, size))

@@ -147,6 +147,7 @@ def test_an_event_that_computes_past_its_deadline_is_not_a_5xx(serving, monkeypa
     served, real = serving(), Engine.evaluate_all
 
     def evaluate_all(engine, events):
+        before_waiting(1)
         began = time.thread_time()
         while time.thread_time() < began + 0.5:
             pass

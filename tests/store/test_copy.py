@@ -117,7 +117,7 @@ def test_a_sealed_store_says_where_to_go_and_can_only_be_read(store_address, pos
 def test_a_process_that_had_let_go_of_the_file_cannot_go_on_in_it(store_address):
     """A process closes the file when it forks."""
     with open_store(format_1.make(SOURCE)) as store:
-        store.read.__self__._disconnect()
+        store.close.__self__._disconnect()
         move(store_address)
         with pytest.raises(StoreError, match="was moved to"):
             append(store, 1)
@@ -169,8 +169,8 @@ def test_a_value_that_postgresql_cannot_hold_is_named_by_its_table(store_address
 
 
 _KILLED = """
-import itertools, os, signal, sys, psycopg
-from openbox_governance.store import copying, sqlite_connection, tables
+import itertools, os, signal, sys
+from openbox_governance.store import copying, postgres, sqlite_connection, tables
 
 point, points, every = int(sys.argv[1]), itertools.count(), tables.of_schema()
 tables.of_schema = lambda: every
@@ -183,7 +183,7 @@ def watched(commit):
             step(connection)
     return run
 
-for kind in (sqlite_connection.Connection, psycopg.Connection):
+for kind in (sqlite_connection.Connection, postgres.PostgresTransaction):
     kind.commit = watched(kind.commit)
 copying.move_store(*sys.argv[2:], lambda *_: None)
 """

@@ -18,6 +18,7 @@ from openbox_governance.engine import LivePolicy
 from openbox_governance.engine.facts import RunFacts
 from openbox_governance.store import StoreError, open_store, records
 from openbox_governance.store import postgres as driver
+from openbox_governance.store.postgres_read_ahead import LANES
 from tests.audit.trail import append
 from tests.serving import WireEngine, tool_start
 
@@ -31,7 +32,7 @@ def policy_of(*rules):
 
 
 def run_in(lane):
-    return next(name for name in map(str, itertools.count()) if zlib.crc32(name.encode()) % driver.LANES == lane)
+    return next(name for name in map(str, itertools.count()) if zlib.crc32(name.encode()) % LANES == lane)
 
 
 def verdicts_when_they_meet(monkeypatch, engine, events, after):
@@ -57,7 +58,7 @@ def test_a_writer_waits_only_for_its_own_lane(store_address, monkeypatch):
         engine = WireEngine(LivePolicy(policy_of()), store)
         records.lock_lane(held, 0)
         records.append(held, 0, records.Entry("run", "key", "note", None, None, None, {}))
-        for lane in range(1, driver.LANES):
+        for lane in range(1, LANES):
             assert engine.evaluate(tool_start("work", run_id=run_in(lane)))["verdict"] == "allow"
         with pytest.raises(StoreError, match="lock timeout"):
             engine.evaluate(tool_start("work", run_id=run_in(0)))

@@ -13,7 +13,7 @@ import pytest
 from openbox_governance.audit import verify
 from openbox_governance.deadlines import AT_ONCE, WouldWait, by
 from openbox_governance.engine import LivePolicy
-from openbox_governance.store import open_store, postgres_connections, records
+from openbox_governance.store import open_store, postgres_connections, postgres_transaction, records
 from openbox_governance.store import postgres as driver
 from openbox_governance.store.database import BadData, Unavailable
 from tests.audit.trail import append
@@ -39,7 +39,7 @@ def execute(store, *statement):
 def test_a_frozen_server_ends_every_kind_of_wait(store, postgres, monkeypatch, step, has_deadline):
     def write(stack):
         if step == "connect":
-            store.write.__self__._pool.drop_idle()
+            store.close.__self__._pool.drop_idle()
         if step in ("connect", "begin"):
             stack.enter_context(postgres.frozen())
         if not has_deadline:
@@ -88,7 +88,7 @@ def test_work_that_is_late_is_not_committed(store):
 
 
 def test_a_wait_for_a_lock_outlasts_its_turns_and_ends_by_the_deadline(store, monkeypatch):
-    monkeypatch.setattr(driver, "TURN_SECONDS", 0.05)
+    monkeypatch.setattr(postgres_transaction, "TURN_SECONDS", 0.05)
     with ThreadPoolExecutor(1) as pool:
         with store.write() as held:
             records.lock_lane(held, 0)

@@ -44,7 +44,7 @@ def die_at(point, address):
     connection = sqlite_connection.Connection
     for owner, name in (
         *((connection, "execute"), (connection, "commit"), (connection, "close")),
-        *((postgres._Transaction, "execute"), (postgres.psycopg.Connection, "commit")),
+        *((postgres.PostgresTransaction, "execute"),),
     ):
         setattr(owner, name, watched(getattr(owner, name)))
     migrate_store(address)
