@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .approvals import Approvals
     from .engine import Engine, LivePolicy
     from .freezes import Freezes
+    from .local import LocalJudge
     from .server_checkpoints import ServerCheckpoints
     from .transport.http import HttpTransport
     from .transport.recovery import Recovery
@@ -39,6 +40,7 @@ class Backend:
     engine: "Engine | None" = None
     policy: "LivePolicy | None" = None
     workers: Workers | None = None
+    judge: "LocalJudge | None" = None
 
     def approvals(self, kernel: Kernel) -> "Approvals":
         from .approvals.desk import Approvals
@@ -86,9 +88,14 @@ def open_backend(options: GovernanceOptions, engine_name: str) -> Backend:
         fail_open = options.on_api_error == "fail_open"
         recovery = _recovery(options, transport) if options.decide == "local" else None
         outbox = Outbox(transport, timeout, fail_open=fail_open, batches=transport, recovery=recovery)
+        judge = None
+        if recovery is not None:
+            from .local import LocalJudge
+
+            judge = LocalJudge(options, outbox, transport)
         if options.checkpoints == "server":
-            return Backend(outbox, ServerCheckpoints(outbox, transport, fail_open=fail_open))
-        return Backend(outbox, StoredCheckpoints(options.store, timeout))
+            return Backend(outbox, ServerCheckpoints(outbox, transport, fail_open=fail_open), judge=judge)
+        return Backend(outbox, StoredCheckpoints(options.store, timeout), judge=judge)
 
     from .engine import Engine, LivePolicy
     from .engine.deferring import DeferringEngine

@@ -57,7 +57,9 @@ class Governance:
                 warnings.warn(f"send_{kind}_start_event is off, so {effect}.", stacklevel=2)
         self._tools_seen: set[str] = set()
         backend = self._backend = open_backend(self.options, self.engine_name)
-        self._kernel = Kernel(self.options, backend.outbox, backend.checkpoints, backend.tool_filter, self.engine_name)
+        self._kernel = Kernel(
+            self.options, backend.outbox, backend.checkpoints, backend.tool_filter, self.engine_name, backend.judge
+        )
         if self.options.instrument:
             hooks.install(self._kernel)
 
@@ -163,6 +165,8 @@ class Governance:
     async def validate_key(self) -> None:
         """Raise unless the policy server accepts the key. Under `fail_open` an outage only warns."""
         asked = self._kernel.outbox.validate_key()
+        if self._kernel.judge is not None:
+            self._kernel.judge.wake()
         await settled(asked)
         try:
             if not asked.result():

@@ -58,6 +58,7 @@ class GovernanceOptions(BaseModel):
     on_api_error: Literal["fail_closed", "fail_open"] = "fail_closed"
     timeout_seconds: Seconds = 30
     decide: Literal["server", "local"] = "server"
+    policy_max_age_seconds: Seconds = 5
 
     agent_did: Text | None = None
     agent_private_key: Secret | None = None
@@ -117,6 +118,8 @@ class GovernanceOptions(BaseModel):
             raise ValueError('"hide_refused_tools" reads the policy, which a server keeps; drop it, or pass "policy"')
         if self.decide == "local" and self.api_url is None:
             raise ValueError('decide="local" needs "api_url"; with "policy", every verdict is local already')
+        if self.decide == "local" and not (self.send_chain_start_event and self.send_chain_end_event):
+            raise ValueError('decide="local" follows each run from its start, so send_chain_* must stay on')
         if self.checkpoints == "server" and self.api_url is None:
             raise ValueError('checkpoints="server" needs "api_url"; with "policy", share a PostgreSQL "store" instead')
         if self.checkpoints == "server" and not (self.send_chain_start_event and self.send_chain_end_event):

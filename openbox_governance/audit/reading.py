@@ -18,6 +18,9 @@ _CAVEATS = {
     "usage_unknown": "The model did not report all its tokens, so the run's totals may be too low.",
     "unchecked": "It went ahead unchecked, during an outage.",
     "late": "Its gate got no verdict in time, so it was recorded afterwards.",
+    "local": "The agent decided this locally, under policy {}.",
+    "disputed": "The server would not have given this verdict.",
+    "after_end": "It reached the server after its run had been closed.",
     "given_back": "The call did not run, so what it had added to limits was given back.",
 }
 
@@ -73,7 +76,8 @@ def identities_in(store: Store) -> Callable[[Record], str | None]:
 
 def caveats_of(record: Record) -> tuple[str, ...]:
     """What a reader should know beside the verdict, such as where the record may not show what really happened."""
-    caveats = tuple(caveat for name, caveat in _CAVEATS.items() if record.body.get(name))
+    body = record.body
+    caveats = tuple(caveat.format(str(body[name])[:12]) for name, caveat in _CAVEATS.items() if body.get(name))
     if (count := event_of(record).repeats) is None:
         return caveats
     return (f"It stands for {count:,} repeat{'s' * (count != 1)} of earlier work, whose verdict was reused.", *caveats)

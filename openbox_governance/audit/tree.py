@@ -32,6 +32,8 @@ class Judgement:
     policies: tuple[PolicyFile, ...] = ()
     # The request for approval that it opened or used.
     approval_id: str | None = None
+    # The agent gave this verdict itself, and `shadow` is the one that the server would have given.
+    is_disputed: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,4 +179,5 @@ class StepReader:
             caveats=reading.caveats_of(record),
             policies=tuple(dict.fromkeys(file for digest in digests for file in self._files_of(digest))),
             approval_id=approval_id,
+            is_disputed=bool(record.body.get("disputed")),
         )

@@ -179,7 +179,12 @@ def _verdict(label: str, judgement: Judgement, *, is_told: bool = False) -> Iter
             label, judgement.verdict, judgement.rule_id, approval_id=judgement.approval_id, said=judgement.reason
         )
     if (shadow := judgement.shadow) is not None:
-        yield Fact("in shadow", shadow.verdict, shadow.rule_id, said=shadow.reason)
+        yield Fact(
+            "on the server" if judgement.is_disputed else "in shadow",
+            shadow.verdict,
+            shadow.rule_id,
+            said=shadow.reason,
+        )
     yield from (Fact("origin", said=origin) for origin in judgement.origins)
 
 

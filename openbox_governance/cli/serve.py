@@ -28,6 +28,9 @@ def serve(
     command: typer.Context,
     policy: Annotated[str, typer.Option(help="The policy file. A change takes effect at once.")] = DEFAULT_POLICY,
     policy_for: PolicyFor = None,
+    share_policy: Annotated[
+        bool, typer.Option("--share-policy", help='Let each agent fetch its own policy, for decide="local".')
+    ] = False,
     port: Port = 8787,
     host: Host = "127.0.0.1",
     store: StoreAddress = DEFAULT_STORE,
@@ -74,6 +77,7 @@ def serve(
                 rate_limit=limit,
                 certificate=certificate,
                 provider=provider,
+                share_policy=share_policy,
             )
             _warn_of_setup(engine, has_sign_in=provider is not None)
             greet(*listener.getsockname()[:2], has_tls=certificate is not None, public_url=public_url)

@@ -40,8 +40,7 @@ def with_approvals(evaluation: Evaluation, decision: Decision) -> Decision:
     given, unanswered = grants.covering(evaluation, subject, grants.quorums_of(decision))
     if unanswered:
         return _open_request(evaluation, decision, subject, unanswered, earlier)
-    evaluation.noted |= grants.as_recorded(given) | {"answered": grants.rules_that_ask(decision)}
-    return replace(decision, verdict="allow", reason=f"Granted by {given[0].granted_by}.")
+    return grants.granted(evaluation, decision, given)
 
 
 def answer_poll(store: Store, tx: Transaction, policy: Policy, run: Run, name: str) -> ApprovalStatus | None:

@@ -44,7 +44,8 @@ def earlier_attempt(
     if sent is None and not is_repeat:
         return None
     # A refusal that never reached the agent did not stop it, and the record must say so.
-    went_ahead = event.additions.late and event.additions.refused is None and event.kind not in RESULTS
+    is_fact = (event.additions.late and event.additions.refused is None) or event.additions.local_policy is not None
+    went_ahead = is_fact and event.kind not in RESULTS
     for record in records.with_key(tx, event.run_id, key_in_record(store, event)):
         if record.verdict is None or (went_ahead and record.verdict != "allow"):
             continue
@@ -68,7 +69,8 @@ def decision_in(record: Record) -> Decision:
 
 def _is_repeat(event: GovernanceEvent, is_retry: bool) -> bool:
     # A resumer that died after closing a refused call's row is followed by one that closes it again.
-    return bool(is_retry or event.additions.late or event.additions.outcome == "not run")
+    given = event.additions
+    return bool(is_retry or given.late or given.local_policy or given.outcome == "not run")
 
 
 def _started_as(store: Store, event: GovernanceEvent) -> str | None:

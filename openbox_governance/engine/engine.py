@@ -18,7 +18,7 @@ from ..protocol.repeats import repeats_in
 from ..protocol.verdicts import RUN_HAS_ENDED, Verdict
 from ..store import Store, Transaction, approvals, leases, runs
 from ..store.database import again_after_deadlock
-from . import approval_gate, redaction, repeats
+from . import approval_gate, local_verdicts, redaction, repeats
 from .arrivals import decision_in, earlier_attempt, expected, read_arrival
 from .checkpoints import honour_claim
 from .earlier_turns import masked_results
@@ -144,6 +144,8 @@ class Engine:
 
     def _prepare(self, policy: Policy, event: GovernanceEvent, owner: str, is_retry: bool) -> _Arrival:
         event = read_arrival(self.store, event)
+        if event.additions.local_policy is not None:
+            local_verdicts.require_sound_mark(event)
         sent = self.store.tag("event", attempt_key(event)) if owner else None
         try:
             recorded, redacted = redaction.for_record(policy, event), redaction.for_receiver(policy, event)
@@ -163,9 +165,10 @@ class Engine:
             return answer_heartbeat(self.store, tx, event.run_id, arrival.owner, wants_of(policy))
         run = find_or_add_run(tx, policy, event, arrival.owner, holder, self._embedded_as)
         earlier = earlier_attempt(self.store, tx, event, arrival.sent, is_retry=arrival.is_retry)
-        if run.ended_at is not None and not (earlier and event.kind == "run_ended"):
+        is_after_end = run.ended_at is not None and not (earlier and event.kind == "run_ended")
+        if is_after_end and (earlier or not local_verdicts.is_taken_after_end(tx, run, event)):
             return Verdict("halt", RUN_HAS_ENDED, additions=VerdictAdditions(on_record=bool(earlier) or None))
-        if not honour_claim(tx, event):
+        if event.additions.local_policy is None and not honour_claim(tx, event):
             return Verdict("halt", TAKEN_OVER)
         if event.kind == "note" and event.name == "resumed":
             runs.change(tx, run, holder=holder)
@@ -181,7 +184,9 @@ class Engine:
         evaluation.take_facts()
         approval_gate.withdraw_unawaited(evaluation)
         is_reusable = False
-        if repeats_in(event):
+        if event.additions.local_policy is not None:
+            decision = local_verdicts.decide_local(evaluation, arrival.refusal, arrival.redacted)
+        elif repeats_in(event):
             decision = repeats.decide_repeats(evaluation, arrival.refusal)
         elif event.additions.late:
             decision = decide_late(evaluation, arrival.refusal)
@@ -197,6 +202,8 @@ class Engine:
             evaluation.admit(decision, arrival.texts)
         elif decision.verdict == "halt":
             facts.halt(decision.rule_id, decision.reason)
+        if is_after_end:
+            evaluation.noted["after_end"] = True
         self._note_caveats(evaluation, verdict, arrival)
         evaluation.record(arrival.recorded, decision)
         return verdict
@@ -205,6 +212,8 @@ class Engine:
         event, noted = evaluation.event, evaluation.noted
         if arrival.sent:
             noted["sent"] = arrival.sent
+        if event.additions.local_policy is not None:
+            local_verdicts.note_outcome(evaluation, verdict)
         if event.additions.clipped is not None:
             why = redaction.masked_reason(evaluation.policy, event.additions.clipped)
             noted["reason"] = f"Its content was clipped from the record: {why}."

@@ -17,9 +17,13 @@ from .provenance import Provenance
 class RunFacts:
     """Implements the policy's `Facts`. `line` is the run and then each of its parents, up to `root`."""
 
-    def __init__(self, store: Store, tx: Transaction, run: Run, context: dict[str, Any]) -> None:
+    def __init__(
+        self, store: Store, tx: Transaction, run: Run, context: dict[str, Any], line: Sequence[Run] = ()
+    ) -> None:
         self.store, self.tx, self.run = store, tx, run
-        self.line = [run]
+        self.line = list(line) or [run]
+        # For an event that was decided locally, `run.seconds` as it was then.
+        self.seconds: float | None = None
         while (parent_id := self.line[-1].parent_id) and (parent := runs.find(tx, parent_id)):
             self.line.append(parent)
         self.root = self.line[-1]
@@ -51,7 +55,7 @@ class RunFacts:
             "tokens": root.tokens,
             "cost_usd": root.cost_usd,
             "unpriced_calls": root.unpriced_calls,
-            "seconds": max(busy, 0) / 1e6,
+            "seconds": max(busy, 0) / 1e6 if self.seconds is None else self.seconds,
             "depth": self.run.depth,
         }
 

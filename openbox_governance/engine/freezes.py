@@ -8,6 +8,7 @@ from ..policy import Decision
 from ..policy.redaction.redactor import PLACEHOLDER
 from ..protocol.events import GovernanceEvent, start_key
 from ..protocol.recorded import RecordedEvent
+from ..protocol.sharing import SharedFreeze
 from ..store import Store, Transaction, freezes, queries, records
 from ..store.freezes import StoredFreeze
 from ..store.runs import Run
@@ -70,7 +71,7 @@ def covers_identity(freeze: StoredFreeze, identity: str) -> bool:
     return freeze.agent is None or freeze.agent.casefold() == identity.casefold()
 
 
-def covers_tool(freeze: StoredFreeze, tool: str) -> bool:
+def covers_tool(freeze: StoredFreeze | SharedFreeze, tool: str) -> bool:
     if freeze.tool is None:
         return False
     name, glob = tool.casefold(), freeze.tool.casefold()

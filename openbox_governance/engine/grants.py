@@ -48,6 +48,12 @@ def covering(evaluation: Evaluation, subject: Subject, asking: Sequence[Quorum])
     return cover
 
 
+def granted(evaluation: Evaluation, asking: Decision, given: list[StoredGrant]) -> Decision:
+    """The decision once these grants have answered every rule that asks."""
+    evaluation.noted |= as_recorded(given) | {"answered": rules_that_ask(asking)}
+    return replace(asking, verdict="allow", reason=f"Granted by {given[0].granted_by}.")
+
+
 def why_not_covered(evaluation: Evaluation, subject: Subject, unanswered: Sequence[Quorum]) -> str | None:
     """A sentence for the approver, if a grant looks as if it should have covered this call."""
     why = cannot_be_granted(subject.opaque, subject.unknown)

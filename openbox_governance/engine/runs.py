@@ -16,6 +16,8 @@ from .facts import RunFacts
 from .silence import silent_before
 
 MAX_DEPTH = 100
+# In place of a process, the holder of an ended run to which an agent has since added rows.
+_LATE_ROWS = "late rows"
 
 
 class NotYours(BadEvent):
@@ -111,6 +113,19 @@ def settle(tx: Transaction, run: Run, status: str) -> None:
     reservations.drop_of_run(tx, run.run_id)
 
 
+def close_rows_later(tx: Transaction, run: Run) -> None:
+    """An ended run has taken a local start. Its completion may follow, and a sweep closes the row if it does not."""
+    runs.change(tx, run, holder=_LATE_ROWS, alive_at=now())
+
+
+def close_rows_now(tx: Transaction, run: Run) -> None:
+    if run.holder == _LATE_ROWS:
+        _close_rows(tx, run)
+        runs.change(tx, run, holder=None)
+        provenance.drop_unshared(tx, run.run_id)
+        reservations.drop_of_run(tx, run.run_id)
+
+
 def end_for(tx: Transaction, run: Run, status: str, reason: str) -> None:
     """End a run that will send no terminal event of its own."""
     settle(tx, run, status)
@@ -157,12 +172,15 @@ def close_abandoned(store: Store, lease_seconds: float | None = None, most_silen
     closed = 0
     with store.read() as tx:
         suspects = _suspects(tx, cutoff, most_silent)
+        silent_since = now() - round((leases.LEASE_SECONDS if lease_seconds is None else lease_seconds) * 1e6)
+        suspects += [run for run in runs.held_by(tx, _LATE_ROWS) if run.alive_at < silent_since]
     for suspect in suspects:
         with store.write() as tx:
-            run = runs.find_locked(tx, suspect.run_id)
-            if run is None or run.ended_at is not None:
+            if (run := runs.find_locked(tx, suspect.run_id)) is None:
                 continue
-            if _has_lapsed(tx, run, cutoff):
+            if run.ended_at is not None:
+                close_rows_now(tx, run)
+            elif _has_lapsed(tx, run, cutoff):
                 end_for(tx, run, "abandoned", "Its process ended, or fell silent, without ending it.")
                 closed += 1
             else:

@@ -66,7 +66,7 @@ class Policy:
         self.rules = tuple(sorted(rules, key=lambda rule: rule.id))
         self.events = frozenset(rule.event for rule in self.rules)
         self.prompt_rule_ids = frozenset(rule.id for rule in self.rules if rule.event == "prompt")
-        self._prices, self._redactors = prices, redactors
+        self.prices, self._redactors = prices, redactors
         self._default = _ALLOWED
         if default != "allow":
             self._default = Decision(default, DEFAULT_ID, f"No rule matches, and the default is {default}.")
@@ -167,7 +167,7 @@ class Policy:
         return self._redactors.get(place)
 
     def cost(self, model: str, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float | None:
-        return self._prices.cost(model, input_tokens, output_tokens, cached_tokens)
+        return self.prices.cost(model, input_tokens, output_tokens, cached_tokens)
 
     def unknown_tools(self, names: Iterable[str]) -> list[str]:
         """A warning for each name or glob that matches none of the agent's tools."""

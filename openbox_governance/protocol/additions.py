@@ -82,6 +82,9 @@ class EventAdditions(_Declared):
     late: bool | None = None
     # The token under which its sender holds a run whose state the server keeps. It is not recorded.
     claim: str | None = None
+    # Its sender allowed it under the policy with this digest, when `run.seconds` was this. The action has gone ahead.
+    local_policy: str | None = None
+    local_seconds: float | None = None
     # Set by the engine alone.
     read_as: Reading | None = None
 
@@ -175,6 +178,8 @@ class VerdictAdditions(_Declared):
     needs_prompt: bool | None = None
     # With the halt for a run that has ended: the record holds this event all the same.
     on_record: bool | None = None
+    # On a local verdict that has just been recorded: whether the server would have given another.
+    disputed: bool | None = None
 
     # The activity's completion is a gate too. With `usage_only` its text is not judged, so a stream may flow.
     await_completion: bool | None = None

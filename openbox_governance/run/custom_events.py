@@ -1,6 +1,7 @@
 """Events that an adapter builds itself, for what is neither a tool call nor a model call."""
 
 from ..errors import Blocked, Refusal
+from ..protocol.events import GovernanceEvent
 from ..protocol.factories import CustomEvent, custom_event
 from ..protocol.values import Unjudgeable
 from ..protocol.verdicts import Verdict
@@ -8,6 +9,7 @@ from .frames import frame_in, frames
 from .gate import Gate, enforce
 from .kernel import Kernel
 from .run_scope import RunScope
+from .state import RunState
 
 
 async def gate(kernel: Kernel, own: CustomEvent) -> Verdict:
@@ -18,7 +20,7 @@ async def gate(kernel: Kernel, own: CustomEvent) -> Verdict:
     run = frame.run
     try:
         try:
-            event = custom_event(run.identity, own)
+            event = _placed_in(run, own)
         except Unjudgeable as fault:
             raise Blocked("The event", f"it cannot be judged: {fault}") from None
         action = event.label
@@ -35,6 +37,14 @@ def telemetry(kernel: Kernel, own: CustomEvent) -> None:
         kernel.outbox.drop("telemetry() was called outside a run")
         return
     try:
-        run.send(custom_event(run.identity, own))
+        run.send(_placed_in(run, own))
     except Unjudgeable as fault:
         kernel.outbox.drop(fault)
+
+
+def _placed_in(run: RunState, own: CustomEvent) -> GovernanceEvent:
+    event = custom_event(run.identity, own)
+    if event.kind != "note" or event.name in ("paused", "resumed"):
+        # It may reuse an id, or stop the run's clock, and only the server can tell what then counts.
+        run.delivery.leave_to_server()
+    return event

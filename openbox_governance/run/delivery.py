@@ -10,17 +10,23 @@ from ..protocol.events import GovernanceEvent
 from ..protocol.verdicts import Verdict
 from ..transport.backlog import Queued, still_queued
 from ..transport.outbox import Outbox
+from .local import Judge, LocalRun
 
 
 class Delivery:
     """Events travel side by side, except that each waits for the barriers and for those that its sender names."""
 
-    def __init__(self, outbox: Outbox, run_id: str, parent: "Delivery | None") -> None:
+    def __init__(self, outbox: Outbox, run_id: str, parent: "Delivery | None", judge: Judge | None = None) -> None:
         self._outbox, self._run_id = outbox, run_id
         # The run's first event: its start, or the note that it was resumed.
         self.first: Future[Verdict] | None = None
         # A sub-agent that got ahead of its parent's start would be judged without the parent's budgets and facts.
         self._barriers: list[Future[Verdict]] = list(parent._barriers) if parent else []
+        above = parent._local if parent else None
+        self._local: LocalRun | None = judge.open_run(run_id, above, has_parent=bool(parent)) if judge else None
+        if parent and above and parent._outbox is not outbox:
+            # The server adds this run's calls to its parent's, whose own judge will not see them.
+            self._barriers += above.leave_to_server()
         # The token that each event carries, if the server keeps the run's state.
         self.claim: str | None = None
         self._asked_at: dict[Future[Verdict], float] = {}
@@ -33,12 +39,23 @@ class Delivery:
         began = time.monotonic()
         event.additions.claim = self.claim
         if gate:
-            future = self._outbox.ask(event, (*self._barriers, *after, *self._unchecked.copy()))
+            future = (self._local or self._outbox).ask(event, (*self._barriers, *after, *self._unchecked.copy()))
             self._asked_at[future] = began
         else:
-            future = self._outbox.tell(event, (*self._barriers, *after))
+            future = (self._local or self._outbox).tell(event, (*self._barriers, *after))
             future.add_done_callback(self._hear)
         return future
+
+    def leave_to_server(self) -> None:
+        """From now on the server gives every verdict, even with `decide="local"`."""
+        if self._local is not None:
+            self._local.leave_to_server()
+
+    def close(self) -> None:
+        """The run has ended, or has left this process. Its terminal event may still be sent."""
+        self.on_reply = None
+        if self._local is not None:
+            self._local.close()
 
     def went_ahead(self, sent: Future[Verdict]) -> None:
         """Its action was not checked. Later gates follow this start or completion, so that the rules know of it."""

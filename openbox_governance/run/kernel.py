@@ -17,6 +17,7 @@ from ..transport.outbox import Outbox
 from .blind_spots import BlindSpots
 from .chat import RefusedPrompts
 from .checkpoint import CheckpointStore
+from .local import Judge
 
 # From the names of tools to those that are certain to be refused.
 ToolFilter = Callable[[list[str]], set[str]]
@@ -45,9 +46,10 @@ class Kernel:
         checkpoints: CheckpointStore,
         new_tool_filter: NewToolFilter,
         engine_name: str,
+        judge: Judge | None = None,
     ) -> None:
         self.options = options
-        self.outbox = outbox
+        self.outbox, self.judge = outbox, judge
         # Its callers count on reading an event in the store as soon as the step that sent it has returned.
         self.is_embedded = options.api_url is None
         self.checkpoints = checkpoints
@@ -91,6 +93,8 @@ class Kernel:
                     self._closer = threading.get_ident()
                     for run in list(self.open_runs):
                         run.end(_CLOSED)
+                    if self.judge is not None:
+                        self.judge.close()
                     self.outbox.close()
                 finally:
                     self._closer = None
@@ -104,6 +108,8 @@ class Kernel:
         for run in list(self.open_runs):
             run.disown()
         self.outbox.after_fork()
+        if self.judge is not None:
+            self.judge.after_fork()
         self.checkpoints.after_fork()
 
     def _beat(self) -> None:

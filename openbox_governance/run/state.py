@@ -72,7 +72,7 @@ class RunState:
         self.prescreen: OpenRow | None = None
         # The requests for approval that are being polled.
         self.awaited: set[str] = set()
-        self.delivery: Delivery = Delivery(kernel.outbox, self.run_id, parent.delivery if parent else None)
+        self.delivery: Delivery = Delivery(kernel.outbox, self.run_id, parent.delivery if parent else None, kernel.judge)
         self.pausing = Pausing()
         self.observation = Observation()
 
@@ -233,7 +233,8 @@ class RunState:
         self.kernel.publisher.run_started(self.observation, started, outer.observation if outer else None)
 
     def _leave(self, status: Status, error_type: str | None) -> None:
-        self.ended, self.delivery.on_reply = True, None
+        self.ended = True
+        self.delivery.close()
         self.kernel.open_runs.discard(self)
         ended = RunEnded(run_id=self.run_id, status=status, error_type=error_type, seconds=self.observation.seconds)
         self.kernel.publisher.run_ended(self.observation, ended, unchecked=self.unchecked)

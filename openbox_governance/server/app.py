@@ -16,7 +16,7 @@ from ..notices import Destination, Dispatcher
 from ..protocol.reading import BadEvent
 from ..store import StoreError
 from ..store.database import BadData
-from . import api, checkpoints, console, protocol, reference
+from . import api, checkpoints, console, protocol, reference, sharing
 from .bodies import as_json
 from .console.visits import problem_page, wants_page
 from .models import ErrorReply
@@ -47,19 +47,29 @@ def create_app(
     rate_limit: RateLimit | None = None,
     certificate: Certificate | None = None,
     provider: "Provider | None" = None,
+    share_policy: bool = False,
 ) -> Starlette:
     handlers: dict[object, Callable[..., Awaitable[Response]]] = dict.fromkeys(
         (Refused, StoreError, *_FAULTS), _answer_fault
     )
     handlers |= {HTTPException: _answer_no_route, Exception: _answer_crash}
     app = Starlette(
-        routes=[*protocol.ROUTES, *api.ROUTES, *checkpoints.ROUTES, *reference.ROUTES, *console.ROUTES, api.HEALTH],
+        routes=[
+            *protocol.ROUTES,
+            *api.ROUTES,
+            *checkpoints.ROUTES,
+            *sharing.ROUTES,
+            *reference.ROUTES,
+            *console.ROUTES,
+            api.HEALTH,
+        ],
         exception_handlers=handlers,
         lifespan=lambda app: keeping_up(engine.store, app.state.service.watch, app.state.service.notices),
     )
     app.router.redirect_slashes = False  # a redirect would reveal a route to a caller with no key
     notices = Dispatcher(engine.store, destinations, public_url) if destinations else None
     app.state.service = Service(engine, public_url, rate_limit, certificate, provider, notices)
+    app.state.shares_policy = share_policy
     return app
 
 

@@ -38,6 +38,12 @@ class Metrics(Collector):
             buckets=_SECONDS,
             registry=registry,
         )
+        self._local = Counter(
+            "openbox_local_verdicts",
+            "Verdicts that agents gave themselves.",
+            ["identity", "outcome"],
+            registry=registry,
+        )
         self._errors = Counter(
             "openbox_error_replies", "Requests answered with an error.", ["status", "code"], registry=registry
         )
@@ -48,6 +54,9 @@ class Metrics(Collector):
         if not (is_heartbeat(event) or verdict.additions.needs_prompt):
             self._verdicts.labels(runs.key_name(owner), event.kind, verdict.kind, verdict.rule_id or "").inc()
             self._seconds.labels(event.kind).observe(seconds)
+        if (is_disputed := verdict.additions.disputed) is not None:
+            self._local.labels(runs.key_name(owner), "disputed").inc(is_disputed)  # so that an alert sees the first
+            self._local.labels(runs.key_name(owner), "agreed").inc(not is_disputed)
 
     def count_error(self, status: int, code: str) -> None:
         self._errors.labels(status, code).inc()

@@ -2,7 +2,7 @@
 
 import dataclasses
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from .records import lock_lane
 
 # The two databases have no common word for this.
 NO_LIMIT = 2**62
+_IDS_AT_ONCE = 500
 
 
 @dataclass(slots=True)
@@ -129,6 +130,18 @@ def holders_on(tx: Transaction, machine: str) -> Iterator[str]:
 
 def held_by(tx: Transaction, holder: str) -> list[Run]:
     return [Run(*row) for row in tx.execute(f"SELECT {COLUMNS} FROM runs WHERE holder = ?", (holder,)).fetchall()]
+
+
+def halted_or_ended(tx: Transaction, owner: str, run_ids: Sequence[str]) -> list[str]:
+    """Those of these runs that are this owner's, and can take no more actions."""
+    found: list[str] = []
+    for start in range(0, len(run_ids), _IDS_AT_ONCE):
+        some = run_ids[start : start + _IDS_AT_ONCE]
+        where = (
+            f"run_id IN ({', '.join('?' * len(some))}) AND owner = ? AND (halted IS NOT NULL OR ended_at IS NOT NULL)"
+        )
+        found += [row[0] for row in tx.execute(f"SELECT run_id FROM runs WHERE {where}", (*some, owner)).fetchall()]
+    return found
 
 
 def children(tx: Transaction, run_id: str) -> list[Run]:

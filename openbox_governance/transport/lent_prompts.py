@@ -37,7 +37,7 @@ class LentPrompts:
         if not (self._is_unread and given.prompt) or event.name in self._needed_for:
             return event
         # These must be taken at the first attempt: they have happened already, or they use something up.
-        if given.late or given.claim or given.resumes:
+        if given.late or given.local_policy or given.claim or given.resumes:
             return event
         return replace(event, additions=replace(given, prompt=None, prompt_left_out=True))
 

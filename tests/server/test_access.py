@@ -5,7 +5,7 @@ import pytest
 
 from openbox_governance.approvals import Approvals
 from openbox_governance.engine import Engine, LivePolicy
-from openbox_governance.server import api, checkpoints, console, create_app, protocol, reference
+from openbox_governance.server import api, checkpoints, console, create_app, protocol, reference, sharing
 from openbox_governance.store import keys, open_store, runs
 from tests.serving import event, tool_start
 
@@ -23,6 +23,7 @@ ALLOWED = {
     ("POST", "/api/v1/checkpoints/hold"): {"agent"},
     ("POST", "/api/v1/checkpoints/find"): {"agent"},
     ("POST", "/api/v1/checkpoints/resumable"): {"agent"},
+    ("POST", "/api/v1/policy/shared"): {"agent"},
     ("GET", "/metrics"): EVERYONE,
     ("GET", "/api/v1/approvals"): READERS,
     ("GET", "/api/v1/approvals/history"): READERS,
@@ -110,14 +111,14 @@ def test_each_console_route_answers_only_its_roles(serving, role):
 
 
 def test_the_document_has_every_route_with_its_roles():
-    assert operations([*protocol.ROUTES, *api.ROUTES, *checkpoints.ROUTES]) == ALLOWED.keys()
+    assert operations([*protocol.ROUTES, *api.ROUTES, *checkpoints.ROUTES, *sharing.ROUTES]) == ALLOWED.keys()
     paths = reference.document()["paths"]
     written = {(method.upper(), path): set(op["x-roles"]) for path in paths for method, op in paths[path].items()}
     assert written == ALLOWED | {("GET", "/health"): set(), ("GET", "/"): set()}
 
 
 def test_each_route_answers_only_its_roles_and_as_documented(serving):
-    served, document = serving(ASK), reference.document()
+    served, document = serving(ASK, share_policy=True), reference.document()
     revoked = [served.new_key("gone", role) for role in keys.ROLES]
     for secret in revoked:
         assert served.get("/openapi.json", secret).status_code == 200  # so that a cache would hold it
@@ -140,7 +141,7 @@ def test_each_route_answers_only_its_roles_and_as_documented(serving):
 
 def test_only_health_answers_without_a_key(serving):
     served = serving()
-    known = operations([*protocol.ROUTES, *api.ROUTES, *checkpoints.ROUTES, *console.ROUTES, *reference.ROUTES])
+    known = {*ALLOWED, *operations([*console.ROUTES, *reference.ROUTES])}
     for path in {re.sub(r"{\w+}", "x", path) for _, path in known} | {"/nowhere", "/health/", "/api/v1/approvals/"}:
         for method in ("GET", "POST", "DELETE"):
             for key in (None, "obx_live_wrong"):

@@ -1,0 +1,34 @@
+"""What the kernel needs of a judge in the agent, for `decide="local"`."""
+
+from collections.abc import Iterable
+from concurrent.futures import Future
+from typing import Protocol
+
+from ..protocol.events import GovernanceEvent
+from ..protocol.verdicts import Verdict
+
+
+class LocalRun(Protocol):
+    """Takes one run's events in the outbox's place, and answers those that need no server."""
+
+    def ask(self, event: GovernanceEvent, after: Iterable[Future[Verdict]]) -> Future[Verdict]: ...
+
+    def tell(self, event: GovernanceEvent, after: Iterable[Future[Verdict]]) -> Future[Verdict]: ...
+
+    def leave_to_server(self) -> Iterable[Future[Verdict]]:
+        """Decide nothing more, for the run or for those that share its facts. Returns what later events must follow."""
+
+    def close(self) -> None:
+        """The run has ended, or has left this process."""
+
+
+class Judge(Protocol):
+    def open_run(self, run_id: str, parent: LocalRun | None, *, has_parent: bool) -> LocalRun:
+        """`parent` is None for a sub-agent too, if the `Governance` of its parent has no judge."""
+
+    def wake(self) -> None:
+        """Begin to fetch the policy, since a run is likely to follow."""
+
+    def close(self) -> None: ...
+
+    def after_fork(self) -> None: ...
