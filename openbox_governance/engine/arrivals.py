@@ -1,5 +1,6 @@
 """What only the store can say about an event that has just arrived: what it stands for, and whether it is a retry."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from ..policy import Decision
@@ -15,11 +16,18 @@ RESULTS = ("tool_result", "reply")
 
 
 def read_arrival(store: Store, event: GovernanceEvent) -> GovernanceEvent:
-    """The event with the engine's `Reading` of it, where it needs one. Raises `BadEvent`."""
+    return read_with(event, lambda: _started_as(store, event))
+
+
+def read_with(event: GovernanceEvent, started_as: Callable[[], str | None]) -> GovernanceEvent:
+    """The event with the engine's `Reading` of it, where it needs one. Raises `BadEvent`.
+
+    `started_as` looks up the kind of the activity's start.
+    """
     require_ids(event)
     if event.additions.read_as is not None or event.additions.other:
         event = with_reading(event, None)
-    event = as_model_call(event, lambda: _started_as(store, event))
+    event = as_model_call(event, started_as)
     if event.kind not in ("model", "reply"):
         return event
     unknown = ["model"] if not event.model and event.additions.outcome != "not run" else []

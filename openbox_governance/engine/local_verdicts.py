@@ -6,6 +6,7 @@ from dataclasses import replace
 from ..policy import Decision, PolicyError, Unscannable
 from ..protocol.events import GovernanceEvent, start_key
 from ..protocol.reading import BadEvent
+from ..protocol.repeats import repeated_key, repeats_in
 from ..protocol.verdicts import Verdict
 from ..store import Transaction, records
 from ..store.runs import Run
@@ -59,7 +60,8 @@ def is_taken_after_end(tx: Transaction, run: Run, event: GovernanceEvent) -> boo
         close_rows_now(tx, run)  # its agent has nothing more to say
         return False
     if event.kind in _STARTS:
-        is_taken = event.additions.local_policy is not None
+        repeated = records.find(tx, run.run_id, repeated_key(event) or "") if repeats_in(event) else None
+        is_taken = event.additions.local_policy is not None or bool(repeated and "local" in repeated.body)
     elif event.kind in (*RESULTS, "operation_result"):
         is_call = event.kind in RESULTS
         key = start_key(event.activity_id) if is_call else f"operation {event.activity_id} {event.span_id}"

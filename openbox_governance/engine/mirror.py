@@ -19,7 +19,7 @@ from ..store import Store, Transaction, runs
 from ..store.clock import now
 from ..store.migrations import SchemaState
 from . import redaction, repeats
-from .arrivals import read_arrival
+from .arrivals import RESULTS, read_with
 from .earlier_turns import masked_results
 from .evaluation import Evaluation
 from .facts import RunFacts
@@ -91,13 +91,18 @@ class RunMirror:
         run = runs.Run(*ids, parent_id, root_id, len(above), 0, "running", None, None, "", None, now())
         run.may_be_frozen = False  # an event that a freeze may cover never gets as far as `allow`
         self.line: list[runs.Run] = [run, *above]
+        self._open_rows: dict[str, str] = {}
         self.has_prompt = is_resumed = first.kind != "run_started"
         self.shared: SharedFacts = parent.shared if parent else SharedFacts(is_whole=not is_resumed)
 
     def take(self, event: GovernanceEvent, policy: Policy, identity: str) -> Evaluation:
         """Count what the event reports as having happened. Every start and result comes here, whoever judges it."""
         self.line[0].identity = identity
-        event = read_arrival(NO_STORE, event)
+        event = read_with(event, functools.partial(self._started_as, event.activity_id))
+        if event.kind in ("tool", "model"):
+            self._open_rows[event.activity_id] = event.kind
+        elif event.kind in RESULTS:
+            self._open_rows.pop(event.activity_id, None)
         evaluation = _Evaluation(policy, _Facts(self, policy, event.context), event)
         self.has_prompt |= event.kind == "prompt"
         if event.kind == "reply":
@@ -125,6 +130,11 @@ class RunMirror:
         verdict.additions.masked_results = masked_results(policy, event)
         verdict.additions.reusable = repeats.is_reusable(evaluation, decision) or None
         return verdict
+
+    def _started_as(self, activity_id: str) -> str:
+        if activity_id not in self._open_rows:
+            raise AskServer
+        return self._open_rows[activity_id]
 
 
 class _Facts(RunFacts):

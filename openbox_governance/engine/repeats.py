@@ -26,5 +26,6 @@ def decide_repeats(evaluation: Evaluation, unscannable: Decision | None) -> Deci
     for first in records.with_key(evaluation.facts.tx, event.run_id, key) if key else ():
         if first.verdict == "allow":
             evaluation.noted["policy"] = first.body["policy"]
+            evaluation.noted |= {mark: first.body[mark] for mark in ("local", "disputed") if mark in first.body}
             return decision_in(first)
     return decide_late(evaluation, unscannable)

@@ -4,7 +4,6 @@ import os
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
-from typing import Protocol
 
 from ..errors import Halted, NoVerdict, Refusal
 from ..observe.events import RunEnded, RunStarted, Status
@@ -21,25 +20,8 @@ from .context import bound_context
 from .conversation import Masks
 from .delivery import Delivery
 from .kernel import Kernel
+from .open_row import OpenRow
 from .pending_call import Pausing
-
-
-class OpenRow(Protocol):
-    """What a run needs of an activity."""
-
-    activity_id: str
-    started: bool
-    observation: Observation
-
-    def report(self, cause: BaseException) -> object: ...
-
-    def cut_off(self) -> None: ...
-
-    def record_repeats(self) -> None: ...
-
-    def refused_inside(self, refusal: Refusal) -> None: ...
-
-    def publish_end(self, status: Status, error_type: str | None) -> None: ...
 
 
 def new_id() -> str:
@@ -72,7 +54,9 @@ class RunState:
         self.prescreen: OpenRow | None = None
         # The requests for approval that are being polled.
         self.awaited: set[str] = set()
-        self.delivery: Delivery = Delivery(kernel.outbox, self.run_id, parent.delivery if parent else None, kernel.judge)
+        self.delivery: Delivery = Delivery(
+            kernel.outbox, self.run_id, parent.delivery if parent else None, kernel.judge
+        )
         self.pausing = Pausing()
         self.observation = Observation()
 

@@ -30,6 +30,10 @@ def fetch_now(governance):
     kernel.outbox.request("", lambda _: kernel.judge.held.fetch()).result(30)
 
 
+def is_delivered(governance):
+    return not governance._kernel.outbox._backlog._by_run
+
+
 def use(governance, tool, result=None, **args):
     """The arguments that the tool ran with, or how it was refused."""
     try:

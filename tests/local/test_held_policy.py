@@ -51,7 +51,11 @@ def test_an_agent_gets_the_base_and_its_own_file_and_nothing_of_anyone_elses(wri
         assert (again["base"], again["own"]) == (None, None)
         assert served.post(SHARED_POLICY_PATH, "agent", json={"run_ids": ["\0"]}).status_code == 400
         with local_agent(served) as agent:
-            assert [use(agent, tool) for tool in ("base", "own", "secret")] == ["block no-base", "block agent/no-own", {}]
+            assert [use(agent, tool) for tool in ("base", "own", "secret")] == [
+                "block no-base",
+                "block agent/no-own",
+                {},
+            ]
         assert rows(served, "tool")[-1]["body"]["local"] == told.json()["digest"]
 
 
@@ -119,13 +123,17 @@ def test_costs_that_were_counted_at_other_prices_are_not_relied_on(write):
     def priced(price):
         return write("base.yaml", {"budgets": {"cost_usd": 1}, "prices": {"m": {"input": price, "output": 0}}})
 
-    with server_thread(priced(1), "s.db", share_policy=True) as served, local_agent(served) as agent:
-        with pytest.raises(GovernanceHaltError), agent.run_scope() as run:
-            priced(1e6)
-            think(agent)
-            until(lambda: not run.delivery.queued())
-            fetch_now(agent)
-            assert use(agent, "look") == "halt budgets.cost_usd"
+    with (
+        server_thread(priced(1), "s.db", share_policy=True) as served,
+        local_agent(served) as agent,
+        pytest.raises(GovernanceHaltError),
+        agent.run_scope() as run,
+    ):
+        priced(1e6)
+        think(agent)
+        until(lambda: not run.delivery.queued())
+        fetch_now(agent)
+        assert use(agent, "look") == "halt budgets.cost_usd"
 
 
 def test_a_revoked_key_ends_local_verdicts_at_the_next_fetch(serving):

@@ -55,6 +55,13 @@ def test_a_run_with_conditions_a_budget_and_masks_goes_ahead_while_the_server_ca
     assert "example.com" not in str(rows(served, "prompt", "model", "tool", "tool_result"))
 
 
+def test_a_check_of_the_prompt_that_no_model_call_used_does_not_end_local_verdicts(sharing):
+    served = sharing(budgets={"model_calls": 2})
+    with local_agent(served) as agent, pytest.raises(GovernanceHaltError), agent.run_scope("Help."):
+        think(agent), think(agent), think(agent)
+    assert [who for _, who in deciders(served, "model")] == ["agent", "agent", "agent", "server"]
+
+
 def test_a_limit_is_the_servers_only_for_the_calls_that_it_counts(sharing):
     cap = {"id": "cap", "tool": "pay", "when": "args.amount > 1", "limit": {"max": 1}, "verdict": "block"}
     served = sharing(rules=[cap])
@@ -118,7 +125,9 @@ def test_parallel_calls_and_sub_agents_stop_at_the_budget_exactly(sharing):
 
 
 async def test_the_last_call_of_a_budget_is_not_given_away_while_the_server_has_a_gate(sharing):
-    served = sharing(rules=[{"id": "cap", "tool": "pay", "limit": {"max": 9}, "verdict": "block"}], budgets={"tool_calls": 1})
+    served = sharing(
+        rules=[{"id": "cap", "tool": "pay", "limit": {"max": 9}, "verdict": "block"}], budgets={"tool_calls": 1}
+    )
     with local_agent(served) as agent, pytest.raises(GovernanceHaltError):
         async with agent.run_scope():
             with silenced(served):
@@ -160,9 +169,16 @@ def test_a_resumed_run_is_not_taken_for_a_new_one(sharing, checkpoints, later):
 
 
 def test_tokens_cost_and_seconds_are_counted_in_the_agent(sharing, jump):
-    served = sharing(budgets={"tokens": 1000, "cost_usd": 1, "seconds": 60}, prices={"dear": {"input": 1e5, "output": 0}, "m": {"input": 0, "output": 0}})
+    served = sharing(
+        budgets={"tokens": 1000, "cost_usd": 1, "seconds": 60},
+        prices={"dear": {"input": 1e5, "output": 0}, "m": {"input": 0, "output": 0}},
+    )
     with local_agent(served) as agent:
-        for spend, budget in (({"tokens": 1001}, "tokens"), ({"model": "dear", "tokens": 12}, "cost_usd"), ({}, "seconds")):
+        for spend, budget in (
+            ({"tokens": 1001}, "tokens"),
+            ({"model": "dear", "tokens": 12}, "cost_usd"),
+            ({}, "seconds"),
+        ):
             with pytest.raises(GovernanceHaltError), agent.run_scope() as run:
                 assert use(agent, "look") == {}
                 think(agent, **spend)
@@ -195,11 +211,30 @@ def test_a_call_that_the_application_reports_itself_counts(sharing):
 
 def test_work_inside_a_tool_is_decided_locally_too(sharing):
     served = sharing(rules=[{"id": "drop", "event": "db", "when": "db.operation == 'DROP'", "verdict": "block"}])
-    with local_agent(served, instrument=True) as agent, pytest.raises(Exception, match="drop"):
-        with agent.activity("query"), contextlib.closing(sqlite3.connect(":memory:")) as database:
-            database.execute("CREATE TABLE t (a)")
-            database.execute("DROP TABLE t")
+    with (
+        local_agent(served, instrument=True) as agent,
+        pytest.raises(Exception, match="drop"),
+        agent.activity("query"),
+        contextlib.closing(sqlite3.connect(":memory:")) as database,
+    ):
+        database.execute("CREATE TABLE t (a)")
+        database.execute("DROP TABLE t")
     assert [who for _, who in deciders(served, "operation")] == ["agent", "server"]
+
+
+def test_repeats_reuse_a_local_verdict_and_are_marked_like_it(sharing):
+    served = sharing(
+        fold_repeats=True, rules=[{"id": "drop", "event": "db", "when": "db.operation == 'DROP'", "verdict": "block"}]
+    )
+    with (
+        local_agent(served, instrument=True) as agent,
+        agent.activity("query"),
+        contextlib.closing(sqlite3.connect(":memory:")) as database,
+    ):
+        for _ in range(300):
+            database.execute("SELECT 1")
+    recorded = deciders(served, "operation")
+    assert len(recorded) < 150 and {who for _, who in recorded} == {"agent"}
 
 
 def test_with_a_full_outbox_the_server_is_asked_and_the_call_counts_once(sharing, monkeypatch):

@@ -21,6 +21,7 @@ from openbox_governance.runtimes import Paused, Reply
 from openbox_governance.store import keys
 from tests.authoring.recording import command
 from tests.identity_provider import csrf_of
+from tests.local.deciding import await_policy, fetch_now, is_delivered
 from tests.model.values import HAS_OWN_FILE, PEOPLE, SIGNS_IN, UNLINKED, Freeze, Start, View
 from tests.serving import server_thread
 
@@ -124,9 +125,11 @@ class AgentRun:
 
 
 class Product:
-    def __init__(self, policy, own_policy, tells_model, checkpoints, *, served, store, home, set_clock, sign_on=None):
+    def __init__(self, policy, own_policy, tells_model, checkpoints, *, engine, store, home, set_clock, sign_on=None):
         """`sign_on` is an identity provider, and the server's options for it. People then go by their addresses."""
         self.provider, with_provider = sign_on or (None, {})
+        served, self.is_local = engine != "embedded", engine == "local"
+        self.local_verdicts = 0
         self.domain, self.console = DOMAIN if sign_on else "", None
         self.store, self.home, self.set_clock = store, home, set_clock
         self.runs, self.tasks, self.ran, self.refused, self.taken = {}, [], [], {}, []
@@ -141,7 +144,9 @@ class Product:
         with contextlib.ExitStack() as stack:
             embedded = {"policy": home / "openbox.yaml", "store": store}
             self.server = (
-                stack.enter_context(server_thread(embedded["policy"], store, policy_for, **with_provider))
+                stack.enter_context(
+                    server_thread(embedded["policy"], store, policy_for, share_policy=self.is_local, **with_provider)
+                )
                 if served
                 else None
             )
@@ -150,6 +155,8 @@ class Product:
             for name in AGENTS:
                 own = self.client_options(name, checkpoints) if served else embedded | {"agent_name": name}
                 self.agents[name] = stack.enter_context(openbox.Governance(**own, **options))
+                if self.is_local:
+                    await_policy(self.agents[name])
             if sign_on:
                 self.keys = {UNLINKED: self.server.new_key("ann" + DOMAIN, "approver")}
                 with self.server.store.write() as tx:
@@ -171,7 +178,14 @@ class Product:
             "api_key": self.server.new_key(name, "agent"),
             "checkpoints": checkpoints,
         }
-        return options | ({"store": self.home / f"{name}.db"} if checkpoints == "local" else {})
+        if self.is_local:
+            options |= {"decide": "local", "policy_max_age_seconds": 10**8}
+        return options | ({"store": self.home / f"{name}.db"} if checkpoints == "local" or self.is_local else {})
+
+    def let_agents_hear(self):
+        """The stated delay of a change of policy, a stop or a freeze passes."""
+        for governance in self.agents.values() if self.is_local else ():
+            fetch_now(governance)
 
     def view(self):
         waiting = {request["context"]["call"]: shown(request) for request in self.settle()}
@@ -292,6 +306,7 @@ class Product:
             self.server.post("/api/v1/freezes", json=given).raise_for_status()
         else:
             self.desk.freezes.add(by="ann", **given)
+        self.let_agents_hear()
         for run in [] if freeze.tool else self.runs.values():
             is_named = (freeze.agent or run.start.agent).lower() == run.start.agent
             if is_named and freeze.customer in (None, run.start.customer) and not run.parent:
@@ -306,11 +321,14 @@ class Product:
             self.server.post(f"/api/v1/freezes/{freeze_id}/lift").raise_for_status()
         else:
             self.desk.freezes.lift(freeze_id, by="ann")
+        self.let_agents_hear()
 
     def stop(self, number):
         run = self.runs[number]
         if self.server and run.state == "going":
+            self.until_delivered()
             self.server.post(f"/api/v1/runs/{run.run_id}/stop").raise_for_status()
+            self.let_agents_hear()
         else:
             run.governance.approvals.cancel(run.run_id)
         if run.state == "going":
@@ -323,6 +341,7 @@ class Product:
         self.check_replay()
         self.write(policy, own)
         self.has_reloaded = True
+        self.let_agents_hear()
         self.poll()
 
     def poll(self):
@@ -484,6 +503,12 @@ class Product:
 
         if self.server and (tops := [run for run in self.runs.values() if run.state == "going" and not run.parent]):
             self.until(caught_up)
+        self.until_delivered()
+
+    def until_delivered(self):
+        """The server judges a local start as it arrives, so it would dispute one that crossed a change."""
+        if self.is_local:
+            self.until(lambda: all(map(is_delivered, self.agents.values())))
 
     def until(self, ready):
         async def poll():
@@ -520,6 +545,8 @@ class Product:
         by_run, completed = defaultdict(list), set()
         for row in map(json.loads, self.command("audit", "export").splitlines()):
             by_run[row["run_id"]].append(row)
+            assert "disputed" not in row["body"], f"the server would not have given this verdict: {row}"
+            self.local_verdicts += "local" in row["body"]
             if row["kind"] == "tool" and row["outcome"] == "completed" and row["name"] != "delegate":
                 completed.add((row["context"]["call"], row["input"].get("amount")))
         by_run.pop(None, None)  # grants and freezes belong to no run

@@ -76,6 +76,14 @@ MUST_REACH_LAYERED = {
     *("a reload of the base decided", "a reload of the agent's file decided"),
 }
 
+# With agents that decide locally. A long run takes every case above.
+MUST_REACH_LOCAL = {
+    *("ran allowed", "ran granted", "ran approved", "ran approved after a pause", "stop", "reload"),
+    *("refused: block", "refused: halt", "refused: limit", "refused: after", "refused: freeze"),
+    *("budgets.tool_calls", "budgets.model_calls", "budgets.tokens", "budgets.seconds", "budgets.depth"),
+    *("asked in a sub-agent", "frozen by customer", "freeze ended a going run", "freeze blocked a sub-agent"),
+}
+
 
 class Selection:
     """Which examples the product plays. Drawing one is much quicker than playing it.
@@ -86,7 +94,7 @@ class Selection:
     def __init__(self, cases, parts):
         self.parts = parts
         self.cases, self.reached, self.has_failed = cases, Counter(), False
-        self.played = self.steps = 0
+        self.played = self.steps = self.local_verdicts = 0
 
     def missing(self):
         return self.cases - self.reached.keys()
@@ -176,6 +184,7 @@ class Comparison(RuleBasedStateMachine):
                 if differences:
                     raise AssertionError(f"After {name} {arguments}, (the product, the model) have {differences}")
             product.check_record()
+            self.selection.local_verdicts += product.local_verdicts
 
 
 @pytest.fixture(scope="module")
@@ -187,21 +196,23 @@ def sign_on():
 
 @pytest.mark.timeout(0 if LONG_RUN else 600)  # Hypothesis may shrink a failure for five minutes
 @pytest.mark.filterwarnings("ignore:This grant will not cover the call")
-@pytest.mark.parametrize("engine", ["embedded", "served"])
+@pytest.mark.parametrize("engine", ["embedded", "served", "local"])
 def test_the_product_does_what_the_model_says(engine, store_address, request, tmp_path_factory, jump, monkeypatch):
     monkeypatch.setattr("openbox_governance.engine.policies.STILL_SECONDS", 0)
     monkeypatch.setattr("openbox_governance.engine.policies._PAUSE_SECONDS", 0)
     # A live resumer renews its claim by the real clock, which a jump leaves behind.
     monkeypatch.setattr("openbox_governance.store.paused.CLAIM_SECONDS", 1e8)
     monkeypatch.setattr("openbox_governance.store.paused.SPENT_CLAIM_SECONDS", 1e8)
-    is_served = engine == "served"
+    is_served = engine != "embedded"
     postgres = request.getfixturevalue("postgres") if store_address.startswith("postgresql:") else None
+    if engine == "local" and postgres and not LONG_RUN:
+        pytest.skip("an agent decides alike whatever the server keeps its record in")
 
     def open_product(*at_start):
         home = tmp_path_factory.mktemp("model")
         store = postgres.new_schema() if postgres else str(home / "governance.db")
         sign_on = request.getfixturevalue("sign_on") if at_start[-1] == "server" else None
-        return Product(*at_start, served=is_served, sign_on=sign_on, store=store, home=home, set_clock=jump)
+        return Product(*at_start, engine=engine, sign_on=sign_on, store=store, home=home, set_clock=jump)
 
     def compare(cases, name, own_policies, size, at_least, parts):
         selection = Selection(cases, parts)
@@ -213,7 +224,12 @@ def test_the_product_does_what_the_model_says(engine, store_address, request, tm
                 break
         print(f"Played {selection.played} examples, {selection.steps} steps. Examples by case: {selection.reached}")
         assert not selection.missing(), "Give more weight to the moves that lead to these cases."
+        print(f"Verdicts that agents gave themselves: {selection.local_verdicts}")
+        assert bool(selection.local_verdicts) == (engine == "local")
 
+    if engine == "local" and not LONG_RUN:
+        compare(MUST_REACH_LOCAL, engine, st.none(), BATCH, 0, parts=4)
+        return
     compare(MUST_REACH | MUST_REACH_SERVED if is_served else MUST_REACH, engine, st.none(), BATCH, LONG_RUN, parts=5)
     if is_served:
         compare(MUST_REACH_LAYERED, "layered", OWN_POLICIES, SHORT_BATCH, LONG_RUN // 2, parts=2)

@@ -13,6 +13,7 @@ from openbox_governance.approvals import Approvals, EditRefused
 from openbox_governance.testing import call
 from openbox_governance.testing.conformance import CHAT_CHECKS, CHECKS, Scenario, check
 from openbox_governance.testing.conformance.suite import Trial, check_in
+from tests.local.deciding import await_policy, deciders
 from tests.waiting import pending
 
 RUNTIMES = sorted(path.stem for path in Path(__file__).with_name("harnesses").glob("*.py"))
@@ -63,6 +64,36 @@ async def test_chats_and_pauses_work_through_the_server(runtime, name, checkpoin
 
     with pytest.raises(Exception) if name in harness.cannot else contextlib.nullcontext():
         await check_in(Served, harness, name)
+
+
+@pytest.mark.only_on("sqlite", "an agent decides alike whatever the server keeps its record in")
+@pytest.mark.parametrize("name", CHECKS | CHAT_CHECKS)
+async def test_the_promises_hold_for_an_agent_that_decides_locally(name, serving):
+    """A check that scripts its verdicts keeps the fake server, which shares no policy and so is asked."""
+    harness, servers = harness_of("agent_rt"), {}
+
+    def server(policy):
+        if repr(policy) not in servers:
+            given = policy.read_text() if isinstance(policy, Path) else policy
+            servers[repr(policy)] = serving(given, address=f"server-{len(servers)}/governance.db", share_policy=True)
+        return servers[repr(policy)]
+
+    class Local(Trial):
+        def governance(self, policy=None, **options):
+            if policy is None:
+                return super().governance(decide="local", **options)
+            governance = super().governance(**server(policy).options, decide="local", **options)
+            await_policy(governance)
+            return governance
+
+        def approvals(self, policy):
+            return Approvals(server(policy).store)
+
+    with pytest.raises(Exception) if name in harness.cannot else contextlib.nullcontext():
+        await check_in(Local, harness, name)
+    for served in servers.values():
+        who = {who for _, who in deciders(served, "prompt", "model", "tool", "reply", "tool_result")}
+        assert "agent" in who and "disputed" not in who
 
 
 @pytest.mark.parametrize("runtime", [runtime for runtime in RUNTIMES if runtime != "mcp"])

@@ -14,12 +14,12 @@ ASKING = {"rules": [{"id": "ask", "tool": "pay", "verdict": "require_approval"}]
 
 @proves("An approver's edit is what runs")
 async def edited_approval(trial: Trial) -> None:
-    governance = trial.governance(policy=ASKING)
+    governance, approvals = trial.governance(policy=ASKING), trial.approvals(ASKING)
     scenario = Scenario([call("pay", amount=500), "Paid."], {"pay": None})
     running = asyncio.ensure_future(trial.harness.run(governance, scenario))
-    await until(lambda: governance.approvals.pending() or running.done())
-    for request in governance.approvals.pending():
-        governance.approvals.approve(request.id, by="the suite", args=request.args | {"amount": 50})
+    await until(lambda: approvals.pending() or running.done())
+    for request in approvals.pending():
+        approvals.approve(request.id, by="the suite", args=request.args | {"amount": 50})
     await running
     expect_equal(scenario.calls, [("pay", {"amount": 50})], "the calls that ran")
 
