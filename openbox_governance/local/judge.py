@@ -38,6 +38,7 @@ class _Family:
     is_left_to_server: bool = False
     # It was resumed, and may have been stopped while it was paused.
     awaits_server: bool = False
+    has_asked: bool = False
     # Every later event follows this one, so that the server judges each after the local verdicts before it.
     last_kept: tuple[Future[Verdict], ...] = ()
     # The gates that the server has, each with the freezes that an allow would clear.
@@ -105,6 +106,7 @@ class LocalRun:
                 return Finished(verdict)
             assert self._mirror is not None
             self._mirror.shared.in_flight += 1
+            family.has_asked = True
             family.asked[asked := outbox.ask(event, after)] = evaluation, doubts - {_UNSETTLED}
         asked.add_done_callback(self._follow_answer)
         return asked
@@ -122,6 +124,10 @@ class LocalRun:
             told = self.judge.outbox.tell(event, (*after, *family.last_kept))
         told.add_done_callback(self._hear)
         return told
+
+    @property
+    def is_all_local(self) -> bool:
+        return bool(self._family.last_kept) and not (self._family.has_asked or self._family.is_left_to_server)
 
     def leave_to_server(self) -> Iterable[Future[Verdict]]:
         with self._family.lock:

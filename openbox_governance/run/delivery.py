@@ -86,8 +86,15 @@ class Delivery:
         return first.result().additions.wants if first.exception() is None else None
 
     async def catch_up(self) -> None:
-        """Wait until the run's events so far have been recorded, unless there is an outage."""
-        if (queued := self.queued()) and not (self._outbox.is_down and would_stall_event_loop()):
+        """Wait until the run's events so far have been recorded, unless there is an outage.
+
+        A run that never needed the server does not wait for it now, if all its events are whole on disk.
+        """
+        queued = self._outbox.queued(self._run_id)
+        is_ending_alone = self._local and self._local.is_all_local and queued and queued[-1].event.kind == "run_ended"
+        if is_ending_alone and all(each.entry and each.size is None for each in queued):
+            return
+        if queued and not (self._outbox.is_down and would_stall_event_loop()):
             await self._outbox.catch_up(queued)
 
     def _hear(self, sent: Future[Verdict]) -> None:

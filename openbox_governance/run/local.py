@@ -15,6 +15,10 @@ class LocalRun(Protocol):
 
     def tell(self, event: GovernanceEvent, after: Iterable[Future[Verdict]]) -> Future[Verdict]: ...
 
+    @property
+    def is_all_local(self) -> bool:
+        """Whether it has given verdicts, and the server none, to the run and those that share its facts."""
+
     def leave_to_server(self) -> Iterable[Future[Verdict]]:
         """Decide nothing more, for the run or for those that share its facts. Returns what later events must follow."""
 

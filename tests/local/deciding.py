@@ -36,6 +36,9 @@ def is_delivered(governance):
 
 def use(governance, tool, result=None, **args):
     """The arguments that the tool ran with, or how it was refused."""
+    kernel = governance._kernel
+    # The record's order between runs is otherwise open, since a local run does not wait at its end.
+    until(lambda: set(kernel.outbox._backlog._by_run) <= {run.run_id for run in list(kernel.open_runs)})
     try:
         with governance.activity(tool, args) as call:
             call.result = result
@@ -58,7 +61,7 @@ def rows(served, *kinds):
 
 
 def deciders(served, *kinds):
-    """Who gave each verdict: "agent", "server", or "disputed"."""
+    """Who gave each verdict, in the order of the record: "agent", "server", or "disputed"."""
     return [
         (row["name"], "disputed" if "disputed" in row["body"] else "agent" if "local" in row["body"] else "server")
         for row in rows(served, *kinds or ["tool"])

@@ -55,6 +55,18 @@ def test_a_run_with_conditions_a_budget_and_masks_goes_ahead_while_the_server_ca
     assert "example.com" not in str(rows(served, "prompt", "model", "tool", "tool_result"))
 
 
+def test_only_a_run_that_has_asked_the_server_waits_for_it_at_its_end(sharing, monkeypatch):
+    served = sharing(rules=[BIG])
+    with local_agent(served) as agent:
+        with agent.run_scope() as run:
+            use(agent, "pay", amount=500), use(agent, "look")
+        assert not run.delivery.queued()
+        monkeypatch.setattr(agent._kernel.outbox, "catch_up", lambda _: pytest.fail("it waited"))
+        with silenced(served):
+            assert use(agent, "alone") == {}
+    assert len(rows(served, "run_ended")) == 2
+
+
 def test_a_check_of_the_prompt_that_no_model_call_used_does_not_end_local_verdicts(sharing):
     served = sharing(budgets={"model_calls": 2})
     with local_agent(served) as agent, pytest.raises(GovernanceHaltError), agent.run_scope("Help."):
@@ -136,6 +148,17 @@ async def test_the_last_call_of_a_budget_is_not_given_away_while_the_server_has_
                 assert not any(call.done() for call in calls)
             await asyncio.gather(*calls, return_exceptions=True)
     assert sorted(row["verdict"] for row in rows(served, "tool")) == ["allow", "halt"]
+
+
+def test_the_server_judges_a_gate_only_after_the_local_calls_of_its_runs_sub_agents(sharing):
+    served = sharing(budgets={"tool_calls": 20})
+    with local_agent(served) as agent, pytest.raises(GovernanceHaltError), agent.run_scope():
+        for _ in range(20):
+            with agent.run_scope(), agent.activity("look"):
+                pass
+        with agent.activity("one too many"):
+            pass
+    assert deciders(served) == [("look", "agent")] * 20 + [("one too many", "server")]
 
 
 def approved(served, agent, tool):
