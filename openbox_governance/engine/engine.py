@@ -8,17 +8,17 @@ from dataclasses import dataclass, replace
 from ..policy import Decision, Policy, Unscannable
 from ..policy.budgets import NO_USAGE
 from ..policy.conditions import with_long_conditions_outside
-from ..protocol.additions import VerdictAdditions
 from ..protocol.checkpoints import TAKEN_OVER
 from ..protocol.events import GovernanceEvent
 from ..protocol.polls import ApprovalStatus
 from ..protocol.reading import attempt_key
 from ..protocol.recording import without_content
 from ..protocol.repeats import repeats_in
-from ..protocol.verdicts import RUN_HAS_ENDED, Verdict
+from ..protocol.verdicts import Verdict
 from ..store import Store, Transaction, approvals, leases, runs
 from ..store.database import again_after_deadlock
 from . import approval_gate, local_verdicts, redaction, repeats
+from .actions import ALLOW
 from .arrivals import decision_in, earlier_attempt, expected, read_arrival
 from .checkpoints import honour_claim
 from .earlier_turns import masked_results
@@ -32,7 +32,7 @@ from .policy_set import PolicySet
 from .provenance import HashedText, drop_ahead_of_ending, hash_texts
 from .runs import NotYours, answer_heartbeat, find_or_add_run, is_heartbeat
 from .tool_filter import ToolFilter
-from .verdicts import verdict_of, wants_of
+from .verdicts import run_has_ended, verdict_of, wants_of
 
 log = logging.getLogger("openbox_governance")
 
@@ -167,7 +167,7 @@ class Engine:
         earlier = earlier_attempt(self.store, tx, event, arrival.sent, is_retry=arrival.is_retry)
         is_after_end = run.ended_at is not None and not (earlier and event.kind == "run_ended")
         if is_after_end and (earlier or not local_verdicts.is_taken_after_end(tx, run, event)):
-            return Verdict("halt", RUN_HAS_ENDED, additions=VerdictAdditions(on_record=bool(earlier) or None))
+            return run_has_ended(is_on_record=bool(earlier))
         if event.additions.local_policy is None and not honour_claim(tx, event):
             return Verdict("halt", TAKEN_OVER)
         if event.kind == "note" and event.name == "resumed":
@@ -188,6 +188,8 @@ class Engine:
             decision = local_verdicts.decide_local(evaluation, arrival.refusal, arrival.redacted)
         elif repeats_in(event):
             decision = repeats.decide_repeats(evaluation, arrival.refusal)
+        elif is_after_end:
+            decision = ALLOW  # it closes a row. Nobody may be asked about it, and the reply hands no output on
         elif event.additions.late:
             decision = decide_late(evaluation, arrival.refusal)
         else:
@@ -206,7 +208,7 @@ class Engine:
             evaluation.noted["after_end"] = True
         self._note_caveats(evaluation, verdict, arrival)
         evaluation.record(arrival.recorded, decision)
-        return verdict
+        return run_has_ended(is_on_record=True) if is_after_end and not event.additions.local_policy else verdict
 
     def _note_caveats(self, evaluation: Evaluation, verdict: Verdict, arrival: _Arrival) -> None:
         event, noted = evaluation.event, evaluation.noted

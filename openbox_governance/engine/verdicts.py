@@ -8,7 +8,7 @@ from ..policy.decisions import OPERATIONS
 from ..policy.layers import layers_of
 from ..protocol.additions import VerdictAdditions, Wants
 from ..protocol.events import GovernanceEvent
-from ..protocol.verdicts import Verdict, VerdictKind
+from ..protocol.verdicts import RUN_HAS_ENDED, Verdict, VerdictKind
 from .arrivals import RESULTS
 from .earlier_turns import withheld_prompts
 from .evaluation import Evaluation
@@ -34,6 +34,10 @@ def verdict_of(evaluation: Evaluation, decision: Decision, recorded: GovernanceE
     return Verdict(
         kind, decision.reason, decision.rule_id, None, redacted if may_go_ahead else None, additions=additions
     )
+
+
+def run_has_ended(*, is_on_record: bool) -> Verdict:
+    return Verdict("halt", RUN_HAS_ENDED, additions=VerdictAdditions(on_record=is_on_record or None))
 
 
 @functools.lru_cache(maxsize=64)

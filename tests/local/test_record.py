@@ -15,6 +15,7 @@ POLICY = {
     "rules": [
         {"id": "no-wipe", "tool": "wipe", "verdict": "block"},
         {"id": "ask", "tool": "refund", "verdict": "require_approval"},
+        {"id": "read-it", "event": "tool_result", "tool": "pay", "verdict": "require_approval"},
         {"id": "cap", "tool": "pay", "limit": {"max": 1}, "verdict": "block"},
         {"id": "slow", "tool": "late", "when": "run.seconds > 60", "verdict": "halt"},
     ],
@@ -96,7 +97,9 @@ def test_starts_that_come_after_their_run_was_closed_are_recorded_counted_and_cl
     served.evaluate(kept("before"))
     assert close_abandoned(served.store, lease_seconds=0) == 1
     for sent in (kept("pay"), completion("pay"), kept("open"), completion("before"), tool_start("asked")) * 2:
-        served.evaluate(sent).raise_for_status()
+        verdict = served.evaluate(sent).json()["verdict"]
+        assert verdict == "halt" or "local_policy" in sent["metadata"]
+    assert served.get("/api/v1/approvals").json() == []
     close_abandoned(served.store)
     assert [row["outcome"] for row in rows(served, "tool")] == ["outcome unknown", "completed", None]
     if closer == "a sweep":
