@@ -6,10 +6,15 @@ import random
 
 import pytest
 
+from openbox_governance.blocking import settled
 from openbox_governance.errors import Blocked, NoVerdict
 from openbox_governance.protocol.batches import BATCH_PATH, MAX_BYTES, MAX_EVENTS
 from openbox_governance.protocol.reading import read_event
+from openbox_governance.protocol.verdicts import Outage
 from openbox_governance.server.rate_limit import RateLimit
+from openbox_governance.transport.base import Attempt
+from openbox_governance.transport.client import RemoteClient
+from openbox_governance.transport.http import HttpTransport
 from tests.serving import event, tool_start, until
 
 pytestmark = pytest.mark.only_on("sqlite", "each event of a batch takes the same way to the store as a lone one")
@@ -190,3 +195,24 @@ def test_the_route_stops_at_an_event_that_it_cannot_judge_and_refuses_what_is_no
     for events in (None, [], {"a": 1}, [{}] * (MAX_EVENTS + 1)):
         assert served.post(BATCH_PATH, "agent", json={"events": events}).status_code == 400
     assert served.post(BATCH_PATH, "agent", json={"events": [{"a": "x" * MAX_BYTES}]}).status_code == 413
+
+
+def test_a_verdict_that_comes_after_its_gate_went_ahead_does_not_hide_that(connected, patient, recorded, monkeypatch):
+    served, governance = connected(on_api_error="fail_open", timeout_seconds=0.2)
+    outbox, evaluate_batch = governance._kernel.outbox, HttpTransport.evaluate_batch
+
+    async def slow(self, events, attempt):
+        verdicts = await evaluate_batch(self, events, Attempt(attempt.deadline + 30))
+        await settled(outbox.queued("run")[-1])
+        return verdicts
+
+    async def unanswered(self, event):
+        return await (evaluate(self, event) if event.additions.late else asyncio.Future())
+
+    evaluate = RemoteClient.evaluate
+    monkeypatch.setattr(HttpTransport, "evaluate_batch", slow)
+    monkeypatch.setattr(RemoteClient, "evaluate", unanswered)
+    gate = outbox.ask(read_event(tool_start("wipe")), [outbox.tell(read_event(event("WorkflowStarted")))])
+    assert isinstance(gate.exception(10), Outage)
+    gate.landed.result(10)
+    assert [row.body.get("unchecked") for row in recorded(served) if row.kind == "tool"] == [None, True]
