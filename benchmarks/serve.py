@@ -4,6 +4,7 @@ The empty route is added to the real application, in the same process, and is se
 is one run after another, of 20 tool calls each. PostgreSQL is measured if a URL is given: use a scratch database.
 """
 
+import contextlib
 import json
 import selectors
 import socket
@@ -110,24 +111,35 @@ def wait_for(server, port):
     sys.exit("The server did not start.")
 
 
-def measure(name, policy, address, seconds):
+@contextlib.contextmanager
+def running(policy, address):
+    """A warm server's port, and a key for it."""
     with open_store(address) as store, store.write() as tx:
         key = keys.create(tx, "benchmark", "agent")[1]
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    rounds = {"/empty": [], EVALUATE_PATH: []}
     with subprocess.Popen([sys.executable, __file__, "--serve", policy, address, str(port)]) as server:
         try:
             wait_for(server, port)
             load(port, EVALUATE_PATH, key, 0.3)
-            for path in [*rounds] * ROUNDS:  # in turns, so that a busy moment costs both
-                rounds[path].append(load(port, path, key, seconds / ROUNDS))
+            yield port, key
         finally:
             server.terminate()
+
+
+def rate(results):
+    return sum(len(latencies) for latencies, _ in results) / sum(took for _, took in results)
+
+
+def measure(name, policy, address, seconds):
+    rounds = {"/empty": [], EVALUATE_PATH: []}
+    with running(policy, address) as (port, key):
+        for path in [*rounds] * ROUNDS:  # in turns, so that a busy moment costs both
+            rounds[path].append(load(port, path, key, seconds / ROUNDS))
     rates = []
     for label, results in zip(("empty route", "verdicts"), rounds.values(), strict=True):
         latencies = sorted(latency for each, _ in results for latency in each)
-        rates.append(len(latencies) / sum(took for _, took in results))
+        rates.append(rate(results))
         p99 = latencies[len(latencies) * 99 // 100] * 1000
         print(f"{name:<10} {label:<11} {rates[-1]:>7,.0f} a second, p99 {p99:6.1f} ms, {rates[-1] / rates[0]:.0%}")
 

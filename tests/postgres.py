@@ -28,9 +28,9 @@ class Postgres:
         self.url = self._url("postgres")
         self._run("initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
 
-    def start(self):
+    def start(self, settings="-c fsync=off -c max_connections=200 -c autovacuum=off"):
         if not self._running():
-            options = f"-h 127.0.0.1 -p {self.port} -k '' -c fsync=off -c max_connections=200 -c autovacuum=off"
+            options = f"-h 127.0.0.1 -p {self.port} -k '' {settings}"
             self._run("pg_ctl", "start", "-D", "data", "-w", "-l", "log", "-o", options)
 
     def stop(self):

@@ -41,7 +41,7 @@ def parse_object(body: bytes) -> JsonObject:
     """
     try:
         # NaN and 1e999 cannot be recorded as numbers. As text they fail any numeric comparison, so the rule blocks.
-        parsed = json.loads(body, parse_constant=str, parse_float=_finite)
+        parsed = _decode(body.decode(json.detect_encoding(body), "surrogatepass"))
     except RecursionError:
         raise _too_deep() from None
     except ValueError:
@@ -92,6 +92,10 @@ def _too_deep() -> Refused:
 
 def _finite(text: str) -> float | str:
     return number if math.isfinite(number := float(text)) else text
+
+
+# `json.loads` would build a decoder for each body.
+_decode = json.JSONDecoder(parse_constant=str, parse_float=_finite).decode
 
 
 def _is_too_deep(value: JsonObject) -> bool:

@@ -47,13 +47,18 @@ class Metrics(Collector):
         self._errors = Counter(
             "openbox_error_replies", "Requests answered with an error.", ["status", "code"], registry=registry
         )
+        # `labels` checks its values and takes a lock, which costs more than the counting.
+        self._series: dict[tuple[str, ...], tuple[Counter, Histogram]] = {}
         registry.register(self)
         ProcessCollector(registry=registry)
 
     def count_verdict(self, event: GovernanceEvent, owner: str, verdict: Verdict, seconds: float) -> None:
         if not (is_heartbeat(event) or verdict.additions.needs_prompt):
-            self._verdicts.labels(runs.key_name(owner), event.kind, verdict.kind, verdict.rule_id or "").inc()
-            self._seconds.labels(event.kind).observe(seconds)
+            labels = runs.key_name(owner), event.kind, verdict.kind, verdict.rule_id or ""
+            if (series := self._series.get(labels)) is None:
+                series = self._series[labels] = self._verdicts.labels(*labels), self._seconds.labels(event.kind)
+            series[0].inc()
+            series[1].observe(seconds)
         if (is_disputed := verdict.additions.disputed) is not None:
             self._local.labels(runs.key_name(owner), "disputed").inc(is_disputed)  # so that an alert sees the first
             self._local.labels(runs.key_name(owner), "agreed").inc(not is_disputed)

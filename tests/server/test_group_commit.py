@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import random
 import sqlite3
+import uuid
 
 import pytest
 
@@ -156,3 +157,12 @@ def test_an_event_weighs_as_much_as_its_body(serving, monkeypatch):
     served, ask, sizes = serving(), GroupCommit.ask, []
     monkeypatch.setattr(GroupCommit, "ask", lambda self, asked, size=0: sizes.append(size) or ask(self, asked, size))
     assert len(served.evaluate(pay("run")).request.content) == sum(sizes)
+
+
+@pytest.mark.only_on("sqlite", "one store is enough")
+async def test_an_events_id_is_the_uuid_that_earlier_versions_gave_it(service):
+    for n, reply in enumerate(await at_once(service, [(pay(f"run {n}"), "a") for n in range(40)])):
+        with service.store.read() as tx:
+            (record,) = records.of_run(tx, f"run {n}")
+        name = ascii(f"a {record.event_key} {record.body['sent']}")
+        assert reply["governance_event_id"] == str(uuid.uuid5(uuid.NAMESPACE_URL, name))
