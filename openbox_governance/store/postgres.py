@@ -41,6 +41,9 @@ FROZEN_SECONDS = 3.0
 # How long a transaction that callers share waits for a lock. It is well under the server's usual `deadlock_timeout`,
 # so in a deadlock it gives way first.
 SHARED_LOCK_SECONDS = 0.25
+# Groups of events meet their accounts in any order. Once two have blocked each other, they queue for accounts for this
+# long. Until then they do not, so that limits with an account for each customer stay parallel.
+QUEUE_SECONDS = 600
 
 # Each statement sees what was committed before it, so a read after `lock` is current.
 _WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
@@ -85,6 +88,7 @@ class PostgresDatabase:
         waits = {"connect_timeout": BUSY_SECONDS // 2, "tcp_user_timeout": BUSY_SECONDS * 1000}
         self._pool = Pool(waits | settings | {"client_encoding": "UTF8"}, MAX_CONNECTIONS, BUSY_SECONDS)
         self.steps: str | None = None
+        self._queue_until = 0.0
 
     def write(
         self, *, durable: bool = False, events: Sequence[Expected] = ()
@@ -151,8 +155,14 @@ class PostgresDatabase:
             connection.deadline, connection.patience = deadline, math.inf if has_deadline else statement_seconds
             if begin is _WRITE:
                 self._pool.keep_alive(connection)
-            tx = PostgresTransaction(connection, cache, lock_seconds, events=len(events), is_shared=bool(shared))
-            yield tx
+            queue = len(events) > 1 and time.monotonic() < self._queue_until
+            tx = PostgresTransaction(connection, cache, lock_seconds, is_shared=bool(shared), queue_for_accounts=queue)
+            try:
+                yield tx
+            except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected):
+                if len(events) > 1 and tx.accounts > 1:
+                    self._queue_until = time.monotonic() + QUEUE_SECONDS
+                raise
             connection.patience = math.inf if has_deadline else BUSY_SECONDS
             tx.commit()
 

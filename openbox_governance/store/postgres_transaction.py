@@ -25,15 +25,26 @@ _MOST_WAITING = 1000
 
 
 class PostgresTransaction:
-    """`lock_seconds` is its limit on a wait for a lock. One that `is_shared` waits only once, and not in turns."""
+    """`lock_seconds` is its limit on a wait for a lock. One that `is_shared` waits only once, and not in turns.
+
+    Of the transactions that `queue_for_accounts`, only one at a time holds any account.
+    """
 
     lanes = LANES
 
     def __init__(
-        self, connection: Connection, cache: Cache | None, lock_seconds: float, *, events: int, is_shared: bool
+        self,
+        connection: Connection,
+        cache: Cache | None,
+        lock_seconds: float,
+        *,
+        is_shared: bool,
+        queue_for_accounts: bool,
     ) -> None:
         self._connection, self.cache, self._lock_seconds = connection, cache, lock_seconds
-        self._events, self._is_shared = events, is_shared
+        self._is_shared, self._queue_for_accounts = is_shared, queue_for_accounts
+        # How many it has locked, or tried to.
+        self.accounts = 0
         self._locked = set(map(lane_lock, cache.lanes)) if cache else set()
         self._waiting: list[Statement] = []
         self._fault: Exception | None = None
@@ -61,9 +72,10 @@ class PostgresTransaction:
     def lock(self, name: str) -> None:
         if name in self._locked:
             return
-        # Several events meet their accounts in any order, so only one such transaction at a time may hold any.
-        if self._events > 1 and name.startswith("account "):
-            self.lock("accounts")
+        if name.startswith("account "):
+            self.accounts += 1
+            if self._queue_for_accounts:
+                self.lock("accounts")
         key = lock_key(name)
         if self._is_shared:
             self.defer(_LOCK, (key,))

@@ -2,6 +2,8 @@
 
 import contextlib
 import random
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -10,11 +12,12 @@ import pytest
 
 from benchmarks.postgres_round_trips import counted, of_a_call, of_a_lone_call, of_an_event
 from openbox_governance.audit import verify
+from openbox_governance.deadlines import shared
 from openbox_governance.engine import Engine, LivePolicy, freezing
 from openbox_governance.protocol.reading import read_event
-from openbox_governance.store import approvals, open_store, postgres_transaction, records, runs
+from openbox_governance.store import approvals, facts, open_store, postgres_transaction, records, runs
 from openbox_governance.store import postgres_read_ahead as read_ahead
-from openbox_governance.store.database import BadData, Expected
+from openbox_governance.store.database import BadData, Expected, Unavailable
 from tests.serving import event, tool_start, until
 from tests.store.test_postgres import run_in
 
@@ -148,21 +151,23 @@ def test_a_group_takes_its_lanes_lowest_first(store):
         assert group.result() == set(range(16))
 
 
-def test_groups_that_meet_two_accounts_in_opposite_orders_take_turns(store):
-    def lock(*accounts):
-        with store.write(events=[Expected(run_in(2), None, False, None)] * 2) as tx:
+def test_groups_that_meet_two_accounts_in_opposite_orders_block_each_other_only_once(store, monkeypatch):
+    def lock(lane, *accounts, meeting):
+        with store.write(events=[Expected(run_in(lane), None, False, None)] * 2) as tx:
             for account in accounts:
-                tx.lock(f"account {account}")
+                facts.spent(tx, account, None)
+                if account == accounts[0]:
+                    with contextlib.suppress(threading.BrokenBarrierError):
+                        meeting.wait(0.1 if failures else 30)
 
-    with ThreadPoolExecutor(1) as pool:
-        with store.write(events=[Expected(run_in(1), None, False, None)] * 2) as first:
-            first.lock("account a")
-            second = pool.submit(lock, "b", "a")
-            until(lambda: waiters(store))
-            with counted() as trips:
-                first.lock("account b")
-            assert len(trips) == 1  # it was free
-        second.result()
+    failures = []
+    with ThreadPoolExecutor(2) as pool:
+        for _ in range(2):
+            meeting, deadline = threading.Barrier(2), time.monotonic() + 30
+            both = [pool.submit(shared, deadline, lock, *each, meeting=meeting) for each in ((1, *"ab"), (2, *"ba"))]
+            failures.append({type(each.exception()) for each in both} - {type(None)})
+            monkeypatch.setattr("openbox_governance.store.postgres.SHARED_LOCK_SECONDS", 30)
+    assert failures == [{Unavailable}, set()]
 
 
 @pytest.mark.parametrize("value", ["\0", 2**70], ids=["refused here", "refused there"])
