@@ -11,7 +11,7 @@ from openbox_governance.engine import policies
 from openbox_governance.local import held_policy
 from openbox_governance.protocol.sharing import SHARED_POLICY_PATH
 from openbox_governance.testing import FakeCore
-from tests.local.deciding import AN_HOUR, deciders, fetch_now, local_agent, rows, think, use
+from tests.local.deciding import AN_HOUR, deciders, fetch_now, is_delivered, local_agent, rows, think, use
 from tests.serving import event, server_thread, until
 
 pytestmark = pytest.mark.only_on("sqlite", "test_record.py has what the store matters for")
@@ -77,6 +77,7 @@ def test_a_change_of_policy_a_stop_and_a_freeze_arrive_in_the_background(write):
         frozen = freeze(served, tool="wi*")
         after_the_next_fetch()
         assert [use(agent, "pay"), use(agent, "wipe")] == ["block no-pay", f"block freeze:{frozen}"]
+        until(lambda: is_delivered(agent))  # or a reply would tell it of the stop
         served.post(f"/api/v1/runs/{run.run_id}/stop").raise_for_status()
         after_the_next_fetch()
         assert use(agent, "look") == "halt None"
@@ -98,6 +99,7 @@ def test_a_freeze_of_everything_and_one_of_the_tool_around_a_sub_agent_hold(serv
     served = serving(share_policy=True)
     with local_agent(served) as agent:
         with contextlib.suppress(Exception), agent.activity("delegate"), agent.run_scope():
+            until(lambda: is_delivered(agent))
             frozen = freeze(served, tool="delegate")
             fetch_now(agent)
             inside = use(agent, "look")
@@ -105,7 +107,7 @@ def test_a_freeze_of_everything_and_one_of_the_tool_around_a_sub_agent_hold(serv
         frozen = freeze(served, all=True)
         fetch_now(agent)
         assert use(agent, "look") == f"halt freeze:{frozen}"
-    assert deciders(served)[1:] == [("look", "server")] * 2
+    assert deciders(served) == [("delegate", "agent"), *[("look", "server")] * 2]
 
 
 @pytest.mark.parametrize("on_api_error", ["fail_closed", "fail_open"])

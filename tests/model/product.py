@@ -501,9 +501,9 @@ class Product:
                 (shown[run.run_id]["status"], shown[run.run_id]["tokens"]) == ("running", run.tokens) for run in tops
             )
 
+        self.until_delivered()
         if self.server and (tops := [run for run in self.runs.values() if run.state == "going" and not run.parent]):
             self.until(caught_up)
-        self.until_delivered()
 
     def until_delivered(self):
         """The server judges a local start as it arrives, so it would dispute one that crossed a change."""
