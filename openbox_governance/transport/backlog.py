@@ -41,6 +41,8 @@ class Queued(Future[Verdict]):
         self.size: int | None = None
         # Its file in the outbox on disk, and its place in the order there.
         self.entry: Entry | None = None
+        # A dead process left it.
+        self.is_adopted = False
         self.number = 0
         # The rest is touched only on the outbox's loop.
         self.after = list(after)

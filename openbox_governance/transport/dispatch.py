@@ -102,7 +102,7 @@ class Dispatch:
             self._settle(queued, queued.entry, outcome)
         elif isinstance(outcome, Unanswered) and not was_awaited:
             self.drop(outcome)
-        if isinstance(outcome, Verdict) and (queued.fault or queued.entry) and _came_too_late(outcome):
+        if isinstance(outcome, Verdict) and (queued.fault or queued.is_adopted) and _came_too_late(outcome):
             self.drop("its run was ended before it arrived")
         queued.after.clear()
         queued.attempt.unfinished = None

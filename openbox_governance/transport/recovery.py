@@ -75,6 +75,6 @@ class Recovery:
             dispatch.drop("its file is damaged")
             return None
         queued = order.queue(event)
-        queued.entry = entry
+        queued.entry, queued.is_adopted = entry, True
         dispatch.backlog.add(queued)
         return queued

@@ -179,8 +179,8 @@ class Reference:
         del self.grants[list(self.grants)[index]]
 
     def freeze(self, freeze):
-        """The same selectors twice make one freeze."""
-        if freeze not in self.freezes:
+        """The same selectors twice make one freeze, in any letter case."""
+        if repr(freeze).lower() not in {repr(other).lower() for other in self.freezes}:
             self.freezes.append(freeze)
         for run in self.runs.values():
             if not freeze.tool and not run.parent and run.state in ("going", "paused") and self.covers(freeze, run):
