@@ -71,7 +71,7 @@ class DeferringEngine:
         """What waits is the parent's to commit."""
         self._waiting = []
         self._lock, self._timer = yielding_lock(), yielding_lock()
-        self._streak, self._last_at = 0, -math.inf
+        self._streak, self._last_at, self._due_at = 0, -math.inf, -math.inf
 
     def _defer(self, event: GovernanceEvent) -> Verdict | None:
         now = time.monotonic()
@@ -83,6 +83,8 @@ class DeferringEngine:
         policy = self._engine.policy
         if reads_output(policy, event):
             return None
+        if not self._waiting:
+            self._due_at = now + WAIT_SECONDS
         self._waiting.append(event)
         if self._timer.acquire(blocking=False):
             self._engine.store.before_each_transaction(self._before_transaction)
@@ -90,9 +92,13 @@ class DeferringEngine:
         return Verdict("allow", additions=VerdictAdditions(wants=wants_of(policy)))
 
     def _commit_in_time(self) -> None:
+        has_failed = False
         while True:
-            time.sleep(WAIT_SECONDS)
+            time.sleep(WAIT_SECONDS if has_failed else max(self._due_at - time.monotonic(), 0))
+            if self._due_at > time.monotonic():
+                continue  # another event has committed it, and a later one waits now
             self._before_transaction()
+            has_failed = bool(self._waiting) and self._due_at <= time.monotonic()
             self._timer.release()
             # One that came just now found the timer still running.
             if not (self._waiting and self._timer.acquire(blocking=False)):

@@ -261,6 +261,9 @@ class Product:
         if self.server:
             path = f"/approvals/{request['id']}/{decision}"
             if self.provider and by == SIGNS_IN:
+                if given.get("args") and given["revision"] is None:  # an edit is typed on a page that is up to date
+                    shown = self.approvals.find(request["id"])
+                    given["revision"] = shown and shown.revision
                 answer = self.send_form(path, **given)
             else:
                 answer = self.server.post(f"/api/v1{path}", self.keys[by], json=given)
