@@ -56,7 +56,8 @@ async def _samples(url, key, home, repeats):
     return samples[1:]  # The first opens the connections.
 
 
-def _medians(repeats):
+def measure(repeats=REPEATS):
+    """The medians of `_samples`."""
     with (
         tempfile.TemporaryDirectory() as home,
         served(home, POLICY, "--share-policy") as (near, key),
@@ -66,14 +67,8 @@ def _medians(repeats):
     return [statistics.median(column) for column in zip(*samples, strict=True)]
 
 
-def measure(repeats=REPEATS):
-    """The seconds added to a run, and those of one event sent by a bare HTTP client. Each is a median."""
-    added, _, trip = _medians(repeats)
-    return added, trip
-
-
 def main():
-    added, recorded, trip = _medians(REPEATS)
+    added, recorded, trip = measure()
     print(f"Governance adds {added * 1000:.0f} ms. One round trip takes {trip * 1000:.1f} ms.")
     print(f"That is {added / trip:.2f} round trips. The target is at most {TARGET}.")
     print(f"With the wait until the server has the whole run, it would be {recorded / trip:.2f}.")

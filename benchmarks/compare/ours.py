@@ -1,6 +1,7 @@
 """Our side of each comparison. For each line read, it does one batch and prints the seconds."""
 
 import asyncio
+import os
 import sys
 import time
 
@@ -19,6 +20,7 @@ from agent_rt import (
 
 from openbox_governance import GovernanceBlockedError, OpenBoxAgentRTGovernance
 from openbox_governance.policy import Action, load_policy
+from openbox_governance.store import open_store, records, runs
 
 CALLS = 200
 AGENT = AgentConfig("Bench", "Look things up.", ModelSettings(model="scripted"))
@@ -98,10 +100,32 @@ async def call(rules):
             batches(lambda: pay(amount=5, currency="EUR"), CALLS)
 
 
+async def store(_):
+    """What a call cannot do without: read its run, count itself, chain its two records, and commit once."""
+    with OpenBoxAgentRTGovernance(policy={}, store="store.db") as governance, governance.run_scope() as scope:
+        governance.tool(lambda amount, currency: "paid", name="pay")(amount=5, currency="EUR")
+        with open_store("store.db") as opened:
+            with opened.read() as tx:
+                start, end = records.of_run(tx, scope.run_id)[-2:]
+
+            def write():
+                activity_id = os.urandom(18).hex()
+                with opened.write() as tx:
+                    run = runs.find_locked(tx, scope.run_id)
+                    runs.change(tx, run, tool_calls=run.tool_calls + 1)
+                    for word, like in (("start", start), ("end", end)):
+                        entry = records.Entry(
+                            run.run_id, f"{word} {activity_id}", like.kind, "pay", "allow", None, like.body
+                        )
+                        records.append(tx, run.lane, entry)
+
+            batches(write, CALLS)
+
+
 async def decide(others):
     policy = load_policy({"rules": rules_about(["pay", *(f"other_{n}" for n in range(int(others)))])})
     action = Action("tool", "pay", {"tool": "pay", "args": {"amount": 5, "currency": "EUR"}})
     batches(lambda: policy.decide(action), 10 * CALLS)
 
 
-asyncio.run({"run": run, "turn": turn, "call": call, "decide": decide}[sys.argv[1]](sys.argv[2]))
+asyncio.run({"run": run, "turn": turn, "call": call, "store": store, "decide": decide}[sys.argv[1]](sys.argv[2]))
