@@ -66,6 +66,7 @@ class _Socket(asyncio.Protocol, httpcore.AsyncNetworkStream):
         self, ssl_context: ssl.SSLContext, server_hostname: str | None = None, timeout: float | None = None
     ) -> httpcore.AsyncNetworkStream:
         try:
+            await self._require_silence()
             loop = asyncio.get_running_loop()
             secured = await loop.start_tls(self._transport, self, ssl_context, server_hostname=server_hostname)
         except OSError as fault:
@@ -83,3 +84,13 @@ class _Socket(asyncio.Protocol, httpcore.AsyncNetworkStream):
         if info == "is_readable":
             return bool(self._received) or self._is_closed or self._transport.is_closing()
         return self._transport.get_extra_info(info)
+
+    async def _require_silence(self) -> None:
+        """Anyone on the path can send bytes ahead of the handshake. Kept, they would pass for the server's reply."""
+        if self._received:
+            await self.aclose()
+            fault = ssl.SSLError("data arrived before the handshake")
+            fault.reason = str(fault.args[0])
+            raise fault
+        if self._transport.is_closing():
+            raise ConnectionResetError("the connection was closed before TLS began")

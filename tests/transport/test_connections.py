@@ -1,5 +1,6 @@
 """Certificates and proxies, on real sockets. A setting that can never work is no outage."""
 
+import asyncio
 import contextlib
 import os
 import socket
@@ -7,13 +8,17 @@ import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import httpcore
+import httpx
 import pytest
 import trustme
 
 from openbox_governance import Governance, GovernanceAPIError
 from openbox_governance.options import read_options
 from openbox_governance.protocol.reading import read_event
+from openbox_governance.protocol.verdicts import Outage
 from openbox_governance.transport.client import RemoteClient
+from openbox_governance.transport.connections import _explained
 from openbox_governance.transport.sockets import Sockets
 
 KEY = "obx_test_secret"
@@ -166,3 +171,36 @@ def test_httpx_still_uses_the_sockets_that_it_is_given(listen, pay, monkeypatch)
     )
     assert pay(f"http://127.0.0.1:{listen()[0]}", "fail_closed") == "paid"
     assert set(hosts) == {"127.0.0.1"}
+
+
+async def test_what_arrives_before_tls_begins_is_never_read_as_the_servers_reply():
+    """Anyone on the path can send it, and then pass the handshake on to the real server."""
+    authority, theirs, ours = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.create_default_context()
+    authority.issue_cert("127.0.0.1").configure_cert(theirs)
+    authority.configure_trust(ours)
+
+    async def answer_early(_, writer):
+        with contextlib.closing(writer), contextlib.suppress(OSError):
+            writer.write(b'HTTP/1.1 200 OK\r\ncontent-length: 19\r\n\r\n{"verdict":"allow"}')
+            await writer.start_tls(theirs)
+
+    async with await asyncio.start_server(answer_early, "127.0.0.1", 0) as server:
+        stream = await Sockets().connect_tcp(*server.sockets[0].getsockname())
+        while not stream.get_extra_info("is_readable"):
+            await asyncio.sleep(0)
+        with pytest.raises(httpcore.ConnectError) as raised:
+            await stream.start_tls(ours, "127.0.0.1")
+    assert stream.get_extra_info("socket").fileno() == -1
+    try:
+        raise httpx.ConnectError("") from raised.value
+    except httpx.ConnectError as fault:
+        assert not isinstance(told := _explained(fault, None), Outage)
+    assert "TLS with the policy server failed" in str(told)
+
+
+async def test_a_connection_that_was_closed_before_tls_begins_fails_at_once_as_an_outage():
+    async with await asyncio.start_server(lambda _, writer: writer.close(), "127.0.0.1", 0) as server:
+        stream = await Sockets().connect_tcp(*server.sockets[0].getsockname())
+        assert await stream.read(1) == b""
+        with pytest.raises(httpcore.ConnectError, match="closed"):
+            await asyncio.wait_for(stream.start_tls(ssl.create_default_context(), "127.0.0.1"), 2)
