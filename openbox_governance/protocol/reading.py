@@ -97,6 +97,11 @@ def with_reading(event: GovernanceEvent, reading: Reading | None) -> GovernanceE
     return event_of(event.payload, replace(event.additions, read_as=reading, other=other))
 
 
+def may_be_model_call(raw: JsonObject) -> bool:
+    """Whether `as_model_call` may need the record of this event's start."""
+    return raw.get("activity_type") in _MODEL_NAMES
+
+
 def as_model_call(event: GovernanceEvent, started_as: Callable[[], str | None]) -> GovernanceEvent:
     """Settle whether an activity with the name of a model call is one, since a tool may have such a name too.
 

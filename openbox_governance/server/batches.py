@@ -1,14 +1,17 @@
 """The route that takes several events in one request."""
 
+import contextlib
+import itertools
 import logging
 import time
+from collections.abc import Iterable, Iterator
 
 from pydantic import BaseModel, Field
 from starlette.requests import Request
 from starlette.responses import Response
 
 from ..protocol.batches import BATCH_PATH, MAX_BYTES, MAX_EVENTS
-from ..protocol.reading import BadEvent, sent_by
+from ..protocol.reading import BadEvent, may_be_model_call, sent_by
 from ..protocol.values import JsonObject
 from ..store import StoreError
 from ..store.keys import Key
@@ -47,18 +50,45 @@ async def evaluate_batch(request: Request, service: Service, key: Key) -> Respon
     sdk, owner = request.headers.get("x-openbox-sdk-version", "unknown"), owner_of(key.name)
     size, ends_at = len(body) // len(events), time.monotonic() + SECONDS
     verdicts: list[JsonObject] = []
-    for event in events:
-        # The request itself has paid for the first.
-        if not isinstance(event, dict) or (verdicts and (time.monotonic() > ends_at or service.throttle(key))):
-            break
-        try:
-            verdicts.append(await service.verdict(sent_by(event, sdk), owner, size, request.is_disconnected))
-        except (BadEvent, Refused, StoreError):
-            break
-        except Exception as fault:
-            service.log_limit.error(log, f"An event in a batch met a fault in the server: {type(fault).__name__}.")
-            break
+    try:
+        for part in _parts(sent_by(event, sdk) for event in _admitted(events, service, key)):
+            if verdicts and time.monotonic() > ends_at:
+                break
+            if len(part) > 1:
+                # Whatever failed, each event meets it again alone. If the commit was kept, they count once.
+                with contextlib.suppress(Exception):
+                    verdicts += await service.verdicts_in_group(part, owner, size * len(part))
+                    continue
+            for event in part:
+                if verdicts and time.monotonic() > ends_at:
+                    break
+                verdicts.append(await service.verdict(event, owner, size, request.is_disconnected))
+    except (BadEvent, Refused, StoreError):
+        pass
+    except Exception as fault:
+        service.log_limit.error(log, f"An event in a batch met a fault in the server: {type(fault).__name__}.")
     return as_json({"verdicts": verdicts})
+
+
+def _admitted(events: list[object], service: Service, key: Key) -> Iterator[JsonObject]:
+    """Up to the first that is no object, or is past the rate limit. The request itself has paid for one."""
+    for place, event in enumerate(events):
+        if not isinstance(event, dict) or (place and service.throttle(key)):
+            return
+        yield event
+
+
+def _parts(events: Iterable[JsonObject]) -> Iterator[list[JsonObject]]:
+    """Neighbours that can share a commit. They are of one run, so that it locks one lane."""
+    for _, of_run in itertools.groupby(events, lambda event: event.get("run_id")):
+        part: list[JsonObject] = []
+        for event in of_run:
+            # Its start is looked up before the transaction begins.
+            if may_be_model_call(event) and any(each.get("activity_id") == event.get("activity_id") for each in part):
+                yield part
+                part = []
+            part.append(event)
+        yield part
 
 
 ROUTE = ApiRoute("POST", BATCH_PATH, evaluate_batch, ["agent"], "The verdicts.", body=BatchBody, reply=BatchReply)

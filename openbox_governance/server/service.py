@@ -37,8 +37,8 @@ if TYPE_CHECKING:
     from ..oidc.provider import Provider
 
 T = TypeVar("T")
-# An event, its owner, and when its request arrived.
-_Sent = tuple[JsonObject, str, float]
+# Events that are kept together or not at all, their owner, and when their request arrived.
+_Sent = tuple[list[JsonObject], str, float]
 _HasHungUp = Callable[[], Awaitable[bool]]
 
 # How long a request may wait, for its turn and for the store together. A large event gets more.
@@ -89,7 +89,7 @@ class Service:
         self._keys: GroupCommit[str, Key | None] = GroupCommit(
             lambda secrets: self._quick(_KEYS, functools.partial(keys.by_secrets, self.store, secrets))
         )
-        self._verdicts: GroupCommit[_Sent, JsonObject] = GroupCommit(self._judge_together)
+        self._verdicts: GroupCommit[_Sent, list[JsonObject]] = GroupCommit(self._judge_together)
         self._shared = SharedGroups(self._workers, self._evaluate)
         self._probe: asyncio.Task[None] | None = None
 
@@ -141,17 +141,22 @@ class Service:
         self, event: JsonObject, owner: str, size: int = 0, has_hung_up: _HasHungUp | None = None
     ) -> JsonObject:
         """Events that arrive together share a commit. One that would hold the others up is judged alone."""
-        caller, deadline = _agent(owner), time.monotonic() + WAIT_SECONDS
-        sent = (event, owner, _arrived.get())
-        if not self._workers.is_heavy(caller):
-            try:
-                if self._is_local:
-                    return await self._verdicts.ask(sent, size)
-                return await self._shared.ask(sent, event.get("run_id"), caller, deadline, size)
-            except WouldWait:
-                pass
-        job = Job(caller, lambda: self._evaluate([sent])[0], deadline, self._is_local, has_hung_up)
+        deadline, sent = time.monotonic() + WAIT_SECONDS, ([event], owner, _arrived.get())
+        try:
+            return (await self.verdicts_in_group([event], owner, size))[0]
+        except WouldWait:
+            pass
+        job = Job(_agent(owner), lambda: self._evaluate([sent])[0][0], deadline, self._is_local, has_hung_up)
         return await self._judge_alone(job)
+
+    def verdicts_in_group(self, events: list[JsonObject], owner: str, size: int) -> Awaitable[list[JsonObject]]:
+        """One run's events, in order and in one commit. Raises `WouldWait` if they would hold the others up."""
+        caller, sent = _agent(owner), (events, owner, _arrived.get())
+        if self._workers.is_heavy(caller):
+            raise WouldWait
+        if self._is_local:
+            return self._verdicts.ask(sent, size)
+        return self._shared.ask(sent, events[0].get("run_id"), caller, time.monotonic() + WAIT_SECONDS, size)
 
     async def large_verdict(
         self, read: Callable[[], JsonObject], write: Callable[[JsonObject], T], owner: str, size: int, gone: _HasHungUp
@@ -159,7 +164,7 @@ class Service:
         """Read, judged and answered in a thread, which the agent's small events do not wait for."""
         deadline = time.monotonic() + WAIT_SECONDS + SECONDS_A_MEGABYTE * size / 2**20
         caller, arrived = Caller(f"large events of {owner}"), _arrived.get()
-        job = Job(caller, lambda: write(self._evaluate([(read(), owner, arrived)])[0]), deadline, False, gone)
+        job = Job(caller, lambda: write(self._evaluate([([read()], owner, arrived)])[0][0]), deadline, False, gone)
         return await self._judge_alone(job)
 
     async def poll(self, run_id: str, activity_id: str, owner: str) -> ApprovalStatus | None:
@@ -192,14 +197,15 @@ class Service:
         with self.store.read() as tx:
             return user_of_session(tx, secret, self.provider)
 
-    def _evaluate(self, sent: list[_Sent]) -> list[JsonObject]:
-        events = [(read_event(raw), owner) for raw, owner, _ in sent]
-        verdicts = self.engine.evaluate_all(events)
-        for verdict, (event, owner), (_, _, arrived) in zip(verdicts, events, sent, strict=True):
+    def _evaluate(self, sent: list[_Sent]) -> list[list[JsonObject]]:
+        events = [(read_event(raw), owner, arrived) for raws, owner, arrived in sent for raw in raws]
+        verdicts = self.engine.evaluate_all([(event, owner) for event, owner, _ in events])
+        for verdict, (event, owner, arrived) in zip(verdicts, events, strict=True):
             self.metrics.count_verdict(event, owner, verdict, time.monotonic() - arrived)
-        return [write_verdict(verdict, event) for verdict, (event, _) in zip(verdicts, events, strict=True)]
+        replies = (write_verdict(verdict, event) for verdict, (event, _, _) in zip(verdicts, events, strict=True))
+        return [[next(replies) for _ in raws] for raws, _, _ in sent]
 
-    async def _judge_together(self, sent: list[_Sent]) -> Sequence[JsonObject | Exception]:
+    async def _judge_together(self, sent: list[_Sent]) -> Sequence[list[JsonObject] | Exception]:
         began = time.thread_time()
         try:
             return by(AT_ONCE, self._evaluate, sent)

@@ -17,7 +17,7 @@ from openbox_governance.transport.client import RemoteClient
 from openbox_governance.transport.http import HttpTransport
 from tests.serving import event, tool_start, until
 
-pytestmark = pytest.mark.only_on("sqlite", "each event of a batch takes the same way to the store as a lone one")
+pytestmark = pytest.mark.only_on("sqlite", "tests/server/test_batch_commits.py has what depends on the store")
 
 POLICY = {"rules": [{"id": "no", "tool": "wipe", "verdict": "block"}]}
 
