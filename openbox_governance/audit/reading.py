@@ -20,6 +20,7 @@ _CAVEATS = {
     "late": "Its gate got no verdict in time, so it was recorded afterwards.",
     "local": "The agent decided this locally, under policy {}.",
     "disputed": "The server would not have given this verdict.",
+    "unfounded": "This server cannot have left that decision to the agent.",
     "after_end": "It reached the server after its run had been closed.",
     "given_back": "The call did not run, so what it had added to limits was given back.",
 }

@@ -188,7 +188,7 @@ class Engine:
         approval_gate.withdraw_unawaited(evaluation)
         is_reusable = False
         if event.additions.local_policy is not None:
-            decision = local_verdicts.decide_local(evaluation, arrival.refusal, arrival.redacted)
+            decision = local_verdicts.decide_local(self.policies, evaluation, arrival.refusal, arrival.redacted)
         elif repeats_in(event):
             decision = repeats.decide_repeats(evaluation, arrival.refusal)
         elif is_after_end:

@@ -15,11 +15,13 @@ from .actions import ALLOW
 from .arrivals import RESULTS
 from .evaluation import Evaluation
 from .kept_policies import kept_policy
+from .policy_set import PolicySet
 from .runs import close_rows_later, close_rows_now
 from .subjects import subject_of
 
 _DIGEST = re.compile("[0-9a-f]{64}")
 _STARTS = ("prompt", "tool", "model", "operation")
+_CLIPPED = Decision("block", None, "It came without its content, so it cannot be judged.")
 _OTHER_MASKS = Decision("allow", "redact", "The server's policy masks it, and the agent's did not mask it alike.")
 
 
@@ -30,15 +32,22 @@ def require_sound_mark(event: GovernanceEvent) -> None:
         )
 
 
-def decide_local(evaluation: Evaluation, unscannable: Decision | None, redacted: object) -> Decision:
+def decide_local(
+    policies: PolicySet, evaluation: Evaluation, unscannable: Decision | None, redacted: object
+) -> Decision:
     """It is allowed and counts. If the server would have said otherwise, it is disputed, and that is its shadow."""
     event, facts = evaluation.event, evaluation.facts
-    evaluation.noted["local"] = event.additions.local_policy
-    if event.additions.clipped is not None:
-        return ALLOW
-    # It may have waited in the outbox, and that time was not the run's.
-    facts.seconds = event.additions.local_seconds
-    ruled = _with_grants(evaluation, facts.halted() or unscannable or evaluation.decide())
+    digest = evaluation.noted["local"] = str(event.additions.local_policy)
+    is_current = digest == evaluation.policy.digest
+    is_founded = policies.is_shared if is_current else policies.may_have_shared(facts.tx, digest, facts.run.identity)
+    if is_founded:
+        # It may have waited in the outbox, and that time was not the run's.
+        facts.seconds = event.additions.local_seconds
+    ruled = facts.halted() or unscannable or (evaluation.decide() if event.additions.clipped is None else _CLIPPED)
+    # Under this very policy, an agent leaves limits and approvals to the server.
+    if not is_founded or (is_current and (ruled.charges or ruled.verdict == "require_approval")):
+        evaluation.noted["unfounded"] = evaluation.noted["disputed"] = True
+    ruled = _with_grants(evaluation, ruled)
     if ruled.verdict == "allow" and (redacted is None or _was_masked_alike(evaluation, redacted)):
         return ruled
     evaluation.noted["disputed"] = True

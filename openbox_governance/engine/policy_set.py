@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from ..policy import Policy
-from ..store import Store, policies, policy_states, runs
+from ..store import Store, Transaction, policies, policy_states, runs
 from . import policy_changes
 from .kept_policies import layered
 from .policies import LivePolicy, Loaded
@@ -17,6 +17,8 @@ class PolicySet:
         self.files = {"": base, **by_key_name}
         self._key_names = {runs.owner_of(name): name for name in by_key_name}
         self._embedded = base.path and policy_changes.source_of_file(base.path)
+        # Whether agents may fetch their policy, to decide by it themselves.
+        self.is_shared = False
         self._noted: dict[str | None, Loaded] = {}
         self._pairs: dict[str, tuple[Policy, Policy, Policy]] = {}
 
@@ -32,6 +34,12 @@ class PolicySet:
                 policies.keep(tx, both.digest, both.text)
             self._pairs[name] = pair = (base, own, both)
         return pair[2]
+
+    def may_have_shared(self, tx: Transaction, digest: str, key_name: str) -> bool:
+        """Whether this key can have fetched the policy with this digest, now or before a change."""
+        if not (self.is_shared and policies.has(tx, digest)):
+            return False
+        return (layers := policies.layers_of(tx, digest)) is None or layers.key_name == key_name
 
     def refresh(self) -> None:
         """A server takes up every file that has changed, whether or not an agent is asking."""

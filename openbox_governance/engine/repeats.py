@@ -9,6 +9,8 @@ from .arrivals import decision_in
 from .evaluation import Evaluation
 from .late_events import decide_late
 
+_LOCAL_MARKS = ("local", "disputed", "unfounded")
+
 
 def is_reusable(evaluation: Evaluation, ruled: Decision) -> bool:
     """Whether the same work would get the same verdict again, and add to nothing. `ruled` is before any grant."""
@@ -26,6 +28,6 @@ def decide_repeats(evaluation: Evaluation, unscannable: Decision | None) -> Deci
     for first in records.with_key(evaluation.facts.tx, event.run_id, key) if key else ():
         if first.verdict == "allow":
             evaluation.noted["policy"] = first.body["policy"]
-            evaluation.noted |= {mark: first.body[mark] for mark in ("local", "disputed") if mark in first.body}
+            evaluation.noted |= {mark: first.body[mark] for mark in _LOCAL_MARKS if mark in first.body}
             return decision_in(first)
     return decide_late(evaluation, unscannable)

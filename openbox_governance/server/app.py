@@ -69,7 +69,7 @@ def create_app(
     app.router.redirect_slashes = False  # a redirect would reveal a route to a caller with no key
     notices = Dispatcher(engine.store, destinations, public_url) if destinations else None
     app.state.service = Service(engine, public_url, rate_limit, certificate, provider, notices)
-    app.state.shares_policy = share_policy
+    engine.policies.is_shared = share_policy
     return app
 
 

@@ -35,7 +35,7 @@ class SharedPolicyReply(RootModel[SharedPolicy]):
 
 async def shared_policy(request: Request, service: Service, key: Key, body: SharedPolicyBody) -> SharedPolicyReply:
     """Fetch this agent's policy, and the stops and freezes that concern it. It needs `serve --share-policy`."""
-    if not request.app.state.shares_policy:
+    if not service.engine.policies.is_shared:
         raise Refused(404, "not_shared", "This server keeps its policy to itself. Start it with --share-policy.")
     return SharedPolicyReply.model_construct(await service.slow(_share, service.engine, key.name, body))
 

@@ -44,6 +44,10 @@ def keep(tx: Transaction, digest: str, text: str) -> bool:
     return bool(tx.execute(sql, (digest, text, now())).rowcount)
 
 
+def has(tx: Transaction, digest: str) -> bool:
+    return tx.execute("SELECT digest FROM policies WHERE digest = ?", (digest,)).fetchone() is not None
+
+
 def has_other_than(tx: Transaction, digest: str) -> bool:
     return tx.execute("SELECT digest FROM policies WHERE digest <> ? LIMIT 1", (digest,)).fetchone() is not None
 

@@ -7,6 +7,7 @@ import pytest
 from openbox_governance.approvals import Approvals
 from openbox_governance.engine.runs import close_abandoned
 from openbox_governance.protocol.sharing import SHARED_POLICY_PATH
+from openbox_governance.store import policies
 from tests.authoring.recording import command
 from tests.local.deciding import deciders, local_agent, rows, use
 from tests.serving import event, tool_start, until
@@ -29,6 +30,14 @@ def kept(name, activity_id=None, args=None, run_id="run", digest=OLDER, **metada
     return tool_start(name, args, run_id, activity_id or name, metadata={"local_policy": digest, **metadata})
 
 
+def once_shared(serving):
+    """A server that shares its policy, and had the `OLDER` one before."""
+    served = serving(POLICY, share_policy=True)
+    with served.store.write() as tx:
+        policies.keep(tx, OLDER, "version: 1")
+    return served
+
+
 def completion(name):
     return event("ActivityCompleted", activity_id=name, activity_type=name, activity_output="done")
 
@@ -40,7 +49,7 @@ def output_of(*words, store):
 
 
 def test_a_local_start_is_a_fact_that_counts_once_and_is_flagged_if_the_server_disagrees(serving, store_address):
-    served = serving(POLICY)
+    served = once_shared(serving)
     for name in ("look", "wipe", "refund", "pay", "pay"):
         assert served.evaluate(kept(name)).json()["verdict"] == "allow"
     served.evaluate(kept("pay", clipped="it was resent without its content"))
@@ -64,7 +73,7 @@ def test_a_local_start_is_a_fact_that_counts_once_and_is_flagged_if_the_server_d
 
 @only_once
 def test_a_grant_a_wait_in_the_outbox_and_a_missing_mask_are_told_apart(serving, jump):
-    served = serving(POLICY, share_policy=True)
+    served = once_shared(serving)
     digest = served.post(SHARED_POLICY_PATH, "agent").json()["digest"]
     Approvals(served.store).grant(by="li", rule="ask", duration=600)
     served.evaluate(kept("refund"))
@@ -76,6 +85,35 @@ def test_a_grant_a_wait_in_the_outbox_and_a_missing_mask_are_told_apart(serving,
     assert [who for _, who in deciders(served)] == ["agent", "agent", "disputed", "agent", "disputed"]
     assert served.evaluate(tool_start("look")).json()["verdict"] == "halt"
     assert served.evaluate(kept("look", digest="mine")).status_code == 400
+
+
+@only_once
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_a_verdict_that_the_agent_cannot_have_been_left_to_give_is_recorded_and_flagged(
+    serving, store_address, is_shared
+):
+    served = serving(POLICY, share_policy=is_shared)
+    served.evaluate(tool_start("asked"))
+    digest, of_another_key = rows(served, "tool")[0]["body"]["policy"], "1" * 64
+    with served.store.write() as tx:
+        policies.keep(tx, of_another_key, policies.Layers(digest, "other", digest).text)
+    Approvals(served.store).grant(by="li", rule="ask", duration=600)
+    claims = dict.fromkeys(("look", "wipe", "pay", "refund"), digest) | {"unknown": OLDER, "theirs": of_another_key}
+    for name, claimed in claims.items():
+        served.evaluate(kept(name, digest=claimed)).raise_for_status()
+    recorded = rows(served, "tool")[1:]
+    assert [row["verdict"] for row in recorded] == ["allow"] * 6
+    flagged = [row["name"] for row in recorded if "unfounded" in row["body"] and "disputed" in row["body"]]
+    assert flagged == list(claims)[2 * is_shared :]
+    assert output_of("runs", "show", "run", store=store_address).count("cannot have left") == len(flagged)
+    assert served.evaluate(tool_start("pay", activity_id="again")).json()["verdict"] == "block"
+
+
+@only_once
+def test_a_local_start_that_comes_without_its_content_is_not_taken_as_agreed(serving):
+    served = once_shared(serving)
+    served.evaluate(kept("wipe", clipped="it could not be recorded whole"))
+    assert deciders(served) == [("wipe", "disputed")]
 
 
 @only_once
