@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -78,6 +79,8 @@ class HeldPolicy:
         self._loader = Workers("openbox-policy", most=1)
         # The last one that came, however old.
         self.latest: Copy | None = None
+        self._changed_at = -math.inf
+        self._ran_out: Copy | None = None
         self._warned_of: str | None = None
         self._is_closed = False
         self.after_fork()
@@ -90,6 +93,12 @@ class HeldPolicy:
 
     def is_fresh(self, copy: Copy) -> bool:
         return copy.age < self._max_age
+
+    def changed_at(self) -> float:
+        """When the copy last brought news, was withdrawn or was found too old, on the monotonic clock."""
+        if (copy := self.latest) is not None and copy is not self._ran_out and not self.is_fresh(copy):
+            self._changed_at, self._ran_out = time.monotonic(), copy
+        return self._changed_at
 
     def wake(self) -> None:
         """Begin to fetch, unless that is going on already."""
@@ -120,6 +129,8 @@ class HeldPolicy:
         else:
             self._on_stopped(shared.stopped)  # first, or a stopped run could use the fresh copy
             self.latest, self._warned_of = Copy(policy, shared.identity, shared.freezes, asked_at), None
+            if held and (shared.stopped or held.policy is not policy or held.freezes != shared.freezes):
+                self._changed_at = time.monotonic()
         return max(self._max_age / _FETCHES_AN_AGE, _SHORTEST_PAUSE_SECONDS)
 
     async def _follow(self, _: Attempt) -> None:
@@ -142,7 +153,8 @@ class HeldPolicy:
         return loaded.result()
 
     def _give_up(self, why: str) -> None:
-        self.latest = None
+        if self.latest is not None:
+            self.latest, self._changed_at = None, time.monotonic()
         if why != self._warned_of and not self._is_closed:
             log.warning('decide="local" has no effect, so every verdict is asked of the policy server: %s.', why)
         self._warned_of = why

@@ -1,18 +1,16 @@
 """Which of a run's gates are decided here, and how its mirror follows those that the server decides."""
 
 import functools
-import threading
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import Future
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from ..background import without_stalling
 from ..blocking import Finished
 from ..deadlines import WouldWait
 from ..engine.arrivals import RESULTS
 from ..engine.evaluation import Evaluation
-from ..engine.freezes import covers_tool
-from ..engine.mirror import NO_STORE, AskServer, RunMirror
+from ..engine.mirror import AskServer, RunMirror
 from ..options import GovernanceOptions
 from ..policy import Unscannable, load_policy
 from ..protocol.events import GovernanceEvent
@@ -21,31 +19,10 @@ from ..protocol.verdicts import Verdict
 from ..run import local
 from ..transport.http import HttpTransport
 from ..transport.outbox import Outbox
+from .family import UNSETTLED, Family
 from .held_policy import Copy, HeldPolicy
 
 _OPENINGS = (("run_started", None), ("note", "resumed"))
-# Stands for a freeze of which no verdict of the server's clears a run.
-_UNSETTLED = None
-
-
-@dataclass(slots=True)
-class _Family:
-    """A top-level run and its sub-agents."""
-
-    # Reentrant, because the collector may end a run at any point.
-    lock: threading.RLock = field(default_factory=threading.RLock)
-    # For good: a run of it is halted, or the server may know of it what this process does not.
-    is_left_to_server: bool = False
-    # It was resumed, and may have been stopped while it was paused.
-    awaits_server: bool = False
-    has_asked: bool = False
-    # Every later event follows this one, so that the server judges each after the local verdicts before it.
-    last_kept: tuple[Future[Verdict], ...] = ()
-    # The gates that the server has, each with the freezes that an allow would clear.
-    asked: dict[Future[Verdict], tuple[Evaluation, set[Hashable]]] = field(default_factory=dict)
-    context_names: set[str] = field(default_factory=set)
-    # Freezes, each with context values that the server has shown it not to cover.
-    not_frozen: set[Hashable] = field(default_factory=set)
 
 
 class LocalJudge:
@@ -69,6 +46,9 @@ class LocalJudge:
     def wake(self) -> None:
         self.held.wake()
 
+    def changed_at(self) -> float:
+        return self.held.changed_at()
+
     def close(self) -> None:
         self.held.close()
 
@@ -87,7 +67,7 @@ class LocalRun:
 
     def __init__(self, judge: LocalJudge, run_id: str, parent: "LocalRun | None") -> None:
         self.judge, self._run_id, self._parent = judge, run_id, parent
-        self._family: _Family = parent._family if parent else _Family()
+        self._family: Family = parent._family if parent else Family()
         self._mirror: RunMirror | None = None
         self._open_children = 0
 
@@ -100,14 +80,14 @@ class LocalRun:
             after, copy = (*after, *family.last_kept), self.judge.held.latest
             if (evaluation := self._take(event, copy)) is None:
                 return outbox.ask(event, after)
-            doubts = self._freezes_in_doubt(event, copy) if copy else set()
+            doubts = family.freezes_in_doubt(event, copy, is_sub_agent=self._parent is not None) if copy else set()
             may_decide = copy is not None and self.judge.held.is_fresh(copy) and not (doubts or family.awaits_server)
             if may_decide and (verdict := self._go_ahead(evaluation, event, after)) is not None:
                 return Finished(verdict)
             assert self._mirror is not None
             self._mirror.shared.in_flight += 1
             family.has_asked = True
-            family.asked[asked := outbox.ask(event, after)] = evaluation, doubts - {_UNSETTLED}
+            family.asked[asked := outbox.ask(event, after)] = evaluation, doubts - {UNSETTLED}
         asked.add_done_callback(self._follow_answer)
         return asked
 
@@ -129,10 +109,13 @@ class LocalRun:
     def is_all_local(self) -> bool:
         return bool(self._family.last_kept) and not (self._family.has_asked or self._family.is_left_to_server)
 
-    def leave_to_server(self) -> Iterable[Future[Verdict]]:
+    @property
+    def last_kept(self) -> Iterable[Future[Verdict]]:
+        return self._family.last_kept
+
+    def leave_to_server(self) -> None:
         with self._family.lock:
             self._family.is_left_to_server = True
-            return self._family.last_kept
 
     def close(self) -> None:
         with self._family.lock:
@@ -153,7 +136,8 @@ class LocalRun:
         except AskServer:
             self._family.is_left_to_server = True
             return
-        self._family.awaits_server |= first.kind != "run_started"
+        if first.kind != "run_started":
+            self._family.awaits_server = self._family.is_resumed = True
         if parent is not None:
             parent._open_children += 1
         self.judge.open_runs[self._run_id] = self
@@ -188,22 +172,6 @@ class LocalRun:
         evaluation.facts.admit(evaluation.event)
         kept.add_done_callback(self._hear)
         return verdict
-
-    def _freezes_in_doubt(self, event: GovernanceEvent, copy: Copy) -> set[Hashable]:
-        """The freezes that may cover the event. The agent is not told which context values a freeze is for."""
-        doubts: set[Hashable] = set()
-        for freeze in copy.freezes:
-            if not self._family.context_names.issuperset(freeze.context):
-                continue
-            if freeze.tool is not None:
-                # A sub-agent is frozen with the tool that opened it.
-                is_named = event.kind in ("tool", "operation") and covers_tool(freeze, str(event.name))
-                doubts.update([_UNSETTLED] if is_named or self._parent is not None else [])
-            elif freeze.context and event.context.keys() >= set(freeze.context):
-                doubts.add((freeze.id, *NO_STORE.context_tags({name: event.context[name] for name in freeze.context})))
-            else:
-                doubts.add(_UNSETTLED)
-        return doubts - self._family.not_frozen
 
     def _follow_answer(self, asked: Future[Verdict]) -> None:
         assert self._mirror is not None

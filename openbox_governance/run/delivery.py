@@ -26,7 +26,8 @@ class Delivery:
         self._local: LocalRun | None = judge.open_run(run_id, above, has_parent=bool(parent)) if judge else None
         if parent and above and parent._outbox is not outbox:
             # The server adds this run's calls to its parent's, whose own judge will not see them.
-            self._barriers += above.leave_to_server()
+            above.leave_to_server()
+            self._barriers += above.last_kept
         # The token that each event carries, if the server keeps the run's state.
         self.claim: str | None = None
         self._asked_at: dict[Future[Verdict], float] = {}
@@ -84,6 +85,12 @@ class Delivery:
             await settled(reached := self._outbox.reach(first))
             reached.result()
         return first.result().additions.wants if first.exception() is None else None
+
+    async def record_local_verdicts(self) -> None:
+        """Wait until the server knows of all that went ahead without it. Raises `Unanswered`."""
+        for kept in still_queued(self._local.last_kept if self._local else ()):
+            await settled(reached := self._outbox.reach(kept))
+            reached.result()
 
     async def catch_up(self) -> None:
         """Wait until the run's events so far have been recorded, unless there is an outage.

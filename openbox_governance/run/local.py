@@ -19,8 +19,12 @@ class LocalRun(Protocol):
     def is_all_local(self) -> bool:
         """Whether it has given verdicts, and the server none, to the run and those that share its facts."""
 
-    def leave_to_server(self) -> Iterable[Future[Verdict]]:
-        """Decide nothing more, for the run or for those that share its facts. Returns what later events must follow."""
+    @property
+    def last_kept(self) -> Iterable[Future[Verdict]]:
+        """Once this has been recorded, the server knows of every verdict that it has given to those runs."""
+
+    def leave_to_server(self) -> None:
+        """Decide nothing more, for the run or for those that share its facts."""
 
     def close(self) -> None:
         """The run has ended, or has left this process."""
@@ -32,6 +36,9 @@ class Judge(Protocol):
 
     def wake(self) -> None:
         """Begin to fetch the policy, since a run is likely to follow."""
+
+    def changed_at(self) -> float:
+        """When what it decides by last changed, on the monotonic clock. No verdict from before then is reused."""
 
     def close(self) -> None: ...
 

@@ -3,9 +3,9 @@
 import contextlib
 from collections.abc import Callable, Sequence
 
-from ..errors import Blocked, Refusal
+from ..errors import Blocked, NoVerdict, Refusal
 from ..protocol.values import JsonObject
-from ..protocol.verdicts import Verdict
+from ..protocol.verdicts import Outage, Unanswered, Verdict
 from .checkpoint import CannotResume, Checkpoint, OutcomeUnknown, taken_over
 from .frames import Frame, open_frame
 from .kernel import Kernel
@@ -94,6 +94,11 @@ class PausableScope(RunScope):
         run.note("paused")
         # Whoever resumes the run must not overtake these events.
         await run.delivery.catch_up()
+        try:
+            await run.delivery.record_local_verdicts()
+        except Unanswered as fault:
+            if not (isinstance(fault, Outage) and self._kernel.options.on_api_error == "fail_open"):
+                raise NoVerdict("The pause", f"calls that were decided locally are not recorded yet: {fault}") from None
         run.check("The pause")
         context = run.current_context()
         checkpoint = Checkpoint(

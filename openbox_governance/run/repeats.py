@@ -68,6 +68,8 @@ class Repeats:
             if self._is_closed:
                 return None
             stale = max(time.monotonic() - REUSE_SECONDS, run.kernel.met_freeze_at)
+            if (judge := run.kernel.judge) is not None:
+                stale = max(stale, judge.changed_at())
             if key is None or (allowed := self._allowed.get(key)) is None or allowed.asked_at <= stale:
                 # A call that keeps working gets here at least once a second, so its counts do not wait for its end.
                 self._send_counts(stale)

@@ -2,14 +2,19 @@
 
 import contextlib
 import logging
+import sqlite3
+from contextvars import Context
 
 import pytest
 import yaml
 
-from openbox_governance import Governance, GovernanceAPIError, GovernanceHaltError
+from openbox_governance import Governance, GovernanceAPIError, GovernanceBlockedError, GovernanceHaltError
+from openbox_governance.approvals import Approvals
 from openbox_governance.engine import policies
 from openbox_governance.local import held_policy
 from openbox_governance.protocol.sharing import SHARED_POLICY_PATH
+from openbox_governance.run import repeats
+from openbox_governance.runtimes import Paused
 from openbox_governance.testing import FakeCore
 from tests.local.deciding import AN_HOUR, deciders, fetch_now, is_delivered, local_agent, rows, think, use
 from tests.serving import event, server_thread, until
@@ -175,3 +180,56 @@ def test_an_idle_agent_stops_fetching_and_starts_again_with_its_next_run(serving
         last = held.latest
         with agent.run_scope():
             assert until(lambda: held.latest is not last)
+
+
+@pytest.mark.parametrize("news", ["none", "freeze", "stop", "policy", "age"])
+def test_a_repeat_reuses_no_verdict_from_before_the_copy_changed_or_ran_out(write, monkeypatch, jump, news):
+    monkeypatch.setattr(repeats, "JUDGED_ONE_BY_ONE", 0)
+    monkeypatch.setattr(repeats, "REUSE_SECONDS", 10 * AN_HOUR)
+    folding = {"version": 1, "fold_repeats": True}
+    rule = {"id": "drop", "event": "db", "when": "db.operation == 'DROP'", "verdict": "block"}
+    with server_thread(write("base.yaml", folding | {"rules": [rule]}), "s.db", share_policy=True) as served:
+        stricter = folding | {"rules": [rule | {"when": "true"}]}
+        with (
+            local_agent(served, instrument=True) as agent,
+            contextlib.closing(sqlite3.connect(":memory:")) as database,
+            contextlib.suppress(GovernanceBlockedError, GovernanceHaltError),
+            agent.run_scope() as run,
+            agent.activity("query"),
+        ):
+            for _ in range(110):
+                database.execute("SELECT 1")
+            until(lambda: is_delivered(agent))
+            judged = len(Context().run(rows, served, "operation"))
+            change = {
+                "freeze": lambda: freeze(served, tool="query"),
+                "stop": lambda: served.post(f"/api/v1/runs/{run.run_id}/stop"),
+                "policy": lambda: write("base.yaml", stricter),
+                "age": lambda: jump(AN_HOUR),
+            }
+            Context().run(change.get(news, list))
+            if news != "age":
+                fetch_now(agent)
+            database.execute("SELECT 1")
+        asked = [row["verdict"] for row in rows(served, "operation") if "local" not in row["body"]]
+    assert judged < 110
+    assert asked == {"none": [], "age": ["allow"], "stop": ["halt"]}.get(news, ["block"])
+
+
+def test_a_resumed_run_has_a_tool_frozen_for_a_customer_that_only_its_first_process_saw(serving):
+    served = serving({"rules": [{"id": "ask", "tool": "refund", "verdict": "require_approval"}]}, share_policy=True)
+    with local_agent(served, on_approval="pause") as agent:
+        with (scope := agent.run_scope(can_pause=True)) as run:
+            with agent.context(customer=7):
+                use(agent, "look")
+            with pytest.raises(Paused), agent.activity("refund", key="k"):
+                pass
+            scope.pause({})
+        Approvals(served.store).approve(served.waiting()["id"], by="li")
+        with agent.resume_scope(run.run_id, lambda _: None):
+            use(agent, "first")
+            until(lambda: is_delivered(agent))
+            frozen = freeze(served, tool="wipe", context={"customer": 7})
+            fetch_now(agent)
+            assert [use(agent, "look"), use(agent, "wipe")] == [{}, f"block freeze:{frozen}"]
+    assert deciders(served)[-2:] == [("look", "agent"), ("wipe", "server")]
