@@ -87,6 +87,8 @@ def open_backend(options: GovernanceOptions, engine_name: str) -> Backend:
         transport = HttpTransport(lambda: RemoteClient(options, engine_name), timeout)
         fail_open = options.on_api_error == "fail_open"
         recovery = _recovery(options, transport) if options.decide == "local" else None
+        if recovery is None:
+            _look_at_old_outbox(os.fspath(options.store))
         outbox = Outbox(transport, timeout, fail_open=fail_open, batches=transport, recovery=recovery)
         judge = None
         if recovery is not None:
@@ -134,3 +136,14 @@ def _recovery(options: GovernanceOptions, transport: "HttpTransport") -> "Recove
     assert options.api_url is not None and options.api_key is not None
     journal = Journal(store, options.api_url, options.api_key.get_secret_value())
     return Recovery(journal, transport.key_name, options.timeout_seconds)
+
+
+def _look_at_old_outbox(store: str) -> None:
+    """An agent that no longer decides locally may have left one."""
+    from .transport.journal_files import outbox_beside
+
+    if os.name == "posix" and os.path.isdir(root := outbox_beside(store)):
+        from .transport.leftovers import delete_old_refused, warn_of_stranded
+
+        delete_old_refused(root)
+        warn_of_stranded(root)

@@ -21,7 +21,18 @@ from pathlib import Path
 
 from ..blocking import own_work
 from ..protocol.events import GovernanceEvent
-from .journal_files import Entry, entries_in, listed, make_private, name_in, write_name, write_whole
+from .journal_files import (
+    REFUSED,
+    Entry,
+    entries_in,
+    listed,
+    make_private,
+    name_in,
+    outbox_beside,
+    process_folders,
+    write_name,
+    write_whole,
+)
 
 log = logging.getLogger("openbox_governance")
 
@@ -31,16 +42,14 @@ MAX_BYTES = 64 * 2**20
 # A longer write would be felt on the caller's event loop.
 MAX_ENTRY_BYTES = 2**20
 
-_REFUSED = "refused"
-
 
 class Journal:
     """Any thread may use it. No method raises because of the disk."""
 
     def __init__(self, store: str, api_url: str, api_key: str) -> None:
-        self._root = Path(f"{os.path.abspath(os.path.expanduser(store))}.outbox")
+        self.root = outbox_beside(store)
         self._server = _digest(api_url.rstrip("/"))
-        self._home = self._root / f"{self._server}-{_digest(api_key)}"
+        self._home = self.root / f"{self._server}-{_digest(api_key)}"
         self._locks: dict[str, int] = {}
         self.after_fork()
 
@@ -93,10 +102,11 @@ class Journal:
     def set_aside(self, entry: Entry) -> str:
         """Keep it for a person, out of the way of the rest. Returns where it is."""
         self._add(-1, -entry.size)
-        target = self._home / _REFUSED / f"{os.path.basename(entry.folder)}-{_REFUSED}" / entry.name
+        target = self._home / REFUSED / f"{os.path.basename(entry.folder)}-{REFUSED}" / entry.name
         try:
             with own_work():
                 make_private(target.parent)
+                os.utime(entry.path)  # its time there counts from now
                 os.rename(entry.path, target)
         except OSError:
             return entry.path
@@ -110,11 +120,14 @@ class Journal:
         with contextlib.suppress(OSError):
             write_name(self._home, name)
 
+    def homes(self) -> list[Path]:
+        """The folders of this key, and of the others that have had its name."""
+        name, of_server = self.key_name(), [home for home in listed(self.root) if home.name.startswith(self._server)]
+        return [home for home in of_server if home == self._home or (name and name_in(home) == name)]
+
     def adopt(self) -> Iterator[list[Entry]]:
         """Take over the folders that this agent's dead processes left, oldest first, for as long as there is room."""
-        name = self.key_name()
-        homes = [home for home in self._homes() if home == self._home or (name and name_in(home) == name)]
-        folders = [each for home in homes for each in listed(home) if each.name[0].isdigit()]
+        folders = [each for home in self.homes() for each in process_folders(home)]
         for folder in map(str, sorted(folders, key=lambda each: each.name)):
             if self.is_full or self._is_closed:
                 return
@@ -131,7 +144,7 @@ class Journal:
         if self._count and not was_closed:
             log.warning(
                 "Events that wait in %s: %d. The next process of this agent with this store delivers them.",
-                self._root,
+                self.root,
                 self._count,
             )
 
@@ -154,9 +167,6 @@ class Journal:
         with self._lock:
             self._count += count
             self._bytes += size
-
-    def _homes(self) -> list[Path]:
-        return [home for home in listed(self._root) if home.name.startswith(self._server)]
 
     def _make_own(self) -> str:
         with self._lock:
@@ -194,7 +204,7 @@ class Journal:
             self._own = None  # someone has removed the folder
         if not self._has_warned:
             self._has_warned = True
-            log.warning("The outbox in %s cannot be written, so the policy server is asked: %s", self._root, fault)
+            log.warning("The outbox in %s cannot be written, so the policy server is asked: %s", self.root, fault)
 
 
 def _digest(text: str) -> str:

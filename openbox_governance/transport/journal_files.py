@@ -8,6 +8,7 @@ from pathlib import Path
 from ..protocol.events import GovernanceEvent
 from ..protocol.reading import read_event
 
+REFUSED = "refused"
 _NAME, _UNFINISHED = "name", ".part"
 
 
@@ -30,6 +31,14 @@ class Entry:
         except (OSError, ValueError, RecursionError):
             return None
         return read_event(raw) if isinstance(raw, dict) else None
+
+
+def outbox_beside(store: str) -> Path:
+    return Path(f"{os.path.abspath(os.path.expanduser(store))}.outbox")
+
+
+def process_folders(home: Path) -> list[Path]:
+    return [each for each in listed(home) if each.name[0].isdigit()]
 
 
 def make_private(folder: Path) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable
 
@@ -13,11 +14,13 @@ from .base import Attempt
 from .dispatch import Dispatch
 from .journal import Journal
 from .journal_files import Entry
+from .leftovers import delete_old_refused, warn_of_stranded
 
 log = logging.getLogger("openbox_governance")
 
 # How many files are read before the loop's other work gets a turn.
 _AT_A_TIME = 100
+_LEFTOVERS_SECONDS = 3600.0
 
 
 class _Order:
@@ -43,6 +46,7 @@ class Recovery:
     ) -> None:
         self.journal, self._ask_key_name, self._timeout = journal, ask_key_name, timeout
         self._has_no_name = False
+        self._saw_leftovers_at = -math.inf
 
     async def deliver(self, dispatch: Dispatch) -> None:
         """One look at the disk. It ends when all that it found has landed."""
@@ -51,6 +55,10 @@ class Recovery:
             # Only the name can show that another key's events are ours, or ours a later key's.
             if self.journal.key_name() is None and not self._has_no_name and await self._learn_key_name():
                 await self._adopt(dispatch, carried)
+            if time.monotonic() - self._saw_leftovers_at >= _LEFTOVERS_SECONDS:
+                self._saw_leftovers_at = time.monotonic()
+                delete_old_refused(self.journal.root)
+                warn_of_stranded(self.journal.root, self.journal.homes())
 
     async def _learn_key_name(self) -> bool:
         with contextlib.suppress(Unanswered):

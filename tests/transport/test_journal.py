@@ -3,11 +3,15 @@
 import json
 import os
 import stat
+import time
 
 import pytest
 
+from openbox_governance import GovernanceAPIError
 from openbox_governance.protocol.reading import read_event
+from openbox_governance.runtimes import Paused
 from openbox_governance.transport.journal import Journal
+from tests.local.deciding import AN_HOUR, await_policy
 from tests.serving import event, tool_start, until
 
 pytestmark = pytest.mark.only_on("sqlite", "the outbox is the same whatever the server keeps its record in")
@@ -212,3 +216,47 @@ def test_without_a_disk_nothing_is_kept_and_a_warning_says_so(serving, local, ag
     (tmp_path / "file").touch()
     assert keep(local(served, store=tmp_path / "file" / "store.db")) is None
     assert "cannot be written, so the policy server is asked" in caplog.text
+
+
+def test_what_was_set_aside_is_deleted_a_week_later(serving, local, wire, files, tmp_path, caplog):
+    served = serving()
+    leave_behind(local(served), wire, tmp_path, "ab")
+    long_ago = (time.time() - 8 * 86400,) * 2
+    for path in files():
+        os.utime(path, long_ago)
+    wire.fault = lambda *_: 403
+    local(served).close()
+    local(served).close()
+    old, recent = files("refused/*")
+    os.utime(old, long_ago)
+    local(served).close()
+    assert files("refused/*") == [recent]
+    assert "set aside 7 days ago, and are now deleted: 1" in caplog.text
+
+
+@pytest.mark.parametrize("change", ["none", "decide", "key"])
+def test_events_that_this_agent_will_not_deliver_get_a_warning(serving, local, agent, wire, tmp_path, caplog, change):
+    served = serving()
+    first = local(served)
+    wire.fault = lambda _, events: "down" if events else None
+    assert keep(first, "live")
+    agent(served).close()
+    assert "will not deliver" not in caplog.text
+    leave_behind(first, wire, tmp_path, "a")
+    key = {"api_key": served.new_key("other", "agent")} if change == "key" else {}
+    (agent if change == "decide" else local)(served, **key).close()
+    assert caplog.text.count("which this one will not deliver: 2") == (change != "none")
+
+
+def test_a_run_is_not_saved_while_the_server_lacks_a_call_that_it_allowed_itself(serving, local, wire):
+    """Another process could resume it, and be judged as if that call had never run."""
+    served = serving({"rules": [{"id": "ask", "tool": "refund", "verdict": "require_approval"}]}, share_policy=True)
+    governance = local(served, on_approval="pause", policy_max_age_seconds=AN_HOUR)
+    await_policy(governance)
+    with pytest.raises(GovernanceAPIError, match="The pause"), (scope := governance.run_scope(can_pause=True)):
+        with pytest.raises(Paused), governance.activity("refund", key="k"):
+            pass
+        wire.fault = lambda *_: "down"
+        with governance.activity("read"):
+            pass
+        scope.pause({})
