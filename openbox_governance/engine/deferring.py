@@ -6,21 +6,26 @@ closed as "outcome unknown".
 """
 
 import contextlib
+import itertools
 import math
+import threading
 import time
 from collections.abc import Callable
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
+from typing import TypeVar
 
-from ..blocking import yielding_lock
 from ..deadlines import WouldWait, before_waiting, by
 from ..protocol.additions import VerdictAdditions
 from ..protocol.events import GovernanceEvent
 from ..protocol.polls import ApprovalStatus
+from ..protocol.resending import clipped_event
 from ..protocol.verdicts import Verdict
 from ..store.database import BadData, StoreError, Unavailable
 from ..store.sqlite import BUSY_SECONDS
 from .engine import Engine
 from .verdicts import reads_output, wants_of
+
+T = TypeVar("T")
 
 # The rest of the 50 ms is for waking up and committing.
 WAIT_SECONDS = 0.03
@@ -49,11 +54,11 @@ class DeferringEngine:
             return verdict
         if self._waiting and not is_retry:
             try:
-                return self._commit(event)[-1]
+                return self._in_turn(lambda: self._commit_with(event))
             except (WouldWait, Unavailable):
                 raise
             except Exception:
-                pass  # nothing was kept, and apart it shows whose fault it is
+                pass  # apart, it shows whose fault it is
         self._commit_waiting()
         return self._engine.evaluate(event, is_retry=is_retry)
 
@@ -70,7 +75,11 @@ class DeferringEngine:
     def after_fork(self) -> None:
         """What waits is the parent's to commit."""
         self._waiting = []
-        self._lock, self._timer = yielding_lock(), yielding_lock()
+        # A held lock for each caller that is committing, or waiting to.
+        self._turns: list[threading.Lock] = []
+        self._has_timer = False
+        # A commit was cut short, so the store may hold some of what waits.
+        self._may_be_kept = False
         self._streak, self._last_at, self._due_at = 0, -math.inf, -math.inf
 
     def _defer(self, event: GovernanceEvent) -> Verdict | None:
@@ -86,10 +95,19 @@ class DeferringEngine:
         if not self._waiting:
             self._due_at = now + WAIT_SECONDS
         self._waiting.append(event)
-        if self._timer.acquire(blocking=False):
+        if not self._has_timer:
+            self._start_timer()
+        return Verdict("allow", additions=VerdictAdditions(wants=wants_of(policy)))
+
+    def _start_timer(self) -> None:
+        """A second timer does no harm, so this errs that way."""
+        try:
+            self._has_timer = True
             self._engine.store.before_each_transaction(self._before_transaction)
             self._in_background(self._commit_in_time)
-        return Verdict("allow", additions=VerdictAdditions(wants=wants_of(policy)))
+        except BaseException:
+            self._has_timer = False
+            raise
 
     def _commit_in_time(self) -> None:
         has_failed = False
@@ -99,10 +117,11 @@ class DeferringEngine:
                 continue  # another event has committed it, and a later one waits now
             self._before_transaction()
             has_failed = bool(self._waiting) and self._due_at <= time.monotonic()
-            self._timer.release()
+            self._has_timer = False
             # One that came just now found the timer still running.
-            if not (self._waiting and self._timer.acquire(blocking=False)):
+            if not self._waiting or self._has_timer:
                 return
+            self._has_timer = True
 
     def _before_transaction(self) -> None:
         if self._waiting and not _is_committing.get():
@@ -111,33 +130,56 @@ class DeferringEngine:
 
     def _commit_waiting(self) -> None:
         if self._waiting:
-            self._commit(None)
+            self._in_turn(self._commit_each)
 
-    def _commit(self, event: GovernanceEvent | None) -> list[Verdict]:
+    def _in_turn(self, commit: Callable[[], T]) -> T:
+        """One caller commits at a time.
+
+        Ctrl-C can come between taking a lock and the `try` that releases it. A shared lock would then stay held, and
+        refuse every later call. So each caller has a lock of its own, which also suits gevent whenever it patches.
+        """
+        turns, deadline = self._turns, None
+        with (turn := threading.Lock()):
+            try:
+                turns.append(turn)
+                while ahead := list(itertools.takewhile(lambda other: other is not turn, turns.copy())):
+                    deadline = deadline or before_waiting(BUSY_SECONDS)
+                    if not ahead[-1].acquire(timeout=max(deadline - time.monotonic(), 0)):
+                        raise Unavailable(f"The store at {self._engine.store.where} is too busy.")
+                    ahead[-1].release()
+                (context := copy_context()).run(_is_committing.set, True)
+                return context.run(commit)
+            finally:
+                turns.remove(turn)
+
+    def _commit_with(self, event: GovernanceEvent) -> Verdict:
         """They leave the list only once they are committed, so that no later event or read gets ahead of them."""
-        if not self._lock.acquire(blocking=False):
-            seconds = max(before_waiting(BUSY_SECONDS) - time.monotonic(), 0)
-            if not self._lock.acquire(timeout=seconds):
-                raise Unavailable(f"The store at {self._engine.store.where} is too busy.")
-        token = _is_committing.set(True)
-        try:
-            if event is None:
-                self._commit_each()
-                return []
-            joining = [(each, "") for each in self._waiting.copy()]
-            verdicts = self._engine.evaluate_all([*joining, (event, "")])
-            del self._waiting[: len(joining)]
-            return verdicts
-        finally:
-            _is_committing.reset(token)
-            self._lock.release()
+        if self._may_be_kept:
+            self._commit_each()
+        joining = [(each, "") for each in self._waiting.copy()]
+        self._may_be_kept = True
+        verdicts = self._engine.evaluate_all([*joining, (event, "")])
+        del self._waiting[: len(joining)]
+        self._may_be_kept = False
+        return verdicts[-1]
 
     def _commit_each(self) -> None:
+        is_retry, self._may_be_kept = self._may_be_kept, True
         for event in self._waiting.copy():
-            try:
-                self._engine.evaluate(event)
-            except Exception as fault:
-                if isinstance(fault, WouldWait | StoreError) and not isinstance(fault, BadData):
-                    raise
-                self.on_dropped(fault)
+            self._record(event, is_retry)
             del self._waiting[:1]
+        self._may_be_kept = False
+
+    def _record(self, event: GovernanceEvent, is_retry: bool) -> None:
+        """One that the store can never take is recorded without its content, or else dropped."""
+        try:
+            self._engine.evaluate(event, is_retry=is_retry)
+        except (BadData, MemoryError) as fault:
+            if (clipped := clipped_event(event, "it could not be recorded whole")) is None:
+                self.on_dropped(fault)
+            else:
+                self._record(clipped, is_retry)
+        except (WouldWait, StoreError):
+            raise
+        except Exception as fault:
+            self.on_dropped(fault)

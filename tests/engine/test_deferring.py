@@ -1,9 +1,11 @@
 """A completion that joins the next commit."""
 
 import contextlib
+import itertools
 import os
 import random
 import sqlite3
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,7 +13,8 @@ import pytest
 from openbox_governance import Governance, GovernanceBlockedError
 from openbox_governance.audit import verify
 from openbox_governance.engine import deferring
-from openbox_governance.store import open_store
+from openbox_governance.store import open_store, records
+from openbox_governance.store.database import BadData
 from tests.serving import until
 
 STORE = "store.db"
@@ -100,6 +103,54 @@ def test_one_that_the_store_never_takes_is_counted_as_dropped(no_timer):
         return governance.dropped_events
 
     assert lost(1) == lost(0) + 1
+
+
+def test_one_that_the_store_cannot_take_whole_is_recorded_without_its_content(no_timer, monkeypatch):
+    def encode(body, whole=records.encode_body):
+        if len(text := whole(body)) > 5000:
+            raise BadData("too big")
+        return text
+
+    monkeypatch.setattr(records, "encode_body", encode)
+    with governed() as governance, governance.run_scope():
+        governance.tool(lambda: "x" * 5000, name="pay")()
+    assert governance.dropped_events == 0
+    with open_store(STORE) as store, store.read() as tx:
+        assert tx.execute("SELECT verdict FROM records WHERE kind = 'tool_result'").fetchall() == [("allow",)]
+
+
+def test_ctrl_c_at_any_step_neither_doubles_one_nor_holds_up_later_calls():
+    def interrupt_at(step):
+        """Python raises it as a function begins and as a call returns."""
+        steps = itertools.count()
+
+        def profile(frame, what, _):
+            files = {frame.f_code.co_filename, frame.f_back.f_code.co_filename}
+            if what != "c_call" and deferring.__file__ in files and next(steps) == step:
+                raise KeyboardInterrupt
+
+        sys.setprofile(profile)
+
+    with governed(timeout_seconds=0.5) as governance, open_store(STORE) as store:
+        pay = governance.tool(lambda: 1, name="pay")
+        for step in itertools.count():
+            try:
+                with governance.run_scope():
+                    interrupt_at(step)
+                    try:
+                        pay(), pay()
+                    finally:
+                        sys.setprofile(None)
+                break
+            except KeyboardInterrupt:
+                pass
+        with governance.run_scope():
+            pay()
+            until(lambda: committed()[-1] == "tool_result")
+        with store.read() as tx:
+            doubled = "SELECT kind FROM records GROUP BY run_id, event_key, kind HAVING count(*) > 1"
+            assert tx.execute(doubled).fetchall() == []
+        assert step > 20 and governance.dropped_events == 0
 
 
 def test_a_forked_child_leaves_it_to_the_parent(no_timer):
