@@ -65,11 +65,11 @@ class Operation:
         self.observation = Observation()
 
     async def open(self) -> Self:
-        return await self._ask(self._reuse_verdicts())
+        return await self._ask(self._reuse_verdicts(self._activities))
 
     def open_blocking(self) -> None:
         """As `open`. A repeat waits for nothing, so it is spared the bridge."""
-        if unanswered := self._reuse_verdicts():
+        if unanswered := self._reuse_verdicts(self._activities):
             block_on(self._ask(unanswered))
 
     def close(self, error: BaseException | None = None) -> None:
@@ -89,25 +89,28 @@ class Operation:
             self.observation.is_open = False
             self._publish_end(self._activities[0], ending_for(error).error_type)
 
-    def _reuse_verdicts(self) -> list[Row]:
-        """Count it as a repeat wherever it is one. Returns the activities that must still ask."""
-        unanswered = []
-        for activity in self._activities:
+    def _reuse_verdicts(self, activities: list[Row]) -> list[Row]:
+        """Count it as a repeat up to the first activity that must ask. Returns that one and those after it.
+
+        Asking may take long, and may refuse it, so the later ones have their turn only then.
+        """
+        for index, activity in enumerate(activities):
             activity.operations_begun += 1
             repeats = activity.repeats if activity.operations_begun > JUDGED_ONE_BY_ONE else None
-            if repeats is not None and (allowed := repeats.begin(self.span)) is not None:
-                self._repeating.append((activity, repeats, allowed))
-                self._asked.append(allowed.asked)
-            else:
-                unanswered.append(activity)
-        return unanswered
+            if repeats is None or (allowed := repeats.begin(self.span)) is None:
+                return activities[index:]
+            self._repeating.append((activity, repeats, allowed))
+            self._asked.append(allowed.asked)
+        return []
 
     async def _ask(self, activities: list[Row]) -> Self:
         if activities:
             self._publish_opening(self._activities[0])
         try:
-            for activity in activities:
-                await self._pass(activity)
+            unanswered = activities
+            while unanswered:
+                await self._pass(unanswered[0])
+                unanswered = self._reuse_verdicts(unanswered[1:])
             # A run may have been refused while another one's verdict was awaited.
             for activity, _, _ in self._repeating if activities else ():
                 activity.run.check(f"{self.span.kind} work in {activity.name}")

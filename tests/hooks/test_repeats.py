@@ -5,6 +5,7 @@
 
 import contextlib
 import contextvars
+import itertools
 import json
 import random
 import sqlite3
@@ -23,7 +24,7 @@ from openbox_governance import Governance, GovernanceBlockedError, GovernanceHal
 from openbox_governance.audit import Filter, erase, verify
 from openbox_governance.audit.export import export_rows
 from openbox_governance.freezes import Freezes
-from openbox_governance.observe import FileChanged, VerdictGiven
+from openbox_governance.observe import ApprovalRequested, FileChanged, VerdictGiven
 from openbox_governance.policy import PolicyError, load_policy
 from openbox_governance.run import repeats
 from tests.audit.trail import use
@@ -287,8 +288,28 @@ class TestFromTheThirdOperation:
             with pytest.raises(GovernanceBlockedError, match="few"), outer.activity("outer", {}):
                 with database_in(inner) as connection:
                     select(connection, 5)
-        # The first is the statement that makes the table.
-        assert [(count_in(row), row["outcome"]) for row in work(store)[2:]] == [(3, "completed"), (1, "failed")]
+        # The first is the statement that makes the table. The one that was refused did not run, and is not counted.
+        assert [(count_in(row), row["outcome"]) for row in work(store)[2:]] == [(3, "completed")]
+
+    def test_a_verdict_that_grows_old_while_another_governance_waits_is_not_reused(self, store, store_address, clock):
+        ask = {"rules": [{"id": "ask", "event": "db", "verdict": "require_approval"}]}
+        with (
+            Governance(policy=folding(), store=store_address) as outer,
+            Governance(policy=ask, store=":memory:", approval_poll_interval_seconds=0.01) as inner,
+            contextlib.ExitStack() as waited,
+        ):
+
+            def approve(request):
+                if next(asked) == 4:
+                    outer.freezes.add(tool="outer", by="me", reason="Enough.")
+                    waited.enter_context(clock.later(600))
+                inner.approvals.approve(request.approval_id, by="me")
+
+            asked = itertools.count(1)
+            inner.subscribe(approve, types=[ApprovalRequested])
+            with pytest.raises(GovernanceBlockedError, match="Frozen"), outer.activity("outer", {}):
+                with database_in(inner) as connection:
+                    select(connection, 4)
 
     def test_the_console_shows_a_count_and_a_replay_counts_each_repeat(self, serving, store, store_address):
         served = serving(folding())
