@@ -18,7 +18,7 @@ from ..protocol.repeats import repeats_in
 from ..protocol.verdicts import Verdict
 from ..store import Store, Transaction, approvals, leases, runs
 from ..store.database import again_after_deadlock
-from . import approval_gate, local_verdicts, redaction, repeats
+from . import approval_gate, lent_prompts, local_verdicts, redaction, repeats
 from .actions import ALLOW
 from .arrivals import decision_in, earlier_attempt, expected, read_arrival
 from .checkpoints import honour_claim
@@ -27,7 +27,6 @@ from .evaluation import Evaluation
 from .facts import RunFacts
 from .freezes import over_rules
 from .late_events import decide_late, note_if_overtaken
-from .lent_prompts import ask_for_prompt
 from .policies import LivePolicy
 from .policy_set import PolicySet
 from .provenance import HashedText, drop_ahead_of_ending, hash_texts
@@ -166,6 +165,8 @@ class Engine:
         event, holder = arrival.event, None if arrival.owner else leases.this_process()
         if is_heartbeat(event):
             return answer_heartbeat(self.store, tx, event.run_id, arrival.owner, wants_of(policy))
+        if resend := lent_prompts.needed_to_judge(tx, policy, event):
+            return resend
         run = find_or_add_run(tx, policy, event, arrival.owner, holder, self._embedded_as)
         earlier = earlier_attempt(self.store, tx, event, arrival.sent, is_retry=arrival.is_retry)
         is_after_end = run.ended_at is not None and not (earlier and event.kind == "run_ended")
@@ -182,8 +183,6 @@ class Engine:
             note_if_overtaken(evaluation, earlier)
             decision = facts.halted() or over_rules(facts.freezes.block(event), decision_in(earlier))
             return verdict_of(evaluation, decision, arrival.recorded, arrival.redacted)
-        if resend := ask_for_prompt(evaluation):
-            return resend
         evaluation.take_facts()
         approval_gate.withdraw_unawaited(evaluation)
         is_reusable = False
@@ -197,7 +196,7 @@ class Engine:
             decision = decide_late(evaluation, arrival.refusal)
         else:
             ruled = facts.halted() or arrival.refusal or evaluation.decide()
-            if resend := ask_for_prompt(evaluation, ruled):
+            if resend := lent_prompts.needed_by_approver(policy, event, ruled):
                 return resend
             decision = approval_gate.with_approvals(evaluation, ruled)
             is_reusable = decision is ruled and repeats.is_reusable(evaluation, ruled)

@@ -3,24 +3,31 @@
 The record's copy is masked, so it cannot stand in for the real one.
 """
 
-from ..policy import Decision
+from ..policy import Decision, Policy
 from ..protocol.additions import VerdictAdditions
+from ..protocol.events import GovernanceEvent
 from ..protocol.verdicts import Verdict
-from .evaluation import Evaluation
+from ..store import Transaction, runs
 from .verdicts import wants_of
 
 _SEND_IT = "The policy needs the run's prompt, which this event left out. Send it again with the prompt."
 
 
-def ask_for_prompt(evaluation: Evaluation, ruled: Decision | None = None) -> Verdict | None:
-    """The answer to an event that cannot be judged as it is. Nothing is recorded, and it refuses until it is resent.
+def needed_to_judge(tx: Transaction, policy: Policy, event: GovernanceEvent) -> Verdict | None:
+    """Asks for it if a rule may read it, or if asking later would leave a new run without a record."""
+    is_needed = _is_left_out(event) and (not wants_of(policy).prompt_unread or runs.find(tx, event.run_id) is None)
+    return _send_again(policy) if is_needed else None
 
-    Without `ruled`, a rule may read the prompt. With it, a person is to be asked, and is shown the prompt.
-    """
-    event = evaluation.event
-    if not event.additions.prompt_left_out or event.prompt is not None:
-        return None
-    wants = wants_of(evaluation.policy)
-    if wants.prompt_unread and (ruled is None or ruled.verdict != "require_approval"):
-        return None
-    return Verdict("block", _SEND_IT, additions=VerdictAdditions(wants=wants, needs_prompt=True))
+
+def needed_by_approver(policy: Policy, event: GovernanceEvent, ruled: Decision) -> Verdict | None:
+    """Asks for it if a person is to be asked, who is shown the prompt."""
+    return _send_again(policy) if ruled.verdict == "require_approval" and _is_left_out(event) else None
+
+
+def _is_left_out(event: GovernanceEvent) -> bool:
+    return bool(event.additions.prompt_left_out) and event.prompt is None
+
+
+def _send_again(policy: Policy) -> Verdict:
+    """Nothing is recorded, and it refuses until the event is resent."""
+    return Verdict("block", _SEND_IT, additions=VerdictAdditions(wants=wants_of(policy), needs_prompt=True))

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from openbox_governance.audit import verify
 from openbox_governance.engine import policies
 from openbox_governance.errors import Blocked, Rejected
 from openbox_governance.observe import ApprovalRequested
@@ -118,8 +119,16 @@ def test_vouched_needs_no_prompt_with_the_gate(served, agent, wire):
     assert lent(wire, "send") == [None, None]
 
 
+@pytest.mark.parametrize("rule", [READS, {"id": "ask", "tool": "send", "verdict": "require_approval"}])
+def test_a_gate_that_is_asked_for_it_leaves_no_run_without_a_record(served, rule):
+    served.follow(rule)
+    reply = served.evaluate(tool_start("send", metadata={"prompt_left_out": True})).json()
+    assert reply["metadata"]["needs_prompt"] and verify(served.store).ok
+
+
 def test_an_attempt_with_it_is_a_retry_of_one_without(served, recorded):
+    served.evaluate(event("WorkflowStarted"))
     for metadata in ({"prompt_left_out": True}, {"prompt": PROMPT}):
         reply = served.evaluate(tool_start("look", metadata=metadata)).json()
-    assert len(recorded(served)) == 1
+    assert [row.kind for row in recorded(served)] == ["run_started", "tool"]
     assert "prompt" in reply["metadata"]["wants"]  # an older SDK, which cannot send a gate again, goes by this
