@@ -6,9 +6,10 @@ import os
 import ssl
 import time
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, cast
 from urllib.request import getproxies, proxy_bypass
 
+import httpcore
 import httpx
 
 from ..protocol.batches import BATCH_HEADER
@@ -82,6 +83,26 @@ class Connections(httpx.AsyncBaseTransport):
         return response
 
 
+class _OneConnection:
+    """Takes the place of httpcore's pool for one request at a time, which needs none of its locks and queues."""
+
+    def __init__(self, pool: httpcore.AsyncConnectionPool) -> None:
+        self._create = pool.create_connection
+        self._kept: httpcore.AsyncConnectionInterface | None = None
+
+    async def handle_async_request(self, request: httpcore.Request) -> httpcore.Response:
+        origin, kept = request.url.origin, self._kept
+        if kept is None or not (kept.is_available() and kept.can_handle_request(origin)) or kept.has_expired():
+            await self.aclose()
+            kept = self._kept = self._create(origin)
+        return await kept.handle_async_request(request)
+
+    async def aclose(self) -> None:
+        kept, self._kept = self._kept, None
+        if kept is not None:
+            await kept.aclose()
+
+
 def _proxy_for(url: httpx.URL) -> str | None:
     """Loopback is never proxied: a proxy would read the key of a plain `http` request, and reach its own machine."""
     if is_loopback(url.host):
@@ -116,7 +137,9 @@ def _transport(proxy: str | None) -> httpx.AsyncBaseTransport:
         # Not the library's own words, which may quote the proxy's password.
         cause = "SOCKS needs the package socksio" if isinstance(fault, ImportError) else "its address is not understood"
         raise httpx.ProxyError(cause) from None
-    transport._pool._network_backend = Sockets()  # httpx does not pass this setting of httpcore's on
+    # httpx has no public way to either setting.
+    transport._pool._network_backend = Sockets()
+    transport._pool = cast(httpcore.AsyncConnectionPool, _OneConnection(transport._pool))
     return transport
 
 
