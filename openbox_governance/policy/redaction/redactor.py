@@ -1,5 +1,6 @@
 """The kinds of data that a policy can mask, and the masking of them in text and in JSON values."""
 
+import copy
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
@@ -74,6 +75,16 @@ class Redactor:
         self._telling_key = re.compile("|".join(f"({kind.key})\\Z" for kind in self._keyed) or "(?!)", re.I).search
         labels = sorted({kind.label for kind in (*BUILT_IN.values(), *chosen, *also_masked)})
         self._own = re.compile(f"<({'|'.join(labels)})(?:_[0-9]{{1,7}})?>")
+        self._placeholder: Callable[[str, str | int], str] = lambda kind, value: self._placeholders[kind]
+        self._repeated_key = r"<\1_{}>"
+
+    def issuing(self, issue: Callable[[str, str | int], str | None]) -> "Redactor":
+        """A copy that asks `issue(kind, value)` for each hit's placeholder. `None` means the kind's plain one."""
+        other = copy.copy(self)
+        other._placeholder = lambda kind, value: issue(kind, value) or self._placeholders[kind]
+        # A number inside the brackets would read as an issued placeholder.
+        other._repeated_key = r"\g<0> ({})"
+        return other
 
     def find(self, text: str) -> list[Hit]:
         """The hits in order. Those that overlap are joined, under the kind of the first."""
@@ -116,11 +127,11 @@ class Redactor:
         if named is not None:
             text = value if isinstance(value, str) else str(value % 10**20)
             if re.fullmatch(named.value, text) and not self._own.fullmatch(text):
-                return self._placeholders[named.name]
+                return self._placeholder(named.name, value)
         if isinstance(value, str):
             return self._text(value)
         is_one = 10**12 <= value < 10**19 and "card" in self._placeholders and accounts.is_card(str(value))
-        return self._placeholders["card"] if is_one else value
+        return self._placeholder("card", value) if is_one else value
 
     def _mapping(self, value: dict[Any, Any], named: Detector | None, depth: int, room: list[int]) -> dict[Any, Any]:
         masked, changed, repeats = {}, False, 1
@@ -131,7 +142,7 @@ class Redactor:
             # Two keys can have one placeholder, and neither's value may be lost.
             while plain is not key and (new_key in masked or new_key in value):
                 repeats += 1
-                new_key = self._own.sub(rf"<\1_{repeats}>", plain, count=1)
+                new_key = self._own.sub(self._repeated_key.format(repeats), plain, count=1)
             masked[new_key] = new_item
             changed = changed or new_key is not key or new_item is not item
         return masked if changed else value
@@ -144,7 +155,7 @@ class Redactor:
             parts: list[str] = []
             done = 0
             for start, end, kind in hits:
-                parts += (text[done:start], self._placeholders[kind])
+                parts += (text[done:start], self._placeholder(kind, text[start:end]))
                 done = end
             text = "".join(parts) + text[done:]
         raise Unscannable("masking it keeps bringing more to light")
