@@ -3,14 +3,10 @@
 On the wire it travels under `metadata`. A hosted server sends none of it, and the SDK works without it.
 """
 
-import dataclasses
-import operator
-import types
-import typing
-from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
+from .declared import Declared
 from .values import JsonObject
 
 Outcome = Literal["not run", "may have partly run", "outcome unknown"]
@@ -18,47 +14,12 @@ Outcome = Literal["not run", "may have partly run", "outcome unknown"]
 Billing = Literal["partial", "free"]
 _FLAGS = (
     *("notes", "prompt", "history", "earlier_prompts", "earlier_results", "masked_errors", "schemas"),
-    "prompt_unread",
+    *("prompt_unread", "restores"),
 )
 
 
 @dataclass(slots=True, kw_only=True)
-class _Declared:
-    """Fields that are left off the wire while they are None."""
-
-    # Keys that are not declared, and values of the wrong type. They mean nothing here, but the record keeps them.
-    other: JsonObject = field(default_factory=dict)
-
-    @classmethod
-    def from_wire(cls, raw: JsonObject) -> Self:
-        found, readers = cls(), _READERS[cls]
-        for name, value in raw.items():
-            if name in readers and (typed := readers[name](value)) is not None:
-                setattr(found, name, typed)
-            else:
-                found.other[name] = value
-        return found
-
-    def to_wire(self) -> JsonObject:
-        raw = dict(self.other)
-        for name, value in self._given():
-            raw[name] = value.to_wire() if isinstance(value, (_Declared, Wants)) else value
-        return raw
-
-    def without(self, names: Container[str]) -> Self:
-        copy = type(self)(other=self.other)
-        for name, value in self._given():
-            if name not in names:
-                setattr(copy, name, value)
-        return copy
-
-    def _given(self) -> list[tuple[str, object]]:
-        named = zip(_READERS[type(self)], _VALUES[type(self)](self))  # noqa: B905
-        return [field for field in named if field[1] is not None]
-
-
-@dataclass(slots=True, kw_only=True)
-class Reading(_Declared):
+class Reading(Declared):
     """How the engine read an event that does not speak for itself. The record keeps it, so that a replay agrees."""
 
     kind: Literal["model", "reply", "tool_result"] | None = None
@@ -67,7 +28,7 @@ class Reading(_Declared):
 
 
 @dataclass(slots=True, kw_only=True)
-class EventAdditions(_Declared):
+class EventAdditions(Declared):
     """What the kernel adds to an event."""
 
     # On any event: the values that `governance.context` bound.
@@ -85,6 +46,8 @@ class EventAdditions(_Declared):
     # Its sender allowed it under the policy with this digest, when `run.seconds` was this. The action has gone ahead.
     local_policy: str | None = None
     local_seconds: float | None = None
+    # Its sender applies restored values and keeps them from the model. No other client is given any. Not recorded.
+    restores: bool | None = None
     # Set by the engine alone.
     read_as: Reading | None = None
 
@@ -153,6 +116,8 @@ class Wants:
     earlier_results: bool = False
     # A refusal must not name a path or a URL before the verdict has masked it.
     masked_errors: bool = False
+    # Some masks can be reversed, so a verdict may hold real values that the model must not see.
+    restores: bool = False
     # A tool call may be asked about, and so edited.
     schemas: bool = False
     # The kinds of work inside tools that rules judge, such as "db".
@@ -169,7 +134,7 @@ class Wants:
 
 
 @dataclass(slots=True, kw_only=True)
-class VerdictAdditions(_Declared):
+class VerdictAdditions(Declared):
     """What our engine adds to a verdict."""
 
     wants: Wants | None = None
@@ -180,6 +145,10 @@ class VerdictAdditions(_Declared):
     on_record: bool | None = None
     # On a local verdict that has just been recorded: whether the server would have given another.
     disputed: bool | None = None
+    # For the application's author, on a model call or a tool call. It holds no content.
+    warning: str | None = None
+    # The real value of each placeholder that this verdict handed out or was shown. It is never recorded or logged.
+    issued: JsonObject | None = field(default=None, repr=False)
 
     # The activity's completion is a gate too. With `usage_only` its text is not judged, so a stream may flow.
     await_completion: bool | None = None
@@ -194,7 +163,6 @@ class VerdictAdditions(_Declared):
     needs_usage: bool | None = None
     # This pre-screen named no model, so it cannot stand in for the first call.
     model_unjudged: bool | None = None
-    warning: str | None = None
     # The earlier prompts that the model may not see, and all the earlier results if any of them needs a mask.
     withheld: list[str] | None = None
     masked_results: list[object] | None = None
@@ -207,27 +175,3 @@ class VerdictAdditions(_Declared):
     def has_recorded(self) -> bool:
         """Whether the verdict says what may be shown. A null says that nothing may."""
         return self.recorded is not None or "recorded" in self.other
-
-
-def _readers(kind: type) -> dict[str, Callable[[object], object]]:
-    """For each declared field, a function that gives a wire value its declared type, or None if it has another."""
-    hints = typing.get_type_hints(kind)
-    return {each.name: _reader(hints[each.name]) for each in dataclasses.fields(kind) if each.name != "other"}
-
-
-def _reader(hint: typing.Any) -> Callable[[object], object]:
-    if typing.get_origin(hint) in (typing.Union, types.UnionType):
-        hint = typing.get_args(hint)[0]
-    if typing.get_origin(hint) is Literal:
-        return lambda value: value if value in typing.get_args(hint) else None
-    if hint == list[str]:
-        return lambda value: value if isinstance(value, list) and all(isinstance(x, str) for x in value) else None
-    if hint in (Reading, Wants):
-        return lambda value: hint.from_wire(value) if isinstance(value, dict if hint is Reading else list) else None
-    return lambda value: value if isinstance(value, typing.get_origin(hint) or hint) else None
-
-
-_READERS: dict[type, dict[str, Callable[[object], object]]] = {
-    kind: _readers(kind) for kind in (Reading, EventAdditions, VerdictAdditions)
-}
-_VALUES = {kind: operator.attrgetter(*readers) for kind, readers in _READERS.items()}
