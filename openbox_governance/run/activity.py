@@ -39,11 +39,10 @@ class Activity(Row, Scope[Any]):
         super().__init__(kernel, name, gated=gated, reports_end=reports_end)
         # Whether the output is judged before the caller gets it.
         self.screened = False
+        self.is_output_judged = False
         self.asked: Future[Verdict] | None = None
         # An error that the runtime turned into the result. The row fails, and the result is still screened.
         self.failure: BaseException | None = None
-        # The activity that this one was opened in.
-        self.inside: Row | None = None
         self._new_run = new_run
         self._own_run: Scope[RunState] | None = None
 
@@ -69,7 +68,16 @@ class Activity(Row, Scope[Any]):
     def _completion(self) -> Completion: ...
 
     @abstractmethod
-    def _mask_output(self, sent: Any, redacted: Any) -> None: ...
+    def _mask_output(self, sent: Any, verdict: Verdict) -> None:
+        """Apply the completion's `redacted` to the output."""
+
+    @abstractmethod
+    def _needs_verdict(self) -> str | None:
+        """As `Gate.needs_verdict`, for its start."""
+
+    @property
+    def enclosing_tool(self) -> Row | None:
+        return self.frame.enclosing_tool if self.frame else None
 
     async def open(self) -> Self:
         await self._find_run()
@@ -123,8 +131,10 @@ class Activity(Row, Scope[Any]):
         self.kernel.publisher.publish(lambda: self._started_event(given.input if given else None), self.observation)
 
     def _gate(self, stage: Stage) -> Gate:
-        view = None if stage == "output" else self.redacted_view
-        return Gate(stage, self.activity_id, self.name if self.is_tool else None, self.observation, view)
+        gate = Gate(stage, self.activity_id, self.name if self.is_tool else None, self.observation)
+        if stage != "output":
+            gate.redacted_view, gate.needs_verdict = self.redacted_view, self._needs_verdict
+        return gate
 
     def _run_of_its_own(self) -> Scope[RunState]:
         return self._new_run(self.kernel)
@@ -190,17 +200,6 @@ class Activity(Row, Scope[Any]):
         if overriding is not None:
             raise overriding
 
-    def _uphold(self, refusal: Refusal, *, from_inside: bool) -> None:
-        """Make the refusal end the run, unless `tell_model` lets the model be told of it instead."""
-        tells = self.is_tool and self.kernel.options.on_tool_block == "tell_model"
-        refusal.told = tells and refusal.tellable and not from_inside and self.inside is None
-        if refusal.told and self.run.standing_refusal() is None:
-            return
-        refusal.told = False
-        if self.inside is not None:
-            self.inside.refused_inside(refusal)
-        self.run.refuse(refusal)
-
     async def _screen(self) -> None:
         action = f"The output of {self.name}"
         self.screened = False
@@ -220,11 +219,14 @@ class Activity(Row, Scope[Any]):
             if not asked.done() or (asked.exception() is None and asked.result().kind == "require_approval"):
                 self.run.note("withdrawn", is_barrier=True, activity_id=self.activity_id)
             raise
-        if verdict.redacted is not None:
-            try:
-                self._mask_output(completion.output, verdict.redacted)
-            except UnusableRedaction as fault:
-                raise Blocked(action, f"the verdict cannot be applied: {fault}", verdict.rule_id) from None
+        try:
+            if verdict.redacted is not None:
+                self._mask_output(completion.output, verdict)
+        except UnusableRedaction as fault:
+            raise Blocked(action, f"the verdict cannot be applied: {fault}", verdict.rule_id) from None
+        self.is_output_judged = not verdict.unchecked
+        if (issued := verdict.additions.issued) and (tool := self.enclosing_tool) and tool.kernel is self.kernel:
+            tool.handed.update(issued)
 
     def _recordable_completion(self) -> Completion:
         try:

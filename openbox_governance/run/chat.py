@@ -15,6 +15,7 @@ from ..protocol.redaction import masked_output
 from ..protocol.values import to_json
 from ..protocol.verdicts import Verdict
 from .conversation import WITHHELD, EarlierTurns, History, Masks, key_of
+from .placeholders import Placeholders
 
 _MAX_REFUSED = 10_000
 # Of earlier tool results. Even at six bytes a character, they fit in a request to our server.
@@ -55,13 +56,19 @@ class ChatScreen:
         # The prompt and the model of the last model call. While they stay, the chat only grows by the run's own turns.
         self._last_call: tuple[str, str | None] | None = None
         self._is_just_resumed = False
+        # Whether a model call of the run has passed its gate, even in an outage.
+        self.has_begun = False
+        # Under reversible masks: a tool's error or result has gone into the chat with no verdict on it.
+        self.has_unscreened_result = False
 
     def note_call(self, prompt: str, model: str | None) -> None:
         self._last_call, self._is_just_resumed = (prompt, model), False
+        self.has_unscreened_result = False
 
     def note_resume(self, prompt: str) -> None:
         """The policy may have changed during the pause, so the next model call has the earlier turns judged again."""
         self._last_call, self._is_just_resumed = (prompt, None), True
+        self.has_begun = True
 
     def unscreened(
         self, history: Iterable[Any], prompt: str, model: str | None, wants: Wants, *, is_prescreen: bool
@@ -69,7 +76,7 @@ class ChatScreen:
         """What this model call must send along. Rules may read the model, so a new one has the prompts judged again."""
         is_new_prompt = self._last_call is None or self._last_call[0] != prompt
         needs_prompts = wants.earlier_prompts and (self._is_just_resumed or self._last_call != (prompt, model))
-        needs_results = wants.earlier_results and (self._is_just_resumed or is_new_prompt)
+        needs_results = wants.earlier_results and (self._is_just_resumed or is_new_prompt or self.has_unscreened_result)
         if not (isinstance(history, History) and (needs_prompts or needs_results)):
             return EarlierTurns()
         earlier, current = history.earlier_turns(), (prompt, self._masks.apply(prompt), WITHHELD)
@@ -79,7 +86,8 @@ class ChatScreen:
             return [text for text in found if text not in current and (model, text) not in self._judged_prompts]
 
         # The results behind a resumed run's prompt are its own, and have had their verdicts.
-        found = earlier.results if is_new_prompt else earlier.results[: earlier.results_before_prompt]
+        needs_all = is_new_prompt or self.has_unscreened_result
+        found = earlier.results if needs_all else earlier.results[: earlier.results_before_prompt]
         results = {key_of(value): value for value in found if needs_results}
         keys = [key for key in results if key not in self._scanned_results]
         unscanned = [results[key] for key in (_newest_that_fit(keys) if is_prescreen else keys)]
@@ -99,6 +107,17 @@ class ChatScreen:
             self._judged_prompts.update(((model, text), (model, self._masks.apply(text))))
         for text in verdict.additions.withheld or ():
             self._masks.remember(text, WITHHELD)
+
+    def why_unfit(self, history: Iterable[Any], prompt: str, placeholders: Placeholders) -> str | None:
+        """Why a model may not get this chat without a verdict, under reversible masks."""
+        results = history.earlier_turns().results if isinstance(history, History) else []
+        current = self._masks.apply(prompt)
+        turns = [turn for turn in map(self._masks.apply, [*history, *results]) if turn != current]
+        if turns and not self.has_begun:
+            return "the chat's earlier turns may hold values that were restored, and only a verdict can mask them"
+        if placeholders.are_revealed_by([current, *turns]):
+            return "the chat holds a value that has a placeholder"
+        return None
 
     def withhold_refused(self, history: Iterable[Any], prompt: str, refused: RefusedPrompts, session: object) -> None:
         """Withhold each unanswered prompt that this process saw refused."""

@@ -40,6 +40,7 @@ class Checkpoint:
     continuations: int
     calls: dict[str, PendingCall]
     runtime: JsonObject
+    placeholders: JsonObject
 
     def saved(self) -> JsonObject:
         return {
@@ -53,7 +54,7 @@ class Checkpoint:
             "continuations": self.continuations,
             "held": {key: call.saved() for key, call in self.calls.items()},
             "runtime": self.runtime,
-        }
+        } | ({"placeholders": self.placeholders} if self.placeholders else {})
 
     @classmethod
     def restored(cls, run_id: str, saved: JsonObject) -> "Checkpoint":
@@ -72,6 +73,7 @@ class Checkpoint:
             saved["continuations"],
             {key: PendingCall.restored(call) for key, call in saved["held"].items()},
             saved["runtime"],
+            saved.get("placeholders", {}),
         )
 
 

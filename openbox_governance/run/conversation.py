@@ -3,6 +3,7 @@
 import copy
 import json
 import operator
+import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -112,6 +113,10 @@ class Masks:
                     self._rewritten_to = Bookmark()
                 self._masked[key] = masked
 
+    def would_reveal(self, value: str, masked: str) -> bool:
+        """Each verdict masks the real prompt, so a later one could bring back words that an earlier one hid."""
+        return masked is not value and bool((_words(value) - _words(self.apply(value))) & _words(masked))
+
     def saved(self) -> list[object]:
         return [
             [key if isinstance(key, str) else list(key), to_json(masked), key in self._only_withheld]
@@ -174,3 +179,7 @@ class Masks:
 
 def key_of(value: Any) -> str | tuple[str, ...]:
     return value if isinstance(value, str) else (json.dumps(to_json(value)),)
+
+
+def _words(text: object) -> set[str]:
+    return set(re.findall(r"\w+", str(text)))

@@ -17,6 +17,14 @@ class Frame:
     activity: Row | None
     outer: "Frame | None"
 
+    @property
+    def enclosing_tool(self) -> Row | None:
+        """The innermost open tool call around this frame, whichever kernel's it is."""
+        frame = self.outer
+        while frame is not None and not (frame.activity and frame.activity.is_tool and not frame.activity.closed):
+            frame = frame.outer
+        return frame.activity if frame else None
+
 
 @dataclass(frozen=True, slots=True)
 class CurrentCall:

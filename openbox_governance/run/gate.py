@@ -38,6 +38,8 @@ class Gate:
     is_resumed: bool = False
     # What observers were told of the verdict. None while there are none.
     given: VerdictGiven | None = None
+    # Under reversible masks: why the action cannot go ahead in an outage even under `fail_open`, if it cannot.
+    needs_verdict: Callable[[], str | None] = lambda: None
 
 
 async def enforce(run: RunState, asked: Future[Verdict], action: str, gate: Gate) -> Verdict:
@@ -49,7 +51,7 @@ async def enforce(run: RunState, asked: Future[Verdict], action: str, gate: Gate
     await settled(asked)
     verdict = None
     try:
-        verdict = _verdict(run, asked, action)
+        verdict = _verdict(run, asked, action, gate)
     finally:
         _publish_verdict(run, gate, verdict, began)
     reason = verdict.reason or "no reason given"
@@ -103,16 +105,20 @@ async def _ask_a_person(run: RunState, verdict: Verdict, action: str, gate: Gate
         raise GateAgain(status.edited)
 
 
-def _verdict(run: RunState, asked: Future[Verdict], action: str) -> Verdict:
+def _verdict(run: RunState, asked: Future[Verdict], action: str, gate: Gate) -> Verdict:
     try:
         verdict = asked.result()
     except Outage as outage:
+        if run.restores and run.kernel.options.on_api_error == "fail_open" and (why := gate.needs_verdict()):
+            raise NoVerdict(action, f'on_api_error="fail_open" does not cover it, because {why}. {outage}') from None
         return Verdict("allow", str(outage), unchecked=True)
     except BadKey as fault:
         raise KeyRefused(action, str(fault)) from None
     except Unanswered as fault:
         raise NoVerdict(action, str(fault)) from None
     run.wants = run.kernel.wants = verdict.additions.wants or Wants()
+    if issued := verdict.additions.issued:
+        run.placeholders.learn(issued)
     return verdict
 
 

@@ -5,6 +5,7 @@ import math
 import os
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Coroutine
 from typing import Protocol
 
@@ -66,6 +67,7 @@ class Kernel:
         self.met_freeze_at = -math.inf
         self.closed = False
         self.has_explained_waiting = False
+        self._warned: set[str] = set()
         # Only so that they can be kept alive and ended. A run is found through the context, never through this.
         self.open_runs: set[OpenRun] = set()
         self._closing = yielding_lock()
@@ -76,11 +78,17 @@ class Kernel:
     async def tool_filter(self, session_id: object) -> ToolFilter:
         return await self._new_tool_filter(session_id, self.options.on_approval != "refuse")
 
-    def say_how_it_waits(self, gate: GovernanceEvent) -> None:
-        """Our engine shows approvers the time that is really left, and warns them when the polls stop."""
+    def describe_client(self, gate: GovernanceEvent) -> None:
+        """Tell our engine that this client can take restored values, and how it waits, which approvers are shown."""
         if self.wants is None or self.wants.notes:
+            gate.additions.restores = True
             gate.additions.max_wait_ms = round(self.options.approval_max_wait_seconds * 1000)
             gate.additions.poll_interval_ms = round(self.options.approval_poll_interval_seconds * 1000) or 1
+
+    def warn_once(self, warning: str | None) -> None:
+        if warning and warning not in self._warned:
+            self._warned.add(warning)
+            warnings.warn(warning, stacklevel=1)
 
     def close(self) -> None:
         """A second caller waits for the first, or it would shut the store on the events that are being delivered."""

@@ -1,9 +1,8 @@
 """A call to a model, and the pre-screen that stands in for a run's first one."""
 
 import contextlib
-import re
 import warnings
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -11,7 +10,7 @@ from ..errors import Refusal
 from ..observe.events import ModelEnded, ModelStarted, Status
 from ..protocol import factories
 from ..protocol.additions import Billing, EventAdditions, VerdictAdditions
-from ..protocol.events import MODEL_CALL, GovernanceEvent, Usage
+from ..protocol.events import MODEL_CALL, GovernanceEvent
 from ..protocol.factories import Completion
 from ..protocol.redaction import UnusableRedaction, masked_prompt, masked_reply
 from ..protocol.values import JsonObject, to_json
@@ -52,7 +51,7 @@ class ModelCall(Activity):
         self.is_answering = False
         self.billing: Billing | None = None
         self._replaces: str | None = None
-        self._history = history
+        self._history = history if isinstance(history, History | Collection) else list(history)
         # The turns that no verdict has screened yet, and the input as it was sent.
         self._new_turns: list[Any] = []
         self._earlier = EarlierTurns()
@@ -92,8 +91,12 @@ class ModelCall(Activity):
     def _told(self) -> VerdictAdditions:
         return self.verdict.additions if self.verdict else VerdictAdditions()
 
+    @property
+    def _in_tool(self) -> bool | None:
+        """Under reversible masks: its reply goes to a tool, which `restore` has not named, so nothing is restored."""
+        return (self.run.restores and self.enclosing_tool is not None) or None
+
     def _run_of_its_own(self) -> Scope[RunState]:
-        self._history = self._history if isinstance(self._history, History) else list(self._history)
         return self._new_run(self.kernel, self.prompt, self.model, history=self._history)
 
     async def _pass_gate(self) -> None:
@@ -121,6 +124,7 @@ class ModelCall(Activity):
             session_id = run.current_context().get("session_id")
             run.chat.withhold_refused(self._history, self.prompt, self.kernel.refused_prompts, session_id)
         if not self.is_prescreen:
+            run.chat.has_begun = True
             # After an outage, the next call sends the earlier turns that this one could not have judged.
             if not (run.unchecked and (self.is_unchecked or wanted != run.wants)):
                 run.chat.note_call(self.prompt, self.model)
@@ -133,7 +137,8 @@ class ModelCall(Activity):
         if not isinstance(prescreen, ModelCall):
             return False
         is_same = (prescreen.prompt, prescreen.model or None) == (self.prompt, self.model or None)
-        if is_same and not (self._new_turns or self._earlier or prescreen._told.model_unjudged):
+        is_unfit = prescreen.is_unchecked and self.run.restores and self._needs_verdict()
+        if is_same and not (self._new_turns or self._earlier or prescreen._told.model_unjudged or is_unfit):
             self._take_over(prescreen)
             return True
         prescreen.cut_off()
@@ -154,11 +159,14 @@ class ModelCall(Activity):
     def _start_event(self) -> GovernanceEvent:
         self._judged = to_json(factories.model_input(self.prompt, self._new_turns))
         is_early = self.is_prescreen and not self.model and not self._replaces
-        additions = EventAdditions(replaces=self._replaces, prescreen=is_early or None)
+        additions = EventAdditions(replaces=self._replaces, prescreen=is_early or None, in_tool=self._in_tool)
         if earlier := self._earlier:
             additions.answered_prompts, additions.unanswered_prompts = earlier.answered, earlier.unanswered
             additions.earlier_results = to_json(earlier.results)
         return factories.model_started(self.run.identity, self.activity_id, self._judged, self.model, additions)
+
+    def _needs_verdict(self) -> str | None:
+        return self.run.chat.why_unfit(self._history, self.prompt, self.run.placeholders)
 
     def _admit(self, verdict: Verdict) -> None:
         if verdict.additions.warning:
@@ -168,8 +176,7 @@ class ModelCall(Activity):
         prompt, turns = self.prompt, self._new_turns
         if verdict.redacted is not None:
             prompt, turns = masked_prompt(prompt, turns, self._judged, verdict.redacted)
-        # Each verdict masks the real prompt, so a later one must not bring back what an earlier one hid.
-        if prompt is not self.prompt and (_words(self.prompt) - _words(self.masked(self.prompt))) & _words(prompt):
+        if self.run.masks.would_reveal(self.prompt, prompt):
             raise UnusableRedaction("it would reveal what an earlier verdict masked")
         for value, screened in zip([self.prompt, *self._new_turns], [prompt, *turns], strict=True):
             self.run.masks.remember(value, screened)
@@ -200,15 +207,14 @@ class ModelCall(Activity):
 
     def _completion(self, *, with_reply: bool = True) -> Completion:
         reply = self.reply
-        total = reply.total_tokens
-        if total is None and (reply.input_tokens or reply.output_tokens):
-            total = (reply.input_tokens or 0) + (reply.output_tokens or 0)
-        usage = Usage(reply.input_tokens, reply.output_tokens, total, reply.cost_usd, reply.cached_input_tokens or None)
-        completion = factories.model_completion(reply.model or self.model, usage, EventAdditions(billing=self.billing))
+        additions = EventAdditions(billing=self.billing, in_tool=self._in_tool)
+        completion = factories.model_completion(reply.model or self.model, reply.usage, additions)
         return factories.with_reply(completion, reply.text, reply.data) if with_reply else completion
 
-    def _mask_output(self, sent: Any, redacted: Any) -> None:
-        text, data = masked_reply(self.reply.text, self.reply.data, sent, redacted)
+    def _mask_output(self, sent: Any, verdict: Verdict) -> None:
+        text, data = masked_reply(self.reply.text, self.reply.data, sent, verdict.redacted)
+        if not self._in_tool:
+            self.run.placeholders.in_replies.update(verdict.additions.issued or ())
         if text is not self.reply.text or (data and data is not self.reply.data):
             self.reply = replace(self.reply, text=text, data=data)
 
@@ -230,7 +236,3 @@ class ModelCall(Activity):
             input_tokens=self.reply.input_tokens,
             output_tokens=self.reply.output_tokens,
         )
-
-
-def _words(text: object) -> set[str]:
-    return set(re.findall(r"\w+", str(text)))

@@ -111,6 +111,7 @@ class PausableScope(RunScope):
             run.continuations,
             run.pausing.calls,
             runtime_state,
+            run.placeholders.saved(),
         )
         turn = [turn_mark(run.pausing.turn_id)] if run.pausing.turn_id else []
         marks = {
@@ -212,6 +213,7 @@ def _restored(kernel: Kernel, checkpoint: Checkpoint) -> RunState:
     run.pinned_context = checkpoint.context
     run.set_prompt(checkpoint.prompt)
     run.masks.restore(checkpoint.masks)
+    run.placeholders.restore(checkpoint.placeholders)
     run.chat.note_resume(checkpoint.prompt or "")
     run.wants, run.unchecked, run.continuations = checkpoint.wants, checkpoint.unchecked, checkpoint.continuations
     run.pausing = Pausing(is_possible=True, calls=checkpoint.calls, is_uncommitted=True)

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..protocol.values import JsonObject
@@ -39,7 +39,8 @@ class PendingCall:
     verdict: Verdict
 
     def saved(self) -> JsonObject:
-        return {name: getattr(self, name) for name in self.__slots__} | {"verdict": self.verdict.saved()}
+        verdict = replace(self.verdict, additions=self.verdict.additions.without(["issued"]))
+        return {name: getattr(self, name) for name in self.__slots__} | {"verdict": verdict.saved()}
 
     @classmethod
     def restored(cls, saved: JsonObject) -> "PendingCall":

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..protocol.events import Usage
+
 
 @dataclass(frozen=True, slots=True)
 class Reply:
@@ -21,6 +23,13 @@ class Reply:
     cost_usd: float | None = None
     cached_input_tokens: int | None = None
     call_ids: Sequence[str] = ()
+
+    @property
+    def usage(self) -> Usage:
+        total = self.total_tokens
+        if total is None and (self.input_tokens or self.output_tokens):
+            total = (self.input_tokens or 0) + (self.output_tokens or 0)
+        return Usage(self.input_tokens, self.output_tokens, total, self.cost_usd, self.cached_input_tokens or None)
 
     @property
     def has_tokens(self) -> bool:

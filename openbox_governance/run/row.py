@@ -31,6 +31,8 @@ class Row(ABC):
         self.kernel, self.name, self.gated, self.reports_end = kernel, name, gated, reports_end
         # A call that is gated again gets a new `activity_id`, and keeps its `call_id`.
         self.activity_id = self.call_id = new_id()
+        # The activity that this one was opened in.
+        self.inside: Row | None = None
         self.started = False
         self.closed = False
         self.verdict: Verdict | None = None
@@ -43,6 +45,8 @@ class Row(ABC):
         # How many operations it has begun, and the verdicts that they may reuse, once there is one.
         self.operations_begun = 0
         self.repeats: Repeats | None = None
+        # The placeholders that it was given by a sub-agent, a model or another tool, and that its result may hold.
+        self.handed: set[str] = set()
         self._end: Future[Verdict] | None = None
         self._refusal_inside: Refusal | None = None
 
@@ -131,6 +135,17 @@ class Row(ABC):
         if was_open and (publisher.is_heard or observation.span):
             publisher.publish(lambda: self._ended_event(status, error_type), observation)
             publisher.with_span(observation, lambda span: span.end(error_type))
+
+    def _uphold(self, refusal: Refusal, *, from_inside: bool) -> None:
+        """Make the refusal end the run, unless `tell_model` lets the model be told of it instead."""
+        tells = self.is_tool and self.kernel.options.on_tool_block == "tell_model"
+        refusal.told = tells and refusal.tellable and not from_inside and self.inside is None
+        if refusal.told and self.run.standing_refusal() is None:
+            return
+        refusal.told = False
+        if self.inside is not None:
+            self.inside.refused_inside(refusal)
+        self.run.refuse(refusal)
 
     def _outcome(self, cause: BaseException | None) -> Outcome | None:
         if not self.started:

@@ -22,6 +22,7 @@ from .delivery import Delivery
 from .kernel import Kernel
 from .open_row import OpenRow
 from .pending_call import Pausing
+from .placeholders import Placeholders
 
 
 def new_id() -> str:
@@ -48,6 +49,8 @@ class RunState:
         self.masks = Masks()
         self.chat = ChatScreen(self.masks)
         self.wants = Wants()
+        is_same_engine = parent is not None and parent.kernel is kernel
+        self.placeholders: Placeholders = parent.placeholders if parent and is_same_engine else Placeholders()
 
         # The activities whose start is recorded and whose end is not, and the one that screened the prompt.
         self.rows: dict[str, OpenRow] = {}
@@ -71,6 +74,11 @@ class RunState:
 
     def __repr__(self) -> str:
         return f"RunState(run_id={self.run_id!r}, agent_name={self.agent_name!r})"
+
+    @property
+    def restores(self) -> bool:
+        """Whether the policy has reversible masks. A run that has had no verdict goes by its kernel's last one."""
+        return (self.wants if self.wants.notes else self.kernel.wants or self.wants).restores
 
     def start(self, *, resumed: bool = False) -> None:
         self.kernel.open_runs.add(self)
@@ -133,7 +141,7 @@ class RunState:
             lends_prompt = gate and self.wants.prompt and self.prompt is not None
             event.stamp(self.current_context(), self.prompt_as_sent if lends_prompt else None)
             if gate:
-                self.kernel.say_how_it_waits(event)
+                self.kernel.describe_client(event)
             return self.delivery.send(event, after, gate=gate)
 
     def refuse(self, refusal: Refusal) -> None:

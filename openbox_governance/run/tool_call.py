@@ -1,5 +1,6 @@
 """A call to a tool."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
@@ -14,13 +15,14 @@ from ..protocol.redaction import masked_arguments, masked_output
 from ..protocol.schemas import Schema, edit_fault, schema_as_sent
 from ..protocol.values import JsonObject, Unjudgeable, Unseen, to_json
 from ..protocol.verdicts import Verdict
-from .activity import Activity, NewRun
+from .activity import NewRun
 from .approval import waiting_duplicate
 from .endings import Abandoned, Superseded
 from .gate import Gate
 from .kernel import Kernel
 from .pending_call import GateAgain, Paused, PendingCall, edited_arguments, same_arguments
 from .redacted_view import redacted_input
+from .reversible import ReversibleCall
 from .state import new_id
 
 if TYPE_CHECKING:
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
 Validate = Callable[[Mapping[str, Any]], object]
 
 
-class ToolCall(Activity):
+class ToolCall(ReversibleCall):
     """Run the tool with `args`, and set `result`. After the scope, `result` is what the caller may have."""
 
     is_tool = True
@@ -83,6 +85,7 @@ class ToolCall(Activity):
         return top_level and self._key is not None and self.kernel.options.on_approval == "pause"
 
     async def _pass_gate(self) -> None:
+        self._take_back_restored()
         if self.gated and self.run.pausing.calls:
             self._take_up_pending()
         if self.gated and self._pending is None and self._can_pause:
@@ -191,24 +194,24 @@ class ToolCall(Activity):
 
     def _admit(self, verdict: Verdict) -> None:
         self._require_unchanged()
+        self.kernel.warn_once(verdict.additions.warning)
         if verdict.redacted is not None:
             self.args = masked_arguments(self.args, self._judged, verdict.redacted)
 
     def _require_unchanged(self) -> None:
-        try:
-            unchanged = arguments_as_sent(self.args) == self._judged
-        except Unjudgeable:
-            unchanged = False
-        if not unchanged:
-            raise Blocked(self.name, "its arguments changed while it waited for its verdict; call it again")
+        with contextlib.suppress(Unjudgeable):
+            if arguments_as_sent(self.args) == self._judged:
+                return
+        raise Blocked(self.name, "its arguments changed while it waited for its verdict; call it again")
 
     def _completion(self) -> Completion:
         # A rule about the result may read the arguments, and the server has kept only masked ones.
         repeats_args = self.verdict is not None and self.verdict.additions.repeat_args
-        return factories.tool_completion(self.result, EventAdditions(args=self._judged if repeats_args else None))
+        additions = EventAdditions(args=self._judged if repeats_args else None)
+        return factories.tool_completion(self._result_to_judge(), additions)
 
-    def _mask_output(self, sent: Any, redacted: Any) -> None:
-        self.result = masked_output(self.result, sent, redacted)
+    def _mask_output(self, sent: Any, verdict: Verdict) -> None:
+        self.result = masked_output(self.result, sent, verdict.redacted)
 
     def _start_span(self, spans: "Spans", above: "Span", directly: bool) -> "Span":
         return spans.tool(self.name, self.call_id, above, directly)

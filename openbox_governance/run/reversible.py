@@ -1,0 +1,85 @@
+"""What reversible masks ask of a tool call, beyond applying its verdicts."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import Blocked, Refusal
+from ..protocol.values import Unjudgeable, texts_in, to_json
+from .activity import Activity
+from .endings import ending_for
+from .placeholders import PLACEHOLDER, with_message
+
+
+class ReversibleCall(Activity):
+    """The part of a tool call that lets a value reach the tool only through `restore`, and never the model."""
+
+    args: Mapping[str, Any]
+    result: Any
+
+    def _take_back_restored(self) -> None:
+        """Give the arguments a placeholder for each value that a reply has had restored.
+
+        A runtime may read a call out of a reply's text, as with a code cell. That must not get round `restore`.
+        """
+        placeholders = self.run.placeholders
+        if self.gated and placeholders.in_replies and self.enclosing_tool is None:
+            try:
+                self.args = placeholders.put_back(self.args, placeholders.in_replies)
+            except Unjudgeable:
+                return  # the gate refuses them, and says why
+
+    def _needs_verdict(self) -> str | None:
+        found = next(filter(None, map(PLACEHOLDER.search, texts_in(to_json(self.args)))), None)
+        return f"its arguments hold {found[0]}, which only a verdict can restore" if found else None
+
+    def _result_to_judge(self) -> Any:
+        """The result with values in the place of the placeholders that the tool was handed.
+
+        The engine takes a placeholder in a result for a forgery, and gives each value its own placeholder again.
+        """
+        if self.handed and self.verdict is not None and self.verdict.additions.await_completion:
+            return self.run.placeholders.filled(to_json(self.result), self.handed)
+        return self.result
+
+    async def _finish(self, error: BaseException | None) -> None:
+        if not (self.run.placeholders or self.run.restores):
+            await super()._finish(error)
+            return
+        was_running = self.started and not self.closed
+        try:
+            masked = await self._finish_with(error)
+        except Refusal as refusal:
+            self.run.placeholders.masked_error(refusal)
+            raise
+        if was_running and not self.is_output_judged:
+            self._mask_unjudged()
+        if masked is not None and masked is not error:
+            raise masked from None
+
+    async def _finish_with(self, error: BaseException | None) -> BaseException | None:
+        """Close the row, and return the error as the caller may have it. Any runtime may tell its text to the model."""
+        placeholders, text = self.run.placeholders, ending_for(error).message
+        is_from_the_tool = isinstance(error, Exception) and not isinstance(error, Refusal)
+        if error is not None and is_from_the_tool and text and self.screened and self.started and not self.closed:
+            self.failure, self.result = error, text
+            try:
+                await super()._finish(None)
+            except Refusal as refusal:
+                raise refusal from None  # a traceback would show the error that was withheld
+            screened, self.result = str(self.result), None
+            masked = placeholders.masked_error(error)
+            return masked if ending_for(masked).message == screened else with_message(error, screened)
+        error = None if error is None else placeholders.masked_error(error)
+        await super()._finish(error)
+        return error
+
+    def _mask_unjudged(self) -> None:
+        """For a result in an outage. The engine knows more values, so the next model call sends it the results too."""
+        self.run.chat.has_unscreened_result = True
+        try:
+            if self.gated:
+                self.result = self.run.placeholders.masked(self.result)
+        except Unjudgeable as fault:
+            refusal = Blocked(f"The output of {self.name}", f"it has no verdict, and cannot be masked: {fault}")
+            self._uphold(refusal, from_inside=False)
+            raise refusal from None
