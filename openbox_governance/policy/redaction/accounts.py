@@ -4,10 +4,14 @@ import functools
 import re
 from collections.abc import Iterator
 
-_GAP = r"[\s.+_-]{1,3}"
+CARD_HINT = r'[0-9]{4}(?:(?:[^0-9A-Za-z,:"\\]|\\+[nrtbf])*[0-9]){9}'
+IBAN_HINT = "[A-Za-z]{2}[0-9]{2}(?:[ +-]?[A-Za-z0-9]){11}"
+
+# A line may break inside a number, but a dash after the break starts an item of a list.
+_GAP = r"(?:[ \t.+_-]{1,3}+|[.+_-]?\s{1,3}+)"
 # It looks ahead without consuming, so that digits before a card cannot swallow its first groups.
 _CARD = re.compile(
-    rf"[2-68](?<![0-9].)(?=[0-9]{{3}}(?:(?:{_GAP})?[0-9]){{9}})(?=([0-9]{{3,22}}+(?:{_GAP}[0-9]{{1,15}}+){{0,4}}))"
+    rf"[2-68](?<![0-9].)(?=[0-9]{{3}}(?:{_GAP}?[0-9]){{9}})(?=([0-9]{{3,22}}+(?:{_GAP}[0-9]{{1,15}}+){{0,4}}))"
 )
 _ISSUED = re.compile(
     r"4(?:.{12}|.{15}|.{18})|(?:5[1-5]|2[2-7]|8[12]).{14}|3[47].{13}|3(?:0[0-59]|[689].).{11}(?:..)?"
@@ -21,13 +25,15 @@ _FRACTION = re.compile(r"(?<=[0-9]\.)[0-9]{13}")
 # A CVV, an expiry date, or both.
 _TRAILING = (3, 4, 7)
 
-_IBAN = re.compile(r"(?<![A-Za-z0-9])(?=([A-Za-z]{2}[0-9]{2}(?:[ +-]?[A-Za-z0-9]){11,30}))")
+# It starts at the first check digit, since letters are everywhere.
+_IBAN = re.compile(r"[0-9](?<=[A-Za-z]{2}.)(?<![A-Za-z0-9]...)(?=([0-9](?:[ +-]?[A-Za-z0-9]){11,30}))")
 _IBAN_PART = re.compile("[A-Za-z0-9]+")
 
 SSN_NAME = r"(?<![a-z])(?:ssn|social[ _-]?security(?:[ _-]?(?:number|no))?)"
 SSN_VALUE = "[0-9]{3}[ .-]?[0-9]{2}[ .-]?[0-9]{4}"
 _SSN = re.compile(r"[0-9](?<![0-9].)(?<![0-9]-.)[0-9]{2}([ -])[0-9]{2}\1[0-9]{4}(?!-?[0-9])")
-_NAMED_SSN = re.compile(rf"{SSN_NAME}(?: is)?\W{{0,5}}({SSN_VALUE})(?![0-9])", re.IGNORECASE)
+_NINE_DIGITS = re.compile("[0-9](?<![0-9].)[0-9]{2}[ .-]?[0-9]{2}[ .-]?[0-9]{4}(?![0-9])")
+_SSN_CUE = re.compile(rf"{SSN_NAME}(?: is)?(?:\\*+\W){{0,5}}\Z", re.IGNORECASE)
 
 
 def is_card(digits: str) -> bool:
@@ -69,12 +75,13 @@ def _in_identifier(text: str, start: int, end: int) -> bool:
 
 def ibans(text: str) -> Iterator[tuple[int, int]]:
     for match in _IBAN.finditer(text):
-        length, compact = _iban_length(match[1][:2].upper()), ""
-        for part in _IBAN_PART.finditer(text, *match.span(1)):
+        start = match.start() - 2
+        length, compact = _iban_length(text[start : start + 2].upper()), ""
+        for part in _IBAN_PART.finditer(text, start, match.end(1)):
             compact += part[0]
             if len(compact) >= length:
                 if len(compact) == length and _is_iban(compact) and not _in_identifier(text, *part.span()):
-                    yield match.start(), part.end()
+                    yield start, part.end()
                 break
 
 
@@ -98,5 +105,6 @@ def ssns(text: str) -> Iterator[tuple[int, int]]:
 
         if ssn.is_valid(match[0].replace(" ", "-")):
             yield match.span()
-    if "ssn" in (lower := text.lower()) or "social" in lower:
-        yield from (match.span(1) for match in _NAMED_SSN.finditer(text))
+    for match in _NINE_DIGITS.finditer(text):
+        if _SSN_CUE.search(text, max(match.start() - 50, 0), match.start()):
+            yield match.span()

@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from . import accounts, addresses, credentials
-from .spellings import spellings
+from . import accounts, assignments, credentials, emails, ips, phones
+from .hints import Hints
+from .quoting import json_numbers
+from .spellings import Spellings, is_undisguised
 
 PLACEHOLDER = re.compile(r"<[A-Z][A-Z0-9_]{0,79}>")
 
@@ -30,15 +32,13 @@ class Detector:
 BUILT_IN = {
     kind.name: kind
     for kind in (
-        Detector("email", "EMAIL_ADDRESS", addresses.emails, "@"),
-        Detector("card", "CREDIT_CARD", accounts.cards, "[0-9][0-9]"),
-        Detector("iban", "IBAN_CODE", accounts.ibans, "[0-9][0-9]"),
-        Detector("ssn", "US_SSN", accounts.ssns, "[0-9][0-9]", accounts.SSN_NAME, accounts.SSN_VALUE),
-        Detector(
-            "phone", "PHONE_NUMBER", addresses.phones, r"[0-9][0-9]|\+", addresses.PHONE_NAME, addresses.PHONE_VALUE
-        ),
-        Detector("ip", "IP_ADDRESS", addresses.ips, r"\.[0-9]|:"),
-        Detector("secret", "SECRET", credentials.secrets, credentials.HINT, credentials.NAME),
+        Detector("email", "EMAIL_ADDRESS", emails.emails, "@"),
+        Detector("card", "CREDIT_CARD", accounts.cards, accounts.CARD_HINT),
+        Detector("iban", "IBAN_CODE", accounts.ibans, accounts.IBAN_HINT),
+        Detector("ssn", "US_SSN", accounts.ssns, accounts.SSN_VALUE, accounts.SSN_NAME, accounts.SSN_VALUE),
+        Detector("phone", "PHONE_NUMBER", phones.phones, phones.HINT, phones.NAME, phones.VALUE),
+        Detector("ip", "IP_ADDRESS", ips.ips, ips.HINT),
+        Detector("secret", "SECRET", credentials.secrets, credentials.HINT, assignments.NAME),
     )
 }
 
@@ -48,6 +48,8 @@ MAX_DEPTH = 100
 _MAX_PASSES = 8
 # Only the end of a key says what its value is.
 _KEY_END = 40
+# The keys of a pair such as {name: DB_PASSWORD, value: …}
+_PAIRS = {"value": ("name", "key"), "Value": ("Name", "Key"), "ParameterValue": ("ParameterKey",)}
 
 
 class Unscannable(ValueError):
@@ -68,8 +70,7 @@ class Redactor:
     def __init__(self, kinds: Iterable[Detector], also_masked: Iterable[Detector] = ()) -> None:
         """`also_masked` are the kinds of the policy's other places, whose placeholders may occur in this text."""
         self.kinds = chosen = list(dict.fromkeys(kinds))
-        self._finders = [(kind, re.compile(kind.hint).search) for kind in chosen]
-        self._hint = re.compile("|".join(dict.fromkeys(["%", *(kind.hint for kind in chosen)]))).search
+        self._hints = Hints([kind.hint for kind in chosen])
         self._placeholders = {kind.name: f"<{kind.label}>" for kind in chosen}
         self._keyed = [kind for kind in chosen if kind.key]
         self._telling_key = re.compile("|".join(f"({kind.key})\\Z" for kind in self._keyed) or "(?!)", re.I).search
@@ -90,14 +91,13 @@ class Redactor:
         """The hits in order. Those that overlap are joined, under the kind of the first."""
         if len(text) > MAX_SIZE:
             raise Unscannable("it is larger than 10 MB")
-        if text.isascii() and not self._hint(text):
+        if is_undisguised(text) and not self._hints.present(text):
             return []
+        forms = Spellings(text, self._hints)
         found = [
-            Hit(offset(start), offset(end), kind.name)
-            for spelling, offset in spellings(text)
-            for kind, hint in self._finders
-            if hint(spelling)
-            for start, end in kind.spans(spelling)
+            Hit(start, end, kind.name)
+            for index, kind in enumerate(self.kinds)
+            for start, end in forms.spans(index, kind.spans, literal=kind.name not in BUILT_IN)
         ]
         return _joined(self._beyond_placeholders(text, found)) if found else found
 
@@ -120,8 +120,18 @@ class Redactor:
             raise Unscannable(f"it is nested more than {MAX_DEPTH} levels deep")
         if isinstance(value, dict):
             return self._mapping(value, named, depth + 1, room)
-        items = [self._walk(item, named, depth + 1, room) for item in value]
+        items, before = [], None
+        for item in value:
+            # In a command's words, an option such as "--password" announces the next one.
+            is_value = isinstance(before, str) and before[:2] == "--" and isinstance(item, str) and item[:2] != "--"
+            told = self._announced(before) if is_value and not str(before).startswith(("--no-", "--ask-")) else None
+            items.append(self._walk(item, told or named, depth + 1, room))
+            before = item
         return value if all(new is old for new, old in zip(items, value, strict=True)) else items
+
+    def _announced(self, name: object) -> Detector | None:
+        telling = self._telling_key(name, len(name) - _KEY_END) if isinstance(name, str) else None
+        return self._keyed[(telling.lastindex or 0) - 1] if telling else None
 
     def _scalar(self, value: str | int, named: Detector | None) -> str | int:
         if named is not None:
@@ -136,8 +146,8 @@ class Redactor:
     def _mapping(self, value: dict[Any, Any], named: Detector | None, depth: int, room: list[int]) -> dict[Any, Any]:
         masked, changed, repeats = {}, False, 1
         for key, item in value.items():
-            telling = self._telling_key(key, len(key) - _KEY_END) if isinstance(key, str) else None
-            new_item = self._walk(item, self._keyed[(telling.lastindex or 0) - 1] if telling else named, depth, room)
+            name = next((value[other] for other in _PAIRS[key] if other in value), key) if key in _PAIRS else key
+            new_item = self._walk(item, self._announced(name) or named, depth, room)
             new_key = plain = self._walk(key, None, depth, room)
             # Two keys can have one placeholder, and neither's value may be lost.
             while plain is not key and (new_key in masked or new_key in value):
@@ -152,10 +162,14 @@ class Redactor:
         for _ in range(_MAX_PASSES):
             if not (hits := self.find(text)):
                 return text
+            changes = [(start, end, self._placeholder(kind, text[start:end])) for start, end, kind in hits]
+            # A placeholder is no number, so in JSON it takes quotes.
+            for start, end, quote in json_numbers(text, [hit[:2] for hit in hits if text[hit.start] in "-0123456789"]):
+                changes += ((start, start, quote), (end, end, quote))
             parts: list[str] = []
             done = 0
-            for start, end, kind in hits:
-                parts += (text[done:start], self._placeholder(kind, text[start:end]))
+            for start, end, new in sorted(changes):
+                parts += (text[done:start], new)
                 done = end
             text = "".join(parts) + text[done:]
         raise Unscannable("masking it keeps bringing more to light")

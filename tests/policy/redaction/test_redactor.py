@@ -97,7 +97,7 @@ def test_order_numbers_times_ids_and_versions_survive(text):
         ("Authorization: Basic YTpi", "Authorization: Basic <SECRET>"),
         ("send Bearer abc123def456", "send Bearer <SECRET>"),
         ("redis://app:hunter2@db/0", "redis://app:<SECRET>@db/0"),
-        ("key -----BEGIN PRIVATE KEY-----\nMIIB cut off", "key <SECRET>"),
+        ("key -----BEGIN PRIVATE KEY-----\nMIIB cut off", "key <SECRET> cut off"),
     ],
 )
 def test_a_value_is_found_among_its_neighbours(text, masked):
