@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ..store import Store, Transaction, approvals, erasures, freezes, provenance, records, run_tools, runs
+from ..store import Store, Transaction, approvals, erasures, freezes, placeholders, provenance, records, run_tools, runs
 from ..store.clock import as_text
 from ..store.records import ERASURE, LANE_SIZE, Entry
 from .filters import AuditError, Filter
@@ -89,6 +89,8 @@ def _erase_batch(store: Store, lane: int, batch: list[_Target], about: dict[str,
             approvals.remove(tx, approval_id)
         for run_id in {target.run_id for target in erased}:
             _forget(tx, run_id)
+            # A person's value may have been issued in any run of their session. Old age takes only the run's own.
+            placeholders.erase(tx, run_id, whole_session=bool(about["context"]))
             run_tools.forget(tx, run_id, {each.name for each in erased if each.run_id == run_id and each.name})
     return len(erased)
 

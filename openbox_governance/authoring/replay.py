@@ -147,6 +147,8 @@ class _Replay:
             answered.update(run.waited.get(str(resumes), ()))  # the yes was for the call, whatever its rule is called
         if decision.verdict == "require_approval" and answered.issuperset(rules_that_ask(decision)):
             decision = replace(decision, verdict="allow", reason=record.body.get("reason", decision.reason))
+        if record.rule_id == "redact" and decision.verdict != "halt" and evaluation.policy.restores:
+            decision = Decision("block", "redact", record.body["reason"])  # the placeholder stood for nothing
         verdict = record.verdict if decision.verdict == UNDECIDABLE else decision.verdict
         if verdict == record.verdict == "require_approval":
             run.waiting[record.body["approval_id"]] = (record, event)

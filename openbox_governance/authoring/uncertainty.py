@@ -14,7 +14,7 @@ from .written import Written, kept_policy, trigger
 
 UNDECIDABLE = "undecidable"
 # These functions accept `UNKNOWN`, so a condition that calls one may answer without the real value.
-_CONVERTS = re.compile(r"\b(string|type|vouched)\s*\(")
+_CONVERTS = re.compile(r"\b(has_placeholder|string|type|vouched)\s*\(")
 # A masked value of `context` still has its tag, which tells one account from another.
 _TAGGED = re.compile(r"context\.\w+")
 _rank = VERDICTS.index

@@ -131,7 +131,7 @@ def _open_request(
         for other in others
     ]
     decision = replace(decision, rule_id=first.rule_id, reason=" ".join([first.reason, *also]))
-    decision = redaction.in_reasons(policy, decision)
+    decision = redaction.in_reasons(evaluation.masks, decision)
     if passed_over := grants.why_not_covered(evaluation, subject, unanswered):
         decision = replace(decision, reason=f"{decision.reason} {passed_over}")
     details = Details(
@@ -180,7 +180,7 @@ def _at_poll(evaluation: Evaluation, request: Request) -> Request:
     if not unanswered:
         return request
     decision = _open_request(evaluation, decision, subject, unanswered, request)
-    evaluation.record(redaction.for_record(evaluation.policy, evaluation.event), decision)
+    evaluation.record(redaction.for_record(evaluation.masks, evaluation.event), decision)
     evaluation.requests.replace(request, str(evaluation.approval_id))
     return evaluation.requests.latest(request.id) or request
 

@@ -1,8 +1,9 @@
 """A chat's earlier turns, which a model call sends along: prompts to withhold, and tool results to mask."""
 
-from ..policy import Action, Policy
+from ..policy import Action
 from ..protocol.events import GovernanceEvent
 from .evaluation import Evaluation
+from .redaction import Masks
 
 
 def withheld_prompts(evaluation: Evaluation) -> dict[str, str]:
@@ -26,10 +27,10 @@ def withheld_prompts(evaluation: Evaluation) -> dict[str, str]:
     return withheld
 
 
-def masked_results(policy: Policy, event: GovernanceEvent) -> list[object] | None:
+def masked_results(masks: Masks, event: GovernanceEvent) -> list[object] | None:
     """The earlier tool results under the masks of results and of prompts. None if they have nothing to mask."""
     sent = masked = event.additions.earlier_results if event.kind == "model" else None
-    for redactor in (policy.redactor("tool_result"), policy.redactor("prompt")):
+    for redactor in (masks.redactor("tool_result"), masks.redactor("prompt")):
         if masked and redactor is not None:
             masked = redactor.mask(masked)
     return None if masked is sent else masked

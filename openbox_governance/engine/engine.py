@@ -1,60 +1,42 @@
 """The policy engine. It takes typed events and gives typed verdicts, in an agent's process or behind the server."""
 
+import contextlib
 import hashlib
 import logging
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from ..policy import Decision, Policy, Unscannable
+from ..deadlines import WouldWait
+from ..policy import Decision, Policy
 from ..policy.budgets import NO_USAGE
 from ..policy.conditions import with_long_conditions_outside
 from ..protocol.checkpoints import TAKEN_OVER
 from ..protocol.events import GovernanceEvent
 from ..protocol.polls import ApprovalStatus
-from ..protocol.reading import attempt_key
-from ..protocol.recording import without_content
 from ..protocol.repeats import repeats_in
 from ..protocol.verdicts import Verdict
 from ..store import Store, Transaction, approvals, leases, runs
-from ..store.database import again_after_deadlock
+from ..store.database import StoreError, again_after_deadlock
 from . import approval_gate, lent_prompts, local_verdicts, redaction, repeats
 from .actions import ALLOW
-from .arrivals import decision_in, earlier_attempt, expected, read_arrival
+from .arrivals import decision_in, earlier_attempt, expected
 from .checkpoints import honour_claim
-from .earlier_turns import masked_results
 from .evaluation import Evaluation
 from .facts import RunFacts
 from .freezes import over_rules
 from .late_events import decide_late, note_if_overtaken
 from .policies import LivePolicy
 from .policy_set import PolicySet
-from .provenance import HashedText, drop_ahead_of_ending, hash_texts
+from .preparing import Arrival, keep_values, prepare, with_current_values
 from .runs import NotYours, answer_heartbeat, find_or_add_run, is_heartbeat
 from .tool_filter import ToolFilter
+from .vault import drop_expired
 from .verdicts import run_has_ended, verdict_of, wants_of
 
 log = logging.getLogger("openbox_governance")
 
 _NAMESPACE = uuid.NAMESPACE_URL.bytes
-
-
-@dataclass(slots=True)
-class _Arrival:
-    """An event with what was worked out before the transaction, so that a long scan keeps no other writer waiting."""
-
-    event: GovernanceEvent
-    owner: str
-    # A hash by which a retry is known. Only a client across a network retries.
-    sent: str | None
-    recorded: GovernanceEvent
-    is_retry: bool = False
-    redacted: object = None
-    masked_results: list[object] | None = None
-    # What it says, for `vouched`.
-    texts: list[HashedText] | None = None
-    # The refusal of an event that could not be scanned.
-    refusal: Decision | None = None
 
 
 class Engine:
@@ -102,17 +84,16 @@ class Engine:
     def evaluate_all(self, events: Sequence[tuple[GovernanceEvent, str]], *, is_retry: bool = False) -> list[Verdict]:
         """Each event with its owner, judged in order and committed together. If one raises, none is kept."""
         policies = {owner: self.policy_of(owner) for owner in {owner for _, owner in events}}
-        arrivals = [self._prepare(policies[owner], event, owner, is_retry) for event, owner in events]
+        arrivals = [prepare(self.store, policies[owner], event, owner, is_retry=is_retry) for event, owner in events]
         # Using an approval up must survive a power cut, or the call could run twice.
         durable = any(event.additions.resumes is not None for event, _ in events)
 
         def answer_all(tx: Transaction) -> tuple[list[Verdict], bool]:
             verdicts, had_secrets = [], False
             for arrival in arrivals:
-                event = arrival.event
-                had_secrets |= event.kind == "run_ended" and bool(approvals.of_run(tx, event.run_id))
-                verdict = self._answer(tx, policies[arrival.owner], arrival)
-                verdict.additions.masked_results = arrival.masked_results
+                event, policy = arrival.event, policies[arrival.owner]
+                had_secrets |= event.kind == "run_ended" and bool(policy.restores or approvals.of_run(tx, event.run_id))
+                verdict = self._answer(tx, policy, arrival)
                 verdicts.append(replace(verdict, event_id=_event_id(arrival)) if arrival.owner else verdict)
             return verdicts, had_secrets
 
@@ -123,6 +104,10 @@ class Engine:
         )
         if had_secrets:
             self.store.forget()
+        if had_secrets and "" in policies and policies[""].restores:
+            # No server sweeps for an embedded engine. The verdicts are committed, so a failure only puts this off.
+            with contextlib.suppress(StoreError, WouldWait):
+                drop_expired(store, is_thorough=False)
         return verdicts
 
     @again_after_deadlock
@@ -144,24 +129,7 @@ class Engine:
     def close(self) -> None:
         self.store.close()
 
-    def _prepare(self, policy: Policy, event: GovernanceEvent, owner: str, is_retry: bool) -> _Arrival:
-        event = read_arrival(self.store, event)
-        if event.additions.local_policy is not None:
-            local_verdicts.require_sound_mark(event)
-        sent = self.store.tag("event", attempt_key(event)) if owner else None
-        try:
-            recorded, redacted = redaction.for_record(policy, event), redaction.for_receiver(policy, event)
-            arrival = _Arrival(event, owner, sent, recorded, is_retry, redacted, masked_results(policy, event))
-        except Unscannable as fault:
-            refusal = Decision("block", "redact", f"It cannot be scanned for redaction: {fault}.")
-            return _Arrival(event, owner, sent, without_content(event, str(fault)), is_retry, refusal=refusal)
-        if policy.vouches:
-            arrival.texts = hash_texts(self.store, policy, event)
-            if event.kind == "run_ended":
-                drop_ahead_of_ending(self.store, event.run_id, owner)
-        return arrival
-
-    def _answer(self, tx: Transaction, policy: Policy, arrival: _Arrival) -> Verdict:
+    def _answer(self, tx: Transaction, policy: Policy, arrival: Arrival) -> Verdict:
         event, holder = arrival.event, None if arrival.owner else leases.this_process()
         if is_heartbeat(event):
             return answer_heartbeat(self.store, tx, event.run_id, arrival.owner, wants_of(policy))
@@ -176,31 +144,37 @@ class Engine:
             return Verdict("halt", TAKEN_OVER)
         if event.kind == "note" and event.name == "resumed":
             runs.change(tx, run, holder=holder)
-        facts = RunFacts(self.store, tx, run, event.context)
-        evaluation = Evaluation(policy, facts, event)
-        if earlier is not None:
-            evaluation.approval_id = earlier.body.get("approval_id")
-            note_if_overtaken(evaluation, earlier)
-            decision = facts.halted() or over_rules(facts.freezes.block(event), decision_in(earlier))
-            return verdict_of(evaluation, decision, arrival.recorded, arrival.redacted)
+        if policy.restores:
+            arrival = with_current_values(self.store, tx, policy, run, arrival)
+        evaluation = Evaluation(policy, RunFacts(self.store, tx, run, event.context), arrival.masked.judged)
+        evaluation.masks = arrival.masked.vault or policy
+        if earlier is None:
+            return self._judge(evaluation, arrival, is_after_end=is_after_end)
+        evaluation.approval_id, facts = earlier.body.get("approval_id"), evaluation.facts
+        note_if_overtaken(evaluation, earlier)
+        decision = facts.halted() or over_rules(facts.freezes.block(event), decision_in(earlier))
+        return _masked_verdict(evaluation, decision, arrival)
+
+    def _judge(self, evaluation: Evaluation, arrival: Arrival, *, is_after_end: bool) -> Verdict:
+        policy, facts, event, masked = evaluation.policy, evaluation.facts, arrival.event, arrival.masked
         evaluation.take_facts()
         approval_gate.withdraw_unawaited(evaluation)
         is_reusable = False
         if event.additions.local_policy is not None:
-            decision = local_verdicts.decide_local(self.policies, evaluation, arrival.refusal, arrival.redacted)
+            decision = local_verdicts.decide_local(self.policies, evaluation, masked.refusal, masked.redacted)
         elif repeats_in(event):
-            decision = repeats.decide_repeats(evaluation, arrival.refusal)
+            decision = repeats.decide_repeats(evaluation, masked.refusal)
         elif is_after_end:
             decision = ALLOW  # it closes a row. Nobody may be asked about it, and the reply hands no output on
         elif event.additions.late:
-            decision = decide_late(evaluation, arrival.refusal)
+            decision = decide_late(evaluation, masked.refusal)
         else:
-            ruled = facts.halted() or arrival.refusal or evaluation.decide()
+            ruled = facts.halted() or masked.refusal or evaluation.decide()
             if resend := lent_prompts.needed_by_approver(policy, event, ruled):
                 return resend
             decision = approval_gate.with_approvals(evaluation, ruled)
             is_reusable = decision is ruled and repeats.is_reusable(evaluation, ruled)
-        verdict = verdict_of(evaluation, decision, arrival.recorded, arrival.redacted)
+        verdict = _masked_verdict(evaluation, decision, arrival)
         verdict.additions.reusable = is_reusable or None
         if decision.verdict == "allow":
             evaluation.admit(decision, arrival.texts)
@@ -209,17 +183,17 @@ class Engine:
         if is_after_end:
             evaluation.noted["after_end"] = True
         self._note_caveats(evaluation, verdict, arrival)
-        evaluation.record(arrival.recorded, decision)
+        evaluation.record(masked.recorded, decision)
         return run_has_ended(is_on_record=True) if is_after_end and not event.additions.local_policy else verdict
 
-    def _note_caveats(self, evaluation: Evaluation, verdict: Verdict, arrival: _Arrival) -> None:
+    def _note_caveats(self, evaluation: Evaluation, verdict: Verdict, arrival: Arrival) -> None:
         event, noted = evaluation.event, evaluation.noted
         if arrival.sent:
             noted["sent"] = arrival.sent
         if event.additions.local_policy is not None:
             local_verdicts.note_outcome(evaluation, verdict)
         if event.additions.clipped is not None:
-            why = redaction.masked_reason(evaluation.policy, event.additions.clipped)
+            why = redaction.masked_reason(evaluation.masks, event.additions.clipped)
             noted["reason"] = f"Its content was clipped from the record: {why}."
         # Another SDK may ignore a mask, and shows none of our warnings.
         if event.is_from_other_client:
@@ -230,7 +204,20 @@ class Engine:
                 log.warning("From %s: %s", arrival.owner, NO_USAGE)
 
 
-def _event_id(arrival: _Arrival) -> str:
+def _masked_verdict(evaluation: Evaluation, decision: Decision, arrival: Arrival) -> Verdict:
+    """It also saves the values behind the placeholders that the verdict hands out."""
+    masked = arrival.masked
+    keep_values(evaluation.facts.tx, evaluation.facts.run, arrival, decision, evaluation.approval_id)
+    # Such a verdict is saved with its paused run, and the call gets its values at its second gate.
+    is_saved = (
+        masked.vault and decision.verdict == "require_approval" and arrival.event.additions.gates_again == "always"
+    )
+    verdict = verdict_of(evaluation, decision, masked.recorded, None if is_saved else masked.redacted)
+    verdict.additions.masked_results, verdict.additions.issued = masked.results, None if is_saved else masked.issued
+    return verdict
+
+
+def _event_id(arrival: Arrival) -> str:
     """A retry gets the same one. It is `uuid.uuid5` of the URL namespace, in a quarter of the time."""
     name = ascii(f"{arrival.owner} {arrival.event.key} {arrival.sent}").encode()
     h = hashlib.sha1(_NAMESPACE + name, usedforsecurity=False).hexdigest()

@@ -1,5 +1,6 @@
 """One event, inside one transaction: decide it, count it and record it."""
 
+import functools
 from dataclasses import replace
 
 from ..policy import Action, Charge, Decision, Policy
@@ -20,6 +21,7 @@ from .facts import RunFacts
 from .freezes import over_rules
 from .provenance import HashedText, hash_texts
 from .runs import settle
+from .vault import masks_of
 
 _CALLS = ("tool", "model")
 _PAUSE_NOTES = ("paused", "resumed")
@@ -35,6 +37,11 @@ class Evaluation:
         self.approval_id: str | None = None
         # What its record says beside the event and the decision.
         self.noted: dict[str, object] = {}
+
+    @functools.cached_property
+    def masks(self) -> redaction.Masks:
+        """What masks the run's text for the record."""
+        return masks_of(self.facts.tx, self.policy, self.facts.run.run_id, self.event)
 
     def actions(self) -> list[Action]:
         """What the policy is asked about the event."""
@@ -82,7 +89,7 @@ class Evaluation:
         if (halted := self.facts.halted()) is not None:
             return halted
         if (refused := self.event.additions.refused) is not None:
-            return Decision("block", None, redaction.masked_reason(self.policy, refused))
+            return Decision("block", None, redaction.masked_reason(self.masks, refused))
         decision = decide_all(self.policy, self.actions(), self.facts)
         stop_if_postponed()
         decision = over_rules(self.facts.freezes.block(self.event), decision)
@@ -92,7 +99,7 @@ class Evaluation:
         # A start that timed out can be overtaken by its own completion. Nothing would then give its charges back.
         if decision.charges and self.event.kind in _CALLS and self.facts.was_given_up(self.event.activity_id):
             return decision if decision.verdict in ("block", "halt") else _GIVEN_UP
-        return redaction.in_reasons(self.policy, decision)
+        return redaction.in_reasons(self.masks, decision)
 
     def admit(self, decision: Decision, texts: list[HashedText] | None = None) -> None:
         """The action is going ahead, or its output is being handed on. `texts` spares hashing it here."""
@@ -146,7 +153,7 @@ class Evaluation:
         if (shadow := decision.shadow) is not None:
             body["shadow"] = {"verdict": shadow.verdict, "rule_id": shadow.rule_id, "reason": shadow.reason}
         if provenance.unvouched and (decision.verdict != "allow" or shadow is not None):
-            body["origins"] = provenance.sentences(self.policy)
+            body["origins"] = provenance.sentences(self.masks)
         if self.tags:
             body["tags"] = self.tags
         # The record's readers go by the names of pauses, so no mask may change those.

@@ -181,6 +181,8 @@ class _Evaluation(Evaluation):
 def _feeds_shared_state(evaluation: Evaluation) -> bool:
     """Whether another run's verdict could depend on this event. A limit is read before it is charged."""
     policy, event, facts = evaluation.policy, evaluation.event, evaluation.facts
+    if policy.restores:
+        return True  # any text may hold an issued value, which only the server can know again
     if event.kind == "model":
         gives_back = event.additions.replaces is not None and _needs(policy).limits_models
         return gives_back or (policy.asks_about_prompts and not facts.has_passed(event.prompt))

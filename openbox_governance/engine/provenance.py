@@ -76,7 +76,7 @@ class Provenance:
             self._answers[text, layer] = self._look_up(text, layer)
         return self._answers[text, layer]
 
-    def sentences(self, masked_by: Policy | None = None) -> list[str]:
+    def sentences(self, masked_by: redaction.Masks | None = None) -> list[str]:
         """Where each unvouched value came from. The record's sentences are masked, and an approver's are not."""
         told = []
         for each in self.unvouched:

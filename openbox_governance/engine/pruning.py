@@ -14,6 +14,7 @@ from ..store import Store, Transaction, pruning, reservations
 from ..store.clock import now
 from ..store.database import again_after_deadlock
 from .kept_policies import kept_policy
+from .vault import drop_expired
 
 # One transaction deletes from at most this many accounts, or this many uses.
 BATCH = 100
@@ -50,6 +51,7 @@ class _Readers:
 
 def prune_facts(store: Store, before: int) -> str | None:
     """Delete what is older than `before` and beyond every rule's reach. Returns why nothing was, if that is so."""
+    drop_expired(store)
     readers = _Readers()
     with store.read() as tx:
         digests = pruning.policy_digests(tx)

@@ -9,20 +9,23 @@ from ..protocol.recording import as_recorded, redaction_for
 from ..protocol.values import clipped, stands_for_bytes
 from ..store import Transaction, run_records
 from .kept_policies import kept_policy, latest_digest
+from .vault import Vault, masks_of
 
 T = TypeVar("T")
+# A policy with `restore` masks a run's text through the run's vault, which knows the values that were issued.
+Masks = Policy | Vault
 
 _PLACES = {"model": "prompt", "tool": "tool_args", "tool_result": "tool_result", "reply": "reply"}
 
 
-def for_record(policy: Policy, event: GovernanceEvent) -> GovernanceEvent:
-    redactor = policy.redactor("record")
+def for_record(masks: Masks, event: GovernanceEvent) -> GovernanceEvent:
+    redactor = masks.redactor("record")
     return as_recorded(event, redactor.mask if redactor else None)
 
 
-def for_receiver(policy: Policy, event: GovernanceEvent) -> object:
+def for_receiver(masks: Masks, event: GovernanceEvent) -> object:
     """A verdict's `redacted`, or None when the model, tool or reader may have the value as it is."""
-    redactor = policy.redactor(_PLACES[event.kind]) if event.kind in _PLACES else None
+    redactor = masks.redactor(_PLACES[event.kind]) if event.kind in _PLACES else None
     return redaction_for(event, lambda value: _usable(value, redactor.mask(value))) if redactor else None
 
 
@@ -31,26 +34,26 @@ def storable(text: str) -> str:
     return clipped(text).encode(errors="backslashreplace").decode().replace("\0", "\\0")
 
 
-def mask(policy: Policy, value: T) -> T:
-    redactor = policy.redactor("record")
+def mask(masks: Masks, value: T) -> T:
+    redactor = masks.redactor("record")
     masked: T = value if redactor is None else redactor.mask(value)
     return masked
 
 
-def masked_reason(policy: Policy, text: str) -> str:
+def masked_reason(masks: Masks, text: str) -> str:
     """A client's own words, fit to be kept."""
-    return mask(policy, storable(text))
+    return mask(masks, storable(text))
 
 
-def in_reasons(policy: Policy, decision: Decision) -> Decision:
+def in_reasons(masks: Masks, decision: Decision) -> Decision:
     """The cause of a condition's failure may quote what the condition read."""
-    if policy.redactor("record") is None or not (decision.reason or decision.shadow):
+    if masks.redactor("record") is None or not (decision.reason or decision.shadow):
         return decision
     try:
-        reason = mask(policy, decision.reason)
+        reason = mask(masks, decision.reason)
     except Unscannable as fault:
         reason = f"The reason is not shown, because {fault}."
-    return replace(decision, reason=reason, shadow=decision.shadow and in_reasons(policy, decision.shadow))
+    return replace(decision, reason=reason, shadow=decision.shadow and in_reasons(masks, decision.shadow))
 
 
 def masked_words(tx: Transaction, run_id: str, words: str | None) -> str | None:
@@ -61,7 +64,7 @@ def masked_words(tx: Transaction, run_id: str, words: str | None) -> str | None:
     if not words:
         return None
     policy = kept_policy(tx, run_records.last_policy(tx, run_id) or latest_digest(tx))
-    return mask(policy, storable(words)) if policy else None
+    return mask(masks_of(tx, policy, run_id), storable(words)) if policy else None
 
 
 def _usable(sent: Any, masked: Any) -> Any:

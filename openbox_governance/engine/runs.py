@@ -6,7 +6,7 @@ from ..protocol.events import GovernanceEvent, end_key, start_key
 from ..protocol.reading import BadEvent
 from ..protocol.recording import ending_in_place_of
 from ..protocol.verdicts import RUN_HAS_ENDED, Verdict
-from ..store import Store, Transaction, approvals, leases, paused, provenance, records, reservations, runs
+from ..store import Store, Transaction, approvals, leases, paused, placeholders, provenance, records, reservations, runs
 from ..store.clock import now
 from ..store.records import Entry
 from ..store.runs import Run
@@ -14,6 +14,7 @@ from . import redaction
 from .approvals import Requests
 from .facts import RunFacts
 from .silence import silent_before
+from .vault import drop_expired
 
 MAX_DEPTH = 100
 # In place of a process, the holder of an ended run to which an agent has since added rows.
@@ -109,6 +110,7 @@ def settle(tx: Transaction, run: Run, status: str) -> None:
     requests.forget_details()
     runs.change(tx, run, status=status, ended_at=now(), holder=None)
     paused.drop(tx, run.run_id)
+    placeholders.end_run(tx, run.run_id, run.root_id)
     provenance.drop_unshared(tx, run.run_id)
     reservations.drop_of_run(tx, run.run_id)
 
@@ -187,6 +189,7 @@ def close_abandoned(store: Store, lease_seconds: float | None = None, most_silen
                 _clear_suspicion(tx, run)
     if closed:
         store.forget()
+    drop_expired(store, is_thorough=most_silent is None)
     return closed
 
 

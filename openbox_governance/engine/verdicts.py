@@ -5,10 +5,14 @@ from typing import cast
 
 from ..policy import Decision, Policy
 from ..policy.decisions import OPERATIONS
+from ..policy.errors import quote
 from ..policy.layers import layers_of
+from ..policy.redaction.placeholders import has_placeholder
+from ..policy.redaction.restores import ISSUING_PLACES
 from ..protocol.additions import VerdictAdditions, Wants
 from ..protocol.events import GovernanceEvent
 from ..protocol.verdicts import RUN_HAS_ENDED, Verdict, VerdictKind
+from . import redaction
 from .arrivals import RESULTS
 from .earlier_turns import withheld_prompts
 from .evaluation import Evaluation
@@ -24,6 +28,7 @@ def verdict_of(evaluation: Evaluation, decision: Decision, recorded: GovernanceE
         additions.approval_id = evaluation.approval_id
     if may_go_ahead and event.kind == "tool":
         _for_tool(additions, policy, str(event.name))
+        additions.warning = _unrestored(policy, event)
     elif may_go_ahead and event.kind == "model":
         _for_model(additions, evaluation)
     if policy.redactor("record") is not None:
@@ -48,10 +53,11 @@ def wants_of(policy: Policy) -> Wants:
         notes=True,
         prompt=True,
         prompt_unread=not (policy.reads("prompt") or asks_about_output),
-        history=policy.redactor("prompt") is not None,
+        history=bool(policy.redactor("prompt") or policy.restores),
         earlier_prompts=policy.judges_earlier_prompts,
         earlier_results=bool(policy.redactor("prompt") or policy.redactor("tool_result")),
         masked_errors=policy.redactor("record") is not None,
+        restores=bool(policy.restores),
         schemas=policy.asks_about_tools,
         operations=tuple(kind for kind in OPERATIONS if kind in policy.events),
     )
@@ -60,24 +66,49 @@ def wants_of(policy: Policy) -> Wants:
 def reads_output(policy: Policy, completion: GovernanceEvent) -> bool:
     """Whether a rule, a mask or a budget may need this completion before its caller goes on."""
     if completion.kind == "tool_result":
-        return policy.judges("tool_result", completion.name) or policy.vouches or bool(policy.redactor("tool_result"))
+        return policy.judges("tool_result", completion.name) or policy.vouches or _masks_results(policy)
     if completion.kind == "reply":
-        return policy.judges("reply", None) or policy.needs_usage or bool(policy.redactor("reply"))
+        return policy.judges("reply", None) or policy.needs_usage or _changes_replies(policy)
     return False
+
+
+def _masks_results(policy: Policy) -> bool:
+    """Any result may hold a value that was issued, whatever `in` says."""
+    return bool(policy.redactor("tool_result") or policy.restores)
+
+
+def _changes_replies(policy: Policy) -> bool:
+    return bool(policy.redactor("reply") or policy.restores.in_reply)
+
+
+def _unrestored(policy: Policy, call: GovernanceEvent) -> str | None:
+    """A warning if the tool is about to get one of the model's masks in the place of a value."""
+    if not (labels := _masked_for_model(policy)) or not has_placeholder(labels, call.input):
+        return None
+    tool = quote(redaction.mask(policy, str(call.name)))
+    return (
+        f"The tool {tool} was given a mask's placeholder, and not the real value. If it needs the value, name it in "
+        f"that mask's `restore` in the policy, as in restore: [{{tool: {tool}, args: [...]}}]."
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _masked_for_model(policy: Policy) -> frozenset[str]:
+    return frozenset(kind.label for each in map(policy.redactor, ISSUING_PLACES) if each for kind in each.kinds)
 
 
 def _for_tool(additions: VerdictAdditions, policy: Policy, tool: str) -> None:
     judges_result = policy.judges("tool_result", tool)
     vouches = policy.vouches and any(TRUSTED in layer.policy.labels(tool) for layer in layers_of(policy))
-    if judges_result or vouches or policy.redactor("tool_result"):
+    if judges_result or vouches or _masks_results(policy):
         additions.await_completion = True
-    if judges_result or policy.vouches:
+    if judges_result or policy.vouches or policy.restores:
         additions.repeat_args = True
 
 
 def _for_model(additions: VerdictAdditions, evaluation: Evaluation) -> None:
     policy = evaluation.policy
-    if policy.judges("reply", None) or policy.redactor("reply") is not None:
+    if policy.judges("reply", None) or _changes_replies(policy):
         additions.await_completion = True
     elif policy.needs_usage:
         # The next gate needs this call's tokens. Its text is not judged, so a stream can flow.

@@ -19,6 +19,7 @@ from .approvals import Details, Requests, Vote, details_of
 from .evaluation import Evaluation
 from .facts import RunFacts
 from .kept_policies import kept_policy
+from .vault import Vault, masks_of
 
 
 class NotWaiting(OpenBoxError):
@@ -128,13 +129,16 @@ class Ballot:
             raise EditRefused("only a tool call made through this SDK can be edited; approve it as it is, or reject it")
         if fault := edit_fault(details.event.additions.schema, details.args, args):
             raise EditRefused(f"the edit does not suit the tool, so the request still waits: {fault}")
+        masks = masks_of(self._facts.tx, policy, self._request.run_id)
+        if isinstance(masks, Vault) and masks.would_restore(str(details.event.name), args):
+            raise EditRefused("the edit has a placeholder where the tool gets real values; write the value itself")
         decision = _decision_on(self._facts, policy, details, args)
         if decision.verdict in ("block", "halt"):
             by = f' by rule "{decision.rule_id}"' if decision.rule_id else ""
             raise EditRefused(f"the edited call would be refused{by}, so the request still waits: {decision.reason}")
         _take_quorums(details, decision.quorums)
         self._require_qualified()
-        self._recorded = {"args": redaction.mask(policy, args), "voids": [vote.by for vote in details.votes]}
+        self._recorded = {"args": redaction.mask(masks, args), "voids": [vote.by for vote in details.votes]}
         details.edit, details.votes, details.revision = args, [], details.revision + 1
 
     def approve(self) -> None:

@@ -97,3 +97,19 @@ class Decision:
     def asking(self) -> tuple[str, ...]:
         """The id of every rule that requires approval here."""
         return tuple(quorum.rule_id for quorum in self.quorums)
+
+
+class _NoHistory:
+    """The `Facts` of an action that nothing came before."""
+
+    def used(self) -> Collection[str]:
+        return ()
+
+    def spent(self, rule_id: str, per: str | None, window_seconds: float | None) -> Decimal:
+        return Decimal(0)
+
+    def stands(self, text: str, layer: str = "") -> bool:
+        return False
+
+
+NO_HISTORY = _NoHistory()

@@ -110,6 +110,7 @@ class LayeredPolicy(Policy):
             bounds=base.bounds,
             prices=read_prices(None),
             redactors=both_redactors(base.redactor, own.redactor),
+            restores=base.restores.with_file(own.restores),
             examples=(),
             fold_repeats=base.fold_repeats and own.fold_repeats,
         )

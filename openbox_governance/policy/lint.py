@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from .agent_names import trusted_agent_names
 from .conditions import Bindings, Undecidable
 from .conditions.patterns import MISSED_WORDS
-from .errors import Location, PolicyError, quote
+from .errors import Location, PolicyError, did_you_mean, quote
 from .loading import load_policy
 from .policy import Policy
 from .rules import STRICTNESS, Rule
@@ -33,7 +33,7 @@ def lint(path: str | os.PathLike[str]) -> list[Finding]:
         return [Finding("error", each.line, str(each)) for each in (fault, *fault.others)]
     found = [*_idle_file(policy, os.fspath(path)), *_idle_rules(policy), *_loose_names(policy), *_remarks(policy)]
     found += [("note", place, message) for place, message in trusted_agent_names(policy)]
-    found += _unreachable_approvers(policy)
+    found += [*_unreachable_approvers(policy), *_loose_restores(policy)]
     found.sort(key=lambda item: item[1].line)
     return [Finding(level, place.line, f"{place}: {message}") for level, place, message in found]
 
@@ -85,6 +85,28 @@ def _unreachable_approvers(policy: Policy) -> _Found:
             yield "note", rule.place, f'nobody could satisfy {name} when "not" names one of its approvers: {has}.'
 
 
+def _loose_restores(policy: Policy) -> _Found:
+    restores, tools = policy.restores, policy.tools
+    for entry in restores.entries:
+        if entry.keep > restores.keep:
+            why = "a session's values go together, after the shortest time that any entry gives"
+            yield "warning", entry.place, f'these values are not kept as long as meant: {why}. Give each the same "keep".'
+    named = [*tools.declared, *(pattern for rule in policy.rules for pattern in rule.tools)]
+    known = tools.all_labels | {pattern.text for pattern in named}
+    for pattern in restores.tools:
+        name = f'"restore" names {quote(pattern.text)}'
+        if pattern.text == "*":
+            yield "note", pattern.place, f"{name}, so the model can send the values through any tool. Name fewer."
+        elif pattern.text in known or pattern.is_glob or any(each.matches(pattern.text) for each in named):
+            continue
+        elif hint := did_you_mean(pattern.text, known, 0.85):
+            yield "warning", pattern.place, f"{name}, which is no label and no tool of this policy. {hint}"
+    for target in restores.targets:
+        for argument in sorted(name for name in target.args if "." in name):
+            why = "only whole arguments can be named, with all that is inside them"
+            yield "warning", target.place, f'{quote(argument)} in "restore" is read as one argument\'s name: {why}.'
+
+
 def _remarks(policy: Policy) -> _Found:
     """What was noticed in each expression as it was loaded."""
     for rule in policy.rules:
@@ -121,6 +143,7 @@ def _outranks(policy: Policy, other: Rule, rule: Rule) -> bool:
 def _loose_names(policy: Policy) -> _Found:
     tools = policy.tools
     used = {pattern.text for rule in policy.rules for pattern in (*rule.tools, *rule.after)}
+    used |= {pattern.text for pattern in policy.restores.tools}
     if policy.vouches:
         used.add("trusted")
     first = {label.text: label for labels in reversed([*tools.declared.values()]) for label in labels}

@@ -12,6 +12,7 @@ from .errors import Mistakes, did_you_mean, quote
 from .examples import read_examples
 from .policy import Policy
 from .quorum import Groups
+from .redaction.restores import Restores
 from .rules import MODES, VERDICTS, Rule, read_rule
 from .scalars import flag
 from .source import read_source
@@ -54,9 +55,10 @@ def load_policy_text(text: str, name: str = "<recorded policy>") -> Policy:
         examples = mistakes.noting(read_examples, fields.get("tests"), rules)
     bounds = mistakes.noting(read_bounds, fields.get("require_context"), fields.get("budgets"))
     prices = mistakes.noting(read_prices, fields.get("prices"))
-    redactors = mistakes.noting(redaction.read_redaction, fields["redact"]) if "redact" in fields else None
+    masks = mistakes.noting(redaction.read_redaction, fields["redact"]) if "redact" in fields else None
     if mistakes.found or tools is None or rules is None or bounds is None or prices is None:
         raise mistakes.first()
+    redactors, restores = masks or ({}, [])
     return Policy(
         text,
         default=default,
@@ -65,7 +67,8 @@ def load_policy_text(text: str, name: str = "<recorded policy>") -> Policy:
         rules=rules.values(),
         bounds=bounds,
         prices=prices,
-        redactors=redactors or {},
+        redactors=redactors,
+        restores=Restores.of_file(restores, tools, redactors),
         examples=examples or (),
         fold_repeats=fold_repeats,
     )

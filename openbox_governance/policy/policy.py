@@ -9,11 +9,13 @@ from typing import Any
 
 from .budgets import TOKENS_UNKNOWN, UNCOUNTED, UNPRICED, Bounds, Prices
 from .conditions import Bindings, Undecidable
-from .decisions import STARTS, Action, Charge, Decision, Facts
+from .decisions import NO_HISTORY, STARTS, Action, Charge, Decision, Facts
 from .errors import did_you_mean, quote
 from .examples import Example
 from .quorum import Quorum
 from .redaction import Redactor
+from .redaction.placeholders import BUILT_IN_LABELS
+from .redaction.restores import Restores
 from .rules import DEFAULT_ID, STRICTNESS, Rule
 from .tools import Tools
 
@@ -24,22 +26,6 @@ _NO_MODEL = (
     "it reads the model, and this call does not say which model will answer. "
     "Give the model a name, or pass model= to model_call"
 )
-
-
-class _NoHistory:
-    """The `Facts` of an action that nothing came before."""
-
-    def used(self) -> Collection[str]:
-        return ()
-
-    def spent(self, rule_id: str, per: str | None, window_seconds: float | None) -> Decimal:
-        return Decimal(0)
-
-    def stands(self, text: str, layer: str = "") -> bool:
-        return False
-
-
-_NO_HISTORY = _NoHistory()
 
 
 class Policy:
@@ -56,6 +42,7 @@ class Policy:
         bounds: Bounds,
         prices: Prices,
         redactors: Mapping[str, Redactor],
+        restores: Restores,
         examples: tuple[Example, ...],
         fold_repeats: bool = False,
     ) -> None:
@@ -66,7 +53,9 @@ class Policy:
         self.rules = tuple(sorted(rules, key=lambda rule: rule.id))
         self.events = frozenset(rule.event for rule in self.rules)
         self.prompt_rule_ids = frozenset(rule.id for rule in self.rules if rule.event == "prompt")
-        self.prices, self._redactors = prices, redactors
+        self.prices, self._redactors, self.restores = prices, redactors, restores
+        masked = redactors["record"].kinds if "record" in redactors else ()
+        self._mask_labels = BUILT_IN_LABELS.union(kind.label for kind in masked)
         self._default = _ALLOWED
         if default != "allow":
             self._default = Decision(default, DEFAULT_ID, f"No rule matches, and the default is {default}.")
@@ -102,7 +91,8 @@ class Policy:
     def _decide(
         self, action: Action, facts: Facts | None, rules: Iterable[Rule], variables: frozenset[str]
     ) -> Decision:
-        bindings = Bindings(action.values, variables, (facts or _NO_HISTORY).stands if self.vouches else None)
+        stands = (facts or NO_HISTORY).stands if self.vouches else None
+        bindings = Bindings(action.values, variables, stands, self._mask_labels)
         refusal = self.bounds.refusal(action) if action.event in self._bounded else None
         winner, shadow = (None, refusal) if self.shadow else (refusal, None)
         strictest = STRICTNESS[winner.verdict] if winner else -1
@@ -114,7 +104,7 @@ class Policy:
             if strictest >= _BLOCK and strictest >= STRICTNESS[rule.verdict]:
                 continue  # Neither a match nor a failure of this rule could win.
             if rule.after:
-                used = (facts or _NO_HISTORY).used() if used is None else used
+                used = (facts or NO_HISTORY).used() if used is None else used
                 if not any(self.tools.selects(rule.after, tool) for tool in used):
                     continue
             try:
@@ -124,7 +114,7 @@ class Policy:
                     continue
                 if rule.limit is not None:
                     charges.append(rule.limit.charge(rule.id, bindings, action.times))
-                    if not rule.limit.is_passed_by(charges[-1], facts or _NO_HISTORY):
+                    if not rule.limit.is_passed_by(charges[-1], facts or NO_HISTORY):
                         continue
                 found = rule.decision
                 if found.verdict == "require_approval":
@@ -178,6 +168,7 @@ class Policy:
             for pattern in (*rule.tools, *rule.after)
             if pattern.text not in labels
         ]
+        named += [('"restore"', pattern) for pattern in self.restores.tools if pattern.text not in labels]
         return [
             f"{pattern.place}: {where} names {quote(pattern.text)}, which matches none of "
             f"the agent's tools. {did_you_mean(pattern.text, known | labels)}".rstrip()

@@ -4,10 +4,10 @@ import operator
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 from .additions import EventAdditions, Outcome
-from .events import GovernanceEvent
+from .events import MARKER, GovernanceEvent
 from .reading import read_event
 from .urls import without_credentials
 from .values import JsonObject, clipped
@@ -29,6 +29,10 @@ _LENT = (
     *("max_wait_ms", "poll_interval_ms", "prompt_left_out", "local_policy", "local_seconds", "restores"),
 )
 _lent_values, _NOTHING_LENT = operator.attrgetter(*_LENT), (None,) * len(_LENT)
+_WORDS = frozenset(
+    {"prompt", "history", "reply_text", "reply_data", "type", "message", "session_id", "always", "after_edit", MARKER}
+    | set(get_args(Outcome))
+)
 _SECRET_HEADER = re.compile("auth|cookie|token|key|secret|signature", re.IGNORECASE)
 
 
@@ -74,13 +78,53 @@ def ending_in_place_of(status: str, activity_id: str | None = None, outcome: Out
 def redaction_for(event: GovernanceEvent, mask: Mask) -> object:
     """A verdict's `redacted` for this start or completion, or None when it has nothing to mask."""
     if event.kind in ("model", "tool"):
-        sent = event.payload.get("activity_input")
+        sent = content_of(event)
         return None if (masked := mask(sent)) is sent else masked
     output = event.output
     if event.kind == "reply" and isinstance(output, dict):
-        said = {key: value for key, value in output.items() if key not in ("model", "usage")}
+        said = said_in(output)
         return None if (masked := mask(said)) is said else {"output": output | masked}
     return None if (masked := mask(output)) is output else {"output": masked}
+
+
+def content_of(start: GovernanceEvent) -> Any:
+    """A start's input, in the shape in which it was sent."""
+    return start.payload.get("activity_input")
+
+
+def history_in(model_call: GovernanceEvent) -> object:
+    """The earlier turns that it sends along."""
+    return model_call.input.get("history") if isinstance(model_call.input, dict) else None
+
+
+def said_in(reply: JsonObject) -> JsonObject:
+    """The parts of a reply's output that the model wrote."""
+    return {key: value for key, value in reply.items() if key not in ("model", "usage")}
+
+
+def is_our_tool_call(event: GovernanceEvent) -> bool:
+    """Whether it has its arguments where our kernel puts them."""
+    sent = content_of(event)
+    return (
+        event.kind == "tool" and isinstance(sent, list) and isinstance(event.input, dict) and sent[:1] == [event.input]
+    )
+
+
+def for_its_receiver(event: GovernanceEvent) -> object:
+    """A verdict's `redacted` that hands on this event's input or output."""
+    return content_of(event) if event.kind in ("model", "tool") else {"output": event.output}
+
+
+def as_received(event: GovernanceEvent, redacted: Any) -> GovernanceEvent:
+    """The event with a verdict's `redacted` in the place of its input or output."""
+    if redacted is None:
+        return event
+    return event.with_content(redacted if event.kind in ("model", "tool") else redacted["output"])
+
+
+def structural_texts(event: GovernanceEvent | None) -> frozenset[str]:
+    """The texts that say what an event is. A page that gives one of them as a password must not get it masked."""
+    return _WORDS.union((str(event.name), event.agent, event.model)) if event else _WORDS
 
 
 def _without_credentials(span: JsonObject) -> JsonObject:

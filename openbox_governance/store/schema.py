@@ -7,6 +7,7 @@ The SQL here and in the rest of this package suits both databases.
 from dataclasses import dataclass
 
 from .first_tables import FORMAT_1_TABLES
+from .placeholders import PLACEHOLDER_TABLES
 
 # The number that people see. It rises once in a release that adds steps, however many they are.
 FORMAT = 2
@@ -229,4 +230,5 @@ STEPS = (
     Migration(19, "index decisions, refusals, agents and grants, and keep a grant's request", _BY_TIME_AND_AGENT),
     Migration(20, "index runs by their end", _RUNS_BY_END),
     Migration(21, "search the requests that wait, and keep when their agents polled", _WAITING),
+    Migration(22, "keep the values behind reversible masks", PLACEHOLDER_TABLES),
 )

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ..redaction.placeholders import BUILT_IN_LABELS
 from .costs import QUICK_STEPS, STEPS_A_TURN, Meter, counting_look_ups, stop_long_work
 from .values import INT_LIMIT, EvaluationError, UnreadableVariable, as_key
 
@@ -14,15 +15,16 @@ _MAX_DEPTH = 64
 class Bindings:
     """The variables of one decision. Each is checked and converted once, when a condition first reads it."""
 
-    __slots__ = ("_items_left", "_names", "_unreadable", "known", "meter", "on_long_work", "stands", "values")
+    __slots__ = ("_items_left", "_names", "_unreadable", "known", "labels", "meter", "on_long_work", "stands", "values")
 
     meter: Meter
     """Set anew for each condition whose work needs counting."""
 
     def __init__(
-        self, values: Mapping[str, Any], names: frozenset[str], stands: Callable[[str], bool] | None = None
+        self, values: Mapping[str, Any], names: frozenset[str], stands: Callable[[str], bool] | None = None, labels: frozenset[str] = BUILT_IN_LABELS,
     ) -> None:
-        self.values = values
+        """`labels` are those of the placeholders that `has_placeholder` looks for."""
+        self.values, self.labels = values, labels
         self.stands = stands and counting_look_ups(stands)
         self.known: dict[str | int, Any] = {}
         """The variables that were read, by name, and the current item of each loop, by how deep the loop is."""

@@ -16,7 +16,7 @@ MACROS = {"all": (2,), "exists": (2,), "exists_one": (2,), "filter": (2,), "map"
 
 # Each name, with the numbers of arguments that it takes.
 FUNCTIONS: Mapping[str, tuple[int, ...]] = {
-    **dict.fromkeys(("has", "vouched", *functions.FUNCTIONS), (1,)),
+    **dict.fromkeys(("has", "has_placeholder", "vouched", *functions.FUNCTIONS), (1,)),
     "matches": (2,),
 }
 METHODS: Mapping[str, tuple[int, ...]] = {

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from operator import eq, ge, gt, le, lt, ne
+from functools import partial
 from typing import Any
 
 from ..wording import Unvouchable, vouching
@@ -11,6 +12,7 @@ from . import logic, operators
 from .bindings import Bindings
 from .checking import MACROS, TYPE_NAMES
 from .costs import Meter
+from ..redaction.placeholders import has_placeholder
 from .functions import FUNCTIONS, METHODS, Overloads
 from .logic import Program
 from .patterns import matches_computed, written_pattern
@@ -109,6 +111,8 @@ class _Compiler:
         parts = [self.compile(part, loops) for part in tree.parts]
         if name == "vouched":
             return self._vouched(parts[0])
+        if name == "has_placeholder":
+            return lambda bindings: self._priced(name, partial(has_placeholder, bindings.labels), parts)(bindings)
         if name == "matches":
             if (text := tree.parts[1].as_text()) is not None:
                 return self._priced(name, written_pattern(text).matches, parts[:1])

@@ -8,7 +8,7 @@ from .reading import PLACES
 from .redactor import Detector, Redactor
 
 
-class _Both(Redactor):
+class BothRedactors(Redactor):
     """The masks of two files, which hide at least what each hides alone."""
 
     def __init__(self, first: Redactor, second: Redactor, also_masked: list[Detector]) -> None:
@@ -31,7 +31,8 @@ def both_redactors(
     every = [kind for each in (first("record"), second("record")) if each for kind in each.kinds]
     pairs = {place: (first(place), second(place)) for place in PLACES}
     merged = {
-        place: _Both(one, other, every) if one and other else one or other for place, (one, other) in pairs.items()
+        place: BothRedactors(one, other, every) if one and other else one or other
+        for place, (one, other) in pairs.items()
     }
     return {place: redactor for place, redactor in merged.items() if redactor}
 

@@ -1,6 +1,5 @@
 """The kinds of data that a policy can mask, and the masking of them in text and in JSON values."""
 
-import copy
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
@@ -79,14 +78,6 @@ class Redactor:
         self._placeholder: Callable[[str, str | int], str] = lambda kind, value: self._placeholders[kind]
         self._repeated_key = r"<\1_{}>"
 
-    def issuing(self, issue: Callable[[str, str | int], str | None]) -> "Redactor":
-        """A copy that asks `issue(kind, value)` for each hit's placeholder. `None` means the kind's plain one."""
-        other = copy.copy(self)
-        other._placeholder = lambda kind, value: issue(kind, value) or self._placeholders[kind]
-        # A number inside the brackets would read as an issued placeholder.
-        other._repeated_key = r"\g<0> ({})"
-        return other
-
     def find(self, text: str) -> list[Hit]:
         """The hits in order. Those that overlap are joined, under the kind of the first."""
         if len(text) > MAX_SIZE:
@@ -99,7 +90,7 @@ class Redactor:
             for index, kind in enumerate(self.kinds)
             for start, end in forms.spans(index, kind.spans, literal=kind.name not in BUILT_IN)
         ]
-        return _joined(self._beyond_placeholders(text, found)) if found else found
+        return joined(self._beyond_placeholders(text, found)) if found else found
 
     def mask(self, value: Any) -> Any:
         """A masked copy of JSON data. Whatever holds nothing to mask is the same object, not a copy."""
@@ -180,11 +171,11 @@ class Redactor:
         return [hit for hit in hits if hit.end > spans[bisect_right(starts, hit.start) - 1][1]]
 
 
-def _joined(hits: list[Hit]) -> list[Hit]:
-    joined: list[Hit] = []
+def joined(hits: list[Hit]) -> list[Hit]:
+    whole: list[Hit] = []
     for hit in sorted(hits, key=lambda hit: (hit.start, -hit.end)):
-        if not joined or hit.start >= joined[-1].end:
-            joined.append(hit)
-        elif hit.end > joined[-1].end:
-            joined[-1] = joined[-1]._replace(end=hit.end)
-    return joined
+        if not whole or hit.start >= whole[-1].end:
+            whole.append(hit)
+        elif hit.end > whole[-1].end:
+            whole[-1] = whole[-1]._replace(end=hit.end)
+    return whole

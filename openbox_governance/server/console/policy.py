@@ -167,6 +167,9 @@ def _settings(policy: Policy) -> Iterator[tuple[str, str]]:
     for place in PLACES:
         if redactor := policy.redactor(place):
             yield f"Masked in the {place.replace('_', ' ')}", ", ".join(kind.name for kind in redactor.kinds)
+    for entry in policy.restores.entries:
+        if kinds := [kind.name for kind in entry.kinds if kind.label in policy.restores.labels]:
+            yield f"Restored: {', '.join(kinds)}", "\n".join(map(str, entry.targets))
     groups = {name: people for it in policy.rules if it.approvers for name, people in it.approvers.groups.items()}
     if groups:
         yield (
