@@ -46,7 +46,8 @@ class Written:
             rules=rules,
             bounds=bounds,
             prices=prices,
-            redactors={},
+            redactors=self._masks,
+            restores=Restores(()),
             examples=(),
         )
 

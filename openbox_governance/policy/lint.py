@@ -90,7 +90,11 @@ def _loose_restores(policy: Policy) -> _Found:
     for entry in restores.entries:
         if entry.keep > restores.keep:
             why = "a session's values go together, after the shortest time that any entry gives"
-            yield "warning", entry.place, f'these values are not kept as long as meant: {why}. Give each the same "keep".'
+            yield (
+                "warning",
+                entry.place,
+                f'these values go sooner than meant: {why}. Give each the same "keep".',
+            )
     named = [*tools.declared, *(pattern for rule in policy.rules for pattern in rule.tools)]
     known = tools.all_labels | {pattern.text for pattern in named}
     for pattern in restores.tools:

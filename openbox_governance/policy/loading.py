@@ -12,6 +12,7 @@ from .errors import Mistakes, did_you_mean, quote
 from .examples import read_examples
 from .policy import Policy
 from .quorum import Groups
+from .redaction.reading import read_restores
 from .redaction.restores import Restores
 from .rules import MODES, VERDICTS, Rule, read_rule
 from .scalars import flag
@@ -55,10 +56,10 @@ def load_policy_text(text: str, name: str = "<recorded policy>") -> Policy:
         examples = mistakes.noting(read_examples, fields.get("tests"), rules)
     bounds = mistakes.noting(read_bounds, fields.get("require_context"), fields.get("budgets"))
     prices = mistakes.noting(read_prices, fields.get("prices"))
-    masks = mistakes.noting(redaction.read_redaction, fields["redact"]) if "redact" in fields else None
+    redactors = mistakes.noting(redaction.read_redaction, fields["redact"]) if "redact" in fields else None
+    restores = mistakes.noting(read_restores, fields["redact"], redactors) if redactors else None
     if mistakes.found or tools is None or rules is None or bounds is None or prices is None:
         raise mistakes.first()
-    redactors, restores = masks or ({}, [])
     return Policy(
         text,
         default=default,
@@ -67,8 +68,8 @@ def load_policy_text(text: str, name: str = "<recorded policy>") -> Policy:
         rules=rules.values(),
         bounds=bounds,
         prices=prices,
-        redactors=redactors,
-        restores=Restores.of_file(restores, tools, redactors),
+        redactors=redactors or {},
+        restores=Restores.of_file(restores or (), tools, redactors or {}),
         examples=examples or (),
         fold_repeats=fold_repeats,
     )

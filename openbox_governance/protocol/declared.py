@@ -21,7 +21,8 @@ class Declared:
 
     @classmethod
     def from_wire(cls, raw: JsonObject) -> Self:
-        found, readers = cls(), _readers(cls)
+        kind: type = cls
+        found, readers = cls(), _readers(kind)
         for name, value in raw.items():
             if name in readers and (typed := readers[name](value)) is not None:
                 setattr(found, name, typed)
@@ -43,7 +44,8 @@ class Declared:
         return copy
 
     def _given(self) -> list[tuple[str, object]]:
-        names, values = _fields(type(self))
+        kind: type = type(self)
+        names, values = _fields(kind)
         named = zip(names, values(self))  # noqa: B905
         return [field for field in named if field[1] is not None]
 

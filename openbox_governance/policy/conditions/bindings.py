@@ -21,7 +21,11 @@ class Bindings:
     """Set anew for each condition whose work needs counting."""
 
     def __init__(
-        self, values: Mapping[str, Any], names: frozenset[str], stands: Callable[[str], bool] | None = None, labels: frozenset[str] = BUILT_IN_LABELS,
+        self,
+        values: Mapping[str, Any],
+        names: frozenset[str],
+        stands: Callable[[str], bool] | None = None,
+        labels: frozenset[str] = BUILT_IN_LABELS,
     ) -> None:
         """`labels` are those of the placeholders that `has_placeholder` looks for."""
         self.values, self.labels = values, labels

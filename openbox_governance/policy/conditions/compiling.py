@@ -3,16 +3,16 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from operator import eq, ge, gt, le, lt, ne
 from functools import partial
+from operator import eq, ge, gt, le, lt, ne
 from typing import Any
 
+from ..redaction.placeholders import has_placeholder
 from ..wording import Unvouchable, vouching
 from . import logic, operators
 from .bindings import Bindings
 from .checking import MACROS, TYPE_NAMES
 from .costs import Meter
-from ..redaction.placeholders import has_placeholder
 from .functions import FUNCTIONS, METHODS, Overloads
 from .logic import Program
 from .patterns import matches_computed, written_pattern

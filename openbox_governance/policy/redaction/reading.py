@@ -6,37 +6,40 @@ from collections.abc import Iterator, Mapping
 from ..document import Node
 from ..errors import quote
 from .redactor import BUILT_IN, Detector, Redactor
-from .restores import Restore, read_restore, require_issuing
+from .restores import Restore, read_restore
 
 PLACES = ("record", "prompt", "tool_args", "tool_result", "reply")
+_REVERSING = ("restore", "keep")
 _NAME = re.compile("[A-Za-z][A-Za-z0-9_ -]{0,63}")
 
 
-def read_redaction(node: Node) -> tuple[Mapping[str, Redactor], list[Restore]]:
-    """A redactor for each place that has one, and the entries with `restore`.
-
-    The redactor for "record" masks every kind that any place masks.
-    """
+def read_redaction(node: Node) -> Mapping[str, Redactor]:
+    """A redactor for each place that has one. The one for "record" masks every kind that any place masks."""
     chosen: dict[str, list[Detector]] = {}
-    restores = []
-    for entry in node.items('"redact"'):
-        example = "{find: [email, card], in: [record]}"
-        fields = _both(entry, 'an entry of "redact"', "find", "in", example, ("restore", "keep"))
-        kinds = [_kind(item) for item in fields["find"].one_or_more('"find"')]
+    for fields in map(_entry, node.items('"redact"')):
+        kinds = _kinds(fields)
         places = {item.choice('"in"', PLACES) for item in fields["in"].one_or_more('"in"')}
         for place in places | {"record"}:
             chosen.setdefault(place, []).extend(kinds)
-        if restore := read_restore(fields, kinds):
-            restores.append(restore)
-    for restore in restores:
-        require_issuing(restore, chosen)
-    return {place: Redactor(chosen[place], chosen["record"]) for place in PLACES if place in chosen}, restores
+    return {place: Redactor(chosen[place], chosen["record"]) for place in PLACES if place in chosen}
 
 
-def _both(
-    node: Node, what: str, first: str, second: str, example: str, others: tuple[str, ...] = ()
-) -> dict[str, Node]:
-    fields = node.fields(what, (first, second, *others))
+def read_restores(node: Node, redactors: Mapping[str, Redactor]) -> list[Restore]:
+    """The entries that have `restore`. `redactors` are those of the same list."""
+    entries = [fields for fields in map(_entry, node.items('"redact"')) if fields.keys() & _REVERSING]
+    return [read_restore(fields, _kinds(fields), redactors) for fields in entries]
+
+
+def _entry(node: Node) -> dict[str, Node]:
+    return _both(node, 'an entry of "redact"', "find", "in", "{find: [email, card], in: [record]}", *_REVERSING)
+
+
+def _kinds(entry: dict[str, Node]) -> list[Detector]:
+    return [_kind(item) for item in entry["find"].one_or_more('"find"')]
+
+
+def _both(node: Node, what: str, first: str, second: str, example: str, *optional: str) -> dict[str, Node]:
+    fields = node.fields(what, (first, second, *optional))
     for key in (first, second):
         if key not in fields:
             raise node.place.error(f"{what} needs {quote(key)}, as in {example}.")

@@ -91,8 +91,9 @@ class Restores:
         return frozenset().union(*restored).difference(*kept)
 
 
-def require_issuing(entry: Restore, masked: Mapping[str, Sequence[Detector]]) -> None:
-    """Raise if nothing could ever be restored. `masked` has the whole file's kinds, by place."""
+def _require_issuing(entry: Restore, redactors: Mapping[str, Redactor]) -> None:
+    """Raise if nothing could ever be restored."""
+    masked = {place: redactor.kinds for place, redactor in redactors.items()}
     issued = {kind.label for place in ISSUING_PLACES for kind in masked.get(place, ())}
     for kind in entry.kinds:
         if kind.label not in issued:
@@ -106,17 +107,17 @@ def require_issuing(entry: Restore, masked: Mapping[str, Sequence[Detector]]) ->
             )
 
 
-def read_restore(fields: dict[str, Node], kinds: Sequence[Detector]) -> Restore | None:
-    """From the fields of an entry of `redact`."""
+def read_restore(fields: dict[str, Node], kinds: Sequence[Detector], redactors: Mapping[str, Redactor]) -> Restore:
+    """From the fields of an entry of `redact` that has `restore` or `keep`."""
     if "restore" not in fields:
-        if "keep" in fields:
-            raise fields["keep"].place.error(
-                '"keep" has no use, because a mask with no "restore" keeps no value. Remove it, or add "restore".'
-            )
-        return None
+        raise fields["keep"].place.error(
+            '"keep" has no use, because a mask with no "restore" keeps no value. Remove it, or add "restore".'
+        )
     keep = duration(fields["keep"], '"keep"') if "keep" in fields else DEFAULT_KEEP_SECONDS
     targets = tuple(map(_target, fields["restore"].one_or_more('"restore"')))
-    return Restore(tuple(kinds), targets, keep, fields["restore"].place)
+    entry = Restore(tuple(kinds), targets, keep, fields["restore"].place)
+    _require_issuing(entry, redactors)
+    return entry
 
 
 def _target(node: Node) -> Target:

@@ -120,7 +120,8 @@ class Restorer:
     def _text(self, text: str, labels: frozenset[str], checked: str, left: Container[int]) -> str:
         if label := damaged_in(checked, labels, self._issued.values):
             raise BadPlaceholder(f"holds a placeholder for {label} that was edited, cut short or never issued")
-        parts, done = [], 0
+        parts: list[str] = []
+        done = 0
         for match in NUMBERED.finditer(text):
             name, (start, end) = match[0], match.span()
             if match[1] not in labels or start in left:
