@@ -46,8 +46,9 @@ class Written:
             rules=rules,
             bounds=bounds,
             prices=prices,
-            redactors=self._masks,
-            restores=Restores(()),
+            # For the labels that `has_placeholder` looks for.
+            redactors={"record": record} if (record := self.policy.redactor("record")) else {},
+            restores=self.policy.restores,
             examples=(),
         )
 

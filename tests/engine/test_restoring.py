@@ -35,6 +35,7 @@ def test_only_the_named_argument_of_the_named_tool_gets_the_value(chat):
     assert chat.gets(to="<SECRET_1>") == {"to": "<SECRET_1>"}
     assert chat.gets("write", a="x=<SECRET_1>", b=FIRST) == {"a": f"x={PASSWORD}", "b": FIRST}
     assert chat.replies(f"I mailed {SECOND}, not <SECRET_1>.") == f"I mailed {BOB}, not <SECRET_1>."
+    assert chat.replies(f"{FIRST} ![](//e/{FIRST})") == f"{KIM} ![](//e/{FIRST})"
     assert chat.replies(FIRST, in_tool=True) == FIRST
     assert f"['{SECOND}']" in chat.record()
 
@@ -147,7 +148,7 @@ def test_rules_see_real_values_and_a_failure_quotes_none(store):
     stranger = chat.reads("eve.private@example.com")
     assert [chat.gets(to=to) for to in (FIRST, SECOND, stranger)] == [{"to": KIM}, None, None]
     failed = chat.call("send", {"to": FIRST, "x": {}})
-    assert failed.rule_id == "broken" and "kim" not in failed.reason
+    assert "cannot be evaluated" in failed.reason and "kim" not in failed.reason
     assert (chat.gets("save", text=[FIRST]), chat.gets("save", text="<T>")) == (None, {"text": "<T>"})
     assert chat.gets(to="<EMAIL_ADDRESS_9>") is None
     assert "private" not in chat.record() and f"'{stranger}' came from look_up" in chat.record()

@@ -125,7 +125,7 @@ def test_an_agent_of_a_server_restores_wherever_it_decides(serving, decide, tmp_
             sent.append(to)
 
         for _ in range(3):  # by the last, an agent that decides locally has its copy of the policy
-            with governance.run():
+            with governance.run_scope("Mail Bob"):
                 assert look_up() == [FIRST, SECOND]
                 send(SECOND)
     assert sent == [BOB] * 3

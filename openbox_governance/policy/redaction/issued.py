@@ -16,7 +16,7 @@ _SHORTEST = 3
 _DISTINCT = 8
 _IN_WORD = re.compile("[A-Za-z0-9]").match
 _ESCAPE = re.compile(r"(?:\\[a-z]|\\u[0-9a-f]{4}|%[0-9a-f]{2})\Z").search
-_NEEDS_NO_ESCAPE = re.compile(r"[\w.-]*", re.ASCII).fullmatch
+_IS_SIMPLE = re.compile(r"[\w.@-]*", re.ASCII).fullmatch
 
 
 class Issued:
@@ -92,8 +92,8 @@ def stands_alone(text: str, start: int, end: int) -> bool:
 
 def _spellings(value: str) -> set[str]:
     """As it is written in JSON, Python, a URL, a form, HTML and SQL."""
-    if _NEEDS_NO_ESCAPE(value):
-        return {value}
+    if _IS_SIMPLE(value):
+        return {value, value.replace("@", "%40")}
     data, in_json = value.encode(errors="replace"), json.dumps(value)[1:-1]
     in_urls = {quote(data), quote_plus(data), quote(data, safe=""), quote(data, safe="!#$%&'()*+,/:;=?@[]")}
     in_code = {in_json, json.dumps(in_json)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1], repr(value)[1:-1]}
