@@ -1,6 +1,7 @@
 """What reversible masks ask of a tool call, beyond applying its verdicts."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from ..errors import Blocked, Refusal
@@ -17,16 +18,20 @@ class ReversibleCall(Activity):
     result: Any
 
     def _take_back_restored(self) -> None:
-        """Give the arguments a placeholder for each value that a reply has had restored.
+        """Give the arguments a placeholder for each value restored on its way here, so that `restore` decides.
 
-        A runtime may read a call out of a reply's text, as with a code cell. That must not get round `restore`.
+        A runtime may read a call out of a restored reply, as with a code cell, or gate one call a second time.
         """
         placeholders = self.run.placeholders
-        if self.gated and placeholders.in_replies and self.enclosing_tool is None:
-            try:
-                self.args = placeholders.put_back(self.args, placeholders.in_replies)
-            except Unjudgeable:
-                return  # the gate refuses them, and says why
+        if not (self.gated and placeholders):
+            return
+        names: Collection[str] = ()
+        if (outer := self.enclosing_tool) is None:
+            names = placeholders.in_replies
+        elif outer.name == self.name and outer.run is self.run and outer.verdict is not None:
+            names = outer.verdict.additions.issued or ()
+        with contextlib.suppress(Unjudgeable):  # the gate refuses them, and says why
+            self.args = placeholders.put_back(self.args, names)
 
     def _needs_verdict(self) -> str | None:
         found = next(filter(None, map(PLACEHOLDER.search, texts_in(to_json(self.args)))), None)
