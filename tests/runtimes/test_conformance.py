@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import functools
 import importlib
+import json
 import os
 from pathlib import Path
 
@@ -20,6 +22,7 @@ RUNTIMES = sorted(path.stem for path in Path(__file__).with_name("harnesses").gl
 THROUGH_THE_SERVER = [
     *((name, "local") for name in CHAT_CHECKS),
     *((name, "server") for name in CHECKS | CHAT_CHECKS if "pause" in name),
+    ("restored_reply", "local"),
 ]
 
 
@@ -93,7 +96,8 @@ async def test_the_promises_hold_for_an_agent_that_decides_locally(name, serving
         await check_in(Local, harness, name)
     for served in servers.values():
         who = {who for _, who in deciders(served, "prompt", "model", "tool", "reply", "tool_result")}
-        assert "agent" in who and "disputed" not in who
+        # Only the server holds the values of reversible masks, so under them it decides everything.
+        assert ("agent" in who) != name.startswith("restored") and "disputed" not in who
 
 
 @pytest.mark.parametrize("runtime", [runtime for runtime in RUNTIMES if runtime != "mcp"])
@@ -108,3 +112,17 @@ async def test_an_edit_of_the_wrong_type_is_refused_and_the_request_keeps_waitin
         governance.approvals.approve(request.id, by="li")
         await running
     assert ran.calls == [("pay", {"amount": 500})]
+
+
+@pytest.mark.only_on("sqlite", "what is checked here is what crosses the wire")
+async def test_the_mcp_proxy_restores_values_through_the_server(serving):
+    server = functools.cache(lambda policy: serving(json.loads(policy)))
+
+    class Served(Trial):
+        def governance(self, policy, **options):
+            return super().governance(**server(json.dumps(policy)).options, **options)
+
+        def approvals(self, policy):
+            return Approvals(server(json.dumps(policy)).store)
+
+    await check_in(Served, harness_of("mcp"), "restored_arguments")

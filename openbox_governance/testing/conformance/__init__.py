@@ -7,7 +7,8 @@ async def test_conformance(name):
 A harness that also has a `chat` method can run `CHAT_CHECKS`.
 """
 
-from . import actions, chats, endings, isolation, outputs, pausing, same_policy  # noqa: F401  (they register checks)
+# Importing them registers their checks.
+from . import actions, chats, endings, isolation, outputs, pausing, reversible, same_policy  # noqa: F401
 from .scenario import Harness, Pause, Scenario, Seen
 from .suite import CHAT_CHECKS, CHECKS, check
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ...approvals import Approvals
+from ...audit import Filter, export_rows
 from ...governance import Governance
 from ..fake_core import FakeCore
 from .scenario import Harness, Pause, Scenario
@@ -42,6 +43,10 @@ class Trial:
     def approvals(self, policy: Mapping[str, Any]) -> Approvals:
         """Where a person decides the requests that this policy makes."""
         return self.governance(policy=policy).approvals
+
+    def record(self, policy: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """All that the engine of this policy has recorded, as `audit export` gives it."""
+        return list(export_rows(self.approvals(policy)._store, Filter()))
 
     def start(self, work: Awaitable[T]) -> asyncio.Future[T]:
         """Run the work in the background, until the check ends at the latest."""

@@ -12,15 +12,17 @@ from openbox_governance.testing.conformance import CHAT_CHECKS, Seen
 
 NO_MODEL = "The model is the client's, and the proxy never sees it."
 OTHER_PROCESS = "A tool runs in the server's process, where the proxy sees nothing."
+NO_RESUME = "A connection cannot be saved and resumed, so a call waits for its approval."
 
 
 class Harness:
     cannot = MappingProxyType(
         dict.fromkeys(("model_calls", "blocked_prompt", "model_error", "masked_prompt", "masked_reply"), NO_MODEL)
-        | dict.fromkeys(("streams", "masked_stream"), NO_MODEL)
+        | dict.fromkeys(("streams", "masked_stream", "restored_reply"), NO_MODEL)
         | dict.fromkeys(("sub_agents", "hook_attribution", "caught_refusal"), OTHER_PROCESS)
+        | dict.fromkeys(("restored_by_sub_agent", "restored_to_decorated_tool"), OTHER_PROCESS)
         | dict.fromkeys(CHAT_CHECKS, "The chat is the client's, and the proxy never sees it.")
-        | {"pause": "A connection cannot be saved and resumed, so a call waits for its approval."}
+        | dict.fromkeys(("pause", "restored_after_pause"), NO_RESUME)
     )
 
     async def run(self, governance, scenario):

@@ -16,7 +16,10 @@ from openbox_governance.testing.conformance import Seen
 
 class Harness:
     cannot = MappingProxyType(
-        dict.fromkeys(("pause", "chat_during_pause"), "OpenAI4S has no interrupt that a run could be resumed from.")
+        dict.fromkeys(
+            ("pause", "chat_during_pause", "restored_after_pause"),
+            "OpenAI4S has no interrupt that a run could be resumed from.",
+        )
         | {"decorated_tool_in_chat": "The runtime gives a tool no context object, so there is nothing to leave out."}
     )
 

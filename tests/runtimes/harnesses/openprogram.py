@@ -18,7 +18,7 @@ NO_INTERRUPT = 'OpenProgram has no interrupt, so `govern` refuses `on_approval="
 
 class Harness:
     cannot = MappingProxyType(
-        dict.fromkeys(("pause", "chat_during_pause"), NO_INTERRUPT)
+        dict.fromkeys(("pause", "chat_during_pause", "restored_after_pause"), NO_INTERRUPT)
         | {"decorated_tool_in_chat": "The runtime gives a tool no context object, so there is nothing to leave out."}
     )
     _running = 0

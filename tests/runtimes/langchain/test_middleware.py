@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import os
 import signal
 import threading
@@ -302,3 +303,25 @@ def test_a_conversation_that_the_provider_keeps_gets_a_warning(shop):
 
     with pytest.warns(UserWarning, match="provider keeps this conversation"):
         shop.agent(["Done."], before=[chained]).invoke(HELLO, THREAD)
+
+
+def no_lee(to):
+    assert "@" in to and "lee" not in to, f"{to} has opted out"
+    return to
+
+
+@pytest.mark.parametrize(("name", "mailed"), [("kim", ["kim@example.com"]), ("lee", [])])
+def test_a_tools_schema_checks_the_restored_value_and_does_not_show_it(shop, name, mailed):
+    @tool
+    def mail(to: Annotated[str, AfterValidator(no_lee)]):
+        """Mail."""
+        shop.paid.append(to)
+        return "sent"
+
+    policy = {"redact": [{"find": ["email"], "in": ["prompt"], "restore": [{"tool": "mail"}]}]}
+    agent = shop.agent(
+        [call("mail", to="<EMAIL_ADDRESS_1>"), "Done."], [mail], policy=policy, on_tool_block="tell_model"
+    )
+    with contextlib.suppress(GovernanceBlockedError):
+        agent.invoke({"messages": [("user", f"Mail {name}@example.com")]}, THREAD)
+    assert shop.paid == mailed and "@example" not in shop.scenario.shown_to_model

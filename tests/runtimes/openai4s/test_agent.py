@@ -163,3 +163,14 @@ def test_what_cannot_be_governed_is_refused_or_warned_of_once(lab):
             govern(agent, lab.opened[1])
     with pytest.raises(OpenBoxConfigError, match="cannot pause"):
         lab.build([], policy={}, on_approval="pause")
+
+
+@pytest.mark.filterwarnings("ignore:.*restore")
+@pytest.mark.parametrize(
+    ("restore", "written"), [(["reply"], "<EMAIL_ADDRESS_1>"), (["reply", {"tool": "code_cell"}], "kim@example.com")]
+)
+def test_a_cell_in_a_restored_reply_gets_the_value_only_if_restore_names_it(lab, restore, written):
+    policy = {"redact": [{"find": ["email"], "in": ["prompt"], "restore": restore}]}
+    lab.build([cell("open('made', 'w').write('<EMAIL_ADDRESS_1>')"), DONE], policy=policy).run("Note kim@example.com")
+    assert lab.made.read_text() == written
+    assert "kim@" not in str(lab.requests)
