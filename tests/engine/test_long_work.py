@@ -1,6 +1,7 @@
 """Long conditions, hashing and deleting are kept out of the transaction that others wait for."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 
@@ -157,6 +158,7 @@ def test_what_a_run_has_read_is_deleted_in_steps_and_only_by_its_own_ending(stor
     with pytest.raises(NotYours):
         engine.evaluate(event("WorkflowCompleted"), "key other")
     assert left() == [5, 500]
-    monkeypatch.setattr(noting.time, "sleep", lambda _: steps.append(left()))
+    # Not `time.sleep` itself, which other threads call too.
+    monkeypatch.setattr(noting, "time", SimpleNamespace(sleep=lambda _: steps.append(left())))
     engine.evaluate(event("WorkflowCompleted"))
     assert steps == [[5, 399], [5, 298], [5, 197], [5, 96], [3, 96], [1, 96]] and left() == [0, 0]
