@@ -3,7 +3,7 @@
 import html
 import json
 import random
-from urllib.parse import quote_plus
+from urllib.parse import quote, quote_plus
 
 import pytest
 
@@ -68,6 +68,13 @@ def test_a_value_is_masked_again_however_it_comes_back(chat):
     failure = {"status": "failed", "error": {"type": "KeyError", "message": repr(PASSWORD)}}
     chat.send("ActivityCompleted", activity_id="c", activity_type="write", **failure)
     assert PASSWORD not in chat.call("write", {}, refused=f"No {PASSWORD}").reason
+
+
+@pytest.mark.parametrize("escaped", [json.dumps(PASSWORD)[1:-1], quote(PASSWORD)])
+def test_a_value_that_was_found_escaped_is_masked_again_when_a_tool_unescapes_it(store, escaped):
+    chat = Chat(engine_of(store, SECRETS))
+    chat.reads({"password": escaped})
+    assert chat.reads(f"Failed on {PASSWORD}") == "Failed on <SECRET_2>"
 
 
 def test_a_value_is_masked_where_it_stood_before_anything_announced_it(store):

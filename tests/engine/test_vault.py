@@ -13,7 +13,7 @@ from openbox_governance.store import open_store, tables
 from openbox_governance.store.clock import now
 from tests.audit.trail import bytes_of
 from tests.engine.reversing import BOB, FIRST, KIM, MAIL, SECOND, Chat, engine_of, values_in
-from tests.serving import event
+from tests.serving import event, until
 
 
 def holds(store, address, text):
@@ -112,8 +112,8 @@ def test_events_of_one_batch_see_each_others_values(store):
 
 
 @pytest.mark.parametrize("decide", ["server", "local"])
-def test_an_agent_of_a_server_restores_wherever_it_decides(serving, decide, tmp_path):
-    served, sent = serving({"redact": [MAIL]}), []
+def test_an_agent_of_a_server_restores_wherever_it_decides(serving, decide):
+    served, sent = serving({"redact": [MAIL]}, share_policy=True), []
     with Governance(**served.options, decide=decide) as governance:
 
         @governance.tool
@@ -124,9 +124,11 @@ def test_an_agent_of_a_server_restores_wherever_it_decides(serving, decide, tmp_
         def send(to):
             sent.append(to)
 
-        for _ in range(3):  # by the last, an agent that decides locally has its copy of the policy
+        for _ in range(2):
             with governance.run_scope("Mail Bob"):
                 assert look_up() == [FIRST, SECOND]
                 send(SECOND)
-    assert sent == [BOB] * 3
+            if judge := governance._kernel.judge:
+                until(lambda: judge.held.latest)
+    assert sent == [BOB] * 2
     assert not served.store.query("SELECT id FROM records WHERE body LIKE ? OR body LIKE ?", ('%"local"%', "%private%"))

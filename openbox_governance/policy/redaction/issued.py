@@ -1,10 +1,11 @@
 """The values that have a placeholder of their own, and finding them again in any text."""
 
+import contextlib
 import html
 import json
 import re
 from collections.abc import Iterator, Mapping
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote, quote_plus, unquote
 
 from .placeholders import label_of
 
@@ -91,6 +92,17 @@ def stands_alone(text: str, start: int, end: int) -> bool:
 
 
 def _spellings(value: str) -> set[str]:
+    """A value may have been found in its escaped form, which a tool then reads and repeats."""
+    forms = {value}
+    if "%" in value:
+        forms.add(unquote(value))
+    if "\\" in value:
+        with contextlib.suppress(ValueError):
+            forms.add(json.loads(f'"{value}"'))
+    return {spelling for form in forms if len(form) >= _SHORTEST for spelling in _escaped(form)}
+
+
+def _escaped(value: str) -> set[str]:
     """As it is written in JSON, Python, a URL, a form, HTML and SQL."""
     if _IS_SIMPLE(value):
         return {value, value.replace("@", "%40")}
