@@ -207,8 +207,9 @@ def test_another_process_restores_the_values_of_a_paused_run_whose_state_holds_n
 
 
 @pytest.fixture
-def outage(tmp_path):
+def outage(tmp_path, monkeypatch):
     """A `Governance` that fails open, whose server goes away at `stop()`."""
+    monkeypatch.setattr("openbox_governance.transport.client._backoff", lambda _: 0.001)
     with contextlib.ExitStack() as stack:
         (tmp_path / "policy.yaml").write_text(json.dumps({"version": 1, **POLICY}))
         served = stack.enter_context(server_thread(str(tmp_path / "policy.yaml"), tmp_path / "served.db"))
