@@ -31,7 +31,10 @@ KINDS = ["email", "card", "iban", "ssn", "phone", "ip", "secret"]
 MB = 2**20
 SIZE = MB // 4
 TURNS = 1000
+# It has the hint of every kind and nothing to mask, so that no detector is spared the text that follows.
+AWAKE = "@ token ZZ00 0000 0000 0000 0000 000000000 ::\n"
 HOSTILE = [
+    "ssh" + " -a" * 30 + " x y a@b.cd ",
     *(
         "a.",
         "1 ",
@@ -81,7 +84,7 @@ def best(work, number=1):
 
 def texts():
     for unit in HOSTILE:
-        yield repr(unit), (unit * SIZE)[:SIZE]
+        yield repr(unit)[:29], (AWAKE + unit * SIZE)[:SIZE]
     rng = random.Random(0)
     yield "card-like groups", "".join(f"4{rng.randrange(1000):03} " for _ in range(SIZE // 5))
     yield "phone numbers", "".join(f"+44207{rng.randrange(10**7):07} " for _ in range(SIZE // 14))

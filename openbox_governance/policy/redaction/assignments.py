@@ -86,8 +86,8 @@ def assigned(text: str, lower: str) -> Iterator[tuple[int, int]]:
             start, done, is_secret = _announced(text, sign, quotes.open_at(sign.end()))
             if is_secret and done > start:
                 yield start, done
-            else:  # a name may stand inside it, but no long value is read again and again
-                done = max(end, done - 200)
+            else:  # another name may stand inside it, but a long word is not read again for each
+                done = end if _OPENING.match(text, sign.end()) else max(end, done - 200)
 
 
 def _announced(text: str, sign: re.Match[str], opened: Sequence[str]) -> tuple[int, int, bool]:
@@ -135,21 +135,15 @@ def _setting(sign: re.Match[str], before: str, name: str, value: str, after: str
         value = "" if "(" in value or "[" in value else _prefix(_MEMBER, value)
         return Setting(name, joint, value, after, strong, in_code=True, in_sentence=False)
     is_argument = joint == "=" and not name.isupper() and (before.endswith((", ", "(", "`")) or before.isspace())
+    is_aside = is_argument and _ASIDE.search(before) is not None
     in_code = (
         name.startswith(("self.", "this.", "cls."))
         or _CODE_BEFORE.search(before) is not None
-        or (
-            is_argument
-            and value.isidentifier()
-            and not value[-1].isdigit()
-            and is_variable(value)
-            and not _ASIDE.search(before)
-        )
+        or (is_argument and not is_aside and value.isidentifier() and not value[-1].isdigit() and is_variable(value))
         or (joint == " = " and before.endswith(", "))
     )
     in_sentence = joint == ": " and name.lower() == "password" and _WORD_BEFORE.search(before) is not None
-    after = "" if is_argument and _ASIDE.search(before) else after
-    return Setting(name, joint, value, after, strong, in_code, in_sentence)
+    return Setting(name, joint, value, "" if is_aside else after, strong, in_code, in_sentence)
 
 
 def value_at(text: str, at: int, opened: Sequence[str], starts_line: bool = False) -> tuple[int, int, bool]:

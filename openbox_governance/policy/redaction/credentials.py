@@ -41,12 +41,12 @@ _URL_PASSWORD = re.compile(
 )
 
 _KEY_BEGINS = re.compile("-----BEGIN [A-Z0-9 ]{0,40}PRIVATE KEY(?: BLOCK)?-{0,5}")
-# Brackets, or a quote with a colon or a keyword after it, between the two lines mean that they belong to different values.
+# Brackets, keys or keywords between the first and the last line mean that those belong to different values.
 _WHOLE_KEY = re.compile(r"""((?:[^\[\]{}"'-]|["'](?!:|, *\w+=)|-(?!----))*+)-----END [A-Z0-9 ]{1,60}-----""")
 _KEY_HEADERS = rf"(?:\s++[A-Z][\w-]{{1,20}}: [^{BREAKS}\"'\\]{{1,80}}+)*+"
-_CUT_KEY = re.compile(
-    rf"{_KEY_HEADERS}(?:\s++[A-Za-z0-9+/=]{{16,}}+)*+(?:\s++(?=[a-z]*+[A-Z0-9])(?![A-Z]?[a-z]++ )[A-Za-z0-9+/=]++(?!:))?"
-)
+# A short last line, unless it reads as a word or a name
+_KEY_TAIL = r"\s++(?=[a-z]*+[A-Z0-9])(?![A-Z]?[a-z]++ )[A-Za-z0-9+/=]++(?!:)"
+_CUT_KEY = re.compile(rf"{_KEY_HEADERS}(?:\s++[A-Za-z0-9+/=]{{16,}}+)*+(?:{_KEY_TAIL})?")
 _KEY_LINE = re.compile(r"(?s:.){0,80}?(?<![A-Za-z0-9+/])([A-Za-z0-9+/]{40,}+=*)")
 _BASE64 = re.compile("[A-Za-z0-9+/]{16}")
 

@@ -146,9 +146,8 @@ def _is_word_secret(setting: Setting) -> bool:
         return (value.islower() or not like_a_variable) and value[0] not in "*&" and not value.endswith(":")
     if like_a_variable:
         return not code_follows and value in ("secret", "pass", "password") and name == name.lstrip("_") != value
-    return ("." not in value or ":" in sign or ("pass" in name.lower() and "_" not in value)) and not value.startswith(
-        ("_", "*", "&", "$")
-    )
+    is_attribute = "." in value and ":" not in sign and ("pass" not in name.lower() or "_" in value)
+    return not is_attribute and not value.startswith(("_", "*", "&", "$"))
 
 
 def _is_function(name: str) -> bool:

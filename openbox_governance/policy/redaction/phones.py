@@ -31,7 +31,8 @@ _CUE = re.compile(
         | (?:my|his|her|our|their|your|contact|callback)\ (?:(?:new|home|work|direct|office|personal)\ )?number
         | (?:direct|office|help|hot|support)\ ?line
         | (?:meine|mijn)\ nummer | rufnummer | (?:mon|mi|meu|mio)\ n[uú]m[eé]ro | мой\ номер
-        | (?:call|ring|text|reach|contact|get)\ (?:me|us|him|her|them) | (?:call|reached|reachable)(?=\ (?:at|on|\(?0)) ))
+        | (?:call|ring|text|reach|contact|get)\ (?:me|us|him|her|them)
+        | (?:call|reached|reachable)(?=\ (?:at|on|\(?0)) ))
     (?: [\s"'\\:=#.,*(_+-]
       | number | nummer | n[uú]m[eé]ro | nr | no | ist? | s | was | at | on | back | me | us | est? | le | el | é | è
       | lautet | 号码 | 號碼 | 番号 | 번호 | [号是为は는] ){0,16}\Z""",

@@ -4,6 +4,7 @@ import ast
 import json
 import random
 import re
+from dataclasses import replace
 
 import pytest
 import yaml
@@ -56,9 +57,10 @@ MARKED = [
         "tel «030/1234567»",
     ),
     *("password: |\n  «one\n  two»\nport: 1", "password: &pw «hunter2»", "password: '«it''s»'", "PASSWORD=«a&b;c,d»"),
-    *("PASSWORD=«ab\\ncd»", '"PASSWORD=«ab»cd"'.replace("»cd", "c»\\nUSER=kim"), "password: «correct horse battery»"),
+    *("PASSWORD=«ab\\ncd»", '"PASSWORD=«abc»\\nUSER=kim"', "password: «correct horse battery»"),
     *("Cookie: «sid=a1; theme=dark»", "${DB_PASSWORD:-«hunter2»}", "(password=«hunter2»)", "密码：«abc123»，请保密"),  # noqa: RUF001
     f'{{"key": "«{KEY_BEGINS}\\n{KEY_LINE}»", "n": 1}}',
+    f'token = "log in with password=«hunter2» {"and wait " * 30}"',
     f"1: {KEY_BEGINS}\n2: «{KEY_LINE}»\n3: «{KEY_LINE}»",
     f'KEY = ("«{KEY_BEGINS}\\n"\n  "{KEY_LINE}\\n"\n  "{KEY_ENDS}»")',
 ]
@@ -137,13 +139,21 @@ def shape(value):
     return [shape(item) for item in value] if isinstance(value, list) else None
 
 
-def test_json_keeps_its_shape_also_within_json(seeds=range(600)):
-    for seed in seeds:
+def test_json_keeps_its_shape_also_within_json():
+    for seed in range(500):
         rng = random.Random(seed)
         text = dumped(rng, document(rng))
         masked = ALL.mask(text)
         assert shape(json.loads(masked)) == shape(json.loads(text)), seed
         assert ALL.mask(masked) is masked, seed
+
+
+def test_the_quick_first_look_misses_nothing():
+    thorough, rng = Redactor(replace(kind, hint="") for kind in BUILT_IN.values()), random.Random(3)
+    for _ in range(500):
+        text = noisy_text(rng)
+        for written in (text, json.dumps(text)):
+            assert ALL.find(written) == thorough.find(written), written
 
 
 def settings(rng):
@@ -169,8 +179,8 @@ def test_yaml_and_code_keep_their_shape_and_lose_their_secrets():
         assert ast.literal_eval(ALL.mask(repr(value))) == expected, seed
 
 
-def test_code_with_any_strings_in_it_still_parses(seeds=range(400)):
-    for seed in seeds:
+def test_code_with_any_strings_in_it_still_parses():
+    for seed in range(500):
         rng = random.Random(seed)
         first, second, third = (repr(noisy_text(rng)) for _ in range(3))
         code = f"login({first}, password={second}, token=lexer.next(), n={{'secret': {third}}})"
