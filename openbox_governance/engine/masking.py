@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..policy import Decision, Policy, Unscannable
-from ..policy.redaction.placeholders import NUMBERED, has_placeholder, quoted, with_texts
+from ..policy.redaction.placeholders import NUMBERED, has_placeholder, lookalike_names, quoted, with_texts
 from ..policy.redaction.reversing import BadPlaceholder, Restorer
 from ..protocol.events import GovernanceEvent
 from ..protocol.factories import with_arguments
@@ -145,6 +145,7 @@ class _Reversal:
         if event.kind == "tool_result":
             # The model wrote those of the arguments itself, and a tool may repeat them.
             own = self._names_in(event.additions.args)
+            vault.take(sorted(self._lookalikes_in(event.output) - self._lookalikes_in(event.additions.args)))
             output = with_texts(event.output, lambda text: quoted(text, labels, own))
             return event if output is event.output else event.with_content(output)
         if event.kind not in ("prompt", "model"):
@@ -170,6 +171,9 @@ class _Reversal:
     def _mark(self, prompt: str) -> str:
         """The name under which the vault remembers that a user wrote this prompt."""
         return f"prompt {self._store.tag('outside text', self._standing.place.scope, prompt)}"
+
+    def _lookalikes_in(self, data: Any) -> set[str]:
+        return {name for text in texts_in(data) for name in lookalike_names(text, self._restores.labels)}
 
     def _names_in(self, data: Any) -> set[str]:
         found = (match for text in texts_in(data) for match in NUMBERED.finditer(text))

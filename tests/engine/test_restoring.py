@@ -1,8 +1,10 @@
 """Reversible masks: a value comes back where the policy names, and nowhere else."""
 
+import ast
 import html
 import json
 import random
+import shlex
 from urllib.parse import quote, quote_plus
 
 import pytest
@@ -70,11 +72,67 @@ def test_a_value_is_masked_again_however_it_comes_back(chat):
     assert PASSWORD not in chat.call("write", {}, refused=f"No {PASSWORD}").reason
 
 
-@pytest.mark.parametrize("escaped", [json.dumps(PASSWORD)[1:-1], quote(PASSWORD)])
+@pytest.mark.parametrize("escaped", [json.dumps(PASSWORD)[1:-1], quote(PASSWORD), html.escape(PASSWORD)])
 def test_a_value_that_was_found_escaped_is_masked_again_when_a_tool_unescapes_it(store, escaped):
     chat = Chat(engine_of(store, SECRETS))
     chat.reads({"password": escaped})
     assert chat.reads(f"Failed on {PASSWORD}") == "Failed on <SECRET_2>"
+
+
+@pytest.mark.parametrize("outer", [str, repr, json.dumps])
+def test_a_value_is_masked_again_in_a_command_and_under_two_escapes(store, outer):
+    chat, value = Chat(engine_of(store, SECRETS)), "Tr0ub4dor'&/\"é $x\\y"
+    chat.reads({"password": value})
+    in_json = json.dumps(value)
+    forms = [shlex.quote(value), value.replace("'", "'\\''"), value.replace('"', '""'), value.replace("'", "''")]
+    forms += [repr(value), ascii(value), in_json, in_json.replace("/", "\\/"), in_json.replace("&", "\\u0026")]
+    forms += [html.escape(value, quote=False), html.escape(value).replace("&#x27;", "&#39;").replace("&quot;", "&#34;")]
+    assert [form for form in forms if "dor" in chat.reads(outer(f"Failed on {form}"))] == []
+
+
+def test_a_password_that_is_a_plain_word_leaves_longer_names_alone(store):
+    chat = Chat(engine_of(store, SECRETS))
+    masked = chat.reads("POSTGRES_PASSWORD=postgres\npostgresql://db postgres_data, not POSTGRES")
+    assert masked == "POSTGRES_PASSWORD=<SECRET_1>\npostgresql://db postgres_data, not <SECRET_2>"
+    assert [chat.gets("write", text=text) for text in ("<SECRET_1>ql", "<SECRET_1>_x")] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("text", "parse"),
+    [
+        ('{"card": 4111111111111111, "as text": "4111111111111111", "n": [-4111111111111111.0]}', json.loads),
+        (json.dumps({"inner": json.dumps({"password": 123456}), "password": "123456", "n": 123456}), json.loads),
+        ("card = 4111111111111111\npay(4111111111111111, card=4111111111111111, text='4111111111111111')", ast.parse),
+        ('SECRET_1 = os.environ["SECRET_1"]\npassword = "hunter2"', ast.parse),
+        ("mysql -phunter2 && mysql -pswordfish", str),
+    ],
+)
+def test_a_file_that_is_read_and_written_back_is_the_same(store, text, parse):
+    chat = Chat(engine_of(store, SECRETS | {"find": ["secret", "card"]}))
+    parse(masked := chat.reads(text))
+    assert not any(value in masked for value in ("4111", "123456", "hunter2", "swordfish"))
+    assert chat.gets("write", text=masked) == {"text": text}
+
+
+def test_a_name_is_no_damaged_placeholder_once_a_result_has_held_it(chat):
+    chat.reads("No SECRET_1 here", args={"find": "SECRET_1"})
+    assert chat.gets("write", text="SECRET_1") is None
+    chat.reads("SECRET_1=")
+    assert chat.gets("write", text="SECRET_1") == {"text": "SECRET_1"}
+    assert chat.gets("write", text="<SECRET_1") is None
+
+
+def test_a_plain_placeholder_is_refused_as_what_it_is(chat):
+    assert "<SECRET>, which stands for no value" in chat.call("write", {"text": "--token <SECRET>"}).reason
+
+
+def test_what_only_a_withheld_prompt_held_cannot_be_guessed(store):
+    rules = [{"id": "no", "event": "prompt", "when": "prompt.startsWith('Leak')", "verdict": "block"}]
+    chat, refused = Chat(engine_of(store, rules=rules)), f"Leak {KIM} {BOB}"
+    sent = {"prompt": "Go on", "history": [refused, f"I am {BOB}"]}
+    assert chat.call("llm_call", sent, unanswered_prompts=[refused]).additions.withheld == [refused]
+    assert (chat.gets(to=FIRST), chat.gets(to=SECOND)) == (None, {"to": BOB})
+    assert chat.gets(to=chat.reads(KIM)) == {"to": KIM}
 
 
 def test_a_value_is_masked_where_it_stood_before_anything_announced_it(store):

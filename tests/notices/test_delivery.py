@@ -14,6 +14,7 @@ from openbox_governance.notices import AppriseDestination, Dispatcher, WebhookDe
 from openbox_governance.store import deliveries, open_store
 from openbox_governance.store.clock import now
 from tests.authoring.recording import command
+from tests.engine.reversing import PASSWORD, SECRETS
 from tests.receivers import KEY, receiving
 from tests.serving import WireEngine, event, tool_start, until
 
@@ -330,3 +331,24 @@ def test_another_replica_sends_what_a_killed_server_was_sending(serve_command, s
     subjects = [f"Approval needed for request {approval_id}", f"Request {approval_id}: approved"]
     assert [mail["subject"] for mail in mailbox.mail] == subjects
     assert not any(part in killed.log.read_text() for part in ("token-in", "example.test"))
+
+
+def test_a_restored_value_reaches_its_approver_and_no_webhook_or_feed(serving, receiver):
+    asks = {"id": "asks", "tool": "write", "verdict": "require_approval"}
+    served = serving({"redact": [SECRETS], "rules": [asks]}, destinations=[hook(receiver)])
+    with Governance(**served.options) as governance, ThreadPoolExecutor() as pool:
+        read = governance.tool(lambda: {"password": PASSWORD}, name="read")
+        write = governance.tool(lambda text: text == PASSWORD, name="write")
+
+        def copy():
+            with governance.run_scope():
+                return write(read()["password"])
+
+        copying, desk = pool.submit(copy), Approvals(served.store)
+        until(desk.pending)
+        [request] = desk.pending()
+        desk.approve(request.id, by="maria", reason=f"Fine for {PASSWORD}")
+        assert request.args == {"text": PASSWORD} and copying.result()
+    until(lambda: not queued(served.store))
+    for told in (repr(receiver.verified()), served.get("/api/v1/records", key="auditor").text):
+        assert "Fine for <SECRET_1>" in told and "Tr0ub4dor" not in told

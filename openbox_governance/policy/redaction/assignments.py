@@ -53,6 +53,7 @@ _BLOCK_LINE = re.compile(rf"""(?:[^{BREAKS}"'\\]|\\++(?!["']))*+""")
 _NEXT_LINE = re.compile(f"[{BREAKS}]++( ++)")
 _YAML_ANCHOR = re.compile(r"(?:&[\w-]+|!!str) +")
 _COOKIE = r"""[\w.-]++=[^\s;,"'\\]++"""
+_ONE_COOKIE = re.compile(_COOKIE)
 _COOKIES = re.compile(rf"{_COOKIE}(?:; ?(?!(?i:path|domain|expires|max-age|samesite|version|comment)=){_COOKIE})*+")
 _JSON_NUMBER = re.compile(r"-?[0-9][0-9.eE+-]*+(?=\s*+(?:[,\]}]|\Z))")
 # Scripts that run on without spaces, and their punctuation
@@ -82,12 +83,25 @@ def assigned(text: str, lower: str) -> Iterator[tuple[int, int]]:
         sign = _SIGN.match(lower, end) if end > done else None
         if sign is None or (sign.lastgroup == "option" and text.find("--", max(end - 40, 0), end) < 0):
             continue
-        if _ENDS_IN_NAME.search(lower, max(end - 16, 0), end):
+        if lower.endswith("cookie", 0, end) and (cookies := _COOKIES.match(text, sign.end())):
+            done = cookies.end()
+            yield from _login_cookies(cookies)
+        elif _ENDS_IN_NAME.search(lower, max(end - 16, 0), end):
             start, done, is_secret = _announced(text, sign, quotes.open_at(sign.end()))
             if is_secret and done > start:
                 yield start, done
             else:  # another name may stand inside it, but a long word is not read again for each
                 done = end if _OPENING.match(text, sign.end()) else max(end, done - 200)
+
+
+def _login_cookies(cookies: re.Match[str]) -> Iterator[tuple[int, int]]:
+    """Their values. What seems to be a name before "==" is base64, and so a value itself."""
+    for cookie in _ONE_COOKIE.finditer(cookies.string, *cookies.span()):
+        name, _, value = cookie[0].partition("=")
+        if value == "=" and looks_random(name):
+            yield cookie.span()
+        elif is_login_cookie(name, value):
+            yield cookie.end() - len(value), cookie.end()
 
 
 def _announced(text: str, sign: re.Match[str], opened: Sequence[str]) -> tuple[int, int, bool]:
@@ -104,8 +118,6 @@ def _announced(text: str, sign: re.Match[str], opened: Sequence[str]) -> tuple[i
         return at, at, False
     if block := _YAML_BLOCK.match(text, at):
         return _block(text, block, len(before))
-    if low.endswith("cookie") and (cookies := _COOKIES.match(text, at)):
-        return at, cookies.end(), is_login_cookie(cookies[0])
     if (sign["key"] or '"' in sign[0]) and (number := _JSON_NUMBER.match(text, at)):
         return at, number.end(), strong or len(number[0]) >= 6
     starts_line = not before.strip(" \t-")

@@ -1,12 +1,9 @@
 """The values that have a placeholder of their own, and finding them again in any text."""
 
-import contextlib
-import html
-import json
 import re
 from collections.abc import Iterator, Mapping
-from urllib.parse import quote, quote_plus, unquote
 
+from .escapes import escaped, unescaped
 from .placeholders import label_of
 
 # Past this many in one run or session, a value gets its kind's plain placeholder, which is never restored.
@@ -15,9 +12,11 @@ MAX_VALUES = 10_000
 _SHORTEST = 3
 # A value shorter than this is found only as a word, and so is restored only as one.
 _DISTINCT = 8
-_IN_WORD = re.compile("[A-Za-z0-9]").match
-_ESCAPE = re.compile(r"(?:\\[a-z]|\\u[0-9a-f]{4}|%[0-9a-f]{2})\Z").search
-_IS_SIMPLE = re.compile(r"[\w.@-]*", re.ASCII).fullmatch
+# So is a password such as "postgres", which would otherwise be masked in every name that holds it.
+_IS_PLAIN_WORD = re.compile("[A-Z]?[a-z]{2,11}|[A-Z]{3,12}").fullmatch
+_IN_WORD, _IN_NAME = re.compile("[A-Za-z0-9]").match, re.compile("[A-Za-z0-9_]").match
+# An escape, or an option such as the one in `mysql -p`
+_BEFORE_WORD = re.compile(r"(?:\\[a-z]|\\u[0-9a-f]{4}|%[0-9a-f]{2}|(?<![\w-])-[a-z])\Z").search
 
 
 class Issued:
@@ -25,19 +24,28 @@ class Issued:
 
     def __init__(self, values: Mapping[str, str | None]) -> None:
         self.values = dict(values)
-        self._placeholders = {value: name for name, value in values.items() if value is not None}
+        # A value has one placeholder as text, and another as a bare number.
+        self._placeholders = {
+            (value, self.is_number(name)): name for name, value in values.items() if value is not None
+        }
         self._last: dict[str, int] = {}
         # Each spelling in lower case with its placeholder, and the lengths of the spellings that start alike.
         self._spellings: dict[str, str] = {}
         self._lengths: dict[str, set[int]] = {}
-        for value, name in self._placeholders.items():
+        for (value, _), name in self._placeholders.items():
             self._index(value, name)
 
-    def placeholder_of(self, value: str, *, in_any_spelling: bool = False) -> str | None:
-        exact = self._placeholders.get(value)
-        return exact or (self._spellings.get(_lower(value)) if in_any_spelling else None)
+    def placeholder_of(self, value: str, *, as_number: bool = False) -> str | None:
+        return self._placeholders.get((value, as_number))
 
-    def issue(self, label: str, value: str) -> str | None:
+    def placeholder_in_any_form(self, value: str) -> str | None:
+        return self._spellings.get(_lower(value))
+
+    def is_number(self, name: str) -> bool:
+        """Whether its value stood as a bare number in JSON or code, so that the mask put quotes around it."""
+        return f"number {name}" in self.values
+
+    def issue(self, label: str, value: str, *, as_number: bool = False) -> str | None:
         """A new placeholder, or None if the value cannot have one."""
         if len(value) < _SHORTEST or len(self._placeholders) >= MAX_VALUES:
             return None
@@ -47,7 +55,9 @@ class Issued:
         number = self._last.get(label, 0) + 1
         while (name := f"<{label}_{number}>") in self.values:
             number += 1
-        self._last[label], self.values[name], self._placeholders[value] = number, value, name
+        self._last[label], self.values[name], self._placeholders[value, as_number] = number, value, name
+        if as_number:
+            self.values[f"number {name}"] = None
         self._index(value, name)
         return name
 
@@ -58,8 +68,21 @@ class Issued:
         text = _lower(text)
         for start, spelling in self._occurrences(text):
             end, name = start + len(spelling), self._spellings[spelling]
-            if not is_short(self.values[name] or "") or stands_alone(text, start, end):
+            if not self.is_only_a_word(name) or self.stands_alone(name, text, start, end):
                 yield start, end, name
+
+    def is_only_a_word(self, name: str) -> bool:
+        """Whether its value is found, and so restored, only where it stands alone."""
+        return len(self.values[name] or "") < _DISTINCT or self._is_plain_word(name)
+
+    def stands_alone(self, name: str, text: str, start: int, end: int) -> bool:
+        """Whether this part of the text, where the placeholder or its value is, is no part of a longer word."""
+        joins = _IN_NAME if self._is_plain_word(name) else _IN_WORD
+        is_joined_before = start > 0 and joins(text, start - 1) and not _BEFORE_WORD(text, max(start - 6, 0), start)
+        return not is_joined_before and not joins(text, end)
+
+    def _is_plain_word(self, name: str) -> bool:
+        return label_of(name) == "SECRET" and _IS_PLAIN_WORD(self.values[name] or "") is not None
 
     def _occurrences(self, text: str) -> Iterator[tuple[int, str]]:
         """A few values are quickest to look for one by one, and many in one pass over the text."""
@@ -76,40 +99,9 @@ class Issued:
                     yield start, part
 
     def _index(self, value: str, name: str) -> None:
-        for spelling in map(_lower, _spellings(value)):
+        for spelling in {_lower(each) for form in unescaped(value) if len(form) >= _SHORTEST for each in escaped(form)}:
             self._spellings.setdefault(spelling, name)
             self._lengths.setdefault(spelling[:_SHORTEST], set()).add(len(spelling))
-
-
-def is_short(value: str) -> bool:
-    return len(value) < _DISTINCT
-
-
-def stands_alone(text: str, start: int, end: int) -> bool:
-    """Whether no letter or digit adjoins this part of the text. An escape such as `\\n` is neither."""
-    is_joined_before = start > 0 and _IN_WORD(text, start - 1) and not _ESCAPE(text, max(start - 6, 0), start)
-    return not is_joined_before and not _IN_WORD(text, end)
-
-
-def _spellings(value: str) -> set[str]:
-    """A value may have been found in its escaped form, which a tool then reads and repeats."""
-    forms = {value}
-    if "%" in value:
-        forms.add(unquote(value))
-    if "\\" in value:
-        with contextlib.suppress(ValueError):
-            forms.add(json.loads(f'"{value}"'))
-    return {spelling for form in forms if len(form) >= _SHORTEST for spelling in _escaped(form)}
-
-
-def _escaped(value: str) -> set[str]:
-    """As it is written in JSON, Python, a URL, a form, HTML and SQL."""
-    if _IS_SIMPLE(value):
-        return {value, value.replace("@", "%40")}
-    data, in_json = value.encode(errors="replace"), json.dumps(value)[1:-1]
-    in_urls = {quote(data), quote_plus(data), quote(data, safe=""), quote(data, safe="!#$%&'()*+,/:;=?@[]")}
-    in_code = {in_json, json.dumps(in_json)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1], repr(value)[1:-1]}
-    return {value, *in_urls, *in_code, repr(data)[2:-1], html.escape(value), value.replace("'", "''")}
 
 
 def _lower(text: str) -> str:

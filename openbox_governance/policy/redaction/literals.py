@@ -18,7 +18,7 @@ _NAME = r"[A-Za-z_$@][A-Za-z0-9_]*+"
 _PATH = rf"[*&!-]{{0,2}}{_NAME}(?:(?:\??\.|::|->){_NAME})*+"
 _VARIABLE = re.compile(rf"{_PATH}[:?!]?")
 _CALL = re.compile(rf"({_PATH})!?[(\[<][\w.,:=*/+()\[\]{{}}<>|$-]*")
-_SESSION = re.compile("sess|sid|token|auth|jwt", re.IGNORECASE)
+_SESSION = re.compile("sess|sid|token|auth|jwt|pass|pwd|secret|key", re.IGNORECASE)
 _COLOUR = re.compile("#[0-9a-fA-F]{6}")
 _TYPE = re.compile(r"(?:\w+\.)*_?[A-Z]\w*(?:Key|Token|Type|Str|Credential)s?")
 _YAML_TAG = re.compile("![A-Za-z]+")
@@ -82,8 +82,8 @@ def is_variable(value: str) -> bool:
     return any(map(_OF_VARIABLES.fullmatch, said if "." in value else said[-1:]))
 
 
-def is_login_cookie(cookies: str) -> bool:
-    return bool(_SESSION.search(cookies)) or any(looks_random(each.partition("=")[2]) for each in cookies.split(";"))
+def is_login_cookie(name: str, value: str) -> bool:
+    return bool(_SESSION.search(name)) or looks_random(value)
 
 
 def is_quoted_secret(name: str, value: str, strong: bool) -> bool:

@@ -45,6 +45,13 @@ def quoted(text: str, labels: Container[str], spared: Container[str] = ()) -> st
     return NUMBERED.sub(harmless, text)
 
 
+def lookalike_names(text: str, labels: frozenset[str]) -> set[str]:
+    """Names such as the variable SECRET_1. Once the mark of one is among the issued, `damaged_in` lets it pass."""
+    present = frozenset(label for label in labels if f"{label}_" in text)
+    found = re.findall(rf"(?<![<\w])(?:{_either(present)})_[0-9]{{1,3}}(?![\w>])", text) if present else ()
+    return {f"name {name}" for name in found}
+
+
 def damaged_in(text: str, labels: frozenset[str], issued: Container[str]) -> str | None:
     """The label of something in the text that was meant as a placeholder, and is not a whole numbered one."""
     text = NUMBERED.sub("\0", text)
@@ -54,7 +61,7 @@ def damaged_in(text: str, labels: frozenset[str], issued: Container[str]) -> str
         is_capitals = written.isupper()
         # A tag such as <secret>, or a variable such as SECRET_1, is ordinary text while no placeholder resembles it.
         if number and f"<{label}_{number.lstrip('0')}>" in issued:
-            if opening or closing or is_capitals:
+            if opening or closing or (is_capitals and f"name {match[0]}" not in issued):
                 return label
         elif is_capitals and (opening or (number and closing)):
             return label

@@ -11,17 +11,28 @@ DOUBTFUL_BREAK = "\x1f"
 BREAKS = "\n\r" + ESCAPED_BREAKS
 
 _MARK = re.compile(f"[\"'{BREAKS}]")
-_MARK_OR_BRACKET = re.compile(f"[\"'{BREAKS}\\[\\]{{}}]")
+_MARK_OR_BRACKET = re.compile(f"[\"'{BREAKS}\\[\\]{{}}()]")
 # The end of a string that began on an earlier line, or a sign for inches
 _STRAY = re.compile(r"""(?<=[^\s(\[{,:=+%"'\\bfruBFRU]).[\s,)\]}]""")
 # Strings that open and close with nothing to follow in them, as most of JSON's do
 _PLAIN_STRINGS = re.compile(rf"""(?:(?<=[\s\[{{,:])"[^"\\{BREAKS}]*+"[^"'{BREAKS}]*+)++""")
 _DEEPEST = 6
+# Among open brackets, a parenthesis of prose
+_ASIDE = -1
 _STRING_PREFIX = re.compile(r"(?<!\w)[bfru]{1,2}\Z", re.IGNORECASE)
 _SPACE = r"(?:\s|\\{1,8}[nrt]){0,200}+"
-_NUMBER_START = re.compile(r"[0-9.eE+-]{0,40}+(?=(?:\s|[nrt]\\{1,8}+){0,200}+(?:[\[,]|:\s?[\"']))")
-_NUMBER_END = re.compile(rf"[0-9.eE+-]{{0,40}}+{_SPACE}[,\]}}]")
-_NUMBER = re.compile(rf"-?[0-9]++(?:\.[0-9]++)?(?:[eE][+-]?[0-9]++)?(?={_SPACE}[,\]}}])")
+# What stands before a number, read backwards
+_NUMBER_START = re.compile(
+    r"""[0-9.eE+-]{0,40}+(?=
+        (?P<statement> \ =[=!]?\ [\w\])] | \ nruter\b )
+      | (?:\s|[nrt]\\{1,8}+){0,200}+ (?: (?P<argument> \(\w | =\w++\s*+[,(] ) | [\[,] | :\s?["'] )
+    )""",
+    re.VERBOSE,
+)
+_AFTER_NUMBER = rf"(?:{_SPACE}[,)\]}}]|[ \t]{{0,200}}+(?:[;#\r\n]|:\s|//|\Z))"
+_MEMBER_END = re.compile(rf"{_SPACE}[,\]}}]")
+_NUMBER_END = re.compile(rf"[0-9.eE+-]{{0,40}}+{_AFTER_NUMBER}")
+_NUMBER = re.compile(rf"-?[0-9]++(?:\.[0-9]++)?(?:[eE][+-]?[0-9]++)?(?={_AFTER_NUMBER})")
 
 
 def quote_at(text: str, at: int) -> str:
@@ -89,8 +100,8 @@ def string_end(text: str, start: int, quote: str, outer: Sequence[str]) -> int:
     return len(text)
 
 
-def json_numbers(text: str, spans: Sequence[tuple[int, int]]) -> Iterator[tuple[int, int, str]]:
-    """The numbers of JSON that hold any of these ordered spans, each with the quote that would make it a string."""
+def bare_numbers(text: str, spans: Sequence[tuple[int, int]]) -> Iterator[tuple[int, int, str]]:
+    """The numbers of JSON or code that hold any of these ordered spans, each with the quote that makes it a string."""
     opened: list[str] = []
     # How many strings were open at each bracket that is not closed yet.
     brackets: list[int] = []
@@ -100,17 +111,30 @@ def json_numbers(text: str, spans: Sequence[tuple[int, int]]) -> Iterator[tuple[
             continue
         lead = _NUMBER_START.match(text[max(offset - 250, 0) : offset][::-1])
         number = _NUMBER.match(text, offset - lead.end()) if lead and offset >= end else None
-        if number is None or number.end() < limit:
+        if lead is None or number is None or number.end() < limit:
             continue
         for mark in _MARK_OR_BRACKET.finditer(text, read, offset):
-            if mark[0] in "[{":
-                brackets.append(len(opened))
-            elif mark[0] not in "]}":
-                _follow(opened, text, mark.start())
-                while brackets and brackets[-1] > len(opened):
-                    brackets.pop()
-            elif brackets and brackets[-1] == len(opened):
-                brackets.pop()
+            _follow_brackets(brackets, opened, text, mark.start())
         read, end = offset, number.end()
-        if brackets and brackets[-1] == len(opened):
+        is_member = bool(brackets) and brackets[-1] == len(opened)
+        # Code inside a string could be anything's, and not every format escapes a quote with a backslash.
+        if opened and (lead.lastgroup or not _MEMBER_END.match(text, end)):
+            continue
+        if is_member or lead["statement"]:
             yield number.start(), end, "\\" * (2 ** sum(quote[-1] == '"' for quote in opened) - 1) + '"'
+
+
+def _follow_brackets(brackets: list[int], opened: list[str], text: str, at: int) -> None:
+    """Of parentheses, only those of a call outside any string count."""
+    char = text[at]
+    if char in "()" and opened:
+        return
+    if char in "[{(":
+        is_code = char != "(" or brackets[-1:] == [0] or text[at - 1 : at].isalnum()
+        brackets.append(len(opened) if is_code else _ASIDE)
+    elif char not in "]})":
+        _follow(opened, text, at)
+        while brackets and brackets[-1] > len(opened):
+            brackets.pop()
+    elif brackets and brackets[-1] in (len(opened), _ASIDE if char == ")" else None):
+        brackets.pop()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from . import accounts, assignments, credentials, emails, ips, phones
 from .hints import Hints
-from .quoting import json_numbers
+from .quoting import bare_numbers
 from .spellings import Spellings, is_undisguised
 
 PLACEHOLDER = re.compile(r"<[A-Z][A-Z0-9_]{0,79}>")
@@ -75,7 +75,6 @@ class Redactor:
         self._telling_key = re.compile("|".join(f"({kind.key})\\Z" for kind in self._keyed) or "(?!)", re.I).search
         labels = sorted({kind.label for kind in (*BUILT_IN.values(), *chosen, *also_masked)})
         self._own = re.compile(f"<({'|'.join(labels)})(?:_[0-9]{{1,7}})?>")
-        self._placeholder: Callable[[str, str | int], str] = lambda kind, value: self._placeholders[kind]
         self._repeated_key = r"<\1_{}>"
 
     def find(self, text: str) -> list[Hit]:
@@ -120,6 +119,10 @@ class Redactor:
             before = item
         return value if all(new is old for new, old in zip(items, value, strict=True)) else items
 
+    def _placeholder(self, kind: str, value: str | int, *, is_bare: bool = False) -> str:
+        """`is_bare` says that the value stands in a number, which is about to get quotes."""
+        return self._placeholders[kind]
+
     def _announced(self, name: object) -> Detector | None:
         telling = self._telling_key(name, len(name) - _KEY_END) if isinstance(name, str) else None
         return self._keyed[(telling.lastindex or 0) - 1] if telling else None
@@ -153,10 +156,14 @@ class Redactor:
         for _ in range(_MAX_PASSES):
             if not (hits := self.find(text)):
                 return text
-            changes = [(start, end, self._placeholder(kind, text[start:end])) for start, end, kind in hits]
-            # A placeholder is no number, so in JSON it takes quotes.
-            for start, end, quote in json_numbers(text, [hit[:2] for hit in hits if text[hit.start] in "-0123456789"]):
+            changes: list[tuple[int, int, str]] = []
+            bare: set[int] = set()
+            # A placeholder is no number, so in JSON and in code it takes quotes.
+            for start, end, quote in bare_numbers(text, [hit[:2] for hit in hits if text[hit.start] in "-0123456789"]):
                 changes += ((start, start, quote), (end, end, quote))
+                bare.update(range(start, min(end, start + 50)))
+            for start, end, kind in hits:
+                changes.append((start, end, self._placeholder(kind, text[start:end], is_bare=start in bare)))
             parts: list[str] = []
             done = 0
             for start, end, new in sorted(changes):

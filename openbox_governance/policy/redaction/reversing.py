@@ -1,16 +1,22 @@
 """Masks that can be reversed: giving each value its own placeholder, and putting values back."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Container, Iterable
 from typing import Any
 
 from ..errors import quote
-from .issued import Issued, is_short, stands_alone
+from .issued import Issued
 from .layers import BothRedactors
 from .links import in_links
 from .placeholders import NUMBERED, damaged_in, label_of, with_texts
 from .redactor import MAX_SIZE, Detector, Hit, Redactor, Unscannable, joined
 from .restores import Restores
+
+# A number's placeholder, in the quotes that its mask put around it. A key keeps them.
+_QUOTED_NUMBER = re.compile(
+    rf"""(?<!\\)(\\*+")([0-9.eE+-]{{0,40}}+({NUMBERED.pattern})[0-9.eE+-]{{0,40}}+)\1(?!: ?["\[{{0-9])"""
+)
 
 
 class BadPlaceholder(ValueError):
@@ -33,7 +39,6 @@ class ReversibleRedactor(Redactor):
         super().__init__(plain.kinds if plain else (), every_kind)
         self._plain, self._issued, self._issuing, self._spared = plain, issued, issuing, spared
         self._labels = {kind.name: kind.label for kind in every_kind}
-        self._placeholder = self._placeholder_of
         # A number inside the brackets would read as an issued placeholder.
         self._repeated_key = r"\g<0> ({})"
         # The issued placeholders that it has written.
@@ -51,19 +56,20 @@ class ReversibleRedactor(Redactor):
 
     def _scalar(self, value: str | int, named: Detector | None) -> str | int:
         masked = super()._scalar(value, named)
-        if isinstance(masked, int) and abs(masked) < 10**40 and (name := self._issued.placeholder_of(str(masked))):
+        is_number = isinstance(masked, int) and abs(masked) < 10**40
+        if is_number and (name := self._issued.placeholder_in_any_form(str(masked))):
             self.written.add(name)
             return name
         return masked
 
-    def _placeholder_of(self, kind: str, value: str | int) -> str:
+    def _placeholder(self, kind: str, value: str | int, *, is_bare: bool = False) -> str:
         label = label_of(kind) if kind.startswith("<") else self._labels[kind]
         text = value if isinstance(value, str) else str(value) if abs(value) < 10**40 else ""
-        name = self._issued.placeholder_of(text)
+        name = self._issued.placeholder_of(text, as_number=is_bare)
         # Restoring a value that holds a placeholder would hand that placeholder on.
         if name is None and self._issuing and label in self._issuing.labels and not self._own.search(text):
-            name = self._issued.issue(label, text)
-        if (name := name or self._issued.placeholder_of(text, in_any_spelling=True)) is None:
+            name = self._issued.issue(label, text, as_number=is_bare)
+        if (name := name or self._issued.placeholder_in_any_form(text)) is None:
             return f"<{label}>"
         self.written.add(name)
         return name
@@ -103,7 +109,9 @@ class Restorer:
             checked = text
             for label in labels:
                 checked = checked.replace(f"<{label}>", "").replace(f"<quoted {label}_", "")
-            return self._text(text, labels, checked, in_links(text) if NUMBERED.search(text) else ())
+            self._require_whole(checked, labels)
+            text = self._without_added_quotes(text, labels)
+            return self._text(text, labels, in_links(text) if NUMBERED.search(text) else ())
 
         try:
             return with_texts(value, restored) if labels else value
@@ -112,14 +120,30 @@ class Restorer:
 
     def _argument(self, tool: str, name: str, value: Any) -> Any:
         labels = self._restores.in_argument(tool, name)
+
+        def restored(text: str) -> str:
+            self._require_whole(text, labels)
+            return self._text(self._without_added_quotes(text, labels), labels, ())
+
         try:
-            return with_texts(value, lambda text: self._text(text, labels, text, ())) if labels else value
+            return with_texts(value, restored) if labels else value
         except BadPlaceholder as fault:
             raise BadPlaceholder(f"The argument {quote(name)} {fault}") from None
 
-    def _text(self, text: str, labels: frozenset[str], checked: str, left: Container[int]) -> str:
-        if label := damaged_in(checked, labels, self._issued.values):
-            raise BadPlaceholder(f"holds a placeholder for {label} that was edited, cut short or never issued")
+    def _require_whole(self, text: str, labels: frozenset[str]) -> None:
+        if not (label := damaged_in(text, labels, self._issued.values)):
+            return
+        if f"<{label}>" in text:
+            raise BadPlaceholder(f"holds <{label}>, which stands for no value and so cannot be written here")
+        raise BadPlaceholder(f"holds a placeholder for {label} that was edited, cut short or never issued")
+
+    def _without_added_quotes(self, text: str, labels: frozenset[str]) -> str:
+        def bare(match: re.Match[str]) -> str:
+            return match[2] if match[4] in labels and self._issued.is_number(match[3]) else match[0]
+
+        return _QUOTED_NUMBER.sub(bare, text) if NUMBERED.search(text) else text
+
+    def _text(self, text: str, labels: frozenset[str], left: Container[int]) -> str:
         parts: list[str] = []
         done = 0
         for match in NUMBERED.finditer(text):
@@ -130,7 +154,8 @@ class Restorer:
                 raise BadPlaceholder(f"holds {name}, which was never issued in this run or session, or has expired")
             # Such a value would not be known again if it came back inside a longer word.
             is_beside_another = (start == done > 0) or NUMBERED.match(text, end)
-            if is_short(value) and (is_beside_another or not stands_alone(text, start, end)):
+            is_joined = is_beside_another or not self._issued.stands_alone(name, text, start, end)
+            if is_joined and self._issued.is_only_a_word(name):
                 raise BadPlaceholder(f"holds {name} joined to other letters or digits")
             self._room -= len(value)
             if self._room < 0:

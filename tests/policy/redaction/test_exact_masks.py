@@ -58,7 +58,9 @@ MARKED = [
     ),
     *("password: |\n  «one\n  two»\nport: 1", "password: &pw «hunter2»", "password: '«it''s»'", "PASSWORD=«a&b;c,d»"),
     *("PASSWORD=«ab\\ncd»", '"PASSWORD=«abc»\\nUSER=kim"', "password: «correct horse battery»"),
-    *("Cookie: «sid=a1; theme=dark»", "${DB_PASSWORD:-«hunter2»}", "(password=«hunter2»)", "密码：«abc123»，请保密"),  # noqa: RUF001
+    *("Cookie: sid=«a1»; theme=dark; x=«k3j4h5g6»", "cookie: «c2Vzc2lvbjE==»", "Set-Cookie: sid=«a1»; Path=/"),
+    "Cookie: lang=en; password=«swordfish»",
+    *("${DB_PASSWORD:-«hunter2»}", "(password=«hunter2»)", "密码：«abc123»，请保密"),  # noqa: RUF001
     f'{{"key": "«{KEY_BEGINS}\\n{KEY_LINE}»", "n": 1}}',
     f'token = "log in with password=«hunter2» {"and wait " * 30}"',
     f"1: {KEY_BEGINS}\n2: «{KEY_LINE}»\n3: «{KEY_LINE}»",
@@ -195,6 +197,13 @@ def test_a_number_in_json_becomes_a_string():
         "note": "a, <CREDIT_CARD>, b",
     }
     assert ALL.mask(f"a, {CARD}, b") == "a, <CREDIT_CARD>, b"
+
+
+def test_a_number_in_code_becomes_a_string():
+    for code in ("card = §", "if card == §:  # a", "return §;", "pay(§)", "pay(1, card=§, n=2)", "pay(\n  §\n)"):
+        assert ALL.mask(code.replace("§", CARD)) == code.replace("§", '"<CREDIT_CARD>"')
+    for text in ("CARD=§", "my card (§)", 'say("card = §")', "card = § or so", "f(1) a, §, b"):
+        assert ALL.mask(text.replace("§", CARD)) == text.replace("§", "<CREDIT_CARD>")
 
 
 def test_a_pair_and_an_option_announce_their_value_in_data_too():
