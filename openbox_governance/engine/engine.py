@@ -207,13 +207,13 @@ class Engine:
 def _masked_verdict(evaluation: Evaluation, decision: Decision, arrival: Arrival) -> Verdict:
     """It also saves the values behind the placeholders that the verdict hands out."""
     masked = arrival.masked
-    keep_values(evaluation.facts.tx, evaluation.facts.run, arrival, decision, evaluation.approval_id)
     # Such a verdict is saved with its paused run, and the call gets its values at its second gate.
     is_saved = (
         masked.vault and decision.verdict == "require_approval" and arrival.event.additions.gates_again == "always"
     )
     verdict = verdict_of(evaluation, decision, masked.recorded, None if is_saved else masked.redacted)
     verdict.additions.masked_results, verdict.additions.issued = masked.results, None if is_saved else masked.issued
+    keep_values(evaluation.facts.tx, evaluation.facts.run, arrival, verdict)
     return verdict
 
 

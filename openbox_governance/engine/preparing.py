@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from ..policy import Decision, Policy
+from ..policy import Policy
 from ..protocol.events import GovernanceEvent
 from ..protocol.reading import attempt_key
+from ..protocol.verdicts import Verdict
 from ..store import Store, Transaction, placeholders
 from ..store.placeholders import Kept
 from ..store.runs import Run
@@ -57,13 +58,15 @@ def with_current_values(store: Store, tx: Transaction, policy: Policy, run: Run,
     return _masked_from(store, policy, arrival, standing, placeholders.of_scope(tx, place.scope))
 
 
-def keep_values(tx: Transaction, run: Run, arrival: Arrival, decision: Decision, approval_id: str | None) -> None:
+def keep_values(tx: Transaction, run: Run, arrival: Arrival, verdict: Verdict) -> None:
     """Save what the event has issued. What the model is not shown cannot be restored, though it may be guessed."""
     vault, standing = arrival.masked.vault, arrival.standing
     if vault is None or standing is None or run.ended_at is not None:
         return
-    held_by = {"allow": None, "require_approval": approval_id or ""}.get(decision.verdict, "")
-    if changed := vault.changes(standing.place.top_id, held_by):
+    held_by = {"allow": None, "require_approval": verdict.additions.approval_id or ""}.get(verdict.kind, "")
+    withheld = verdict.additions.withheld
+    shown = vault.shown_without(withheld, arrival.event) if withheld else vault.shown
+    if changed := vault.changes(standing.place.top_id, shown, held_by):
         placeholders.put(tx, standing.place.scope, changed)
 
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from ..policy import Policy, Unscannable
 from ..policy.redaction import Redactor
 from ..policy.redaction.issued import Issued
+from ..policy.redaction.placeholders import with_texts
 from ..policy.redaction.restores import ISSUING_PLACES, Restores
 from ..policy.redaction.reversing import BadPlaceholder, Restorer, ReversibleRedactor
 from ..protocol.events import GovernanceEvent
-from ..protocol.recording import structural_texts
+from ..protocol.recording import content_of, structural_texts
 from ..protocol.values import JsonObject
 from ..store import Store, Transaction, placeholders, runs
 from ..store.database import again_after_deadlock
@@ -61,6 +62,13 @@ class Vault:
         """The placeholders that have been written for the model."""
         return {name for place in ISSUING_PLACES if (each := self._redactors.get(place)) for name in each.written}
 
+    def shown_without(self, withheld: Container[str], model_call: GovernanceEvent) -> set[str]:
+        """As `shown`, for a model that does not get these earlier prompts."""
+        sent = with_texts(content_of(model_call), lambda text: "" if text in withheld else text)
+        redactor = self._over(self._policy.redactor("prompt"), None)
+        redactor.mask([sent, model_call.additions.earlier_results])
+        return redactor.written
+
     def take(self, names: Iterable[str]) -> None:
         """Keep these names from ever standing for a value, unless they do already."""
         for name in names:
@@ -72,12 +80,12 @@ class Vault:
         if lost:
             self.issued = Issued(self.issued.values | lost)
 
-    def changes(self, run_id: str, held_by: str | None) -> list[Kept]:
+    def changes(self, run_id: str, shown: Container[str], held_by: str | None) -> list[Kept]:
         """What there is to save, once it is known whether the model gets what was masked for it."""
-        shown, changed = self.shown, []
+        changed = []
         for name, value in self.issued.values.items():
             if (old := self._kept.get(name)) is None:
-                changed.append(Kept(name, value, run_id, held_by if value else None))
+                changed.append(Kept(name, value, run_id, None if not value else held_by if name in shown else ""))
             elif old.value != value:
                 changed.append(replace(old, value=value))
             elif name in shown and old.held_by not in (None, held_by) and held_by != "":
