@@ -10,15 +10,16 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 from urllib.parse import quote
 
-from ..errors import Refusal
 from ..protocol.redaction import masked_output
-from ..protocol.values import JsonObject, Unjudgeable, to_json
+from ..protocol.values import JsonObject, Unjudgeable, texts_in, to_json
+from .masked_errors import masked_error, without_pieces
 
 PLACEHOLDER = re.compile(r"<[A-Z][A-Z0-9_]{0,79}_[0-9]{1,7}>")
 
 
-class MaskedError(RuntimeError):
-    """Stands in for a tool's exception whose text holds a masked value and cannot be changed."""
+def placeholder_in(value: object) -> str | None:
+    """The first numbered placeholder in it. Raises `Unjudgeable`."""
+    return next((found[0] for found in map(PLACEHOLDER.search, texts_in(to_json(value))) if found), None)
 
 
 class Placeholders:
@@ -63,22 +64,17 @@ class Placeholders:
         except ValueError:
             return True
 
-    def masked_error(self, error: BaseException) -> BaseException:
-        """The same exception with its text masked, so that `except` still matches, or else a `MaskedError`."""
+    def without_pieces(self, value: Any, names: Collection[str]) -> Any:
+        """An error's text or data without pieces of these placeholders' values. Raises `Unjudgeable`."""
+        values = [str(self._values[name]) for name in names]
+        return _rewritten(value, lambda text: without_pieces(text, values)) if values else value
+
+    def masked_error(self, error: BaseException, given: Collection[str] = ()) -> BaseException:
+        """The exception without any of the values, or a piece of those that its tool was `given`."""
         if not (self and isinstance(error, Exception)):
             return error
-        mask = self._masker()
-        if not _needs(mask, error):
-            return error
-        name, message = type(error).__name__, mask(_text_of(error, str))
-        error.args = tuple(_walk(list(error.args), mask))
-        if isinstance(error, Refusal):
-            error.action, error.reason = mask(error.action), mask(error.reason)
-            return error
-        for field in ("strerror", "filename", "filename2") if isinstance(error, OSError) else ():
-            if isinstance(text := getattr(error, field), str):
-                setattr(error, field, mask(text))
-        return MaskedError(f"{name}: {message}") if _needs(mask, error) else error
+        mask, values = self._masker(), [str(self._values[name]) for name in given]
+        return masked_error(error, lambda text: mask(without_pieces(text, values)))
 
     def _masker(self) -> Callable[[str], str]:
         """It also finds a value in another case, and as `repr`, JSON or a URL spell it."""
@@ -88,15 +84,6 @@ class Placeholders:
             escaped = (repr(text)[1:-1], json.dumps(text)[1:-1], quote(text, safe="", errors="replace"))
             found |= dict.fromkeys((*escaped, text), name)
         return _replacer(found, re.IGNORECASE)
-
-
-def with_message(error: BaseException, message: str) -> BaseException:
-    """The same exception with this text if it has only a text, or else a `MaskedError`."""
-    if error.args == (str(error),):
-        error.args = (message,)
-        if str(error) == message:
-            return error
-    return MaskedError(f"{type(error).__name__}: {message}")
 
 
 def _replacer(placeholders: Mapping[str, str], flags: int = 0) -> Callable[[str], str]:
@@ -134,15 +121,3 @@ def _walk(data: Any, change: Callable[[str], str]) -> Any:
     if type(data) is int and PLACEHOLDER.fullmatch(text := change(str(data))):
         return text
     return data
-
-
-def _needs(mask: Callable[[str], str], error: Exception) -> bool:
-    """Runtimes give a model either form of an error."""
-    return any(mask(text) != text for text in (_text_of(error, str), _text_of(error, repr)))
-
-
-def _text_of(error: Exception, form: Callable[[object], str]) -> str:
-    try:
-        return form(error)
-    except Exception:  # a broken __str__ must not leave the row open
-        return ""

@@ -5,10 +5,11 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from ..errors import Blocked, Refusal
-from ..protocol.values import Unjudgeable, texts_in, to_json
+from ..protocol.values import Unjudgeable, to_json
 from .activity import Activity
 from .endings import ending_for
-from .placeholders import PLACEHOLDER, with_message
+from .masked_errors import with_message
+from .placeholders import placeholder_in
 
 
 class ReversibleCall(Activity):
@@ -34,8 +35,8 @@ class ReversibleCall(Activity):
             self.args = placeholders.put_back(self.args, names)
 
     def _needs_verdict(self) -> str | None:
-        found = next(filter(None, map(PLACEHOLDER.search, texts_in(to_json(self.args)))), None)
-        return f"its arguments hold {found[0]}, which only a verdict can restore" if found else None
+        found = placeholder_in(self.args)
+        return f"its arguments hold {found}, which only a verdict can restore" if found else None
 
     def _result_to_judge(self) -> Any:
         """The result with values in the place of the placeholders that the tool was handed.
@@ -56,25 +57,33 @@ class ReversibleCall(Activity):
         except Refusal as refusal:
             self.run.placeholders.masked_error(refusal)
             raise
+        if self.failure is not None and self.failure is not error:  # an adapter may raise it, or make it a cause
+            self.run.placeholders.masked_error(self.failure)
         if was_running and not self.is_output_judged:
             self._mask_unjudged()
         if masked is not None and masked is not error:
-            raise masked from None
+            # Not `from None`, which would drop its causes. Either way a traceback leaves out the original.
+            raise masked from masked.__cause__
 
     async def _finish_with(self, error: BaseException | None) -> BaseException | None:
         """Close the row, and return the error as the caller may have it. Any runtime may tell its text to the model."""
         placeholders, text = self.run.placeholders, ending_for(error).message
+        given = (self.verdict and self.verdict.additions.issued) or ()
         is_from_the_tool = isinstance(error, Exception) and not isinstance(error, Refusal)
         if error is not None and is_from_the_tool and text and self.screened and self.started and not self.closed:
-            self.failure, self.result = error, text
+            self.failure, self.result = error, placeholders.without_pieces(text, given)
             try:
                 await super()._finish(None)
             except Refusal as refusal:
                 raise refusal from None  # a traceback would show the error that was withheld
             screened, self.result = str(self.result), None
-            masked = placeholders.masked_error(error)
+            masked = placeholders.masked_error(error, given)
             return masked if ending_for(masked).message == screened else with_message(error, screened)
-        error = None if error is None else placeholders.masked_error(error)
+        if error is not None:
+            error = placeholders.masked_error(error, given)
+        elif self.failure is not None:
+            with contextlib.suppress(Unjudgeable):  # the output's gate refuses it, and says why
+                self.result = placeholders.without_pieces(self.result, given)
         await super()._finish(error)
         return error
 

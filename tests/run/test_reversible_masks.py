@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import re
+import smtplib
 import subprocess
 import sys
 import traceback
@@ -78,7 +80,9 @@ def fail(error):
         (lambda to: fail(ValueError("refused", {"to": [to]})), ValueError),
         (lambda to: fail(FileNotFoundError(2, "No such file", f"/mail/{to}")), FileNotFoundError),
         (lambda to: Address(number=to), RuntimeError),
-        (lambda to: fail(Bounced(to)), RuntimeError),
+        (lambda to: fail(Bounced(to)), Bounced),
+        (lambda to: fail(smtplib.SMTPRecipientsRefused({to: (550, to.encode())})), smtplib.SMTPRecipientsRefused),
+        (lambda to: fail(subprocess.CalledProcessError(1, ["mail", to])), subprocess.CalledProcessError),
     ],
 )
 def test_a_tools_exception_is_masked_and_keeps_its_type_where_it_can(governance, body, kind):
@@ -86,6 +90,58 @@ def test_a_tools_exception_is_masked_and_keeps_its_type_where_it_can(governance,
         governance.tool(body, name="mail")(SECOND)
     shown = f"{raised.value} {raised.value!r} {traceback.format_exception(raised.value)}"
     assert SECOND in shown and "customer.example" not in shown.lower()
+
+
+def caused(error, cause):
+    raise error from cause
+
+
+def while_handling(to):
+    try:
+        Address(number=to)
+    except ValueError:
+        fail(OSError("not sent"))
+
+
+def noted(to):
+    error = OSError("not sent")
+    error.add_note(f"while mailing {to}")
+    error.recipients = {to}
+    raise error
+
+
+def in_a_circle(to):
+    first, second = OSError("not sent"), KeyError(to)
+    second.__cause__ = first
+    caused(first, second)
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [
+        (lambda to: caused(OSError("not sent"), KeyError(to)), OSError),
+        (lambda to: caused(OSError(), Bounced(to)), OSError),
+        (while_handling, OSError),
+        (noted, OSError),
+        (in_a_circle, OSError),
+        (lambda to: fail(ExceptionGroup("some failed", [KeyError(to)])), ExceptionGroup),
+        (lambda to: fail(ExceptionGroup(f"{to} failed", [KeyError(to)])), RuntimeError),
+    ],
+)
+def test_no_cause_note_or_attribute_of_a_tools_exception_shows_a_value(governance, body, kind):
+    with pytest.raises(kind) as raised:
+        governance.tool(body, name="mail")(SECOND)
+    shown = f"{traceback.format_exception(raised.value)} {vars(raised.value)}"
+    assert SECOND in shown and "customer.example" not in shown
+
+
+@pytest.mark.parametrize("body", [lambda to: Address(number=to), lambda to: int(to)])
+def test_an_error_that_cuts_a_value_short_shows_no_piece_of_it(governance, body):
+    mail = governance.tool(body, name="mail")
+    for before, after in [(8, 60), (14, 60), (60, 8), (60, 14), (184, 9), (190, 9)]:
+        with pytest.raises((ValueError, RuntimeError)) as raised:
+            mail("-" * before + SECOND + "-" * after)
+        assert not re.search("lee@|example-", "".join(traceback.format_exception(raised.value)))
 
 
 def test_a_placeholder_in_an_exceptions_text_is_made_harmless(governance):
