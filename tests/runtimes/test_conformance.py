@@ -25,6 +25,11 @@ THROUGH_THE_SERVER = [
     ("restored_reply", "local"),
 ]
 
+DECIDING_LOCALLY = [
+    *(("agent_rt", name) for name in CHECKS | CHAT_CHECKS),
+    *((runtime, "restored_arguments") for runtime in RUNTIMES if runtime != "agent_rt"),
+]
+
 
 def harness_of(runtime):
     try:
@@ -70,10 +75,10 @@ async def test_chats_and_pauses_work_through_the_server(runtime, name, checkpoin
 
 
 @pytest.mark.only_on("sqlite", "an agent decides alike whatever the server keeps its record in")
-@pytest.mark.parametrize("name", CHECKS | CHAT_CHECKS)
-async def test_the_promises_hold_for_an_agent_that_decides_locally(name, serving):
+@pytest.mark.parametrize(("runtime", "name"), DECIDING_LOCALLY)
+async def test_the_promises_hold_for_an_agent_that_decides_locally(runtime, name, serving):
     """A check that scripts its verdicts keeps the fake server, which shares no policy and so is asked."""
-    harness, servers = harness_of("agent_rt"), {}
+    harness, servers = harness_of(runtime), {}
 
     def server(policy):
         if repr(policy) not in servers:

@@ -5,23 +5,32 @@ timeout and `return_error` wrap the handler, so a gate inside it would be timed 
 at `start` lies between the two. It cannot change arguments, so the handler is wrapped to get the masked ones.
 """
 
+import contextlib
 import functools
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from agent_rt import RegisteredTool, ToolAuditEvent, ToolLifecycleHooks, validate_tool_arguments
+from agent_rt import RegisteredTool, ToolAuditEvent, ToolDefinition, ToolLifecycleHooks, validate_tool_arguments
 
 from ...governance import Governance
 from .. import kit
 from ..kit import Refusal, ToolCall
 
 
+def loosened(tool: RegisteredTool) -> RegisteredTool:
+    """Agent-RT validates before the gate, where a restored argument is still a placeholder."""
+    return replace(tool, definition=replace(tool.definition, input_schema=kit.loosened(tool.definition.input_schema)))
+
+
 class Interceptor:
-    def __init__(self, governance: Governance, outer: ToolCall | None = None) -> None:
+    def __init__(self, governance: Governance, awaits_values: bool, outer: ToolCall | None = None) -> None:
         """`outer` is a gate that this call has already passed. It stands unless the arguments change."""
         self._governance = governance
         self._outer = outer
+        self._awaits_values = awaits_values
+        # The tool's own definition, when the registry was shown a looser one.
+        self._declared: ToolDefinition | None = None
         self._call: ToolCall | None = None
         self._given: Mapping[str, Any] | None = None
         self._their_audit: Any = None
@@ -35,13 +44,17 @@ class Interceptor:
     def tool(self, tool: RegisteredTool) -> RegisteredTool:
         handler: Any = tool.contextual_handler or tool.handler
 
+        if self._awaits_values:
+            self._declared, tool = tool.definition, loosened(tool)
+
         async def governed(args: Mapping[str, Any], second: Any) -> Any:
-            if self._call is None:
+            call = self._call
+            if call is not None and not (self._followed or call.args is self._given):
+                args = call.args
+            if self._declared is not None:
+                validate_tool_arguments(self._declared, args)
+            with contextlib.nullcontext() if call is None else call.bound():
                 return await handler(args, second)
-            with self._call.bound():
-                return await handler(
-                    args if self._followed or self._call.args is self._given else self._call.args, second
-                )
 
         if tool.contextual_handler is not None:
             return replace(tool, contextual_handler=governed)
@@ -84,6 +97,7 @@ class Interceptor:
         if self._call is not None:
             await self._call.close(self._call.failure)  # a registry that retries makes a second call
         self._call = None
-        validate, schema = functools.partial(validate_tool_arguments, event.definition), event.definition.input_schema
+        definition = self._declared or event.definition
+        validate, schema = functools.partial(validate_tool_arguments, definition), definition.input_schema
         call = self._governance.activity(name, args, key=event.call.id, validate=validate, schema=schema)
         self._call = await call.open()

@@ -1,18 +1,19 @@
 """A tool registry and a tool executor whose calls are governed."""
 
 import asyncio
+import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from agent_rt import (
-    ApprovalRequest,
-    ApprovalRequiredError,
     CancellationToken,
     RegisteredTool,
+    ToolArgumentValidationError,
     Toolbase,
     ToolCall,
+    ToolDefinition,
     ToolExecutor,
     ToolRegistry,
     ToolTimeoutError,
@@ -24,8 +25,9 @@ from ...governance import Governance
 from .. import kit
 from ..kit import Paused, Refusal
 from ._compat import raise_if_cancelled, view_of
-from .interceptor import Interceptor
+from .interceptor import Interceptor, loosened
 from .layers import has_inner_layer
+from .outcomes import interrupt, invalid_result, refusal_result, timeout_result
 
 
 class GovernedToolRegistry:
@@ -53,6 +55,8 @@ class GovernedToolRegistry:
     def get(self, name: str) -> RegisteredTool:
         """The tool as the loop must see it: without a timeout, which would count the wait for approval."""
         tool: RegisteredTool = self._registry.get(name)
+        if kit.restores(self._governance):
+            tool = loosened(tool)
         timed_by_us = self._times_executor or tool.handler or tool.contextual_handler
         if not timed_by_us or self.time_limit(name) is None:
             return tool
@@ -62,12 +66,9 @@ class GovernedToolRegistry:
         own: float | None = self._registry.get(name).definition.timeout_seconds
         return tool_execution_limits_from_env().timeout_seconds if own is None else own
 
-    def edit_checks(self, name: str) -> dict[str, Any]:
-        """The arguments of `Governance.activity` by which an approver's edit is checked."""
-        return {
-            "validate": lambda edited: validate_tool_arguments(self._registry.get(name).definition, edited),
-            "schema": lambda: self._registry.get(name).definition.input_schema,
-        }
+    def declared(self, name: str) -> ToolDefinition:
+        below = self._registry
+        return below.declared(name) if type(below) is GovernedToolRegistry else below.get(name).definition
 
     async def execute(
         self,
@@ -76,24 +77,29 @@ class GovernedToolRegistry:
         request_context: Mapping[str, Any] | None = None,
     ) -> Any:
         raise_if_cancelled()
+        awaits_values = kit.awaits_values(self._governance, call.arguments)
         try:
             if _is_stock(self._registry):
-                return await self._execute(call, cancellation_token, request_context, Interceptor(self._governance))
+                interceptor = Interceptor(self._governance, awaits_values)
+                return await self._execute(call, cancellation_token, request_context, interceptor)
             # Its own `execute` may never reach the hook, so it is gated from outside as well.
-            checks = self.edit_checks(call.name)
-            async with self._governance.activity(call.name, call.arguments, key=call.id, **checks) as outer:
-                gated, interceptor = replace(call, arguments=outer.args), Interceptor(self._governance, outer)
+            async with _gate(self._governance, self, call) as outer:
+                gated = replace(call, arguments=outer.args)
+                interceptor = Interceptor(self._governance, awaits_values, outer)
                 outer.result = await self._execute(gated, cancellation_token, request_context, interceptor)
             return outer.result
-        except Paused as paused:
-            raise _interrupt(call, paused) from None
-        except Refusal as refusal:
-            return _refusal_result(call, refusal)
-        except ToolTimeoutError as timeout:
-            called_by_loop = "user_prompt" in (request_context or ())
-            if not called_by_loop:
+        except ToolArgumentValidationError as fault:
+            if not (_is_from_loop(request_context) and kit.restores(self._governance)):
                 raise
-            return _timeout_result(timeout)
+            return invalid_result(fault)
+        except Paused as paused:
+            raise interrupt(call, paused) from None
+        except Refusal as refusal:
+            return refusal_result(call, refusal)
+        except ToolTimeoutError as timeout:
+            if not _is_from_loop(request_context):
+                raise
+            return timeout_result(timeout)
 
     async def _execute(
         self,
@@ -108,6 +114,32 @@ class GovernedToolRegistry:
             await interceptor.fail(error)
             raise
         return await interceptor.finish(result)
+
+
+@contextlib.asynccontextmanager
+async def _gate(
+    governance: Governance, registry: GovernedToolRegistry | None, call: ToolCall
+) -> AsyncIterator[kit.ToolCall]:
+    """If the loop was shown a looser schema, the tool's own is applied here: after the gate, if that may restore."""
+
+    def validate(args: Mapping[str, Any]) -> None:
+        if registry is not None:
+            validate_tool_arguments(registry.declared(call.name), args)
+
+    def schema() -> Mapping[str, Any] | None:
+        return None if registry is None else registry.declared(call.name).input_schema
+
+    awaits_values = kit.awaits_values(governance, call.arguments)
+    if kit.restores(governance) and not awaits_values:
+        validate(call.arguments)
+    async with governance.activity(call.name, call.arguments, key=call.id, validate=validate, schema=schema) as gated:
+        if awaits_values:
+            validate(gated.args)
+        yield gated
+
+
+def _is_from_loop(request_context: Mapping[str, Any] | None) -> bool:
+    return "user_prompt" in (request_context or ())
 
 
 def _layer_below(registry: Any) -> str | None:
@@ -164,40 +196,22 @@ class GovernedToolExecutor:
         raise_if_cancelled()
         registry = self._registry
         limit = None if registry is None else registry.time_limit(call.name)
-        checks = {} if registry is None else registry.edit_checks(call.name)
         # An executor need not accept a token unless the run has one.
         token = () if cancellation_token is None else (cancellation_token,)
         try:
-            async with self._governance.activity(call.name, call.arguments, key=call.id, **checks) as gated:
+            async with _gate(self._governance, registry, call) as gated:
                 work = self._executor.execute(replace(call, arguments=gated.args), *token)
                 gated.result = await asyncio.wait_for(work, limit)
         except Paused as paused:
-            raise _interrupt(call, paused) from None
+            raise interrupt(call, paused) from None
         except Refusal as refusal:
-            return _refusal_result(call, refusal)
+            return refusal_result(call, refusal)
+        except ToolArgumentValidationError as fault:
+            if registry is None or not kit.restores(self._governance):
+                raise
+            return invalid_result(fault)
         except TimeoutError:
             if limit is None:
                 raise
-            return _timeout_result(ToolTimeoutError(call.name, limit))
+            return timeout_result(ToolTimeoutError(call.name, limit))
         return gated.result
-
-
-def _refusal_result(call: ToolCall, refusal: Refusal) -> dict[str, Any]:
-    """The refusal in the shape that Agent-RT gives its own errors."""
-    return {"error": {"type": "governance_refusal", "tool": call.name, "message": kit.tell_model(refusal)}}
-
-
-def _interrupt(call: ToolCall, paused: Paused) -> ApprovalRequiredError:
-    """What makes the loop return with `waiting_for_approval`."""
-    return ApprovalRequiredError(ApprovalRequest(paused.approval_id, call, "consequential", paused.reason))
-
-
-def _timeout_result(timeout: ToolTimeoutError) -> dict[str, Any]:
-    """The loop would report the infinite limit that it was shown, so this carries the real one."""
-    return {
-        "error": {
-            "type": "tool_timeout",
-            "tool": timeout.tool_name,
-            "timeout_seconds": timeout.timeout_seconds,
-        }
-    }

@@ -21,6 +21,7 @@ from ...run.tool_call import ToolCall, Validate
 from ...run.turn_end import MAX_CONTINUATIONS, Check, TurnEndHook
 from .messages import MessageFormat, WithheldPrompts
 from .pausing import can_pause, pause, paused_state, refuse_pause, resume_scope, waiting_calls, withdraw_abandoned
+from .schemas import awaits_values, changed_arguments, faults_in, loosened, require_as_judged, restores, with_defaults
 from .scopes import (
     closing,
     current_run,
@@ -38,7 +39,6 @@ from .streams import GatedStream, GatedText
 from .support import UnsupportedRuntime, overriding_model, require
 from .tools import (
     ToolFailed,
-    changed_arguments,
     is_screened,
     offered,
     recheck,
@@ -73,17 +73,20 @@ __all__ = [
     "UnsupportedRuntime",
     "Validate",
     "WithheldPrompts",
+    "awaits_values",
     "block_on",
     "can_pause",
     "changed_arguments",
     "closing",
     "current_run",
     "enclosing_runs",
+    "faults_in",
     "fields_of",
     "has_masks",
     "has_opened",
     "is_in_run",
     "is_screened",
+    "loosened",
     "offered",
     "overriding_model",
     "overriding_refusal",
@@ -94,6 +97,8 @@ __all__ = [
     "recheck",
     "refuse_pause",
     "require",
+    "require_as_judged",
+    "restores",
     "resume_scope",
     "reuse_verdict",
     "run_id_of",
@@ -103,5 +108,6 @@ __all__ = [
     "to_json",
     "waiting_calls",
     "warn_of_unknown_tools",
+    "with_defaults",
     "withdraw_abandoned",
 ]

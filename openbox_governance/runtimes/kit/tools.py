@@ -5,7 +5,6 @@ from typing import Any, TypeVar
 
 from ...errors import Refusal
 from ...governance import Governance
-from ...protocol.values import to_json
 from ...run.tool_call import ToolCall
 
 T = TypeVar("T")
@@ -42,13 +41,6 @@ def tell_model(refusal: Refusal) -> str:
     if not refusal.told:
         raise refusal
     return str(refusal)
-
-
-def changed_arguments(given: Mapping[str, Any], parsed: Mapping[str, Any]) -> list[str]:
-    """The names of the arguments that a tool's schema added, dropped or gave another value."""
-    before, after = to_json(given), to_json(parsed)
-    shared = before.keys() & after.keys()
-    return sorted(name for name in before | after if name not in shared or before[name] != after[name])
 
 
 def is_screened(call: ToolCall) -> bool:

@@ -55,6 +55,12 @@ def parse_arguments(
     return own, {key: value for key, value in parsed.items() if key in injected}
 
 
+def own_schema(tool: Any) -> Any:
+    """The JSON Schema of the model's arguments. The one that is sent to a provider leaves out some defaults."""
+    schema = tool.tool_call_schema
+    return schema if isinstance(schema, dict) else schema.model_json_schema()
+
+
 def with_parser(tool: BaseTool, parse: Callable[..., dict[str, Any]]) -> BaseTool:
     """A copy that gets its arguments from `parse`. The work is still done by `tool`, which may keep state."""
     copied = tool.model_copy()

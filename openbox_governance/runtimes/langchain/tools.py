@@ -24,7 +24,9 @@ class ToolStep:
     """Under `translating`, `call` and `running`, run the tool and `record` it. After them, return `outcome()`."""
 
     def __init__(self, governance: Governance, invocation: Invocation, request: ToolCallRequest) -> None:
-        self._invocation, self._arguments = invocation, _Arguments(request)
+        self._invocation = invocation
+        with invocation.scope.bound():
+            self._arguments = _Arguments(request, governance)
         self._name, self._key = request.tool_call["name"], request.tool_call["id"] or ""
         self._messages = request.state["messages"]
         self._told: ToolMessage | None = None
@@ -91,16 +93,20 @@ class _Arguments:
     before the gate, and the tool is then held to the outcome.
     """
 
-    def __init__(self, request: ToolCallRequest) -> None:
+    def __init__(self, request: ToolCallRequest, governance: Governance) -> None:
         self._request = request
         # The graph's state, store and runtime: the model cannot set them, and the policy does not see them.
         self._injected: dict[str, Any] = {}
         self._fault: Exception | None = None
         self.given: Mapping[str, Any] = copy.deepcopy(request.tool_call["args"])
+        self._awaits_values = kit.awaits_values(governance, self.given)
         try:
             self.given = self._parsed(self.given)
         except Exception as fault:
             self._fault = fault
+            if self._awaits_values:
+                with contextlib.suppress(Exception):  # a tool need not have a JSON Schema
+                    self.given = kit.with_defaults(self.given, _compat.own_schema(request.tool))
 
     def schema(self) -> Mapping[str, Any] | None:
         tool = self._request.tool
@@ -117,7 +123,7 @@ class _Arguments:
         request, fault = self._request, self._fault
         if args is not self.given:
             request = request.override(tool_call={**request.tool_call, "args": dict(args)})
-            args, fault = self.validate(args), None
+            args, fault = self._restored(args) if self._awaits_values else (self.validate(args), None)
         if (tool := request.tool) is None:
             return request
 
@@ -127,6 +133,14 @@ class _Arguments:
             return {**args, **self._injected}
 
         return request.override(tool=_compat.with_parser(tool, parse))
+
+    def _restored(self, args: Mapping[str, Any]) -> tuple[Mapping[str, Any], Exception | None]:
+        """A fault is the tool's to raise, as for any arguments that it rejects."""
+        try:
+            kit.require_as_judged(args, parsed := self._parsed(args))
+        except Exception as fault:
+            return args, fault
+        return parsed, None
 
     def _parsed(self, args: Mapping[str, Any]) -> Mapping[str, Any]:
         if (tool := self._request.tool) is None:

@@ -20,11 +20,17 @@ Invoke = Callable[[Any, str], Any]
 ResolveConfig = Callable[[RunConfig | None], RunConfig]
 
 
-def prepare_arguments(invoker: object, text: str) -> tuple[object, dict[str, Any]] | None:
+def parses(invoker: object) -> bool:
+    """Whether the tool coerces its arguments and adds defaults, as a `function_tool` does."""
+    return getattr(invoker, "prepare_arguments", None) is not None
+
+
+def prepare_arguments(invoker: Any, text: str) -> tuple[object, dict[str, Any]] | None:
     """A `function_tool`'s parsed input, and its arguments by name after coercion and defaults. None for other tools."""
-    prepare = getattr(invoker, "prepare_arguments", None)
-    if prepare is None or (prepared := prepare(text, "")) is None:
+    if not parses(invoker) or (prepared := invoker.prepare_arguments(text, "")) is None:
         return None
+    # That one is for approvals. It gives no arguments at all if they are invalid, or if a validator would have to run.
+    prepared = prepared.owner(text, "")
     schema = inspect.getclosurevars(prepared.owner).nonlocals["schema"]
     context = [None] if schema.takes_context else []
     bound = schema.signature.bind_partial(*context, *prepared.args, **prepared.kwargs).arguments

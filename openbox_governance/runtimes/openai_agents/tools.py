@@ -11,6 +11,7 @@ from typing import Any
 
 from agents import Agent, FunctionTool, Handoff, RunContextWrapper, ToolTimeoutError
 from agents.tool_context import ToolContext
+from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
 from ...governance import Governance
@@ -30,18 +31,23 @@ class Arguments:
         except ValueError:
             parsed = None
         self.values: dict[str, Any] = parsed if isinstance(parsed, dict) else {"input": text}
+        self._written = self.values
         # The runtime finds the same fault, and tells the model in its own way.
         with contextlib.suppress(Exception):
             self._prepare()
 
     def after(self, admitted: Mapping[str, Any]) -> "Arguments":
         """What to run, once the gate may have masked or edited the values."""
-        return self if admitted is self.values else Arguments(json.dumps(dict(admitted)), self._invoker)
+        if admitted is self.values:
+            return self
+        # What the gate left alone is parsed from the model's own words again, so that no validator applies twice.
+        same = [n for n in admitted if n in self._written and json.dumps(admitted[n]) == json.dumps(self.values.get(n))]
+        return Arguments(json.dumps(dict(admitted) | {name: self._written[name] for name in same}), self._invoker)
 
     def validate(self, edited: Mapping[str, Any]) -> None:
         arguments = self.after(edited)
         arguments._prepare()
-        if arguments.values != edited:
+        if kit.changed_arguments(edited, arguments.values):
             raise ValueError("the tool would convert or add a value; give every argument, in its own type")
 
     def _prepare(self) -> None:
@@ -74,7 +80,7 @@ class ToolGate:
             async with kit.closing(call):
                 with call.bound():
                     kit.recheck(call)
-                    await self._run(call, context, arguments.after(call.args))
+                    await self._run(call, context, arguments)
         except Refusal as refusal:
             told = kit.tell_model(refusal)
             _compat.exempt_from_output_schema(context)
@@ -90,7 +96,7 @@ class ToolGate:
         """Whether the call must pause. Any other outcome is kept for when the runtime invokes it."""
         key = self._key(call_id)
         if kit.can_pause(self.governance) and key not in self._early:
-            arguments = Arguments(text, self.tool.on_invoke_tool)
+            arguments = self._arguments(text)
             try:
                 self._early[key] = arguments, await self._open(arguments, call_id)
             except Paused:
@@ -101,13 +107,20 @@ class ToolGate:
 
     async def _admitted(self, call_id: str, text: str) -> tuple[Arguments, ToolCall]:
         if (early := self._early.pop(self._key(call_id), None)) is None:
-            arguments = Arguments(text, self.tool.on_invoke_tool)
+            arguments = self._arguments(text)
             return arguments, await self._open(arguments, None)
         # The arguments that were judged are the ones that run, whatever `text` says by now.
         arguments, outcome = early
         if isinstance(outcome, Refusal):
             raise outcome
         return arguments, outcome
+
+    def _arguments(self, text: str) -> Arguments:
+        arguments = Arguments(text, self.tool.on_invoke_tool)
+        is_invalid = arguments.prepared is None and _compat.parses(self.tool.on_invoke_tool)
+        if is_invalid and kit.awaits_values(self.governance, arguments.values):
+            arguments.values = kit.with_defaults(arguments.values, self.tool.params_json_schema)
+        return arguments
 
     def _key(self, call_id: str) -> tuple[str, str, str]:
         run = kit.current_run(self.governance)
@@ -121,7 +134,15 @@ class ToolGate:
         )
         return await call.open()
 
-    async def _run(self, call: ToolCall, context: ToolContext[Any], arguments: Arguments) -> None:
+    async def _run(self, call: ToolCall, context: ToolContext[Any], given: Arguments) -> None:
+        arguments = given.after(call.args)
+        try:
+            if arguments is not given:
+                kit.require_as_judged(call.args, arguments.values)
+        except ValidationError as fault:
+            call.failure, call.result = fault, kit.faults_in(fault)
+            _compat.exempt_from_output_schema(context)
+            return
         with Binding(_running, call):
             call.result = await _compat.invoke(self._inner, context, arguments.text, arguments.prepared)
         if isinstance(call.failure, asyncio.CancelledError):

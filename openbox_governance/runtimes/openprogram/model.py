@@ -9,6 +9,7 @@ from ...governance import Governance
 from .. import kit
 from ..kit import GatedStream, Reply
 from .messages import CHAT, chat_of, parts_of, text_of, with_text
+from .tools import as_offered
 
 # The events that end a stream, and the field in which each has the whole message.
 _MESSAGE_FIELDS = {"done": "message", "error": "error"}
@@ -32,7 +33,7 @@ class _Stream(GatedStream[Any]):
 
     def begin(self) -> Any:
         system_prompt, *messages = CHAT.outgoing(chat_of(self._context), self.call)
-        tools = kit.offered(self._governance, self._context.tools, lambda tool: tool.name)
+        tools = kit.offered(self._governance, list(map(as_offered, self._context.tools)), lambda tool: tool.name)
         changes = {"system_prompt": system_prompt, "messages": messages, "tools": tools}
         return self._inner(self._model, self._context.model_copy(update=changes), self._options)
 

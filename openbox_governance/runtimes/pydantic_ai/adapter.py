@@ -5,12 +5,14 @@ every capability's `before_*` hook runs inside them, and could change what had b
 """
 
 import contextlib
+import json
 import operator
 from typing import Any
 
-from pydantic_ai import AgentRunResult, RunContext
+from pydantic import ValidationError
+from pydantic_ai import AgentRunResult, ModelRetry, RunContext, ToolDefinition
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, WrapModelRequestHandler, WrapRunHandler
-from pydantic_ai.messages import ModelMessage, ModelResponse, UserPromptPart
+from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart, UserPromptPart
 from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.output import OutputContext
 from pydantic_ai.toolsets import AbstractToolset
@@ -63,6 +65,7 @@ class _GovernedRun(OutputGate):
         # The run's own list of messages. The one that `wrap_run` gets is replaced as the run begins.
         self._history: list[ModelMessage] = []
         self.is_duplicate = False
+        self.unvalidated: set[str | None] = set()
 
     def get_ordering(self) -> CapabilityOrdering:
         return self._source.get_ordering()
@@ -103,6 +106,31 @@ class _GovernedRun(OutputGate):
         self._history = ctx.messages
         request_context.messages = await self.process_history(ctx, request_context.messages)
         return await handler(request_context)
+
+    async def on_tool_validate_error(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: str | dict[str, Any],
+        error: ValidationError | ModelRetry,
+    ) -> dict[str, Any]:
+        """If only placeholders are at fault, the toolset validates the call once the gate has restored their values."""
+        try:
+            raw = json.loads(args) if isinstance(args, str) else args
+        except ValueError:
+            raise error from None
+        faults = error.errors() if isinstance(error, ValidationError) else [{"type": "", "input": raw}]
+        with self.bound():
+            may_pass = all(
+                each["type"] not in ("missing", "extra_forbidden") and kit.awaits_values(self.governance, each["input"])
+                for each in faults
+            )
+        if self.is_duplicate or tool_def.kind == "external" or not (may_pass and isinstance(raw, dict)):
+            raise error
+        self.unvalidated.add(call.tool_call_id)
+        return raw
 
     async def after_output_process(self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any) -> Any:
         """A streamed result is often saved before its run has ended. A retry would withhold the prompts again."""
