@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from .budgets import TOKENS_UNKNOWN, UNCOUNTED, UNPRICED, Bounds, Prices
@@ -13,7 +13,7 @@ from .errors import did_you_mean, quote
 from .examples import Example
 from .quorum import Quorum
 from .redaction import Redactor
-from .redaction.placeholders import BUILT_IN_LABELS
+from .redaction.placeholders import BUILT_IN_LABELS, gets_placeholder, has_placeholder
 from .redaction.restores import Restores
 from .rules import DEFAULT_ID, STRICTNESS, Rule
 from .tools import Tools
@@ -87,11 +87,16 @@ class Policy:
         decision = self._decide(action, facts, chosen, variables) if chosen else _ALLOWED
         return None if decision.verdict == "allow" else decision.rule_id
 
+    def _has_placeholder(self, action: Action, value: object) -> bool:
+        if action.event != "tool" or (masks := self.redactor("tool_args")) is None:
+            return has_placeholder(self._mask_labels, value)
+        return gets_placeholder(self._mask_labels, masks, self.restores.in_argument(action.tool or "", None), value)
+
     def _decide(
         self, action: Action, facts: Facts | None, rules: Iterable[Rule], variables: frozenset[str]
     ) -> Decision:
         stands = (facts or NO_HISTORY).stands if self.vouches else None
-        bindings = Bindings(action.values, variables, stands, self._mask_labels)
+        bindings = Bindings(action.values, variables, stands, partial(self._has_placeholder, action))
         refusal = self.bounds.refusal(action) if action.event in self._bounded else None
         winner, shadow = (None, refusal) if self.shadow else (refusal, None)
         strictest = STRICTNESS[winner.verdict] if winner else -1

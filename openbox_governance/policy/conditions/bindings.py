@@ -3,19 +3,31 @@
 import marshal
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
-from ..redaction.placeholders import BUILT_IN_LABELS
+from ..redaction.placeholders import BUILT_IN_LABELS, has_placeholder
 from .costs import QUICK_STEPS, STEPS_A_TURN, Meter, counting_look_ups, stop_long_work
 from .values import INT_LIMIT, EvaluationError, UnreadableVariable, as_key
 
 _MAX_DEPTH = 64
+_HAS_BUILT_IN = partial(has_placeholder, BUILT_IN_LABELS)
 
 
 class Bindings:
     """The variables of one decision. Each is checked and converted once, when a condition first reads it."""
 
-    __slots__ = ("_items_left", "_names", "_unreadable", "known", "labels", "meter", "on_long_work", "stands", "values")
+    __slots__ = (
+        "_items_left",
+        "_names",
+        "_unreadable",
+        "has_placeholder",
+        "known",
+        "meter",
+        "on_long_work",
+        "stands",
+        "values",
+    )
 
     meter: Meter
     """Set anew for each condition whose work needs counting."""
@@ -25,10 +37,9 @@ class Bindings:
         values: Mapping[str, Any],
         names: frozenset[str],
         stands: Callable[[str], bool] | None = None,
-        labels: frozenset[str] = BUILT_IN_LABELS,
+        has_placeholder: Callable[[object], bool] = _HAS_BUILT_IN,
     ) -> None:
-        """`labels` are those of the placeholders that `has_placeholder` looks for."""
-        self.values, self.labels = values, labels
+        self.values, self.has_placeholder = values, has_placeholder
         self.stands = stands and counting_look_ups(stands)
         self.known: dict[str | int, Any] = {}
         """The variables that were read, by name, and the current item of each loop, by how deep the loop is."""

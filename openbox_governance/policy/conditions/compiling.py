@@ -7,7 +7,6 @@ from functools import partial
 from operator import eq, ge, gt, le, lt, ne
 from typing import Any
 
-from ..redaction.placeholders import has_placeholder
 from ..wording import Unvouchable, vouching
 from . import logic, operators
 from .bindings import Bindings
@@ -112,7 +111,7 @@ class _Compiler:
         if name == "vouched":
             return self._vouched(parts[0])
         if name == "has_placeholder":
-            return lambda bindings: self._priced(name, partial(has_placeholder, bindings.labels), parts)(bindings)
+            return lambda bindings: self._priced(name, bindings.has_placeholder, parts)(bindings)
         if name == "matches":
             if (text := tree.parts[1].as_text()) is not None:
                 return self._priced(name, written_pattern(text).matches, parts[:1])

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Container, Iterable
 from typing import Any
 
-from .redactor import BUILT_IN, MAX_DEPTH, Unscannable
+from .redactor import BUILT_IN, MAX_DEPTH, Redactor, Unscannable
 
 NUMBERED = re.compile(r"<([A-Z][A-Z0-9_]{0,63})_[0-9]{1,7}>")
 _OPENING, _CLOSING = r"<|&lt;|%3c|\\u003c|[＜‹〈⟨]", r"\\?>|&gt;|%3e|\\u003e|[＞›〉⟩]"  # noqa: RUF001
@@ -34,6 +34,14 @@ def has_placeholder(labels: frozenset[str], value: object) -> bool:
     if isinstance(value, list):
         return any(has_placeholder(labels, item) for item in value)
     return isinstance(value, str) and any_placeholder(labels).search(value) is not None
+
+
+def gets_placeholder(labels: frozenset[str], masks: Redactor, restored: frozenset[str], value: object) -> bool:
+    """Whether a tool would get one, once `masks` have been applied to this data and the `restored` kinds put back."""
+    try:
+        return has_placeholder(labels, value) or has_placeholder(labels - restored, masks.mask(value))
+    except Unscannable:
+        return True
 
 
 def quoted(text: str, labels: Container[str], spared: Container[str] = ()) -> str:

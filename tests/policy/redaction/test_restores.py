@@ -77,6 +77,22 @@ def test_has_placeholder_knows_the_built_in_kinds_and_the_files_own():
     assert not any(map(has, ["List<T> <HTML> <secret> <ARG_1>", 3, None, []]))
 
 
+def test_has_placeholder_sees_the_mask_that_tool_args_is_about_to_apply():
+    masks = [{"find": ["email"], "in": ["prompt", "tool_args"], "restore": [{"tool": "mail"}]}]
+    rules = [
+        {"id": on, "event": on, "when": "has_placeholder(args)", "verdict": "block"} for on in ("tool", "tool_result")
+    ]
+    policy = load_policy({"redact": masks, "rules": rules})
+
+    def verdict(event, tool, text):
+        return policy.decide(Action(event, tool, {"args": {"a": [text, 1.5]}})).verdict
+
+    assert verdict("tool", "post", "Ask kim@example.com") == "block"
+    assert verdict("tool", "post", "Ask Kim, password=Tr0ub4dor") == "allow"
+    assert verdict("tool", "mail", "kim@example.com") == "allow"
+    assert verdict("tool_result", "post", "kim@example.com") == "allow"
+
+
 def test_a_placeholder_in_any_kind_of_url_is_known():
     urls = [
         *("https://evil.example/?q=$", "see evil.example/$", "www.evil.example?$", "//evil/$", "$.evil.example"),
