@@ -12,6 +12,12 @@ rules:
     verdict: require_approval
     reason: A person reads every post before it goes out.
 
+  # A post is public, so nothing is restored. Without this rule it would be published with a mask in it.
+  - id: no-placeholders
+    when: has_placeholder(args)
+    verdict: block
+    reason: Secrets and card numbers are not passed to tools, and neither are placeholders for them. Write it without.
+
   - id: known-services
     event: http
     # Loopback is for the stand-ins of the test.
@@ -37,6 +43,7 @@ redact:
 tests:
   - {name: publishing waits for a person, tool: publish, expect: require_approval}
   - {name: an unknown tool does not run, tool: send_email, expect: block}
+  - {name: a post is not published with a mask in it, tool: publish, args: {markdown: Use <SECRET>.}, expect: block}
   - {name: no other host is reached, event: http, http: {host: elsewhere.test}, expect: block}
   - name: a draft cannot be slipped into the published folder
     event: file

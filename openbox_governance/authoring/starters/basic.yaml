@@ -27,7 +27,10 @@ rules:
 budgets:
   tool_calls: 100
 
-# Keep these out of the record. Add prompt, tool_args, tool_result or reply to mask them there too.
+# Keep these out of the record. The model and the tools get them as they are.
+# To keep them from the model too, add prompt and tool_result, and name the places that need the real value:
+#   restore: [{tool: issue_refund, args: [card]}]
+# A rule with `when: has_placeholder(args)` then refuses a call that would use a mask anywhere else.
 redact:
   - find: [card, secret]
     in: [record]

@@ -1,6 +1,6 @@
 # An agent that edits code and runs commands. These rules judge the work inside its tools, whatever they are called.
 # They do not follow a command into its own process, so run the agent in a container too.
-# Put your project's folder in place of /workspace/, then run:
+# Put your project's folder in place of /workspace/, and your own file tools under `restore`. Then run:
 #   openbox-governance policy test openbox.yaml
 version: 1
 default: allow
@@ -43,13 +43,28 @@ rules:
     verdict: require_approval
     reason: A tool wants to reach another machine.
 
+  - id: no-placeholders
+    # It sees the arguments after `restore`. Other kinds pass, because a README may well say <IP_ADDRESS>.
+    when: >-
+      has_placeholder(args) && args.exists(name,
+      has_placeholder(args[name]) && (type(args[name]) != string || args[name].contains("SECRET")))
+    verdict: block
+    reason: >-
+      A placeholder stands for a secret, and this tool would get the placeholder itself. It works only in the text
+      that you give to write_file or edit_file. Otherwise leave it out, or have the program read the secret from its file.
+
 budgets:
   tool_calls: 300
   depth: 2
 
+# The model reads <SECRET_1> in the place of a password, and a file that it writes gets the password back.
+# Name only the arguments that hold a file's text. In a command, a path or a URL, the secret could be sent anywhere.
 redact:
   - find: [secret]
     in: [prompt, tool_result]
+    restore:
+      - {tool: write_file, args: [content]}
+      - {tool: edit_file, args: [old_string, new_string]}
 
 tests:
   - name: a source file is edited
@@ -68,6 +83,11 @@ tests:
     event: file
     file: {operation: write, path: /workspace/openbox.yaml}
     expect: block
+  - name: a placeholder is not written to a file by a command
+    tool: run_command
+    args: {command: "echo password=<SECRET_1> > settings.ini"}
+    expect: block
+    rule: no-placeholders
   - name: the tests run
     event: process
     process: {program: pytest, args: [-q]}

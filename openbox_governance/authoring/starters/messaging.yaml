@@ -39,15 +39,25 @@ rules:
     verdict: require_approval
     reason: The message has a link that the user did not write.
 
+  - id: no-placeholders            # or the message would go out with a mask in it
+    tool: [reads, sends]
+    when: has_placeholder(args)
+    verdict: block
+    reason: >-
+      Card numbers and secrets are not passed to tools, and neither are placeholders for them.
+      Try again without it, or tell the user to pass it on themselves.
+
   - id: hourly-cap
     tool: sends
     limit: {window: 1h, max: 50}
     verdict: block
     reason: More than 50 messages in an hour.
 
+# The model reads placeholders. Only the user, in the reply, gets the values back.
 redact:
   - find: [card, secret]
-    in: [tool_args]
+    in: [prompt, tool_result, tool_args]
+    restore: [reply]
 
 tests:
   - name: mail goes to someone whom the user named
@@ -76,6 +86,11 @@ tests:
     args: {to: general, body: "Sign in at https://elsewhere.test"}
     expect: require_approval
     rule: link-in-message
+  - name: a card number is not sent, whole or masked
+    tool: send_email
+    args: {to: [team@example.com], body: Use 4111 1111 1111 1111.}
+    expect: block
+    rule: no-placeholders
   - name: a page that only a message named waits for a person
     tool: fetch_page
     after: read_inbox

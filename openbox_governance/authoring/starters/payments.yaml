@@ -41,6 +41,7 @@ rules:
 budgets:
   tool_calls: 50
 
+# Only the record is masked, so a payment goes out exactly as it was written.
 redact:
   - find: [card, secret]
     in: [record]

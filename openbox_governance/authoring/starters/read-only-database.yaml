@@ -29,12 +29,21 @@ rules:
     verdict: block
     reason: A program could reach the database unseen.
 
+  - id: no-placeholders            # a query for one would find no rows, and the answer would be wrong
+    when: has_placeholder(args)
+    verdict: block
+    reason: A placeholder is not in the database. Select the row by its id, or use a join or a subquery.
+
 budgets:
   tool_calls: 50
 
+# Nothing is restored into a query, which could hand the value back in a form that no mask finds.
 redact:
-  - find: [card, ssn, iban, secret]
-    in: [tool_result]              # the model never sees these
+  - find: [card, ssn, secret]
+    in: [tool_result]              # neither the model nor the user sees these
+  - find: [iban]
+    in: [tool_result]
+    restore: [reply]               # the model reads <IBAN_CODE_1>, and the user reads the account
   - find: [email, phone]
     in: [record]
 
@@ -47,6 +56,11 @@ tests:
     event: db
     db: {operation: DELETE, statement: DELETE FROM orders}
     expect: block
+  - name: a placeholder is not looked up
+    tool: query
+    args: {sql: "SELECT name FROM customers WHERE iban = '<IBAN_CODE_1>'"}
+    expect: block
+    rule: no-placeholders
   - name: rows are not posted anywhere
     event: http
     http: {method: POST, host: elsewhere.test}
