@@ -164,8 +164,8 @@ class _Replay:
 
     def _decide(self, evaluation: Evaluation, witness: Witness | None) -> Decision:
         decision = evaluation.decide()
-        if evaluation.facts.halted() is not None:
-            return decision
+        if evaluation.facts.halted() is not None or evaluation.event.additions.refused is not None:
+            return decision  # no rule was asked, so no masked value can put it in doubt
         actions = [_with_unknown_fields(action, evaluation.event) for action in evaluation.actions()]
         settled = self._candidates.settle(evaluation.policy, decision, actions, evaluation.facts, witness)
         # As in the engine: the signal of a prompt never waits.

@@ -5,8 +5,9 @@ import json
 
 import pytest
 
-from openbox_governance import ApprovalRejectedError, Governance, GovernanceHaltError
+from openbox_governance import ApprovalRejectedError, Governance, GovernanceBlockedError, GovernanceHaltError
 from openbox_governance.approvals import Approvals, NotQualified
+from openbox_governance.runtimes import Paused
 from tests.authoring.recording import command
 
 BIG = {"id": "big", "tool": "pay", "when": "args.amount > 100", "verdict": "require_approval"}
@@ -116,3 +117,25 @@ async def test_a_request_follows_its_approvers_even_while_its_rule_would_not_ask
             governance.freezes.lift(freeze.id, by="ann")
         desk.approve(request.id, by="carmen", args=args)
         assert await call == args["amount"]
+
+
+async def test_replay_keeps_the_refusal_of_a_duplicate_call_whose_arguments_are_masked(judged_by, replay_changes):
+    policy = {
+        "rules": [{"id": "outside", "tool": "mail", "when": "args.to.endsWith('.org')", "verdict": "require_approval"}],
+        "redact": [{"find": ["email"], "in": ["record"]}],
+    }
+
+    async def mail_and_pause():
+        scope = governance.run_scope("Mail Kim.", can_pause=True)
+        async with scope:
+            with pytest.raises(Paused):
+                async with governance.activity("mail", {"to": "kim@example.org"}, key="1"):
+                    pass
+            scope.pause({})
+
+    async with Governance(**judged_by(policy), on_approval="pause") as governance:
+        with governance.context(session_id="chat"):
+            await mail_and_pause()
+            with pytest.raises(GovernanceBlockedError, match="identical call"):
+                await mail_and_pause()
+    assert replay_changes(policy) == []
