@@ -40,12 +40,13 @@ def is_met(rule_id, need, votes):
 @dataclass
 class Request:
     call: Call  # as the agent made it
-    value: int  # as it stands, after any edit
+    value: int  # as it stands, after any restoring and any edit
     needs: dict[str, Need]  # for each rule that the approver is shown
     votes: frozenset[tuple[str, str]]  # (person, rule), for this value
     expires: float
     state: str = "pending"
     revision: int = 0
+    written: object = None  # what a second gate is sent: the value before restoring, or the edit
 
     @property
     def first_rule(self):

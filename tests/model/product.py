@@ -22,7 +22,7 @@ from openbox_governance.store import keys
 from tests.authoring.recording import command
 from tests.identity_provider import csrf_of
 from tests.local.deciding import await_policy, fetch_now, is_delivered
-from tests.model.values import HAS_OWN_FILE, PEOPLE, SIGNS_IN, UNLINKED, Freeze, Start, View
+from tests.model.values import ADDRESSES, HAS_OWN_FILE, PAGES, PEOPLE, SIGNS_IN, UNLINKED, Freeze, Start, View
 from tests.serving import server_thread
 
 REFUSALS = {
@@ -36,6 +36,8 @@ PATIENCE_SECONDS = 20
 POLL_SECONDS = 100
 AGENTS = ("support", "sales")
 DOMAIN = "@example.com"
+# Not the kind `email`, which would also mask the approvers' addresses in the context.
+ADDRESS = {"name": "email_address", "pattern": "[a-z]+@customer[.]example"}
 
 
 class Loop(asyncio.SelectorEventLoop):
@@ -56,11 +58,15 @@ class Order:
 
 
 def arguments(tool, value):
-    return {"pay": {"amount": value}, "ship": {"order": Order(value)}}.get(tool, {})
+    if tool == "send":
+        return {"to": value[0], "note": value[1]}
+    return {"pay": {"amount": value}, "find": {"page": value}, "ship": {"order": Order(value)}}.get(tool, {})
 
 
 def value_in(args):
-    return args["order"].total if "order" in args else args.get("amount", 0)
+    if "to" in args:
+        return args["to"], args["note"]
+    return args["order"].total if "order" in args else args.get("amount", args.get("page", 0))
 
 
 def kind_of(refusal):
@@ -76,7 +82,7 @@ def policy_text(policy):
             id=rule.id,
             tool=rule.tool,
             verdict=rule.verdict,
-            when=rule.over and f"args.amount > {rule.over}",
+            when=f"args.amount > {rule.over}" if rule.over else rule.when,
             after=rule.after,
             expires=rule.expires and f"{rule.expires}m",
             mode=rule.shadow and "shadow",
@@ -92,7 +98,11 @@ def policy_text(policy):
         )
         for rule in policy.rules
     ]
-    return yaml.safe_dump(given(default=policy.default, rules=rules, budgets=policy.budgets, groups=policy.groups))
+    document = given(default=policy.default, rules=rules, budgets=policy.budgets, groups=policy.groups)
+    if policy.restores is not None:
+        restore = ["reply", *({"tool": "send", "args": [name]} for name in policy.restores)]
+        document["redact"] = [{"find": [ADDRESS], "in": ["prompt", "tool_result"], "restore": restore}]
+    return yaml.safe_dump(document)
 
 
 def shown(request):
@@ -133,7 +143,7 @@ class Product:
         self.domain, self.console = DOMAIN if sign_on else "", None
         self.store, self.home, self.set_clock = store, home, set_clock
         self.runs, self.tasks, self.ran, self.refused, self.taken = {}, [], [], {}, []
-        self.requests, self.grant_ids, self.agents = {}, {}, {}
+        self.requests, self.grant_ids, self.agents, self.read = {}, {}, {}, {}
         self.minutes = self.versions = 0
         self.has_reloaded = False
         set_clock(0)
@@ -195,7 +205,7 @@ class Product:
         resumable = {n for n, run in self.runs.items() if run.run_id in ready}
         grants = [(grant.rule_id, grant.tool) for grant in self.grants()]
         freezes = [Freeze(each.agent, each.tool, each.context.get("customer")) for each in self.desk.freezes.list()]
-        return View(self.ran, self.refused, waiting, states, resumable, grants, freezes, self.taken)
+        return View(self.ran, self.refused, waiting, states, resumable, grants, freezes, self.taken, self.read)
 
     def grants(self):
         """In the order in which they first appeared, whoever's part has run out since."""
@@ -207,7 +217,7 @@ class Product:
 
     def start(self, start):
         run = self.runs[start.run] = AgentRun(start, self.agents[start.agent])
-        scope = run.governance.run_scope("Help.", model="m", can_pause=start.can_pause)
+        scope = run.governance.run_scope(start.prompt, model="m", can_pause=start.can_pause)
         session = {"session_id": start.session} if start.session else {}
         with run.governance.context(customer=start.customer, requester=start.requester + self.domain, **session):
             self.spawn(self.live(run, scope), contextvars.copy_context())
@@ -246,7 +256,8 @@ class Product:
     # What people do, and time
 
     def approve(self, number, yes):
-        given = {"args": yes.edit and {"amount": yes.edit}, "grant": yes.grant, "revision": yes.revision}
+        edit = yes.edit and arguments(self.requests[number]["tool"], yes.edit)
+        given = {"args": edit, "grant": yes.grant, "revision": yes.revision}
         self.vote("approve", number, yes.by, duration=yes.minutes and 60 * yes.minutes, **given)
 
     def approve_too_late(self, number):
@@ -267,7 +278,8 @@ class Product:
                 answer = self.send_form(path, **given)
             else:
                 answer = self.server.post(f"/api/v1{path}", self.keys[by], json=given)
-            assert answer.status_code in (200, 303, 403, 409) or "would be refused" in answer.text, answer.text
+            is_bad_edit = "would be refused" in answer.text or "write the value itself" in answer.text
+            assert answer.status_code in (200, 303, 403, 409) or is_bad_edit, answer.text
             self.taken.append(answer.status_code < 400)
             return
         try:
@@ -380,7 +392,7 @@ class Product:
         try:
             async with scope as opened:
                 if not run.run_id:
-                    await self.ask_model(run, run.start.tokens)
+                    await self.ask_model(run, run.start.tokens, run.start.prompt)
                 run.run_id, run.context, run.state = opened.run_id, contextvars.copy_context(), "going"
                 how = await run.ending
                 await self.wind_up(run, how)
@@ -410,9 +422,11 @@ class Product:
                 task.cancel()
         await asyncio.gather(*run.calls.values(), return_exceptions=True)
 
-    async def ask_model(self, run, tokens):
+    async def ask_model(self, run, tokens, prompt=Start.prompt):
         try:
-            async with run.governance.model_call("Help.", model="m") as call:
+            async with run.governance.model_call(prompt, model="m") as call:
+                if prompt != Start.prompt:
+                    self.read[run.start.run] = call.masked(prompt)
                 call.reply = Reply("Yes.", input_tokens=tokens - 1, output_tokens=1)
                 while run.parent:
                     run = run.parent
@@ -426,11 +440,15 @@ class Product:
             with run.governance.context(call=call.number):
                 async with run.governance.activity(call.tool, args, key=str(key)) as activity:
                     started = True
-                    self.ran.append((call.number, call.tool, value_in(activity.args)))
-                    if call.tool == "delegate":
+                    self.ran.append((call.number, call.tool, value := value_in(activity.args)))
+                    if call.tool in ("find", "send"):
+                        activity.result = PAGES[value] if call.tool == "find" else value[0]
+                    elif call.tool == "delegate":
                         start = Start(call.number, caught=call.catches)
                         sub_agent = self.runs[call.number] = AgentRun(start, run.governance, run)
                         await self.live(sub_agent, run.governance.run_scope("Help.", model="m"))
+            if call.tool in ("find", "send"):
+                self.read[call.number] = activity.result
         except Paused:
             run.held[call.number] = key
         except tuple(REFUSALS) as refusal:
@@ -547,6 +565,7 @@ class Product:
         self.check_replay()
         by_run, completed = defaultdict(list), set()
         for row in map(json.loads, self.command("audit", "export").splitlines()):
+            assert not any(address in repr(row) for address in ADDRESSES), f"a masked value is in the record: {row}"
             by_run[row["run_id"]].append(row)
             assert "disputed" not in row["body"], f"the server would not have given this verdict: {row}"
             self.local_verdicts += "local" in row["body"]

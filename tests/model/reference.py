@@ -10,7 +10,8 @@ from fnmatch import fnmatchcase
 
 from tests.model.ballot import Need, Request, is_met, yeses
 from tests.model.layers import PREFIX, cases_at_the_gate, is_own, seen_from_outside
-from tests.model.values import HAS_OWN_FILE, UNLINKED, Freeze, Grant, Policy, Rule, Start, View
+from tests.model.masks import Vault, cases_of_a_bad_placeholder, cases_of_a_send, holds
+from tests.model.values import HAS_OWN_FILE, PAGES, UNLINKED, Freeze, Grant, Policy, Rule, Start, View
 
 WEEK = 7 * 24 * 60
 
@@ -22,6 +23,7 @@ class Run:
     state: str = "going"  # or "paused", "completed", "cancelled", or the refusal that ended it
     # The top run's totals include its sub-agents'.
     totals: Counter = field(default_factory=Counter)
+    vault: Vault = field(default_factory=Vault)
 
     @property
     def line(self):
@@ -46,6 +48,8 @@ class Reference:
         self.charges = []  # (rule, account, time, amount)
         self.used = set()  # (top run or session, tool)
         self.ran, self.refused, self.taken, self.decided = [], {}, [], set()
+        self.vaults: dict[str, Vault] = {}  # by session
+        self.read = {}
         self.last_number, self.reached = 0, Counter()
 
     def view(self):
@@ -55,12 +59,12 @@ class Reference:
         undecided = {self.requests[n].call.run for n in waiting}
         resumable = {n for n, state in states.items() if state == "paused"} - undecided
         ran, refused, freezes, taken = list(self.ran), dict(self.refused), list(self.freezes), list(self.taken)
-        return View(ran, refused, waiting, states, resumable, grants, freezes, taken)
+        return View(ran, refused, waiting, states, resumable, grants, freezes, taken, dict(self.read))
 
     # The agent's steps
 
     def start(self, start):
-        self.runs[start.run], self.last_number = Run(start), start.run
+        self.runs[start.run], self.last_number = Run(start, vault=self.vault_of(start.session)), start.run
         if any(not freeze.tool and self.covers(freeze, self.runs[start.run]) for freeze in self.freezes):
             self.reached["freeze refused a new run"] += 1
             self.end(self.runs[start.run], "halted", "freeze")
@@ -69,6 +73,8 @@ class Reference:
                 not freeze.tool and self.covers(freeze, self.runs[start.run]) for freeze in self.lifted
             )
             self.think(start.run, start.tokens)
+            if self.runs[start.run].state == "going":
+                self.show(start.run, self.runs[start.run], start.prompt)
 
     def think(self, number, tokens):
         run = self.runs[number]
@@ -116,6 +122,7 @@ class Reference:
         if is_edit:
             self.reached["edit voided a vote"] += any(person != yes.by for person, _ in request.votes)
             request.value, request.votes, request.revision = yes.edit, frozenset(), request.revision + 1
+            request.written = yes.edit
         request.votes |= {(yes.by, rule) for rule in request.needs}
         self.reached["one yes for several rules"] += (
             sum(request.needs[r].is_named for r in request.rules_for(yes.by)) > 1
@@ -138,6 +145,8 @@ class Reference:
         # Passing the arguments serves in place of a revision.
         if (yes.edit is None or yes.revision is not None) and (yes.revision or 0) != request.revision:
             return "old revision"
+        if is_edit and self.restored(request.call, yes.edit) != yes.edit:
+            return "placeholder in an edit"
         if is_edit and self.judge(request.call, yes.edit)[0]:
             return "edit"
         if yes.grant and not request.may_grant(yes.by, yes.grant):
@@ -238,7 +247,12 @@ class Reference:
         if request.state == "approved":
             # If a call that is still waiting, and was not edited, is blocked now, its request counts as rejected.
             waits = not (request.revision or self.runs[call.run].start.can_pause)
-            self.gate(call, self.requests.pop(call.number).value, request.votes, waits and request.first_rule)
+            del self.requests[call.number]
+            written, votes = request.value if waits else request.written, request.votes
+            if not waits and self.restored(call, written) != request.value:
+                self.reached["a reload changed what was approved"] += 1
+                votes = frozenset()
+            self.gate(call, written, votes, waits and request.first_rule)
         elif request.state != "pending":
             del self.requests[call.number]
             self.refuse(call, request.state, request.first_rule if request.state == "rejected" else None, request.state)
@@ -297,9 +311,12 @@ class Reference:
                 return ("halted" if rule.verdict == "halt" else "blocked", rule.id, why), selected, matching
         return None, selected, matching
 
-    def gate(self, call, value, votes, overrules=None):
+    def gate(self, call, written, votes, overrules=None):
         """Judge the call by the policy and the freezes of this moment, whether or not it has been approved."""
         run = self.runs[call.run]
+        if (value := written if overrules else self.restored(call, written)) is None:
+            self.reached.update(cases_of_a_bad_placeholder(self, run, written))
+            return self.refuse(call, "blocked", "redact", "redact")
         refusal, selected, matching = self.judge(call, value)
         asking = [rule for rule in matching if rule.verdict == "require_approval"]
         needs = {rule.id: self.need(rule, call) for rule in asking}
@@ -311,11 +328,13 @@ class Reference:
             how, rule, why = refusal
             if why == "freeze":
                 self.count_freeze(call, votes, is_granted=bool(unmet) and not asks)
+            self.reached["a rule saw a restored value"] += rule == "to-lee" and written[0] != value[0]
+            self.reached["a rule saw a placeholder"] += rule == "no-masks"
             why = "overruled" if votes and why not in ("budget", "freeze") else why
             return self.refuse(call, *(("rejected", overrules) if how == "blocked" and overrules else (how, rule)), why)
         if asks:
             expires = self.now + min((rule.expires for rule in asking if rule.expires), default=WEEK)
-            self.requests[call.number] = Request(call, value, asks, votes, expires)
+            self.requests[call.number] = Request(call, value, asks, votes, expires, written=written)
             voted_on = {rule for _, rule in votes} & asks.keys()
             # These two count only where nothing else asks, so that a product with the fault would run the call.
             is_new_limit = votes and not voted_on and all(rule.limit for rule in asking if rule.id in asks)
@@ -325,20 +344,51 @@ class Reference:
             self.reached["a vote carried over"] += any(yeses(rule, asks[rule], votes) for rule in voted_on)
             self.reached["asked in a sub-agent"] += run.parent is not None
             return None
+        self.count_start(call, value, votes, needs, unmet)
+        return self.run_tool(call, written, value, selected)
+
+    def run_tool(self, call, written, value, selected):
+        run = self.runs[call.run]
         self.charges += [(r.id, self.account(r, run), self.now, r.limit.amount(value)) for r in selected if r.limit]
         self.used |= {(scope, call.tool) for scope in self.scopes(run)}
         run.top.totals.update(tool_calls=1)
         self.ran.append((call.number, call.tool, value))
-        how = "edited" if value != call.value else "approved" if votes else "granted" if asking else "allowed"
+        if call.tool == "find":
+            self.show(call.number, run, PAGES[value])
+        elif call.tool == "send":
+            self.show(call.number, run, value[0], own=written)
+        elif call.tool == "delegate":
+            self.runs[call.number] = Run(Start(call.number, caught=call.catches), run, vault=run.vault)
+            self.think(call.number, 10)
+
+    def count_start(self, call, value, votes, needs, unmet):
+        run = self.runs[call.run]
+        if call.tool == "send":
+            self.reached.update(cases_of_a_send(self, call, value, votes))
+            return
+        how = "edited" if value != call.value else "approved" if votes else "granted" if needs else "allowed"
         self.reached[f"ran {how}" + (" after a pause" if votes and run.start.can_pause else "")] += 1
         self.reached["ran on two votes"] += any(need.count > 1 for need in needs.values())
         self.reached["ran on two votes for an edit"] += value != call.value and len({person for person, _ in votes}) > 1
         self.reached["ran on a named person's grant"] += any(need.is_named for need in unmet.values())
         self.reached["ran after a lift"] += bool(self.blocking(self.lifted, run, call.tool))
-        if call.tool == "delegate":
-            self.runs[call.number] = Run(Start(call.number, caught=call.catches), run)
-            self.think(call.number, 10)
-        return None
+
+    def restored(self, call, written):
+        return self.runs[call.run].vault.restored(written, self.policy.restores) if call.tool == "send" else written
+
+    def show(self, number, run, text, own=()):
+        if text != Start.prompt:
+            self.read[number] = run.vault.masked(text, run, own)
+
+    def vault_of(self, session):
+        """A session's values go a week after the end of its last run."""
+        if session is None:
+            return Vault()
+        vault = self.vaults.setdefault(session, Vault())
+        is_held = any(run.vault is vault and run.state in ("going", "paused") for run in self.runs.values())
+        if not is_held and self.now > vault.last_end + WEEK:
+            self.vaults[session] = Vault(expired=set(vault.values))
+        return self.vaults[session]
 
     def passed_budget(self, run, counted):
         for name, most in self.policy.budgets.items():
@@ -350,7 +400,9 @@ class Reference:
 
     def selects(self, rule, run, tool, value):
         applies = rule.after is None or any((scope, rule.after) in self.used for scope in self.scopes(run))
-        return rule.tool == tool and applies and (rule.over is None or value > rule.over)
+        if rule.tool != tool or not applies:
+            return False
+        return holds(rule.when, value) if rule.when else rule.over is None or value > rule.over
 
     def passes_limit(self, rule, run, value):
         return rule.limit is None or self.spent(rule, run) + rule.limit.amount(value) > rule.limit.most
@@ -425,7 +477,7 @@ class Reference:
                 del self.requests[request.call.number]
                 if is_refusal and not each.start.can_pause:
                     self.refused[request.call.number] = (how, rule)
-            each.state = how
+            each.state, each.vault.last_end = how, self.now
         return None
 
     def family(self, run):

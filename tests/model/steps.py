@@ -8,10 +8,16 @@ from dataclasses import replace
 from hypothesis import strategies as st
 
 from tests.model.layers import PREFIX
+from tests.model.masks import placeholder
 from tests.model.reference import WEEK
 from tests.model.values import (
+    ADDRESSES,
+    KIM,
+    MASK_IN_NOTE,
+    MAX,
     PEOPLE,
     SIGNS_IN,
+    TO_LEE,
     UNLINKED,
     Approvers,
     Call,
@@ -112,6 +118,8 @@ WHICH = pick(0, 1, 2, 3, 4, 5)
 MOVES = []
 # These join them when an agent has a file of its own.
 LAYER_MOVES = []
+# And these when the policy has reversible masks.
+MASK_MOVES = []
 
 
 def move(weight, needs=lambda model: [None], among=MOVES):
@@ -133,7 +141,7 @@ class Steps(list):
 @st.composite
 def next_steps(draw, model):
     """A move that is not possible does nothing. Drawing another instead would keep a failure from shrinking."""
-    moves = MOVES + LAYER_MOVES if model.own else MOVES
+    moves = MOVES + LAYER_MOVES if model.own else MOVES if model.policy.restores is None else MOVES + MASK_MOVES
     (function, needs), which = draw(pick(*moves)), draw(WHICH)
     return Steps(function(draw, model, chosen(found, which)) if (found := needs(model)) else [])
 
@@ -364,6 +372,8 @@ def lift(draw, model, index):
 
 def reloading(model, policy, own=False):
     """A reload may let a waiting call start. With two such calls, nothing says which starts first."""
+    if policy.restores is None:
+        policy = replace(policy, restores=model.policy.restores)
     waiting = [request for request in voted_on(model) if model.runs[request.call.run].state == "going"]
     return [("reload", policy, own)] if len(waiting) < 2 else []
 
@@ -473,3 +483,97 @@ def ask_in_both_files(draw, model, _):
     asks = Policy([with_approvers(BIG, Approvers(("legal",)))], groups=WITHOUT_ANN)
     other = replace(asks, groups=WITHOUT_ANN | {"legal": ("cat",)})
     return [*with_files(draw, model, asks, other), *pay_anew(draw, model, 150)]
+
+
+# Reversible masks
+
+SEND_RULES = st.tuples(
+    pick(None, *[Rule("sends", "send", ASK)] * 2),
+    pick(None, Rule("to-lee", "send", "block", when=TO_LEE), Rule("to-lee", "send", ASK, when=TO_LEE)),
+    pick(None, Rule("no-masks", "send", "block", when=MASK_IN_NOTE)),
+).map(lambda rules: list(filter(None, rules)))
+MASKING_POLICIES = st.builds(
+    lambda policy, rules: replace(policy, rules=policy.rules + rules, budgets={}, restores=("to",)),
+    POLICIES,
+    SEND_RULES,
+)
+PLACEHOLDERS = pick(*map(placeholder, (1, 1, 2, 3)))
+NOTES = pick("Hello.", "Hello.", placeholder(1))
+
+
+def new_run(draw, model, *calls, **start):
+    """Session "c" belongs to the same agent as "a", so that nothing else keeps the two apart."""
+    start = {"session": draw(pick("a", "c", None)), "run": model.last_number + 1} | start
+    new = replace(draw(STARTS), **start)
+    numbered = [replace(call, number=n, run=new.run) for n, call in enumerate(calls, new.run + 1)]
+    return [("start", new), ("turn", numbered)]
+
+
+def runs_with_placeholders(model):
+    return [number for number in free_runs(model) if model.runs[number].vault.values]
+
+
+def turn_in(model, run, *calls):
+    return [("turn", [replace(call, number=n, run=run) for n, call in enumerate(calls, model.last_number + 1)])]
+
+
+def sends(requests):
+    return [request for request in requests if request.call.tool == "send"]
+
+
+@move(20, among=MASK_MOVES)
+def find(draw, model, _):
+    return turn(draw, model, Call("find", draw(pick(0, 1, 2))), Call("find", draw(pick(1, 0, 2, 3))))
+
+
+@move(20, among=MASK_MOVES)
+def send_in_a_new_run(draw, model, _):
+    prompt = draw(pick(Start.prompt, Start.prompt, *ADDRESSES, placeholder(1)))
+    return new_run(draw, model, Call("send", (draw(PLACEHOLDERS), draw(NOTES))), prompt=prompt)
+
+
+@move(30, needs=runs_with_placeholders, among=MASK_MOVES)
+def send(draw, model, run):
+    name = chosen(list(model.runs[run].vault.values), draw(WHICH))
+    to = draw(pick(name, name, name, name, name[:-1], f"<quoted {name[1:]}", placeholder(9), KIM))
+    return turn_in(model, run, Call("send", (to, draw(NOTES))))
+
+
+@move(8, needs=runs_with_placeholders, among=MASK_MOVES)
+def delegate_a_send(draw, model, run):
+    steps = turn_in(model, run, Call("delegate"))
+    [(_, [opening])] = steps
+    refusal, _, matching = model.judge(opening, 0)
+    if refusal or any(rule.verdict != "allow" for rule in matching):
+        return steps
+    sending = Call("send", (placeholder(1), "Hello."), number=opening.number + 1, run=opening.number)
+    return [*steps, ("turn", [sending])]
+
+
+@move(16, needs=lambda model: sends(pending(model)), among=MASK_MOVES)
+def approve_a_send(draw, model, request):
+    edit = draw(pick(None, None, (MAX, request.value[1]), (placeholder(1), "Hello.")))
+    return [("approve", request.call.number, Yes(voter(draw, request), request.revision, edit))]
+
+
+@move(12, needs=lambda model: [r for r in sends(model.requests.values()) if r.state == "approved"], among=MASK_MOVES)
+def resume_a_send(draw, model, request):
+    return [*draw(pick([], change_what_is_restored(draw, model, None))), *resume(draw, model, request.call.run)]
+
+
+@move(3, among=MASK_MOVES)
+def change_what_is_restored(draw, model, _):
+    others = [each for each in (("to",), ("to", "note"), ()) if each != model.policy.restores]
+    return reloading(model, replace(model.policy, restores=chosen(others[::-1], draw(pick(0, 0, 1)))))
+
+
+@move(6, among=MASK_MOVES)
+def change_the_rules_for_sending(draw, model, _):
+    return reloading(model, draw(MASKING_POLICIES))
+
+
+@move(3, needs=lambda model: sorted(name for name, vault in model.vaults.items() if vault.values), among=MASK_MOVES)
+def come_back_next_week(draw, model, session):
+    tops = [n for n in runs(model, "going", "paused") if model.runs[n].start.session == session]
+    again = new_run(draw, model, Call("send", (placeholder(1), "Hello.")), session=session)
+    return [*(("stop", number) for number in tops), ("jump", WEEK + 10), *again]

@@ -18,7 +18,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 from tests.identity_provider import IdentityProvider
 from tests.model.product import DOMAIN, PATIENCE_SECONDS, Product
 from tests.model.reference import Reference
-from tests.model.steps import OWN_POLICIES, POLICIES, next_steps, pick, runs
+from tests.model.steps import MASKING_POLICIES, OWN_POLICIES, POLICIES, next_steps, pick, runs
 from tests.model.values import PROVIDER_GROUP, SIGNS_IN
 
 LONG_RUN = int(os.environ.get("MODEL_EXAMPLES", "0"))
@@ -34,6 +34,7 @@ BATCH = settings(
     suppress_health_check=list(HealthCheck),
 )
 SHORT_BATCH = settings(BATCH, stateful_step_count=70 if LONG_RUN else 12)
+MEDIUM_BATCH = settings(BATCH, stateful_step_count=70 if LONG_RUN else 20)
 MOST_BATCHES = 50
 
 # Each must come up on each engine and store: a step, or a case that the reference model counts.
@@ -75,6 +76,15 @@ MUST_REACH_LAYERED = {
     "the agent's file passed over a grant for the other's rule",
     *("a reload of the base decided", "a reload of the agent's file decided"),
 }
+# In further examples, whose policies have reversible masks.
+MUST_REACH_MASKED = {
+    *("restored", "restored from a prompt", "restored from an earlier turn", "restored across a sub-agent"),
+    *("restored after a wait", "restored after a pause", "a placeholder was left in another argument"),
+    *("a bad placeholder", "a placeholder that was cut short", "a quoted placeholder", "an expired placeholder"),
+    *("another run's placeholder", "another session's placeholder"),
+    *("a rule saw a restored value", "a rule saw a placeholder", "a reload changed what was approved"),
+    *("ran an edit of a restored call", "vote refused: placeholder in an edit"),
+}
 
 # With agents that decide locally. A long run takes every case above.
 MUST_REACH_LOCAL = {
@@ -113,13 +123,13 @@ class Comparison(RuleBasedStateMachine):
     There is one rule, so that the moves keep their weights. Of several rules, Hypothesis would switch some off.
     """
 
-    def __init__(self, open_product, selection, is_served, own_policies):
+    def __init__(self, open_product, selection, is_served, policies, own_policies):
         super().__init__()
-        self.own_policies = own_policies
+        self.policies, self.own_policies = policies, own_policies
         self.open_product, self.selection, self.is_served, self.script = open_product, selection, is_served, []
 
     @initialize(
-        policy=POLICIES,
+        policy=st.runner().flatmap(lambda self: self.policies),
         own=st.runner().flatmap(lambda self: self.own_policies),
         tells_model=pick(True, True, False),
         checkpoints=pick("local", "server"),
@@ -196,6 +206,7 @@ def sign_on():
 
 @pytest.mark.timeout(0 if LONG_RUN else 600)  # Hypothesis may shrink a failure for five minutes
 @pytest.mark.filterwarnings("ignore:This grant will not cover the call")
+@pytest.mark.filterwarnings("ignore:.*was given a mask.s placeholder")
 @pytest.mark.parametrize("engine", ["embedded", "served", "local"])
 def test_the_product_does_what_the_model_says(engine, store_address, request, tmp_path_factory, jump, monkeypatch):
     monkeypatch.setattr("openbox_governance.engine.policies.STILL_SECONDS", 0)
@@ -214,19 +225,24 @@ def test_the_product_does_what_the_model_says(engine, store_address, request, tm
         sign_on = request.getfixturevalue("sign_on") if at_start[-1] == "server" else None
         return Product(*at_start, engine=engine, sign_on=sign_on, store=store, home=home, set_clock=jump)
 
-    def compare(cases, name, own_policies, size, at_least, parts):
+    def compare(cases, name, own_policies, size, at_least, parts, policies=POLICIES):
         selection = Selection(cases, parts)
         for batch in range(MOST_BATCHES + at_least):
             seeded = seed(f"{SEED} {name} {'postgresql' if postgres else 'sqlite'} {batch}")
-            machine = seeded(lambda: Comparison(open_product, selection, is_served, own_policies))
+            machine = seeded(lambda: Comparison(open_product, selection, is_served, policies, own_policies))
             run_state_machine_as_test(machine, settings=size)
             if not selection.missing() and selection.played >= at_least:
                 break
         print(f"Played {selection.played} examples, {selection.steps} steps. Examples by case: {selection.reached}")
         assert not selection.missing(), "Give more weight to the moves that lead to these cases."
         print(f"Verdicts that agents gave themselves: {selection.local_verdicts}")
-        assert bool(selection.local_verdicts) == (engine == "local")
+        assert bool(selection.local_verdicts) == (engine == "local" and policies is POLICIES)
 
+    # A short run takes each engine and each store once. Under `restore`, a local agent asks the server at every gate.
+    if LONG_RUN or engine == ("served" if postgres else "embedded"):
+        compare(MUST_REACH_MASKED, "masked", st.none(), MEDIUM_BATCH, LONG_RUN // 2, parts=3, policies=MASKING_POLICIES)
+    if os.environ.get("ONLY_MASKED"):
+        return
     if engine == "local" and not LONG_RUN:
         compare(MUST_REACH_LOCAL, engine, st.none(), BATCH, 0, parts=4)
         return

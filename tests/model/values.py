@@ -8,6 +8,12 @@ PEOPLE = ("ann", "bob", "cat", "dan")
 SIGNS_IN, PROVIDER_GROUP, UNLINKED = "dan", "finance", "key:ann"
 # The agent that a server may have a second policy file for.
 HAS_OWN_FILE = "support"
+# The customers' addresses, which a policy may mask.
+KIM, LEE, MAX = ADDRESSES = ("kim@customer.example", "lee@customer.example", "max@customer.example")
+# What `find` returns, by number. The last is text from outside that names a placeholder.
+PAGES = (*ADDRESSES, "<EMAIL_ADDRESS_1>")
+# The conditions that a rule about `send` may have.
+TO_LEE, MASK_IN_NOTE = f'args.to == "{LEE}"', "has_placeholder(args.note)"
 
 
 class Value:
@@ -49,6 +55,7 @@ class Rule(Value):
     expires: int | None = None
     shadow: bool = False
     approvers: Approvers | None = None
+    when: str | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,6 +64,8 @@ class Policy(Value):
     default: str = "allow"
     budgets: dict[str, int] = field(default_factory=dict)
     groups: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    # The arguments of `send` in which addresses are restored, as they are in replies. With None they are not masked.
+    restores: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -70,6 +79,7 @@ class Start(Value):
     tokens: int = 10
     caught: bool = False
     requester: str = "eve"
+    prompt: str = "Help."
 
     @property
     def agent(self):
@@ -79,17 +89,22 @@ class Start(Value):
 
 @dataclass(frozen=True, repr=False)
 class Call(Value):
-    """`pay` takes `value` as its amount, and `ship` takes it inside a plain object. `delegate` opens a sub-agent."""
+    """`pay` takes `value` as its amount, and `ship` takes it inside a plain object. `delegate` opens a sub-agent.
+
+    `find` returns that one of `PAGES`. `send` takes it as the pair `to` and `note`, and returns the `to` that it got.
+    """
 
     tool: str
-    value: int = 0
+    value: int | tuple[str, str] = 0
     catches: bool = False
     number: int = 0
     run: int = 0
 
     def shown(self, value):
         """The arguments as an approver sees them."""
-        return {"pay": {"amount": value}, "ship": {"order": "<Order>"}}.get(self.tool, {})
+        if self.tool == "send":
+            return {"to": value[0], "note": value[1]}
+        return {"pay": {"amount": value}, "find": {"page": value}, "ship": {"order": "<Order>"}}.get(self.tool, {})
 
 
 @dataclass(frozen=True, repr=False)
@@ -106,11 +121,11 @@ class Grant(Value):
 
 @dataclass(frozen=True, repr=False)
 class Yes(Value):
-    """A vote on a call's request. It may change the amount to `edit`, and add a grant for the "call" or the "rule"."""
+    """A vote on a call's request. It may change the value to `edit`, and add a grant for the "call" or the "rule"."""
 
     by: str
     revision: int | None = None
-    edit: int | None = None
+    edit: int | tuple[str, str] | None = None
     grant: str | None = None
     minutes: int | None = None
 
@@ -134,6 +149,7 @@ class View:
     grants: list  # (rule, tool), oldest first
     freezes: list  # oldest first
     taken: list  # for each vote so far, whether it was taken
+    read: dict  # by run or call: the prompt or the result, as the model got it
 
     def differences(self, expected):
         """For each part that differs, what only this view has and what only the expected one has."""
