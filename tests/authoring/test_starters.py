@@ -38,7 +38,8 @@ def starter(name):
 async def run(policy, tools, *steps, prompt="Help."):
     """Returns the reply, and all that the model was sent."""
     loop = loop_of(steps, tools)
-    async with await create_openbox_agentrt(policy=policy, on_tool_block="tell_model") as governance:
+    options = {"on_tool_block": "tell_model", "approval_max_wait_seconds": 1}
+    async with await create_openbox_agentrt(policy=policy, **options) as governance:
         result = await governance.govern_loop(loop).run(AGENT, user(prompt))
     record = command("audit", "export").out
     assert "run_ended" in record and not [value for value in (PASSWORD, CARD, KIM) if value in record]

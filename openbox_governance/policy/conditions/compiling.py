@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from operator import eq, ge, gt, le, lt, ne
 from typing import Any
 
