@@ -379,6 +379,8 @@ class Reference:
     def show(self, number, run, text, own=()):
         if text != Start.prompt:
             self.read[number] = run.vault.masked(text, run, own)
+            source = "prompt" if number in self.runs else "result"
+            self.reached[f"a {source} from outside named a placeholder"] += "quoted" in self.read[number]
 
     def vault_of(self, session):
         """A session's values go a week after the end of its last run."""

@@ -3,6 +3,7 @@
 A step is the name of a method that both the model and the product have, followed by its arguments.
 """
 
+from copy import deepcopy
 from dataclasses import replace
 
 from hypothesis import strategies as st
@@ -517,6 +518,11 @@ def turn_in(model, run, *calls):
     return [("turn", [replace(call, number=n, run=run) for n, call in enumerate(calls, model.last_number + 1)])]
 
 
+def is_duplicate(model, call):
+    """It asks a copy, because looking for a duplicate polls its request."""
+    return deepcopy(model).has_paused_duplicate(call)
+
+
 def sends(requests):
     return [request for request in requests if request.call.tool == "send"]
 
@@ -544,7 +550,7 @@ def delegate_a_send(draw, model, run):
     steps = turn_in(model, run, Call("delegate"))
     [(_, [opening])] = steps
     refusal, _, matching = model.judge(opening, 0)
-    if refusal or any(rule.verdict != "allow" for rule in matching):
+    if refusal or is_duplicate(model, opening) or any(rule.verdict != "allow" for rule in matching):
         return steps
     sending = Call("send", (placeholder(1), "Hello."), number=opening.number + 1, run=opening.number)
     return [*steps, ("turn", [sending])]
@@ -559,6 +565,17 @@ def approve_a_send(draw, model, request):
 @move(12, needs=lambda model: [r for r in sends(model.requests.values()) if r.state == "approved"], among=MASK_MOVES)
 def resume_a_send(draw, model, request):
     return [*draw(pick([], change_what_is_restored(draw, model, None))), *resume(draw, model, request.call.run)]
+
+
+@move(14, needs=lambda model: [] if model.freezes or model.grants or voted_on(model) else [None], among=MASK_MOVES)
+def pause_on_a_send(draw, model, _):
+    """All the way to the resume, which single moves seldom reach. The approver may edit, or the policy may change."""
+    asks = Policy([Rule("sends", "send", ASK)], groups=model.policy.groups, restores=("to",))
+    call = Call("send", (placeholder(1), placeholder(1)))
+    start, (_, calls) = new_run(draw, model, call, session=None, can_pause=True, prompt=KIM)
+    edit, restores = draw(pick((None, ("to",)), ((MAX, "Hello."), ("to",)), (None, ("to", "note")), (None, ())))
+    decided = [("approve", calls[0].number, Yes("ann", edit=edit)), ("reload", replace(asks, restores=restores))]
+    return [("reload", asks), start, ("turn", calls), *decided, ("resume", calls, None)]
 
 
 @move(3, among=MASK_MOVES)

@@ -81,6 +81,7 @@ MUST_REACH_MASKED = {
     *("restored", "restored from a prompt", "restored from an earlier turn", "restored across a sub-agent"),
     *("restored after a wait", "restored after a pause", "a placeholder was left in another argument"),
     *("a bad placeholder", "a placeholder that was cut short", "a quoted placeholder", "an expired placeholder"),
+    *("a prompt from outside named a placeholder", "a result from outside named a placeholder"),
     *("another run's placeholder", "another session's placeholder"),
     *("a rule saw a restored value", "a rule saw a placeholder", "a reload changed what was approved"),
     *("ran an edit of a restored call", "vote refused: placeholder in an edit"),
@@ -241,8 +242,6 @@ def test_the_product_does_what_the_model_says(engine, store_address, request, tm
     # A short run takes each engine and each store once. Under `restore`, a local agent asks the server at every gate.
     if LONG_RUN or engine == ("served" if postgres else "embedded"):
         compare(MUST_REACH_MASKED, "masked", st.none(), MEDIUM_BATCH, LONG_RUN // 2, parts=3, policies=MASKING_POLICIES)
-    if os.environ.get("ONLY_MASKED"):
-        return
     if engine == "local" and not LONG_RUN:
         compare(MUST_REACH_LOCAL, engine, st.none(), BATCH, 0, parts=4)
         return
