@@ -1,4 +1,4 @@
-"""Warnings about rules for work inside tools that this process has no way to enforce."""
+"""Warnings about rules, masks and options that cannot take effect in the way that this process is wired."""
 
 import logging
 import sys
@@ -50,6 +50,20 @@ class BlindSpots:
                         f"loaded and has no hook. {_UNHOOKED[driver]}. Use sqlite3, psycopg, psycopg2, asyncpg, "
                         "PyMySQL or redis, or give the tool a database role with no more rights than it needs."
                     )
+
+    def warn_of_unused_mask(self) -> None:
+        self._warn(
+            "A run's prompt was masked and its tools were called, but it made no governed model call. The model may "
+            "have had the raw text, though the record shows it masked. Govern the model too: use your runtime's "
+            "adapter, or call the model inside governance.model_call() and send it call.masked(text)."
+        )
+
+    def warn_of_no_pause(self, tool: str) -> None:
+        self._warn(
+            f'on_approval="pause" cannot apply to this call of {tool}, because no runtime could resume it, so it waits '
+            "for its approval here. To pause, let a runtime that can pause make the call, such as a ToolNode in a "
+            'governed graph. To wait, use on_approval="wait".'
+        )
 
     def _warn(self, message: str) -> None:
         if message not in self._said:

@@ -58,6 +58,7 @@ class ChatScreen:
         self._is_just_resumed = False
         # Whether a model call of the run has passed its gate, even in an outage.
         self.has_begun = False
+        self.has_tool_calls = False
         # Under reversible masks: a tool's error or result has gone into the chat with no verdict on it.
         self.has_unscreened_result = False
 
@@ -69,6 +70,11 @@ class ChatScreen:
         """The policy may have changed during the pause, so the next model call has the earlier turns judged again."""
         self._last_call, self._is_just_resumed = (prompt, None), True
         self.has_begun = True
+
+    def has_unused_mask(self, prompt: str | None) -> bool:
+        """Whether tools were called on a masked prompt that no model call sent. An ungoverned model may have had it."""
+        is_modelless = self.has_tool_calls and not self.has_begun
+        return is_modelless and prompt is not None and self._masks.apply(prompt) != prompt
 
     def unscreened(
         self, history: Iterable[Any], prompt: str, model: str | None, wants: Wants, *, is_prescreen: bool

@@ -34,6 +34,8 @@ class Gate:
     observation: Observation | None = None
     redacted_view: Callable[[Verdict], Mapping[str, Any] | None] | None = None
     can_pause: bool = False
+    # It is the start of a tool call that is inside no other call or sub-agent, where users expect a pause.
+    is_top_level: bool = False
     # Its verdict was given before a pause, and observers have heard of the request.
     is_resumed: bool = False
     # What observers were told of the verdict. None while there are none.
@@ -89,6 +91,8 @@ async def learn_wants(run: RunState, action: str) -> None:
 async def _ask_a_person(run: RunState, verdict: Verdict, action: str, gate: Gate) -> None:
     if not gate.is_resumed:
         _publish_request(run, gate, verdict)
+    if gate.is_top_level and not gate.can_pause and run.kernel.options.on_approval == "pause":
+        run.kernel.blind_spots.warn_of_no_pause(action)
     try:
         status = await await_approval(run, verdict, action, gate.activity_id, can_pause=gate.can_pause)
     except (Rejected, Expired, WaitTimedOut) as refusal:

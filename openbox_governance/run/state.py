@@ -62,6 +62,8 @@ class RunState:
         )
         self.pausing = Pausing()
         self.observation = Observation()
+        # What the run's adapter keeps with it, for code that has only the current frame to go by.
+        self.attached: object = None
 
         self.refusal: Refusal | None = None
         # False while the only refusal is a halt that no gate has met yet.
@@ -230,3 +232,5 @@ class RunState:
         self.kernel.open_runs.discard(self)
         ended = RunEnded(run_id=self.run_id, status=status, error_type=error_type, seconds=self.observation.seconds)
         self.kernel.publisher.run_ended(self.observation, ended, unchecked=self.unchecked)
+        if self.chat.has_unused_mask(self.prompt):
+            self.kernel.blind_spots.warn_of_unused_mask()

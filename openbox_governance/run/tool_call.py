@@ -85,6 +85,7 @@ class ToolCall(ReversibleCall):
         return top_level and self._key is not None and self.kernel.options.on_approval == "pause"
 
     async def _pass_gate(self) -> None:
+        self.run.chat.has_tool_calls = True
         self._take_back_restored()
         if self.gated and self.run.pausing.calls:
             self._take_up_pending()
@@ -109,6 +110,7 @@ class ToolCall(ReversibleCall):
         gate = super()._gate(stage)
         if stage == "tool":
             gate.can_pause, gate.is_resumed = self._can_pause, self._pending is not None
+            gate.is_top_level = self.inside is None and self.run.parent is None
         return gate
 
     async def _begin(self, event: GovernanceEvent) -> Future[Verdict]:

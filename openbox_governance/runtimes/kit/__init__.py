@@ -23,11 +23,14 @@ from .messages import MessageFormat, WithheldPrompts
 from .pausing import can_pause, pause, paused_state, refuse_pause, resume_scope, waiting_calls, withdraw_abandoned
 from .schemas import awaits_values, changed_arguments, faults_in, loosened, require_as_judged, restores, with_defaults
 from .scopes import (
+    attach,
+    attached,
     closing,
     current_run,
     enclosing_runs,
     has_masks,
     has_opened,
+    is_in_call,
     is_in_run,
     overriding_refusal,
     raise_if_refused,
@@ -73,6 +76,8 @@ __all__ = [
     "UnsupportedRuntime",
     "Validate",
     "WithheldPrompts",
+    "attach",
+    "attached",
     "awaits_values",
     "block_on",
     "can_pause",
@@ -84,6 +89,7 @@ __all__ = [
     "fields_of",
     "has_masks",
     "has_opened",
+    "is_in_call",
     "is_in_run",
     "is_screened",
     "loosened",

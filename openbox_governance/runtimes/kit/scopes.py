@@ -1,7 +1,7 @@
 """What an adapter may ask about a scope and its run, and how it closes a scope that it opened by hand."""
 
 import contextlib
-from typing import Any
+from typing import Any, TypeVar
 
 from ...errors import Refusal
 from ...governance import Governance
@@ -11,6 +11,8 @@ from ...run.pause import PausableScope
 from ...run.scope import Scope
 from ...run.state import RunState
 from ...run.tool_call import ToolCall
+
+T = TypeVar("T")
 
 
 class closing(contextlib.AbstractAsyncContextManager[None]):
@@ -60,6 +62,22 @@ def enclosing_runs() -> list[RunState]:
 def is_in_run() -> bool:
     """Whether a run that is opened here would be a sub-agent."""
     return open_frame() is not None
+
+
+def is_in_call(governance: Governance) -> bool:
+    """Whether the calling code is inside a tool call or a model call of the current run."""
+    frame = frame_in(governance._kernel)
+    return frame is not None and frame.activity is not None
+
+
+def attach(scope: PausableScope, value: object) -> None:
+    """Keep a value with the scope's run. Unlike a context variable, it follows the run into threads."""
+    scope.run.attached = value
+
+
+def attached(kind: type[T]) -> T | None:
+    """The value of this type that is kept with the innermost run that has one, even if that run has ended."""
+    return next((frame.run.attached for frame in frames() if isinstance(frame.run.attached, kind)), None)
 
 
 def rebound(governance: Governance, scope: PausableScope) -> contextlib.AbstractContextManager[None]:
