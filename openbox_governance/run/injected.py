@@ -12,6 +12,7 @@ from typing import Any
 _CONTEXTS = {
     ("agent_rt", "ToolExecutionContext"),
     ("agents", "RunContextWrapper"),
+    ("google", "ReadonlyContext"),
     ("langgraph", "Runtime"),
     ("langgraph", "ToolRuntime"),
     ("pydantic_ai", "RunContext"),

@@ -24,13 +24,12 @@ NAMES = Path(__file__).with_name("names.txt")
 MODULES = [
     *("", ".approvals", ".freezes", ".observe", ".testing", ".testing.conformance", ".runtimes", ".runtimes.langchain"),
     *(".runtimes.openai4s", ".runtimes.openai_agents", ".runtimes.openprogram", ".runtimes.pydantic_ai"),
+    ".runtimes.google_adk",
 ]
 # Applications only read these, and the rest of their members belong to the kernel.
 OPAQUE = ("RunState", "GovernanceOptions", "OpenBoxAgentRTOptions")
 # What adapters share among themselves, and what a runtime's base class gives or asks for.
-NOT_OURS = re.compile(
-    r"\.(engine_name|time_limit|validator|tool_names)\b|(GovernanceCapability|GovernanceMiddleware)\."
-)
+NOT_OURS = re.compile(r"\.(engine_name|time_limit|validator|tool_names)\b|Governance(Capability|Middleware|Plugin)\.")
 # Documented names of modules that are otherwise internal.
 SINGLE = ("policy.load_policy", "policy.Action", "hooks.db.GovernedConnection", "testing.fixtures.fake_core")
 # What the docs promise of the objects that the API hands out. Their classes are internal, and may move.

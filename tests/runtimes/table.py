@@ -12,6 +12,7 @@ PAGE = Path(__file__).parents[2] / "docs" / "guide" / "runtimes.md"
 HEADING = "## What holds where\n"
 TITLES = {
     "agent_rt": "Agent-RT",
+    "google_adk": "Google ADK",
     "langchain": "LangChain",
     "mcp": "MCP",
     "openai4s": "OpenAI4S",
