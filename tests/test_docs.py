@@ -12,6 +12,8 @@ from openbox_governance import GovernanceOptions
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+# tests/openopc runs this page, where that runtime is installed.
+OPENOPC = ROOT / "docs/guide/runtimes/openopc.md"
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 # An event loop runs only when the page awaits, as it would for a reader.
@@ -59,7 +61,7 @@ def links(page):
         yield (page.parent / path).resolve() if path else page, anchor
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if "```python" in read(page)], ids=name_of)
+@pytest.mark.parametrize("page", [page for page in PAGES if "```python" in read(page) and page != OPENOPC], ids=name_of)
 def test_the_examples_run(page, tmp_path):
     done = run_page(page, tmp_path)
     assert done.returncode == 0, done.stderr

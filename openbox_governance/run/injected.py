@@ -15,6 +15,7 @@ _CONTEXTS = {
     ("google", "ReadonlyContext"),
     ("langgraph", "Runtime"),
     ("langgraph", "ToolRuntime"),
+    ("opc", "Task"),
     ("pydantic_ai", "RunContext"),
 }
 _PLAIN = {str, int, float, bool, list, dict, type(None)}

@@ -18,6 +18,11 @@ def test_a_missing_or_untried_runtime_is_one_clear_error(distribution, says):
     assert isinstance(raised.value, ImportError)
 
 
+def test_a_runtime_that_is_not_published_is_never_asked_for_by_name():
+    with pytest.raises(ImportError, match=r"pip install ITS_CLONE$"):
+        require("no-such-runtime", "1.0", "2", source="ITS_CLONE")
+
+
 @pytest.mark.parametrize(
     ("found", "is_supported"),
     [

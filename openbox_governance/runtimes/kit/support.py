@@ -13,10 +13,11 @@ class UnsupportedRuntime(OpenBoxConfigError, ImportError):
     """The runtime is not installed, or not in a version that its adapter was written for."""
 
 
-def require(distribution: str, oldest: str, below: str, *, extra: str | None = None) -> None:
+def require(distribution: str, oldest: str, below: str, *, extra: str | None = None, source: str | None = None) -> None:
     """Raise unless the runtime is installed in this range. An untried version could run tools past the gate.
 
     Call it before importing the runtime. `extra` is the extra of our package that installs it, if there is one.
+    `source` is what to give pip for a runtime that is not published.
     """
     try:
         found = metadata.version(distribution)
@@ -26,7 +27,7 @@ def require(distribution: str, oldest: str, below: str, *, extra: str | None = N
         if _is_between(found, oldest, below):
             return
         problem = f"{found} is installed"
-    command = extra_command(extra) if extra else install_command(f"{distribution}=={oldest}")
+    command = extra_command(extra) if extra else install_command(source or f"{distribution}=={oldest}")
     raise UnsupportedRuntime(
         f"This adapter needs {distribution} {oldest} or later, below {below}, and {problem}. Run: {command}"
     )
