@@ -25,6 +25,7 @@ MODULES = [
     *("", ".approvals", ".freezes", ".observe", ".testing", ".testing.conformance", ".runtimes", ".runtimes.langchain"),
     *(".runtimes.openai4s", ".runtimes.openai_agents", ".runtimes.openprogram", ".runtimes.pydantic_ai"),
     ".runtimes.google_adk",
+    *(".runtimes.anthropic", ".runtimes.openai"),
 ]
 # Applications only read these, and the rest of their members belong to the kernel.
 OPAQUE = ("RunState", "GovernanceOptions", "OpenBoxAgentRTOptions")

@@ -13,10 +13,13 @@ HEADING = "## What holds where\n"
 TITLES = {
     "agent_rt": "Agent-RT",
     "google_adk": "Google ADK",
+    "anthropic": "Messages",
     "langchain": "LangChain",
     "mcp": "MCP",
     "openai4s": "OpenAI4S",
     "openai_agents": "OpenAI Agents",
+    "openai_chat": "Chat Completions",
+    "openai_responses": "Responses",
     "openprogram": "OpenProgram",
     "pydantic_ai": "Pydantic AI",
 }

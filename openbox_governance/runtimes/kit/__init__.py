@@ -19,6 +19,8 @@ from ...run.reply import Reply
 from ...run.state import RunState
 from ...run.tool_call import ToolCall, Validate
 from ...run.turn_end import MAX_CONTINUATIONS, Check, TurnEndHook
+from .client_formats import Json, ModelApi, TextField, objects_in, parsed_arguments, text_of, with_text
+from .client_requests import ClientCall, Routes, refuse_route
 from .messages import MessageFormat, WithheldPrompts
 from .pausing import can_pause, pause, paused_state, refuse_pause, resume_scope, waiting_calls, withdraw_abandoned
 from .schemas import awaits_values, changed_arguments, faults_in, loosened, require_as_judged, restores, with_defaults
@@ -58,9 +60,12 @@ __all__ = [
     "Blocked",
     "CannotResume",
     "Check",
+    "ClientCall",
     "GatedStream",
     "GatedText",
+    "Json",
     "MessageFormat",
+    "ModelApi",
     "ModelCall",
     "Patches",
     "PausableScope",
@@ -68,8 +73,10 @@ __all__ = [
     "Refusal",
     "Reply",
     "ResumedScope",
+    "Routes",
     "RunState",
     "Status",
+    "TextField",
     "ToolCall",
     "ToolFailed",
     "TurnEndHook",
@@ -93,15 +100,18 @@ __all__ = [
     "is_in_run",
     "is_screened",
     "loosened",
+    "objects_in",
     "offered",
     "overriding_model",
     "overriding_refusal",
+    "parsed_arguments",
     "pause",
     "paused_state",
     "raise_if_refused",
     "rebound",
     "recheck",
     "refuse_pause",
+    "refuse_route",
     "require",
     "require_as_judged",
     "restores",
@@ -111,9 +121,11 @@ __all__ = [
     "run_of",
     "settled",
     "tell_model",
+    "text_of",
     "to_json",
     "waiting_calls",
     "warn_of_unknown_tools",
     "with_defaults",
+    "with_text",
     "withdraw_abandoned",
 ]

@@ -1,0 +1,3 @@
+from tests.runtimes.clients.apis import Responses
+
+Harness = Responses
