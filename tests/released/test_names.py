@@ -24,6 +24,7 @@ NAMES = Path(__file__).with_name("names.txt")
 MODULES = [
     *("", ".approvals", ".freezes", ".observe", ".testing", ".testing.conformance", ".runtimes", ".runtimes.langchain"),
     *(".runtimes.openai4s", ".runtimes.openai_agents", ".runtimes.openprogram", ".runtimes.pydantic_ai"),
+    ".runtimes.langgraph",
     ".runtimes.google_adk",
     *(".runtimes.anthropic", ".runtimes.openai"),
 ]

@@ -15,6 +15,7 @@ TITLES = {
     "google_adk": "Google ADK",
     "anthropic": "Messages",
     "langchain": "LangChain",
+    "langgraph": "LangGraph",
     "mcp": "MCP",
     "openai4s": "OpenAI4S",
     "openai_agents": "OpenAI Agents",

@@ -90,7 +90,7 @@ def raise_if_refused(scope: PausableScope) -> None:
     scope.run.raise_if_refused()
 
 
-def overriding_refusal(scope: PausableScope, error: BaseException) -> Refusal | None:
+def overriding_refusal(scope: PausableScope, error: BaseException | None) -> Refusal | None:
     """The refusal to raise in the place of `error`, if the runtime caught or wrapped one."""
     refusal = scope.run.standing_refusal()
     return refusal if scope.run.refused_something and overrides(refusal, error) else None

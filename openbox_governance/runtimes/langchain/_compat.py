@@ -4,26 +4,20 @@ Middleware has no hook that always fires at the end, and no name for one invocat
 """
 
 import inspect
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine
 from typing import Any
 
-from langchain.agents.middleware import ToolCallRequest
 from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler
-from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.tools import BaseTool
-from langchain_core.tracers._streaming import _StreamingCallbackHandler
-from langgraph._internal._constants import CONFIG_KEY_CALL, CONFIG_KEY_SCRATCHPAD, INTERRUPT
+from langgraph._internal._constants import INTERRUPT
 from langgraph._internal._runnable import RunnableCallable
-from langgraph.channels import DeltaChannel
 from langgraph.config import get_config
 from langgraph.constants import TAG_HIDDEN
-from langgraph.prebuilt.tool_node import ToolNode, _get_all_injected_args
 from langgraph.pregel._loop import AsyncPregelLoop
 from langgraph.runtime import get_runtime
-from langgraph.types import interrupt
 
-from ..kit import UnsupportedRuntime, block_on
+from ..kit import block_on
+from ..langgraph._compat import Node
 
 End = Callable[[BaseException | None], Coroutine[Any, Any, None]]
 # From a state to what a node is shown of it, and a function that its update goes through.
@@ -32,62 +26,21 @@ View = Callable[[Any], Coroutine[Any, Any, tuple[Any, Callable[[Any], Any]]]]
 
 # LangChain's names for the handlers that call the model or the tool, with no middleware in between.
 _INNERMOST = ("_execute_model_sync", "_execute_model_async", "execute", "_sync_execute")
-_INJECTOR = ToolNode([])
 
 
 def is_innermost(handler: object) -> bool:
     return getattr(handler, "__name__", None) in _INNERMOST
 
 
-def is_stream_reader(handler: BaseCallbackHandler) -> bool:
-    """Whether this callback passes a model's tokens on to a reader of the graph's stream."""
-    return isinstance(handler, _StreamingCallbackHandler)
-
-
-def parse_arguments(
-    request: ToolCallRequest, tool: BaseTool, args: Mapping[str, Any]
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What the tool would get: the model's arguments after its schema, and those that the graph injects."""
-    call = _INJECTOR._inject_tool_args({**request.tool_call, "args": dict(args)}, request.runtime, tool)
-    parsed: Any = tool._parse_input(call["args"], call["id"])
-    injected = {*_get_all_injected_args(tool).all_injected_keys, *tool._injected_args_keys}
-    own = {key: value for key, value in parsed.items() if key not in injected}
-    return own, {key: value for key, value in parsed.items() if key in injected}
-
-
-def own_schema(tool: Any) -> Any:
-    """The JSON Schema of the model's arguments. The one that is sent to a provider leaves out some defaults."""
-    schema = tool.tool_call_schema
-    return schema if isinstance(schema, dict) else schema.model_json_schema()
-
-
-def with_parser(tool: BaseTool, parse: Callable[..., dict[str, Any]]) -> BaseTool:
-    """A copy that gets its arguments from `parse`. The work is still done by `tool`, which may keep state."""
-    copied = tool.model_copy()
-    vars(copied).update(_parse_input=parse, _run=tool._run, _arun=tool._arun)
-    return copied
-
-
-class Graph:
-    """The graph invocation that the current node belongs to."""
+class Graph(Node):
+    """The invocation of an agent's graph that the current node belongs to."""
 
     def __init__(self) -> None:
-        try:
-            config = get_config()
-            self.loop: Any = config["configurable"][CONFIG_KEY_CALL].keywords["schedule_task"].__self__
-            self._scratchpad = config["configurable"][CONFIG_KEY_SCRATCHPAD]
-        except (RuntimeError, KeyError, AttributeError) as fault:
-            raise UnsupportedRuntime(
-                "GovernanceMiddleware cannot find the running graph, so it could not close the run. "
-                "Pass it to create_agent(middleware=[...]), on LangGraph 1.3."
-            ) from fault
+        super().__init__()
+        config = get_config()
         self._node = config.get("metadata", {}).get("langgraph_node")
         self.thread_id = str(config["configurable"].get("thread_id"))
         self.agent_name: str | None = config.get("metadata", {}).get("lc_agent_name")
-
-    @property
-    def has_checkpointer(self) -> bool:
-        return self.loop.checkpointer is not None
 
     @property
     def was_interrupted(self) -> bool:
@@ -121,14 +74,6 @@ class Graph:
 
         # A new dict, because the old one is the compiled graph's.
         self.loop.nodes = {**self.loop.nodes, name: node.copy({"bound": RunnableCallable(run, arun, trace=False)})}
-
-    def replace_messages(self, messages: list[BaseMessage]) -> None:
-        """Replace the state's messages by id. They are saved with the node's update, but are no part of it."""
-        if messages:
-            channel = self.loop.channels["messages"]
-            channel.update([messages])
-            if isinstance(channel, DeltaChannel):  # it would save only the node's own update
-                self.loop._delta_channels_forced_snapshot.add("messages")
 
     def only_model(self) -> Any:
         """The agent's model. None if other middleware wraps model calls, since that could choose another."""
@@ -187,21 +132,6 @@ class Graph:
             if values or not found or found[0].metadata.get("source") != "update":
                 return values
         return []
-
-    def interrupt(self, value: Any) -> None:
-        """Always raises. A resume value is not an approval, so each one is skipped."""
-        while True:
-            interrupt(value)
-
-    @property
-    def answers(self) -> int:
-        """How many resume values this node holds."""
-        return len(self._scratchpad.resume)
-
-    def drop_answers(self, keep: int) -> None:
-        """What resumed our interrupt must not answer one that the tool raises itself."""
-        del self._scratchpad.resume[keep:]
-        self._scratchpad.get_null_resume(True)
 
 
 class _End(BaseCallbackHandler):

@@ -5,16 +5,20 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
+from langgraph.prebuilt import ToolNode
 
 from ...governance import Governance
 from .. import kit
 from ..kit import block_on
+from ..langgraph.model import model_name
+from ..langgraph.tools import ToolStep
 from . import _compat
 from ._compat import Graph
-from .invocation import Invocation, withdraw_dropped
-from .model import ModelStep, model_name
+from .invocation import join, withdraw_dropped
+from .model import ModelStep
 from .state import save_masked, screen_hooks
-from .tools import ToolStep
+
+_INJECTOR = ToolNode([])
 
 
 class GovernanceMiddleware(AgentMiddleware[Any, Any, Any]):
@@ -40,7 +44,7 @@ class GovernanceMiddleware(AgentMiddleware[Any, Any, Any]):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
         step = self._model_step(request, handler)
-        invocation = block_on(Invocation.join(self._governance, request.messages, step.model))
+        invocation = block_on(join(self._governance, request.messages, step.model))
         with invocation.scope.bound(), step.call, step.outgoing() as outgoing:
             step.record(handler(outgoing))
         save_masked(request, step.call)
@@ -50,7 +54,7 @@ class GovernanceMiddleware(AgentMiddleware[Any, Any, Any]):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
     ) -> ModelResponse[Any]:
         step = self._model_step(request, handler)
-        invocation = await Invocation.join(self._governance, request.messages, step.model)
+        invocation = await join(self._governance, request.messages, step.model)
         async with invocation.scope.bound(), step.call:
             with step.outgoing() as outgoing:
                 step.record(await handler(outgoing))
@@ -59,8 +63,8 @@ class GovernanceMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
         _warn_unless_last(handler)
-        invocation = block_on(Invocation.join(self._governance, request.state["messages"], None))
-        step = ToolStep(self._governance, invocation, request)
+        invocation = block_on(join(self._governance, request.state["messages"], None))
+        step = ToolStep(invocation, request, _INJECTOR)
         with step.translating(), step.call, step.running() as judged:
             step.record(handler(judged))
         return step.outcome()
@@ -69,8 +73,8 @@ class GovernanceMiddleware(AgentMiddleware[Any, Any, Any]):
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
         _warn_unless_last(handler)
-        invocation = await Invocation.join(self._governance, request.state["messages"], None)
-        step = ToolStep(self._governance, invocation, request)
+        invocation = await join(self._governance, request.state["messages"], None)
+        step = ToolStep(invocation, request, _INJECTOR)
         with step.translating():
             async with step.call:
                 with step.running() as judged:

@@ -14,10 +14,10 @@ from langgraph.types import Command
 
 from ...governance import Governance
 from ..kit import ModelCall
+from ..langgraph.messages import CHAT
+from ..langgraph.model import model_name
 from ._compat import Graph
-from .invocation import Invocation
-from .messages import CHAT
-from .model import model_name
+from .invocation import join
 
 
 def screen_hooks(governance: Governance, graph: Graph) -> None:
@@ -35,9 +35,7 @@ def save_masked(request: ModelRequest[Any], call: ModelCall) -> None:
         return
     pairs = zip(request.messages, CHAT.masked(request.messages, call, withholding=needs_notice), strict=True)
     if changed := [(real, masked) for real, masked in pairs if masked is not real and real.id]:
-        # What other middleware added or changed for this one request does not belong in the state.
-        saved = {message.id: message for message in request.state["messages"]}
-        graph.replace_messages([masked for real, masked in changed if saved.get(real.id) == real])
+        graph.replace_in_state(changed)
 
 
 def _reading_hooks(graph: Graph) -> list[str]:
@@ -52,7 +50,7 @@ async def _masked_view(governance: Governance, state: dict[str, Any]) -> tuple[d
         if type(owner) is PIIMiddleware:
             state = state | (owner.before_model(state, graph.runtime) or {})  # type: ignore[arg-type]
     model = graph.only_model()
-    invocation = await Invocation.join(governance, state["messages"], model and model_name(model, {}))
+    invocation = await join(governance, state["messages"], model and model_name(model, {}))
     masked = CHAT.masked(state["messages"], invocation.scope)
     return state | {"messages": masked}, _Unmask(real, masked)
 

@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, HumanMessage, SystemMessage, ToolMessage
 
 from ..kit import WITHHELD, MessageFormat
 
@@ -13,6 +13,10 @@ M = TypeVar("M", bound=BaseMessage)
 
 
 class _Messages(MessageFormat[Any]):
+    def __init__(self, *screened: type[BaseMessage]) -> None:
+        """`screened` has the kinds of message that hold a user's or a model's text. `results_of` reads a tool's."""
+        self._screened = screened
+
     def prompts_in(self, message: BaseMessage) -> list[str]:
         is_users = isinstance(message, HumanMessage) or getattr(message, "role", None) in ("user", "human")
         return [str(message.text)] if is_users else []
@@ -21,7 +25,7 @@ class _Messages(MessageFormat[Any]):
         return isinstance(message, AIMessage)
 
     def values_of(self, message: BaseMessage) -> list[Any]:
-        if not _is_screened(message):
+        if not isinstance(message, self._screened):
             return []
         return [*([str(message.text)] if message.text else ()), *(call["args"] for call in _calls_of(message))]
 
@@ -32,7 +36,7 @@ class _Messages(MessageFormat[Any]):
         return with_arguments(with_text(message, text), arguments)
 
     def mutable_in(self, message: BaseMessage) -> list[Any]:
-        return [vars(message)] if _is_screened(message) else []
+        return [vars(message)] if isinstance(message, self._screened) else []
 
     def results_of(self, message: BaseMessage) -> list[Any]:
         if not isinstance(message, ToolMessage):
@@ -53,7 +57,9 @@ class _Messages(MessageFormat[Any]):
         return ToolMessage(text, name=tool, tool_call_id=call_id, status="error")
 
 
-CHAT = _Messages()
+# An agent's system message is the application's own. A node often builds one from the graph's state.
+CHAT = _Messages(HumanMessage, AIMessage, ChatMessage)
+NODE_CHAT = _Messages(HumanMessage, AIMessage, ChatMessage, SystemMessage)
 
 
 def unanswered_calls(messages: Sequence[BaseMessage]) -> list[str]:
@@ -129,11 +135,6 @@ def with_arguments(message: M, arguments: Sequence[Any]) -> M:
 
 
 _RAW_CALLS = ("tool_calls", "function_call")
-
-
-def _is_screened(message: BaseMessage) -> bool:
-    """The system message is the application's own, and a tool's message is read by `results_of`."""
-    return isinstance(message, HumanMessage | AIMessage | ChatMessage)
 
 
 def _calls_of(message: BaseMessage) -> list[Any]:

@@ -3,32 +3,45 @@
 import contextlib
 import copy
 from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
-from langchain.agents.middleware import ToolCallRequest
 from langchain_core.messages import ToolMessage, convert_to_messages
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.errors import GraphBubbleUp, ParentCommand
+from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
 from langgraph.types import Command
 
 from ...governance import Governance
 from .. import kit
-from ..kit import Abandoned, Blocked, Paused, Refusal, ToolFailed
+from ..kit import Abandoned, Binding, Blocked, Paused, Refusal, ToolFailed
 from . import _compat
 from .invocation import Invocation
 from .messages import result_of, with_result
+
+# The key under which the current call pauses, if that is not its id. It is empty for a call that cannot pause.
+call_key: ContextVar[str | None] = ContextVar("openbox_call_key", default=None)
+_running: ContextVar[tuple[Governance, object] | None] = ContextVar("openbox_running_tool", default=None)
+
+
+def is_gated(tool: object, governance: Governance | None = None) -> bool:
+    """Whether this very tool has just passed a gate, of this `Governance` if one is given."""
+    running = _running.get()
+    return running is not None and running[1] is tool and governance in (None, running[0])
 
 
 class ToolStep:
     """Under `translating`, `call` and `running`, run the tool and `record` it. After them, return `outcome()`."""
 
-    def __init__(self, governance: Governance, invocation: Invocation, request: ToolCallRequest) -> None:
-        self._invocation = invocation
-        with invocation.scope.bound():
-            self._arguments = _Arguments(request, governance)
-        self._name, self._key = request.tool_call["name"], request.tool_call["id"] or ""
-        self._messages = request.state["messages"]
+    def __init__(self, invocation: Invocation, request: ToolCallRequest, node: ToolNode | None) -> None:
+        """`node` injects the graph's state into the arguments. It is None for a tool that is called directly."""
+        self._invocation, self._request, governance = invocation, request, invocation.governance
+        with kit.rebound(governance, invocation.scope):
+            self._arguments = _Arguments(request, node, governance)
+        self._name, self._id = request.tool_call["name"], request.tool_call["id"] or ""
+        self._key = self._id if (own_key := call_key.get()) is None else own_key
+        self._gives_text = node is None and not self._id
         self._told: ToolMessage | None = None
         self._hands_over = False
         arguments, key = self._arguments, self._key or None
@@ -40,14 +53,14 @@ class ToolStep:
     def translating(self) -> Iterator[None]:
         self._invocation.resume_call(self._key)
         try:
-            with self._invocation.scope.bound():
+            with kit.rebound(self._invocation.governance, self._invocation.scope):
                 yield
         except Paused as paused:
-            self._invocation.interrupt(self._key, self._name, paused, self._messages)
+            self._invocation.interrupt(self._key, self._name, paused, self._request.state)
         except _Interrupted as interrupted:
             raise interrupted.signal from None
         except Refusal as refusal:
-            self._told = ToolMessage(kit.tell_model(refusal), name=self._name, tool_call_id=self._key, status="error")
+            self._told = ToolMessage(kit.tell_model(refusal), name=self._name, tool_call_id=self._id, status="error")
 
     @contextlib.contextmanager
     def running(self) -> Iterator[ToolCallRequest]:
@@ -56,7 +69,8 @@ class ToolStep:
         except Exception:  # the fault may quote the arguments
             raise Blocked(self._name, "its schema rejects or changes the masked arguments; loosen it") from None
         try:
-            yield request
+            with Binding(_running, (self._invocation.governance, request.tool)):
+                yield request
         except ParentCommand as handover:
             self._hands_over = True
             self.record(handover.args[0])
@@ -71,7 +85,7 @@ class ToolStep:
 
     def outcome(self) -> Any:
         if self._told is not None:
-            return self._told
+            return self._told.content if self._gives_text else self._told
         outcome = self._outcome if self.call.result is self._value else _with_value(self._outcome, self.call.result)
         if self._hands_over:
             raise ParentCommand(outcome)
@@ -93,8 +107,8 @@ class _Arguments:
     before the gate, and the tool is then held to the outcome.
     """
 
-    def __init__(self, request: ToolCallRequest, governance: Governance) -> None:
-        self._request = request
+    def __init__(self, request: ToolCallRequest, node: ToolNode | None, governance: Governance) -> None:
+        self._request, self._node = request, node
         # The graph's state, store and runtime: the model cannot set them, and the policy does not see them.
         self._injected: dict[str, Any] = {}
         self._fault: Exception | None = None
@@ -145,7 +159,7 @@ class _Arguments:
     def _parsed(self, args: Mapping[str, Any]) -> Mapping[str, Any]:
         if (tool := self._request.tool) is None:
             return args
-        parsed, self._injected = _compat.parse_arguments(self._request, tool, args)
+        parsed, self._injected = _compat.parse_arguments(self._node, self._request, tool, args)
         return parsed
 
 
@@ -160,12 +174,22 @@ def _messages_in(outcome: Any) -> list[ToolMessage]:
     return found
 
 
+def _is_plain(outcome: Any) -> bool:
+    """Whether it is the tool's own value, as a call that has no id returns it."""
+    parts = outcome if isinstance(outcome, list) else [outcome]
+    return not any(isinstance(part, ToolMessage | Command) for part in parts)
+
+
 def _value_of(outcome: Any) -> Any:
+    if _is_plain(outcome):
+        return outcome
     values = [result_of(message) for message in _messages_in(outcome)]
     return values[0] if len(values) == 1 else values
 
 
 def _with_value(outcome: Any, value: Any) -> Any:
+    if _is_plain(outcome):
+        return value
     values = iter([value] if len(_messages_in(outcome)) == 1 else value)
     return _mapped(outcome, lambda message: with_result(message, next(values)))
 
