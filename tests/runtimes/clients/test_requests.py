@@ -11,12 +11,15 @@ import httpx2
 import openai
 import pydantic_ai
 import pytest
+from langchain_core.language_models import SimpleChatModel
+from langgraph.graph import START, MessagesState, StateGraph
 from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 
 from openbox_governance import Governance, GovernanceBlockedError, OpenBoxConfigError
+from openbox_governance.runtimes import langgraph
 from openbox_governance.runtimes.openai_agents import GovernedRunner
 from openbox_governance.runtimes.pydantic_ai import GovernanceCapability
 from openbox_governance.testing import call
@@ -309,6 +312,40 @@ async def test_a_call_inside_another_governed_runtime_is_counted_once(wire, fake
         else:
             await agent.run(["Use", CARD])
     assert (len(fake_core.find(model=True)), len(endpoint.bodies)) == (1, 1) and "4111" not in str(endpoint.bodies)
+
+
+@pytest.mark.parametrize("through_a_chat_model", [False, True])
+def test_a_call_in_a_governed_graphs_node_is_counted_once(wire, fake_core, through_a_chat_model):
+    fake_core.on(model=True).redact(CARD, "<CARD>")
+    client, endpoint = wire(CHAT)
+
+    def ask(messages):
+        return CHAT.text(client.chat.completions.create(**CHAT.request(user(messages[-1].content))))
+
+    class OnTheClient(SimpleChatModel):
+        model: str = MODEL
+        _llm_type = "client"
+
+        def _call(self, messages, *_, **__):
+            return ask(messages)
+
+    def node(state):
+        return {"messages": (OnTheClient().invoke if through_a_chat_model else ask)(state["messages"])}
+
+    graph = StateGraph(MessagesState).add_node(node).add_edge(START, "node").compile()
+    langgraph.govern(graph, endpoint.governance).invoke({"messages": user(CARD)})
+    endpoint.governance.close()
+    assert (
+        len(
+            [
+                each
+                for each in fake_core.find(event="ActivityCompleted")
+                if each.get("activity_output") and each["activity_type"] == "llm_call"
+            ]
+        )
+        == 1
+    )
+    assert len(fake_core.find(event="WorkflowStarted")) == 1 and endpoint.bodies[0]["messages"] == user("<CARD>")
 
 
 def test_a_request_that_the_enclosing_model_call_did_not_judge_gets_its_own_gate(wire):
