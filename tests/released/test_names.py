@@ -31,7 +31,9 @@ MODULES = [
 # Applications only read these, and the rest of their members belong to the kernel.
 OPAQUE = ("RunState", "GovernanceOptions", "OpenBoxAgentRTOptions")
 # What adapters share among themselves, and what a runtime's base class gives or asks for.
-NOT_OURS = re.compile(r"\.(engine_name|time_limit|validator|tool_names)\b|Governance(Capability|Middleware|Plugin)\.")
+NOT_OURS = re.compile(
+    r"\.(declared|engine_name|time_limit|validator|tool_names)\b|Governance(Capability|Middleware|Plugin)\."
+)
 # Documented names of modules that are otherwise internal.
 SINGLE = ("policy.load_policy", "policy.Action", "hooks.db.GovernedConnection", "testing.fixtures.fake_core")
 # What the docs promise of the objects that the API hands out. Their classes are internal, and may move.
