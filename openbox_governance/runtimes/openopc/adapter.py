@@ -12,9 +12,9 @@ from opc.layer3_agent.runtime_v2 import NativeRuntimeV2
 
 from ...governance import Governance
 from .. import kit
-from ..kit import Binding, PausableScope, ToolCall
+from ..kit import Binding, Json, PausableScope, ToolCall
 from . import _compat, tools
-from .messages import CHAT, Message
+from .messages import CHAT
 from .model import governed_provider
 
 R = TypeVar("R")
@@ -59,7 +59,7 @@ class _Runner:
         self,
         system_prompt: str,
         user_message: str,
-        context_messages: list[Message] | None = None,
+        context_messages: list[Json] | None = None,
         attachment_refs: Any = None,
         task: Any = None,
         *args: Any,

@@ -9,9 +9,9 @@ from opc.core.models import RuntimeLLMEvent
 
 from ...governance import Governance
 from .. import kit
-from ..kit import GatedStream, ModelCall, Reply
+from ..kit import GatedStream, Json, ModelCall, Reply
 from . import _compat
-from .messages import CHAT, Message
+from .messages import CHAT
 
 _TEXT, _THINKING = "assistant_delta", "thinking_delta"
 # OpenOPC's streams have no last event, as usage can follow `message_stop`. This one never leaves the module.
@@ -45,7 +45,7 @@ class _Request:
     """The arguments of `chat` or `chat_stream`, and their model call."""
 
     def __init__(
-        self, provider: Any, governance: Governance, /, messages: list[Message], tools: Any = None, **settings: Any
+        self, provider: Any, governance: Governance, /, messages: list[Json], tools: Any = None, **settings: Any
     ) -> None:
         self.provider, self._governance = provider, governance
         self._messages, self._tools, self._settings = messages, tools, settings
