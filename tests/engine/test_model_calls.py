@@ -10,7 +10,7 @@ from openbox_governance import Governance, GovernanceBlockedError, GovernanceHal
 from openbox_governance.approvals import Approvals
 from openbox_governance.audit import Filter
 from openbox_governance.authoring.replay import replay
-from openbox_governance.engine import LivePolicy, engine
+from openbox_governance.engine import LivePolicy, preparing
 from openbox_governance.policy import load_policy
 from openbox_governance.runtimes import Reply
 from tests.serving import WireEngine, event, tool_start
@@ -185,7 +185,7 @@ def test_records_from_before_models_and_usage_could_be_unknown_replay_as_they_we
     policy = COSTED | {"rules": [rule('model == "banned"')]}
     about = {"activity_id": "m", "activity_type": "llm_call"}
     with monkeypatch.context() as earlier:
-        earlier.setattr(engine, "read_arrival", lambda _, event: event)
+        earlier.setattr(preparing, "read_arrival", lambda _, event: event)
         judge = WireEngine(LivePolicy(policy), store)
         for sent in (
             event("ActivityStarted", **about, activity_input=[{"prompt": "hi"}]),

@@ -209,4 +209,5 @@ def test_wherever_google_and_we_both_answer_we_agree(google):
     assert not disagreements, "\n".join(sorted(disagreements, key=len)[:40])
     assert outcomes[True, True] > 0.6 * CASES
     assert outcomes[False, True] < 0.1 * CASES
-    assert {*FUNCTIONS, *METHODS} - {name for names in compared for name in names} == {"vouched"}
+    only_ours = {"has_placeholder", "vouched"}
+    assert {*FUNCTIONS, *METHODS} - {name for names in compared for name in names} == only_ours
