@@ -205,5 +205,5 @@ class Governance:
             return
         # Agents that share a policy each have only some of its tools.
         self._tools_seen.update(names)
-        for warning in self._backend.unknown_tools(list(self._tools_seen)):
+        for warning in self._backend.unknown_tools([*self._tools_seen, *self._kernel.blind_spots.governed_tools]):
             warnings.warn(warning, stacklevel=3)

@@ -28,9 +28,14 @@ def withheld_prompts(evaluation: Evaluation) -> dict[str, str]:
 
 
 def masked_results(masks: Masks, event: GovernanceEvent) -> list[object] | None:
-    """The earlier tool results under the masks of results and of prompts. None if they have nothing to mask."""
-    sent = masked = event.additions.earlier_results if event.kind == "model" else None
-    for redactor in (masks.redactor("tool_result"), masks.redactor("prompt")):
-        if masked and redactor is not None:
-            masked = redactor.mask(masked)
+    """The tool results under the masks of results, and an earlier run's under those of prompts too.
+
+    None if they have nothing to mask.
+    """
+    if event.kind != "model" or not (sent := event.additions.earlier_results):
+        return None
+    masked: list[object] = redactor.mask(sent) if (redactor := masks.redactor("tool_result")) is not None else sent
+    earlier = masked[: max(len(sent) - (event.additions.own_results or 0), 0)]
+    if (redactor := masks.redactor("prompt")) is not None and (again := redactor.mask(earlier)) is not earlier:
+        masked = [*again, *masked[len(earlier) :]]
     return None if masked is sent else masked

@@ -64,6 +64,8 @@ class EventAdditions(Declared):
     answered_prompts: list[str] | None = None
     unanswered_prompts: list[str] | None = None
     earlier_results: list[object] | None = None
+    # How many of those, from the last, are the run's own, which the application may have changed behind their gates.
+    own_results: int | None = None
 
     # On a run's events.
     parent_run_id: str | None = None

@@ -25,7 +25,8 @@ _STRUCTURE = frozenset(
 )
 # Sent along for the engine to read. They belong to earlier events or runs, and are not recorded again.
 _LENT = (
-    *("prompt", "args", "answered_prompts", "unanswered_prompts", "earlier_results", "claim", "schema"),
+    *("prompt", "args", "answered_prompts", "unanswered_prompts", "earlier_results", "own_results"),
+    *("claim", "schema"),
     *("max_wait_ms", "poll_interval_ms", "prompt_left_out", "local_policy", "local_seconds", "restores"),
 )
 _lent_values, _NOTHING_LENT = operator.attrgetter(*_LENT), (None,) * len(_LENT)

@@ -44,6 +44,7 @@ def clipped_event(event: GovernanceEvent, why: str) -> GovernanceEvent | None:
         return None
     additions = replace(given, clipped=why, other={}, prompt=None, args=None, schema=None)
     additions.answered_prompts = additions.unanswered_prompts = additions.earlier_results = None
+    additions.own_results = None
     return replace(event, payload=payload, additions=additions)
 
 

@@ -31,6 +31,10 @@ class BlindSpots:
     def __init__(self, *, instrument: bool) -> None:
         self._instrument = instrument
         self._said: set[str] = set()
+        # The tools that have `@governance.tool`, or that have come to a gate.
+        self.governed_tools: set[str] = set()
+        # For each other tool that a model has asked a client loop for, the id of the latest call.
+        self.ungoverned_calls: dict[str, str] = {}
 
     def check(self, judged: Collection[str]) -> None:
         """`judged` has the kinds of work that the policy has rules for. Only our engine says which those are."""
@@ -57,6 +61,15 @@ class BlindSpots:
             "have had the raw text, though the record shows it masked. Govern the model too: use your runtime's "
             "adapter, or call the model inside governance.model_call() and send it call.masked(text)."
         )
+
+    def check_answered(self, call_ids: Collection[str | None]) -> None:
+        """Warn of each tool whose call has been given a result, though it has never come to a gate."""
+        for tool, call_id in self.ungoverned_calls.copy().items():
+            if call_id in call_ids and tool not in self.governed_tools:
+                self._warn(
+                    f"The model called {tool!r} and was given a result, but no gate saw that call, so no rule judged "
+                    f"it and the record lacks it. Put @governance.tool(name={tool!r}) on the function that runs it."
+                )
 
     def warn_of_no_pause(self, tool: str) -> None:
         self._warn(

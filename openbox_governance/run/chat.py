@@ -82,8 +82,11 @@ class ChatScreen:
         """What this model call must send along. Rules may read the model, so a new one has the prompts judged again."""
         is_new_prompt = self._last_call is None or self._last_call[0] != prompt
         needs_prompts = wants.earlier_prompts and (self._is_just_resumed or self._last_call != (prompt, model))
-        needs_results = wants.earlier_results and (self._is_just_resumed or is_new_prompt or self.has_unscreened_result)
-        if not (isinstance(history, History) and (needs_prompts or needs_results)):
+        if not isinstance(history, History):
+            return EarlierTurns()
+        needs_all = is_new_prompt or self.has_unscreened_result
+        needs_results = wants.earlier_results and (self._is_just_resumed or needs_all or history.has_ungated_results)
+        if not (needs_prompts or needs_results):
             return EarlierTurns()
         earlier, current = history.earlier_turns(), (prompt, self._masks.apply(prompt), WITHHELD)
 
@@ -91,13 +94,17 @@ class ChatScreen:
             found = dict.fromkeys(prompts if needs_prompts else ())
             return [text for text in found if text not in current and (model, text) not in self._judged_prompts]
 
+        def unscanned(results: list[Any]) -> dict[Key, Any]:
+            found = {key_of(value): value for value in results if needs_results}
+            return {key: value for key, value in found.items() if key not in self._scanned_results}
+
         # The results behind a resumed run's prompt are its own, and have had their verdicts.
-        needs_all = is_new_prompt or self.has_unscreened_result
-        found = earlier.results if needs_all else earlier.results[: earlier.results_before_prompt]
-        results = {key_of(value): value for value in found if needs_results}
-        keys = [key for key in results if key not in self._scanned_results]
-        unscanned = [results[key] for key in (_newest_that_fit(keys) if is_prescreen else keys)]
-        return EarlierTurns(unjudged(earlier.answered), unjudged(earlier.unanswered), unscanned)
+        cut = len(earlier.results) if needs_all else earlier.results_before_prompt if self._is_just_resumed else 0
+        old = unscanned(earlier.results[:cut])
+        sent = [old[key] for key in (_newest_that_fit(list(old)) if is_prescreen else old)]
+        rest = unscanned(earlier.results[cut:]) if history.has_ungated_results else {}
+        own = [value for key, value in rest.items() if key not in old]
+        return EarlierTurns(unjudged(earlier.answered), unjudged(earlier.unanswered), sent + own, own_results=len(own))
 
     def admit(self, sent: EarlierTurns, model: str | None, verdict: Verdict) -> None:
         """Add what the verdict says of these turns to the run's masks."""

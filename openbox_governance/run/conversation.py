@@ -24,6 +24,8 @@ class EarlierTurns:
     results: list[Any] = field(default_factory=list)
     # How many of the results come before the latest prompt.
     results_before_prompt: int = 0
+    # How many of the results, from the last, are the run's own. The masks of prompts are not for those.
+    own_results: int = 0
 
     def __bool__(self) -> bool:
         return bool(self.answered or self.unanswered or self.results)
@@ -39,6 +41,8 @@ class History:
     # Without it, every turn is read on every model call.
     mutable_in: Callable[[Any], list[Any]] | None
     earlier_turns: Callable[[], EarlierTurns] = EarlierTurns
+    # Whether the application can put a result in the chat that no tool's gate has seen.
+    has_ungated_results: bool = False
 
     def __iter__(self) -> Iterator[Any]:
         return (value for turn in self.turns for value in self.values_of(turn))

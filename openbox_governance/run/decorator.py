@@ -23,6 +23,7 @@ def govern_function(
         raise TypeError('governance.tool needs a function with a name; pass one as tool(name="…")')
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError(f"{tool} is a generator, so its work would run after its row has closed; return a list")
+    kernel.blind_spots.governed_tools.add(tool)
     signature, injected = inspect.signature(function), annotated_as_injected(function)
     annotated = functools.cache(lambda: schema_of(function))
 

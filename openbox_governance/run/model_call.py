@@ -162,7 +162,7 @@ class ModelCall(Activity):
         additions = EventAdditions(replaces=self._replaces, prescreen=is_early or None, in_tool=self._in_tool)
         if earlier := self._earlier:
             additions.answered_prompts, additions.unanswered_prompts = earlier.answered, earlier.unanswered
-            additions.earlier_results = to_json(earlier.results)
+            additions.earlier_results, additions.own_results = to_json(earlier.results), earlier.own_results or None
         return factories.model_started(self.run.identity, self.activity_id, self._judged, self.model, additions)
 
     def _needs_verdict(self) -> str | None:

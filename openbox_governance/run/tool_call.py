@@ -86,6 +86,7 @@ class ToolCall(ReversibleCall):
 
     async def _pass_gate(self) -> None:
         self.run.chat.has_tool_calls = True
+        self.kernel.blind_spots.governed_tools.add(self.name)
         self._take_back_restored()
         if self.gated and self.run.pausing.calls:
             self._take_up_pending()

@@ -1,10 +1,8 @@
 """The private names of ADK that the adapter needs."""
 
-import copy
 from collections.abc import Mapping
 from typing import Any
 
-from google.adk.apps.llm_event_summarizer import LlmEventSummarizer
 from google.adk.flows.llm_flows.base_llm_flow import BaseLlmFlow
 from google.adk.flows.llm_flows.context import _fencing
 from google.adk.flows.llm_flows.tools import _caller, _confirmation
@@ -19,6 +17,8 @@ __all__ = ["TaskAgentTool"]
 
 GET_MODEL = BaseLlmFlow, "_get_llm"
 CALL_TOOL = _caller, "_call_tool_async"
+AFTER_MODEL = BaseLlmFlow, "_handle_after_model_callback"
+BUILD_RESULT = _caller, "_build_response_event"
 RUN_TOOL_NODE = _ToolNode, "_run_tool_with_plugin_callbacks"
 RUN_CONFIRMED_CALLS = _confirmation._RequestConfirmationLlmRequestProcessor, "run_async"
 
@@ -30,16 +30,6 @@ def is_relayed(text: str) -> bool:
 
 def delegates_of(model: FallbackModel) -> list[BaseLlm]:
     return [model._delegate(entry) for entry in model.models]
-
-
-def summarizer_model(summarizer: LlmEventSummarizer) -> BaseLlm:
-    return summarizer._llm
-
-
-def with_model(summarizer: LlmEventSummarizer, model: BaseLlm) -> LlmEventSummarizer:
-    changed = copy.copy(summarizer)
-    changed._llm = model
-    return changed
 
 
 def schema_of(tool: BaseTool) -> dict[str, Any]:

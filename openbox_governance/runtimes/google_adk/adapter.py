@@ -10,15 +10,17 @@ from collections.abc import AsyncGenerator
 from typing import Any
 
 from google.adk.agents import InvocationContext
+from google.adk.agents.callback_context import CallbackContext
 from google.adk.apps.llm_event_summarizer import LlmEventSummarizer
 from google.adk.events import Event
+from google.adk.models.llm_request import LlmRequest
 from google.adk.plugins import BasePlugin
 from google.adk.runners import Runner
 from openbox_core.errors import OpenBoxConfigError
 
 from ...governance import Governance
 from .. import kit
-from . import _compat, pausing, unsupported
+from . import _compat, callbacks, direct_calls, pausing, unsupported
 from .invocation import Invocation, current
 from .messages import CHAT, text_in
 from .model import governed_model
@@ -33,23 +35,29 @@ class GovernancePlugin(BasePlugin):
             raise TypeError(f"GovernancePlugin needs a Governance, not {type(governance).__name__}")
         super().__init__(name="openbox_governance")
         self.governance = governance
-        self._checked_agents = False
+        # By the root agent's name, since several apps may share one plugin.
+        self._checks: dict[str, unsupported.AgentCheck] = {}
 
     async def before_run_callback(self, *, invocation_context: InvocationContext) -> None:
         if current.get() is None:
             raise OpenBoxConfigError("This run did not start in Runner.run_async, so it cannot be governed. Call that.")
 
-    def _check_agents(self, root: object) -> None:
-        if not self._checked_agents:
-            unsupported.check_agents(self.governance, root)
-            self._checked_agents = True
+    async def before_model_callback(self, *, callback_context: CallbackContext, llm_request: LlmRequest) -> None:
+        for check in list(self._checks.values()):
+            check.note_tools(callback_context.agent_name, llm_request.tools_dict)
+
+    def _check_agents(self, runner: Runner) -> None:
+        # The agent of an `AgentTool` gets its own runner, and has been checked with the rest.
+        is_nested = (outer := current.get()) is not None and outer.governance is self.governance
+        if not is_nested and runner.agent.name not in self._checks:
+            self._checks[runner.agent.name] = unsupported.AgentCheck(self.governance, runner)
 
 
 def _governance_of(runner: Runner) -> Governance | None:
     """A runner inside a governed run is governed too, as that of `AgentTool(include_plugins=False)` is."""
     for plugin in runner.plugin_manager.plugins:
         if isinstance(plugin, GovernancePlugin):
-            plugin._check_agents(runner.agent)
+            plugin._check_agents(runner)
             return plugin.governance
     outer = current.get()
     return outer.governance if outer else None
@@ -86,8 +94,7 @@ def _get_model(original: Any) -> Any:
 def _summarize(original: Any) -> Any:
     async def summarize(summarizer: LlmEventSummarizer, *, events: list[Event]) -> Any:
         if (run := current.get()) and (state := kit.current_run(run.governance)):
-            model = governed_model(_compat.summarizer_model(summarizer), run.governance)
-            summarizer, events = _compat.with_model(summarizer, model), [each for each in events if each.content]
+            events = [each for each in events if each.content]
             masked = CHAT.masked([each.content for each in events if each.content], state)
             events = [each.model_copy(update={"content": new}) for each, new in zip(events, masked, strict=True)]
         return await original(summarizer, events=events)
@@ -130,5 +137,8 @@ _patches.wrap(Runner, "run_live", _run_live)
 _patches.wrap(LlmEventSummarizer, "maybe_summarize_events", _summarize)
 _patches.wrap(*_compat.GET_MODEL, _get_model)
 _patches.wrap(*_compat.CALL_TOOL, _call_tool)
+_patches.wrap(*_compat.AFTER_MODEL, callbacks.watch_reply)
+_patches.wrap(*_compat.BUILD_RESULT, callbacks.watch_result)
 _patches.wrap(*_compat.RUN_TOOL_NODE, _run_tool_node)
 _patches.wrap(*_compat.RUN_CONFIRMED_CALLS, _run_confirmed_calls)
+direct_calls.install()

@@ -27,6 +27,9 @@ class Invocation:
     def __init__(self, governance: Governance, runner: Runner, options: dict[str, Any]) -> None:
         self.governance, self._runner, self._options = governance, runner, options
         self.confirmations = pausing.Confirmations(runner.agent.name)
+        # What the policy has read: whether replies, and the result of each call until it is in the session.
+        self.screens_replies = False
+        self.screened_results: dict[str, object] = {}
         self._last: Event | None = None
 
     async def events(self, run: Callable[..., AsyncGenerator[Event, None]]) -> AsyncGenerator[Event, None]:

@@ -51,6 +51,7 @@ def with_text(content: Content, is_chosen: Callable[[Part], object], text: str) 
 class _Contents(MessageFormat[Content]):
     # ADK builds the contents anew for each request, and leaves out the calls that have no result.
     is_cached = False
+    has_ungated_results = True
 
     def prompts_in(self, message: Content) -> list[str]:
         text = text_in(message)

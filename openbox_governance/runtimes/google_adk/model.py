@@ -13,6 +13,7 @@ from ...governance import Governance
 from .. import kit
 from ..kit import GatedStream, ModelCall, Reply
 from . import _compat, unsupported
+from .invocation import current
 from .messages import CHAT, replaced, text_in, value_of, with_text
 
 # The tools through which ADK takes an agent's structured answer. Their arguments are part of the reply.
@@ -26,10 +27,10 @@ def governed_model(model: BaseLlm, governance: Governance, user_text: str = "") 
         return model.model_copy(update={"models": models})
     # A user can type the words that mark what ADK relays, and that text is a prompt all the same.
     prompt = user_text if _compat.is_relayed(user_text) else None
-    return _GovernedModel(model=model.model, wrapped=model, governance=governance, prompt=prompt)
+    return GovernedModel(model=model.model, wrapped=model, governance=governance, prompt=prompt)
 
 
-class _GovernedModel(BaseLlm):
+class GovernedModel(BaseLlm):
     wrapped: BaseLlm
     governance: Governance
     prompt: str | None
@@ -44,7 +45,7 @@ class _GovernedModel(BaseLlm):
 
 
 class _Stream(GatedStream[LlmResponse]):
-    def __init__(self, model: _GovernedModel, request: LlmRequest, is_streamed: bool) -> None:
+    def __init__(self, model: GovernedModel, request: LlmRequest, is_streamed: bool) -> None:
         self._model, self._request, self._is_streamed = model, request, is_streamed
         # Through `output_key`, a reply whose values were restored can come back in another agent's instruction.
         instruction = request.config.system_instruction if kit.restores(model.governance) else None
@@ -55,6 +56,8 @@ class _Stream(GatedStream[LlmResponse]):
 
     async def begin(self) -> AsyncGenerator[LlmResponse, None]:
         """Some models end with several whole responses, such as the text and then the calls. They become one."""
+        if run := current.get():
+            run.screens_replies = self.call.holds_text
         whole: list[LlmResponse] = []
         responses = self._model.wrapped.generate_content_async(self._outgoing(self.call), self._is_streamed)
         async with contextlib.aclosing(responses):

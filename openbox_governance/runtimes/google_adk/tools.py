@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from ...governance import Governance
 from .. import kit
 from ..kit import Paused, Refusal, ToolFailed
-from . import _compat
+from . import _compat, callbacks
 from .pausing import Confirmations
 
 
@@ -46,6 +46,7 @@ async def call_tool(
     )
     try:
         async with call:
+            is_screened = kit.is_screened(call)
             try:
                 received = given if call.args is given else as_judged(call.args)
             except ValidationError as fault:
@@ -58,6 +59,8 @@ async def call_tool(
         return pauses.request(context, kit.run_id_of(call), paused)
     except Refusal as refusal:
         return {"error": kit.tell_model(refusal)}
+    if is_screened:
+        callbacks.note_result(context, call.result)
     return call.result
 
 

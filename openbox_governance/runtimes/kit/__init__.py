@@ -33,6 +33,7 @@ from .scopes import (
     has_masks,
     has_opened,
     is_in_call,
+    is_in_model_call,
     is_in_run,
     overriding_refusal,
     raise_if_refused,
@@ -44,6 +45,7 @@ from .streams import GatedStream, GatedText
 from .support import UnsupportedRuntime, overriding_model, require
 from .tools import (
     ToolFailed,
+    is_governed_tool,
     is_screened,
     offered,
     recheck,
@@ -96,7 +98,9 @@ __all__ = [
     "fields_of",
     "has_masks",
     "has_opened",
+    "is_governed_tool",
     "is_in_call",
+    "is_in_model_call",
     "is_in_run",
     "is_screened",
     "loosened",

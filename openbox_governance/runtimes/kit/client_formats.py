@@ -27,6 +27,7 @@ class TextField:
 class ModelApi(MessageFormat[Json]):
     """One API that calls a model. A reply is a list of events, and one that is not streamed is a list of one."""
 
+    has_ungated_results = True
     # Fields of a request that the gate cannot answer for, each with the rest of the sentence that warns of it.
     unscreened: tuple[tuple[str, str], ...] = ()
 
@@ -92,6 +93,19 @@ class ModelApi(MessageFormat[Json]):
 def objects_in(value: object) -> list[Json]:
     """The JSON objects in a list. A server may send null for an empty one."""
     return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
+def calls_asked_in(value: object) -> Iterator[tuple[str, str]]:
+    """The tool's name and the id of each call in a reply. The three APIs differ only in where they nest these."""
+    if isinstance(value, dict):
+        named = next(iter(objects_in([value.get("function"), value.get("custom")])), value)
+        name, call_id = named.get("name"), value.get("call_id") or value.get("id")
+        if isinstance(name, str) and isinstance(call_id, str):
+            yield name, call_id
+            return
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from calls_asked_in(each)
 
 
 def text_of(message: Json, name: str = "content") -> str:

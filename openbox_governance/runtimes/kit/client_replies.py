@@ -8,7 +8,7 @@ import functools
 import json
 import re
 import sys
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -47,9 +47,11 @@ class _Frame:
 class GatedReply:
     """Takes a body's bytes, closes the model call at their end, and gives the bytes that the client may read."""
 
-    def __init__(self, call: ModelCall, api: ModelApi, *, is_stream: bool, hides_usage: bool) -> None:
+    def __init__(
+        self, call: ModelCall, api: ModelApi, on_event: Callable[[Json], None], *, is_stream: bool, hides_usage: bool
+    ) -> None:
         self._call, self._api, self._is_stream, self._hides_usage = call, api, is_stream, hides_usage
-        self._holds_text = call.holds_text
+        self._on_event, self._holds_text = on_event, call.holds_text
         self._buffer = bytearray()
         self._events: list[Json] = []
         self._held: list[_Frame] = []
@@ -107,6 +109,7 @@ class GatedReply:
         self._has_ended |= frame.is_done
         if frame.event is not None:
             self._events.append(frame.event)
+            self._on_event(frame.event)
             self._has_ended |= not self._is_stream or self._api.is_ending(frame.event)
             if self._hides_usage and self._api.is_only_usage(frame.event):
                 return b""

@@ -13,7 +13,7 @@ from ...blocking import block_on
 from ...governance import Governance
 from ...run.frames import frame_in
 from ...run.model_call import ModelCall
-from .client_formats import Json, ModelApi, objects_in
+from .client_formats import Json, ModelApi, calls_asked_in, objects_in
 from .client_replies import GatedReply, ProviderFailed, gated_response
 from .tools import offered, warn_of_unknown_tools
 
@@ -63,6 +63,9 @@ class ClientCall:
         self._governance, self._api, self._body, self._messages = governance, api, body, messages
         self._call = api.model_call(governance, messages, model=model or api.model_in(body))
         self._hides_usage = False
+        self._blind_spots = governance._kernel.blind_spots
+        self._tools = list(filter(None, map(api.tool_name, objects_in(body.get("tools")))))
+        self._ungoverned = set(self._tools) - self._blind_spots.governed_tools
 
     def send(self, send: Callable[[Json], Any]) -> Any:
         if self._is_already_gated():
@@ -120,8 +123,16 @@ class ClientCall:
         for tool in filter(api.is_hosted, tools):
             what = f"The {tool.get('type')} tool"
             warnings.warn(f"{what} runs at the provider, so its calls are not gated or recorded.", stacklevel=2)
-        if names := list(filter(None, map(api.tool_name, tools))):
-            warn_of_unknown_tools(self._governance, names)
+        if self._tools:
+            warn_of_unknown_tools(self._governance, self._tools)
+        if self._blind_spots.ungoverned_calls:
+            self._blind_spots.check_answered(list(map(api.call_answered_by, self._messages)))
+
+    def _note_calls(self, event: Json) -> None:
+        """No warning is due yet: the loop may gate a call by hand, or only read its arguments as an answer."""
+        for name, call_id in calls_asked_in(event) if self._ungoverned else ():
+            if name in self._ungoverned:
+                self._blind_spots.ungoverned_calls[name] = call_id
 
     def _outgoing(self) -> Json:
         api, body = self._api, self._body
@@ -147,7 +158,7 @@ class ClientCall:
         self._call.is_answering = True
         kind, asked = source.headers.get("content-type", "").lower(), bool(self._body.get("stream"))
         is_stream = "event-stream" in kind or (asked and "json" not in kind)
-        reply = GatedReply(self._call, self._api, is_stream=is_stream, hides_usage=self._hides_usage)
+        reply = GatedReply(self._call, self._api, self._note_calls, is_stream=is_stream, hides_usage=self._hides_usage)
         return gated_response(source, reply), is_stream and asked and not source.is_closed
 
 

@@ -51,6 +51,8 @@ class MessageFormat(ABC, Generic[M]):
     is_cached = True
     # Whether each call of a reply is a message of its own, so that calls in a row share one place for results.
     is_itemized = False
+    # Whether the application can write or change a result behind its gate. Each is then masked again as it is sent.
+    has_ungated_results = False
 
     @abstractmethod
     def prompts_in(self, message: M) -> list[str]:
@@ -192,8 +194,8 @@ class MessageFormat(ABC, Generic[M]):
         scope.run.pausing.unanswered = call_ids
 
     def _history(self, messages: Sequence[M]) -> History:
-        turns = tuple(messages)
-        return History(turns, self.values_of, self.mutable_in if self.is_cached else None, lambda: self._earlier(turns))
+        turns, mutable_in = tuple(messages), self.mutable_in if self.is_cached else None
+        return History(turns, self.values_of, mutable_in, lambda: self._earlier(turns), self.has_ungated_results)
 
     def _earlier(self, messages: Sequence[M]) -> EarlierTurns:
         earlier, before_prompt = EarlierTurns(), 0

@@ -7,6 +7,7 @@ from ...errors import Refusal
 from ...governance import Governance
 from ...run.endings import overrides
 from ...run.frames import frame_in, frames, open_frame
+from ...run.model_call import ModelCall
 from ...run.pause import PausableScope
 from ...run.scope import Scope
 from ...run.state import RunState
@@ -68,6 +69,12 @@ def is_in_call(governance: Governance) -> bool:
     """Whether the calling code is inside a tool call or a model call of the current run."""
     frame = frame_in(governance._kernel)
     return frame is not None and frame.activity is not None
+
+
+def is_in_model_call(governance: Governance) -> bool:
+    """Whether the calling code is directly inside an open model call, whose gate covers what it sends."""
+    frame = frame_in(governance._kernel)
+    return frame is not None and isinstance(frame.activity, ModelCall) and not frame.activity.closed
 
 
 def attach(scope: PausableScope, value: object) -> None:

@@ -36,6 +36,11 @@ def warn_of_unknown_tools(governance: Governance, names: list[str] | None) -> No
     governance._warn_of_unknown_tools(names)
 
 
+def is_governed_tool(governance: Governance, name: str) -> bool:
+    """Whether a function of this name has `@governance.tool`, or a call of it has come to a gate."""
+    return name in governance._kernel.blind_spots.governed_tools
+
+
 def tell_model(refusal: Refusal) -> str:
     """The text that the model gets as a refused call's result. A refusal that must end the run is raised again."""
     if not refusal.told:
