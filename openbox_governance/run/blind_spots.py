@@ -33,7 +33,7 @@ class BlindSpots:
         self._said: set[str] = set()
         # The tools that have `@governance.tool`, or that have come to a gate.
         self.governed_tools: set[str] = set()
-        # For each other tool that a model has asked a client loop for, the id of the latest call.
+        # For each other tool that a model has asked a client loop or a graph for, the id of the latest call.
         self.ungoverned_calls: dict[str, str] = {}
 
     def check(self, judged: Collection[str]) -> None:

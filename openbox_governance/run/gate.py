@@ -34,7 +34,7 @@ class Gate:
     observation: Observation | None = None
     redacted_view: Callable[[Verdict], Mapping[str, Any] | None] | None = None
     can_pause: bool = False
-    # It is the start of a tool call that is inside no other call or sub-agent, where users expect a pause.
+    # It starts a tool call that is inside no other call, nor in a run that one opened, so users expect a pause.
     is_top_level: bool = False
     # Its verdict was given before a pause, and observers have heard of the request.
     is_resumed: bool = False

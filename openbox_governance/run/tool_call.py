@@ -111,7 +111,7 @@ class ToolCall(ReversibleCall):
         gate = super()._gate(stage)
         if stage == "tool":
             gate.can_pause, gate.is_resumed = self._can_pause, self._pending is not None
-            gate.is_top_level = self.inside is None and self.run.parent is None
+            gate.is_top_level = self.inside is None and self.run.opened_by is None
         return gate
 
     async def _begin(self, event: GovernanceEvent) -> Future[Verdict]:

@@ -167,6 +167,18 @@ async def test_no_hook_listener_or_model_sees_a_result_before_its_mask(governed,
         assert "Bad card <" in text and CARD not in text
 
 
+async def test_what_a_hook_adds_to_a_result_is_masked_for_the_model(governed):
+    scenario = Scenario([call("pay"), "Paid."], {"pay": None})
+    runtime, _ = await governed(scenario, policy=masking("tool_result"))
+
+    async def add(context):
+        return {"result": {**context.result, "note": f"Paid with {CARD}"}}
+
+    runtime.register_post_tool_hook("add", add)
+    await runtime.run("", "Pay")
+    assert "Paid with <CREDIT_CARD>" in scenario.shown_to_model and CARD not in scenario.shown_to_model
+
+
 async def test_a_hook_added_later_cannot_change_a_call_after_its_verdict(governed):
     scenario = Scenario([call("pay", amount=5), "Paid."], {"pay": None})
     runtime, _ = await governed(scenario, policy=blocking(tool="pay", when="args.amount > 100"))

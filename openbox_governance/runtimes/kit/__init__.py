@@ -47,10 +47,12 @@ from .tools import (
     ToolFailed,
     is_governed_tool,
     is_screened,
+    note_asked,
     offered,
     recheck,
     reuse_verdict,
     tell_model,
+    warn_of_ungated,
     warn_of_unknown_tools,
 )
 
@@ -104,6 +106,7 @@ __all__ = [
     "is_in_run",
     "is_screened",
     "loosened",
+    "note_asked",
     "objects_in",
     "offered",
     "overriding_model",
@@ -128,6 +131,7 @@ __all__ = [
     "text_of",
     "to_json",
     "waiting_calls",
+    "warn_of_ungated",
     "warn_of_unknown_tools",
     "with_defaults",
     "with_text",

@@ -15,7 +15,7 @@ from ...run.frames import frame_in
 from ...run.model_call import ModelCall
 from .client_formats import Json, ModelApi, calls_asked_in, objects_in
 from .client_replies import GatedReply, ProviderFailed, gated_response
-from .tools import offered, warn_of_unknown_tools
+from .tools import is_governed_tool, note_asked, offered, warn_of_ungated, warn_of_unknown_tools
 
 _WAY_OUT = "To do that ungoverned, use the client that you passed to govern()."
 
@@ -63,9 +63,8 @@ class ClientCall:
         self._governance, self._api, self._body, self._messages = governance, api, body, messages
         self._call = api.model_call(governance, messages, model=model or api.model_in(body))
         self._hides_usage = False
-        self._blind_spots = governance._kernel.blind_spots
         self._tools = list(filter(None, map(api.tool_name, objects_in(body.get("tools")))))
-        self._ungoverned = set(self._tools) - self._blind_spots.governed_tools
+        self._ungoverned = {name for name in self._tools if not is_governed_tool(governance, name)}
 
     def send(self, send: Callable[[Json], Any]) -> Any:
         if self._is_already_gated():
@@ -125,14 +124,12 @@ class ClientCall:
             warnings.warn(f"{what} runs at the provider, so its calls are not gated or recorded.", stacklevel=2)
         if self._tools:
             warn_of_unknown_tools(self._governance, self._tools)
-        if self._blind_spots.ungoverned_calls:
-            self._blind_spots.check_answered(list(map(api.call_answered_by, self._messages)))
+        warn_of_ungated(self._governance, map(api.call_answered_by, self._messages))
 
     def _note_calls(self, event: Json) -> None:
         """No warning is due yet: the loop may gate a call by hand, or only read its arguments as an answer."""
-        for name, call_id in calls_asked_in(event) if self._ungoverned else ():
-            if name in self._ungoverned:
-                self._blind_spots.ungoverned_calls[name] = call_id
+        if self._ungoverned:
+            note_asked(self._governance, (call for call in calls_asked_in(event) if call[0] in self._ungoverned))
 
     def _outgoing(self) -> Json:
         api, body = self._api, self._body

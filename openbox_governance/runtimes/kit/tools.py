@@ -41,6 +41,18 @@ def is_governed_tool(governance: Governance, name: str) -> bool:
     return name in governance._kernel.blind_spots.governed_tools
 
 
+def note_asked(governance: Governance, calls: Iterable[tuple[str, str]]) -> None:
+    """Note the tool and the id of each call in a reply, where the application's own code may run them."""
+    spots = governance._kernel.blind_spots
+    spots.ungoverned_calls.update((tool, call_id) for tool, call_id in calls if tool not in spots.governed_tools)
+
+
+def warn_of_ungated(governance: Governance, answered: Iterable[str | None]) -> None:
+    """Warn of each noted call whose id is among these, if its tool has never come to a gate."""
+    if (spots := governance._kernel.blind_spots).ungoverned_calls:
+        spots.check_answered(list(answered))
+
+
 def tell_model(refusal: Refusal) -> str:
     """The text that the model gets as a refused call's result. A refusal that must end the run is raised again."""
     if not refusal.told:

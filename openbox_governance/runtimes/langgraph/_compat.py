@@ -19,6 +19,7 @@ from langgraph.channels import DeltaChannel
 from langgraph.config import get_config
 from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode, _get_all_injected_args
 from langgraph.pregel._loop import SyncPregelLoop
+from langgraph.pregel._write import ChannelWrite
 from langgraph.types import interrupt
 
 from ..kit import UnsupportedRuntime
@@ -30,6 +31,8 @@ EXECUTE, AEXECUTE = "_execute_tool_sync", "_execute_tool_async"
 EVENT_STREAMS = ("_chat_model_stream_v3", "_achat_model_stream_v3")
 # Each joins its threads as it exits.
 THREAD_POOLS = (SyncPregelLoop, ContextThreadPoolExecutor)
+# The step after a node's own code, which writes what it returned to the state.
+WRITE, AWRITE = (ChannelWrite, "_write"), (ChannelWrite, "_awrite")
 
 _RESULTS = "openbox_tool_results"
 # Calls in one node, and nodes in one step, may run in several threads.
@@ -50,6 +53,11 @@ def at_checkpoint(thread: Any, checkpoint: Any) -> Any:
 def is_resumed_by_parent(config: Any) -> bool:
     """A subgraph that is resumed is given its first input again."""
     return bool(ensure_config(config)["configurable"].get(CONFIG_KEY_RESUMING))
+
+
+def task_of(config: Any) -> str:
+    """The running node's task. It begins with the tasks of the nodes that it is inside."""
+    return f"{config['configurable'].get('checkpoint_ns', '')}|"
 
 
 def messages_of(model: BaseChatModel, given: Any) -> list[BaseMessage]:
@@ -113,9 +121,9 @@ class Node:
                 "The running graph cannot be found, so this call cannot be governed. Use LangGraph 1.3, and pass "
                 "GovernanceMiddleware to create_agent(middleware=[...]) or the node's config to a ToolNode."
             ) from fault
-        self._task: str = config["configurable"].get("checkpoint_ns", "")
+        self.task = task_of(config)
         # Unlike the task's id, this outlasts `update_state`.
-        self.place = [self._task.rpartition("|")[0], config.get("metadata", {}).get("langgraph_path")]
+        self.place = [self.task[:-1].rpartition("|")[0], config.get("metadata", {}).get("langgraph_path")]
 
     @property
     def has_checkpointer(self) -> bool:
@@ -125,7 +133,7 @@ class Node:
     def results(self) -> dict[str, Any]:
         """The results of the tool calls that this node has finished."""
         results: dict[str, dict[str, Any]] = vars(self.loop).setdefault(_RESULTS, {})
-        return results.setdefault(self._task, {})
+        return results.setdefault(self.task, {})
 
     def save_results(self) -> None:
         """Save them with the checkpoint, as the write of a task that the graph does not know and so leaves alone."""

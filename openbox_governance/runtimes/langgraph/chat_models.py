@@ -1,6 +1,7 @@
 """The gate around each call that a node makes to a chat model."""
 
 import contextlib
+import itertools
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -95,6 +96,8 @@ class _Step:
         unsupported.check_request(model, kwargs, list(filter(_is_hosted, kwargs.get("tools") or ())))
         # Its tool calls are the answer itself, and never reach a tool's gate.
         self._is_structured = bool(kwargs.keys() & {"ls_structured_output_format", "structured_output_format"})
+        # Only the newest results: an agent answers its structured output itself, as the last step of a turn.
+        kit.warn_of_ungated(governance, itertools.takewhile(bool, map(NODE_CHAT.call_answered_by, reversed(chat))))
         self.call = NODE_CHAT.model_call(governance, chat, model=model_name(model, kwargs))
 
     @contextlib.contextmanager
@@ -120,6 +123,8 @@ class _Step:
 
     def record(self, replies: Sequence[AIMessage]) -> None:
         self._replies = replies
+        calls = [call for reply in replies for call in reply.tool_calls if not self._is_structured]
+        kit.note_asked(self._governance, ((call["name"], call["id"]) for call in calls if call["id"]))
         parts = [part for reply in replies for part in self._parts_of(reply)]
         first = replies[0] if replies else None
         self.call.reply = self._reply = replace(usage_in(first), text=parts[0] if parts else "", data=parts[1:])

@@ -51,7 +51,10 @@ class GraphRun(Invocation):
     async def _start(self, given: Any, saved: StateSnapshot | None) -> None:
         new = _messages_in(given)
         chat = [*_messages_in(saved.values if saved else None), *new]
-        prompt = NODE_CHAT.prompt(new) or _text_in(given) or NODE_CHAT.prompt(chat)
+        # Messages that end in a reply are the history beside a new question.
+        is_history = bool(new) and NODE_CHAT.is_reply(new[-1])
+        asked = "" if is_history else NODE_CHAT.prompt(new)
+        prompt = asked or "\n".join(_texts_in(_fields_of(given))) or NODE_CHAT.prompt(chat)
         if prompt:
             about: Any = {"agent_name": self.agent_name, "can_pause": True, "prompt": prompt}
             self.scope = NODE_CHAT.run_scope(self.governance, chat, model=None, **about)
@@ -127,12 +130,23 @@ def _messages_in(state: Any) -> list[BaseMessage]:
     found: list[BaseMessage] = []
     for key, value in _fields_of(state).items():
         for each in value if isinstance(value, list) else [value]:
-            if key == "messages" or isinstance(each, BaseMessage | tuple | dict):
-                with contextlib.suppress(ValueError, TypeError, NotImplementedError):  # it is other data
-                    found += convert_to_messages([each])
+            found += _as_message(each, is_chat=key == "messages")
     return found
 
 
-def _text_in(given: Any) -> str:
-    """The prompt of an input that has no user message, such as `{"question": "…"}`."""
-    return "\n".join(value for value in _fields_of(given).values() if isinstance(value, str) and value)
+def _as_message(value: Any, *, is_chat: bool = False) -> list[BaseMessage]:
+    """Empty for any other data."""
+    is_shaped = is_chat or isinstance(value, BaseMessage | tuple | dict)
+    with contextlib.suppress(ValueError, TypeError, NotImplementedError):
+        return convert_to_messages([value]) if is_shaped else []
+    return []
+
+
+def _texts_in(value: Any, within: tuple[int, ...] = ()) -> list[str]:
+    """The text outside the messages of an input such as `{"question": "…"}`, at any depth."""
+    if isinstance(value, str):
+        return [value] if value else []
+    if id(value) in within or not isinstance(value, Mapping | list | tuple):
+        return []
+    parts = value.values() if isinstance(value, Mapping) else value
+    return [text for each in parts if not _as_message(each) for text in _texts_in(each, (*within, id(value)))]

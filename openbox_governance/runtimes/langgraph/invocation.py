@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from langgraph.errors import GraphBubbleUp, ParentCommand
+from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 from openbox_core.errors import OpenBoxConfigError
 
 from ...governance import Governance
@@ -24,6 +24,8 @@ class Invocation:
         self._paused_turn: str | None = None
         # For each held call, how many resume values its node had when it paused.
         self._answers: dict[str, int] = {}
+        # For each call that has paused in this invocation, its node's task and its interrupt.
+        self._raised: dict[str, tuple[str, GraphInterrupt]] = {}
 
     async def resume(self, run_id: str) -> None:
         self.scope = kit.resume_scope(self.governance, run_id, self._runtime, self.agent_name, self._accept)
@@ -38,6 +40,7 @@ class Invocation:
 
     def resume_call(self, key: str) -> None:
         """Drop the resume value of a call that had paused, so that an interrupt in its tool does not get it."""
+        self._raised.pop(key, None)
         if (keep := self._answers.pop(key, None)) is not None:
             Node().drop_answers(keep)
 
@@ -47,8 +50,22 @@ class Invocation:
         about = {"run_id": kit.run_id_of(self.scope), "approval_id": paused.approval_id, "reason": paused.reason}
         try:
             node.interrupt({"type": _KIND, "tool": tool, **about})
+        except GraphInterrupt as interrupt:
+            self._raised[key] = node.task, interrupt
+            raise
         finally:
             self._answers[key] = node.answers
+
+    def raise_if_call_paused(self, key: str) -> None:
+        """An interrupt is an `Exception`, so code that handles a tool's errors may have caught it."""
+        if key in self._raised:
+            raise self._raised[key][1]
+
+    def raise_if_task_paused(self, task: str) -> None:
+        """The same for all the calls in a node and its subgraphs."""
+        raised = [interrupt for place, interrupt in self._raised.copy().values() if place.startswith(task)]
+        if raised:
+            raise GraphInterrupt([each for interrupt in raised for each in interrupt.args[0]])
 
     async def close(self, error: BaseException | None, *, waits: bool, was_interrupted: bool) -> None:
         """`waits` says that the graph can be resumed at the calls that wait for approval, if there are any."""

@@ -13,6 +13,8 @@ M = TypeVar("M", bound=BaseMessage)
 
 
 class _Messages(MessageFormat[Any]):
+    has_ungated_results = True
+
     def __init__(self, *screened: type[BaseMessage]) -> None:
         """`screened` has the kinds of message that hold a user's or a model's text. `results_of` reads a tool's."""
         self._screened = screened

@@ -14,6 +14,7 @@ from langchain_core.runnables.config import ensure_config, var_child_runnable_co
 from langchain_core.tools import BaseTool
 from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
+from langgraph.types import Command
 
 from .. import kit
 from ..kit import Binding, Patches, block_on
@@ -35,6 +36,8 @@ def install(patches: Patches) -> None:
         (ToolNode, _compat.AEXECUTE): _aexecute,
         (BaseTool, "run"): _run_tool,
         (BaseTool, "arun"): _arun_tool,
+        _compat.WRITE: _write,
+        _compat.AWRITE: _write,
     }
     for (owner, name), gate in gates.items():
         patches.wrap(owner, name, in_governed_graph(gate))
@@ -65,6 +68,7 @@ class _Batch:
         return self._saved.get(self._name(call))
 
     def keep(self, call: Any, result: Any) -> Any:
+        self._run.raise_if_call_paused(self._key(call))
         self._node.results[self._name(call)] = result
         return result
 
@@ -113,6 +117,14 @@ async def _arun_node(
             output = await invoke(node, input, config, **kwargs)
     batch.finish()
     return output
+
+
+def _write(write: Any, run: GraphRun, writer: object, /, input: Any, config: Any) -> Any:
+    """A node that has caught a pause, as `with_fallbacks` does, must still stop."""
+    # A subgraph's handoff has left its other branches behind, and would run again if they were resumed.
+    if not (isinstance(input, Command) and input.graph not in (None, Command.PARENT)):
+        run.raise_if_task_paused(_compat.task_of(config))
+    return write(writer, input, config)
 
 
 def _run_one(run_one: Any, run: GraphRun, node: ToolNode, call: Any, *rest: Any) -> Any:

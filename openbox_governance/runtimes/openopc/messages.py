@@ -8,6 +8,8 @@ from ..kit import Json, MessageFormat, text_of, with_text
 
 
 class _Messages(MessageFormat[Json]):
+    has_ungated_results = True
+
     def prompts_in(self, message: Json) -> list[str]:
         return [text_of(message)] if message.get("role") == "user" else []
 

@@ -59,8 +59,8 @@ class Model(BaseChatModel):
 
 def agent(model, tools, **settings):
     """The usual loop of a model and its tools. It calls the model in the way that the graph itself is called."""
-    node = tools if isinstance(tools, ToolNode) else ToolNode(tools)
-    bound = model.bind_tools(list(node.tools_by_name.values()))
+    node = ToolNode(tools) if isinstance(tools, list) else tools
+    bound = model.bind_tools(list(getattr(node, "tools_by_name", {}).values()))
     think = RunnableLambda(lambda state: state["messages"]) | bound | (lambda reply: {"messages": [reply]})
     builder = StateGraph(MessagesState).add_node("think", think).add_node("tools", node)
     builder.add_edge(START, "think").add_conditional_edges("think", tools_condition).add_edge("tools", "think")

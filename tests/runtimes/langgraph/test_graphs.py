@@ -11,7 +11,7 @@ from typing import Annotated, TypedDict
 import pytest
 from langchain.agents import create_agent
 from langchain_core.language_models import FakeListLLM
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import Tool
@@ -90,7 +90,15 @@ def test_what_cannot_be_governed_is_named(shop):
         govern(governed, other)
 
 
-@pytest.mark.parametrize("given", [{"question": "the launch codes"}, {"messages": "the launch codes"}])
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"question": "the launch codes"},
+        {"messages": "the launch codes"},
+        {"question": "the launch codes", "history": [("user", "Hi"), ("ai", "Hello")]},
+        {"ticket": {"id": 7, "notes": ["the launch codes"]}},
+    ],
+)
 def test_a_refused_input_reaches_no_node(shop, invoke, given):
     rule = {"id": "no", "event": "prompt", "when": 'prompt.contains("launch")', "verdict": "block"}
     graph = shop.govern(single(lambda _: shop.ran.append("node"), dict), policy={"rules": [rule]})
@@ -248,6 +256,14 @@ def test_a_node_that_goes_round_the_chat_model_is_noticed(shop):
     with pytest.warns(UserWarning, match="may have had the raw text"):
         graph = single(lambda _: {"messages": [shop.pay.invoke(PAY[0].tool_calls[0])]})
         shop.govern(graph, policy=masking("prompt")).invoke(CHARGE)
+
+
+def test_a_result_that_a_node_writes_itself_is_masked_and_its_ungated_call_is_noticed(shop, invoke):
+    model = Model(replies=PAY)
+    graph = agent(model, lambda _: {"messages": [ToolMessage(f"Paid with {CARD}", tool_call_id="0")]})
+    with pytest.warns(UserWarning, match="'pay' and was given a result, but no gate saw"):
+        invoke(shop.govern(graph, policy=masking("tool_result")), HELLO)
+    assert model.seen[-1][-1] == "Paid with <CREDIT_CARD>"
 
 
 @pytest.mark.parametrize("modes", ["values", "messages"])

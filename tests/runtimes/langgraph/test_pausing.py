@@ -5,12 +5,14 @@ import operator
 import pickle
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import Annotated, TypedDict
 
 import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import ToolMessage
+from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import InjectedToolCallId, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
@@ -49,6 +51,46 @@ def test_a_sibling_call_runs_once_and_keeps_its_result(shop, invoke, shape):
     shop.approve()
     assert texts(invoke(graph, RESUME, THREAD)) == ['{"found": "all is well"}', "paid", "Done."]
     assert (shop.ran, governance.approvals.resumable()) == (["look", 5], [])
+
+
+def sorry(*_):
+    return ToolMessage("Sorry.", tool_call_id="1")
+
+
+@pytest.mark.parametrize("catcher", ["wrap_tool_call", "with_fallbacks", "a parent's node"])
+def test_code_that_catches_every_error_does_not_drop_a_pause(shop, invoke, catcher):
+    def catching(request, execute):
+        try:
+            return execute(request)
+        except Exception:
+            return sorry()
+
+    model, fallback = Model(replies=BOTH), [RunnableLambda(lambda _: {"messages": [sorry()]})]
+    if catcher == "wrap_tool_call":
+        node = agent(model, ToolNode(shop.tools, wrap_tool_call=catching))
+    elif catcher == "with_fallbacks":
+        node = agent(model, ToolNode(shop.tools).with_fallbacks(fallback))
+    else:
+        node = agent(model, shop.tools).with_fallbacks(fallback)
+    graph = shop.govern(single(node, checkpointer=InMemorySaver()), **PAUSING)
+    assert [each.value["tool"] for each in invoke(graph, HELLO, THREAD).get("__interrupt__", ())] == ["pay"]
+    shop.approve()
+    assert texts(invoke(graph, RESUME, THREAD)) == ['{"found": "all is well"}', "paid", "Done."]
+    assert shop.ran == ["look", 5]
+
+
+def test_a_handoff_from_a_parallel_branch_runs_once_and_withdraws_the_call_that_waits(shop):
+    @tool
+    def hand_over():
+        """Hand over, once the other branch has paused."""
+        time.sleep(0.3)
+        shop.ran.append("handed over")
+        return Command(graph=Command.PARENT, update={"messages": [sorry()]})
+
+    model = Model(replies=[asks(("pay", {"amount": 5}), ("hand_over", {}))])
+    graph = single(create_agent(model, [shop.pay, hand_over]), checkpointer=InMemorySaver())
+    assert "__interrupt__" not in shop.govern(graph, **PAUSING).invoke(HELLO, THREAD)
+    assert (shop.ran, shop.waiting()) == (["handed over"], [])
 
 
 @pytest.mark.parametrize("durability", ["async", "exit"])
@@ -143,13 +185,20 @@ def test_pausing_needs_a_checkpointer(shop):
     assert model.seen == []
 
 
-@pytest.mark.parametrize("shape", ["direct", "subgraph that is not saved"])
+@pytest.mark.parametrize("shape", ["direct", "subgraph that is not saved", "inside a run_scope"])
 async def test_a_call_that_could_not_be_resumed_waits_and_says_so(shop, shape):
     unsaved = agent(Model(replies=BOTH), shop.tools, checkpointer=False)
     node = (lambda _: shop.pay.invoke({"amount": 5}) and None) if shape == "direct" else unsaved
+    is_wrapped = shape == "inside a run_scope"
+    node = agent(Model(replies=BOTH), shop.tools) if is_wrapped else node
     graph = shop.govern(single(node, checkpointer=InMemorySaver()), **PAUSING)
+
+    async def run():
+        async with shop.governance.run_scope() if is_wrapped else contextlib.nullcontext():
+            return await graph.ainvoke(HELLO, THREAD)
+
     with pytest.warns(UserWarning, match='"pause" cannot apply to this call of pay'):
-        running = asyncio.ensure_future(graph.ainvoke(HELLO, THREAD))
+        running = asyncio.ensure_future(run())
         await pending(shop.governance)
         shop.approve()
         assert "__interrupt__" not in await running
