@@ -32,7 +32,7 @@ EVENT_STREAMS = ("_chat_model_stream_v3", "_achat_model_stream_v3")
 # Each joins its threads as it exits.
 THREAD_POOLS = (SyncPregelLoop, ContextThreadPoolExecutor)
 # The step after a node's own code, which writes what it returned to the state.
-WRITE, AWRITE = (ChannelWrite, "_write"), (ChannelWrite, "_awrite")
+WRITE, AWRITE = (ChannelWrite, "invoke"), (ChannelWrite, "ainvoke")
 
 _RESULTS = "openbox_tool_results"
 # Calls in one node, and nodes in one step, may run in several threads.

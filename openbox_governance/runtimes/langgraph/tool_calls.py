@@ -119,12 +119,12 @@ async def _arun_node(
     return output
 
 
-def _write(write: Any, run: GraphRun, writer: object, /, input: Any, config: Any) -> Any:
+def _write(write: Any, run: GraphRun, writer: object, /, input: Any, config: Any = None, **kwargs: Any) -> Any:
     """A node that has caught a pause, as `with_fallbacks` does, must still stop."""
     # A subgraph's handoff has left its other branches behind, and would run again if they were resumed.
     if not (isinstance(input, Command) and input.graph not in (None, Command.PARENT)):
-        run.raise_if_task_paused(_compat.task_of(config))
-    return write(writer, input, config)
+        run.raise_if_task_paused(_compat.task_of(ensure_config(config)))
+    return write(writer, input, config, **kwargs)
 
 
 def _run_one(run_one: Any, run: GraphRun, node: ToolNode, call: Any, *rest: Any) -> Any:

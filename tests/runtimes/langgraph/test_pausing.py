@@ -57,6 +57,16 @@ def sorry(*_):
     return ToolMessage("Sorry.", tool_call_id="1")
 
 
+# It is compiled before anything is governed, as an application's first graph is.
+CATCHING = single(lambda _, config: config["configurable"]["catching"].invoke(HELLO), checkpointer=InMemorySaver())
+
+
+def test_a_graph_from_before_the_first_govern_does_not_drop_a_pause(shop):
+    catching = agent(Model(replies=BOTH), shop.tools).with_fallbacks([RunnableLambda(lambda _: {})])
+    config = {"configurable": {"thread_id": str(shop.folder), "catching": catching}}
+    assert "__interrupt__" in shop.govern(CATCHING, **PAUSING).invoke(HELLO, config)
+
+
 @pytest.mark.parametrize("catcher", ["wrap_tool_call", "with_fallbacks", "a parent's node"])
 def test_code_that_catches_every_error_does_not_drop_a_pause(shop, invoke, catcher):
     def catching(request, execute):
