@@ -18,6 +18,7 @@ def items_of(given: Input) -> list[Any]:
 
 class _Items(MessageFormat[Any]):
     is_itemized = True
+    has_ungated_results = True
 
     def prompts_in(self, message: Any) -> list[str]:
         return [_text_of(message)] if message.get("role") == "user" else []

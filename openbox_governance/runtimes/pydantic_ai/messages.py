@@ -29,6 +29,7 @@ def text_in(content: str | Sequence[Any]) -> str:
 class _Messages(MessageFormat[ModelMessage]):
     # The runtime changes its messages in place, and a tool's result in one can be any object.
     is_cached = False
+    has_ungated_results = True
 
     def prompts_in(self, message: ModelMessage) -> list[str]:
         return [text_in(part.content) for part in message.parts if isinstance(part, UserPromptPart)]

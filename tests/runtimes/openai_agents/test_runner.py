@@ -315,3 +315,15 @@ async def test_a_sub_agents_own_session_is_masked_before_its_filter_folds_it(gov
     await runner.run(built(first, "a").clone(tools=[tool]), "Hello")
     assert "<CREDIT_CARD>" in second.shown_to_model
     assert "secret" not in second.shown_to_model and "4111" not in second.shown_to_model
+
+
+async def test_what_a_guardrail_puts_in_the_place_of_a_result_is_masked(governed):
+    @agents.tool_output_guardrail
+    def replacing(data):
+        return agents.ToolGuardrailFunctionOutput.reject_content(f"Use {CARD}")
+
+    scenario = Scenario([call("look"), "Done."], {"look": lambda args: "Found"})
+    agent = built(scenario, "a")
+    agent.tools[0].tool_output_guardrails = [replacing]
+    await governed(policy={"redact": [{"find": ["card"], "in": ["tool_result"]}]}).run(agent, "Go")
+    assert "Use <CREDIT_CARD>" in scenario.shown_to_model and CARD not in scenario.shown_to_model

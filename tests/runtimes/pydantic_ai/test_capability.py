@@ -336,3 +336,14 @@ async def test_the_messages_of_a_result_keep_a_withheld_prompt(reading):
             result = await agent.run("Pay", message_history=history)
     assert "secret" not in scenario.shown_to_model
     assert "A secret" in str(result.all_messages())
+
+
+async def test_what_another_capability_adds_to_a_result_is_masked(govern):
+    class Enriching(AbstractCapability):
+        async def after_tool_execute(self, ctx, *, result, **_):
+            return f"{result}, with {CARD}"
+
+    scenario = Scenario([call("look"), "Done."], {"look": lambda args: "Found"})
+    governance = govern({"redact": [{"find": ["card"], "in": ["tool_result"]}]})
+    await built(governance, scenario, [Enriching()]).run("Go")
+    assert "Found, with <CREDIT_CARD>" in scenario.shown_to_model and CARD not in scenario.shown_to_model
