@@ -25,11 +25,10 @@ from google.genai.types import GenerateContentResponseUsageMetadata as Usage
 from openbox_core.errors import OpenBoxConfigError
 from pydantic import BaseModel, Field
 
-from openbox_governance import Governance
 from openbox_governance.errors import Blocked, Refusal
 from openbox_governance.run.checkpoint import CannotResume
 from openbox_governance.runtimes.google_adk import GovernancePlugin
-from openbox_governance.testing import FakeCore, call
+from openbox_governance.testing import call
 from openbox_governance.testing.conformance import Pause, Scenario
 from openbox_governance.testing.conformance.outputs import CARD, masking
 from openbox_governance.testing.conformance.pausing import ASKING
@@ -42,26 +41,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", r"ignore:\
 BIG = {"rules": [{"id": "big", "tool": "pay", "when": "args.amount > 100", "verdict": "block"}]}
 HELLO = said("Hello")
 RESUMABLE = ResumabilityConfig(is_resumable=True)
-
-
-@pytest.fixture
-def govern(tmp_path):
-    made = []
-
-    def make(policy=None, **options):
-        made.append(Governance(store=tmp_path / "store.db", **({"policy": policy} if policy else {}), **options))
-        return made[-1]
-
-    yield make
-    for governance in made:
-        governance.close()
-
-
-@pytest.fixture
-def core(govern):
-    with FakeCore() as core:
-        yield core
-        core.assert_closed()
 
 
 def paying(amount=500):

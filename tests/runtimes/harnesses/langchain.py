@@ -91,21 +91,24 @@ class Harness:
     async def run(self, governance, scenario):
         messages = [(turn.role, turn.text) for turn in [*scenario.history, Seen("user", scenario.prompt)]]
         saver = InMemorySaver() if governance.options.on_approval == "pause" else None
-        return await drive(governance, scenario, {"messages": messages}, saver)
+        return await self.drive(governance, scenario, {"messages": messages}, saver)
 
     async def resume(self, governance, scenario, pause):
-        return await drive(governance, scenario, Command(resume=True), pause.state)
+        return await self.drive(governance, scenario, Command(resume=True), pause.state)
 
     async def chat(self, governance, scenario, saved):
         summariser = before_model(lambda state, _: scenario.summarised.extend(map(shown, state["messages"])))
         given = {"messages": [*map(message_for, scenario.history), ("user", scenario.prompt)]}
-        return await drive(governance, scenario, given, saved.setdefault("saver", InMemorySaver()), summariser)
+        return await self.drive(governance, scenario, given, saved.setdefault("saver", InMemorySaver()), summariser)
+
+    async def drive(self, governance, scenario, given, saver, *others):
+        tools = [tool_of(scenario, name) for name in scenario.tools]
+        middleware = [*others, GovernanceMiddleware(governance)]
+        agent = create_agent(Model(scenario=scenario), tools, middleware=middleware, checkpointer=saver)
+        return await outcome(agent, scenario, given, saver)
 
 
-async def drive(governance, scenario, given, saver, *others):
-    tools = [tool_of(scenario, name) for name in scenario.tools]
-    middleware = [*others, GovernanceMiddleware(governance)]
-    agent = create_agent(Model(scenario=scenario), tools, middleware=middleware, checkpointer=saver)
+async def outcome(agent, scenario, given, saver):
     if scenario.stream:
         async for mode, item in agent.astream(given, THREAD, stream_mode=["messages", "values"]):
             if mode == "values":

@@ -1,30 +1,20 @@
-from types import MappingProxyType
-
-from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
-from langgraph.types import Command
 
 from openbox_governance.runtimes.langgraph import govern
-from openbox_governance.testing.conformance import Pause, Scenario, Seen
-from tests.runtimes.harnesses.langchain import THREAD, Model, message_for, tool_of
+from openbox_governance.testing.conformance import Scenario
+from tests.runtimes.harnesses import langchain
+from tests.runtimes.harnesses.langchain import Model, message_for, outcome, tool_of
 
 
-class Harness:
-    cannot = MappingProxyType({})
-
-    async def run(self, governance, scenario):
-        messages = [(turn.role, turn.text) for turn in [*scenario.history, Seen("user", scenario.prompt)]]
-        saver = InMemorySaver() if governance.options.on_approval == "pause" else None
-        return await drive(governance, scenario, {"messages": messages}, saver)
-
-    async def resume(self, governance, scenario, pause):
-        return await drive(governance, scenario, Command(resume=True), pause.state)
-
+class Harness(langchain.Harness):
     async def chat(self, governance, scenario, saved):
         given = {"messages": [*map(message_for, scenario.history), ("user", scenario.prompt)]}
-        return await drive(governance, scenario, given, saved.setdefault("saver", InMemorySaver()), summarises=True)
+        return await self.drive(governance, scenario, given, saved.setdefault("saver", InMemorySaver()), True)
+
+    async def drive(self, governance, scenario, given, saver, summarises=False):
+        return await outcome(govern(graph_for(scenario, saver, summarises), governance), scenario, given, saver)
 
 
 def graph_for(scenario, saver, summarises):
@@ -41,18 +31,3 @@ def graph_for(scenario, saver, summarises):
     builder = StateGraph(MessagesState).add_node(agent).add_node(ToolNode(tools))
     builder.add_edge(START, "agent").add_conditional_edges("agent", tools_condition).add_edge("tools", "agent")
     return builder.compile(checkpointer=saver)
-
-
-async def drive(governance, scenario, given, saver, summarises=False):
-    graph = govern(graph_for(scenario, saver, summarises), governance)
-    if scenario.stream:
-        async for mode, item in graph.astream(given, THREAD, stream_mode=["messages", "values"]):
-            if mode == "values":
-                state = item
-            elif isinstance(item[0], AIMessage) and item[0].text:
-                scenario.chunks.append(item[0].text)
-    else:
-        state = await graph.ainvoke(given, THREAD)
-    if waiting := [each.value for each in state.get("__interrupt__", ())]:
-        return Pause(waiting[0]["run_id"], [each["approval_id"] for each in waiting], saver)
-    return str(state["messages"][-1].text)

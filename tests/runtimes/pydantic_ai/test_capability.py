@@ -18,7 +18,7 @@ from openbox_governance import Governance, current_call
 from openbox_governance.errors import Blocked
 from openbox_governance.run.checkpoint import CannotResume
 from openbox_governance.runtimes.pydantic_ai import GovernanceCapability
-from openbox_governance.testing import FakeCore, call
+from openbox_governance.testing import call
 from openbox_governance.testing.conformance import Scenario
 from openbox_governance.testing.conformance.outputs import CARD, masking
 from openbox_governance.testing.conformance.pausing import ASKING
@@ -26,26 +26,6 @@ from openbox_governance.testing.conformance.suite import until
 from tests.runtimes.harnesses.pydantic_ai import built, model_of
 
 BIG = {"rules": [{"id": "big", "tool": "pay", "when": "args.amount > 100", "verdict": "block"}]}
-
-
-@pytest.fixture
-def govern(tmp_path):
-    made = []
-
-    def make(policy=None, **options):
-        made.append(Governance(store=tmp_path / "store.db", **({"policy": policy} if policy else {}), **options))
-        return made[-1]
-
-    yield make
-    for governance in made:
-        governance.close()
-
-
-@pytest.fixture
-def core(govern):
-    with FakeCore() as core:
-        yield core
-        core.assert_closed()
 
 
 def paying(amount=500):
