@@ -54,10 +54,14 @@ def subject_of(evaluation: Evaluation) -> Subject:
     args = _shown(about, actions) if actions else {}
     if about == "process":
         args = args | _directories(event)
-    if reasons := list(dict.fromkeys(action.why_unknown for action in actions if action.why_unknown)):
+    if reasons := list(dict.fromkeys(action.why_unknown for action in actions if _lacks_shown(action))):
         args = args | {"unknown": reasons}
     call = fingerprint(evaluation.facts.store, about, str(event.name), args)
     return Subject(about, args, call, opaque_types(event), _unknown(event, actions))
+
+
+def _lacks_shown(action: Action) -> bool:
+    return bool(action.why_unknown) and any(name not in action.values[action.event] for name in _TELLING[action.event])
 
 
 def opaque_types(event: GovernanceEvent) -> tuple[str, ...]:
@@ -101,7 +105,11 @@ def _shown(event: str, actions: list[Action]) -> dict[str, Any]:
     views: dict[str, list[Any]] = {}
     for action in actions:
         variable = _VARIABLES.get(action.event, action.event)
-        views.setdefault(variable, []).append(action.values[variable])
+        value = action.values[variable]
+        if variable == "process":
+            # Any word may be taken for a path, and a password is only recognised, and masked, among the arguments.
+            value = {name: each for name, each in value.items() if name != "paths"}
+        views.setdefault(variable, []).append(value)
     shown = {variable: found[0] if len(found) == 1 else found for variable, found in views.items()}
     first = next(iter(shown.values()))
     return first if len(actions) == 1 and isinstance(first, dict) and event != "tool_result" else shown

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+from ..operations.spans import as_text
 from ..run.frames import current_frame
 from ..run.operation import Operation, activities_for
 from .patches import Function, Wrapper
@@ -161,11 +162,6 @@ def _entries(path: str | None) -> Iterator[str]:
     for parent, directories, files in os.walk(path):
         for name in (*directories, *files):
             yield os.path.join(parent, name)[len(path) :].lstrip(os.sep)
-
-
-def as_text(name: Name) -> str:
-    """A name from the operating system as valid Unicode, with stray bytes escaped."""
-    return os.fsencode(name).decode(sys.getfilesystemencoding(), "backslashreplace")
 
 
 def _path_of(descriptor: int) -> str | None:

@@ -9,13 +9,11 @@ from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from ..operations.local import process_effects
-from ..operations.shell import Effects
+from ..operations.spans import as_text, process_fields
 from ..run.frames import current_frame
 from ..run.operation import Operation, activities_for
 from ..run.row import Row
-from .credentials import without_credentials
-from .files import Name, as_text, resolve
+from .files import Name
 from .patches import Function, Patches, Wrapper
 
 _Environment = Mapping[str, str] | Mapping[bytes, bytes]
@@ -61,44 +59,10 @@ def install(patches: Patches) -> None:
 
 def _operation(activities: list[Row], process: ProcessStart) -> Operation:
     program, *args = map(os.fsdecode, process.words)
-    real = {"function": program, "args": args, **_surroundings(process)}
-    effects = process_effects(real)
-
-    def is_same_work(words: list[str]) -> bool:
-        return words == args or _outline(process_effects(real | {"args": words})) == _outline(effects)
-
-    public, is_whole = without_credentials(args, is_same_work)
-    texts = [as_text(word) for word in public]
-    sent: dict[str, Any] = real | {"function": as_text(program), "args": texts}
-    # The rules are told when they do not see the script as the shell will.
-    if not is_whole:
-        sent["args_incomplete"] = "credential"
-    elif texts != public and not is_same_work(texts):
-        sent["args_incomplete"] = "encoding"
-    paths = {path: resolve(path) for _, path in effects.files if path and "\0" not in path}
-    if resolved := [[as_text(path), as_text(target or path)] for path, target in paths.items() if target != path]:
-        sent["resolved_paths"] = resolved
-    sent |= {name: as_text(sent[name]) for name in ("cwd", "logical_cwd") if name in sent}
+    variables = os.environ if process.env is None else process.env
+    env = {os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()}
+    sent = process_fields(program, args, os.fsdecode(os.curdir if process.cwd is None else process.cwd), env)
     return Operation(activities, "process", f"run {as_text(os.path.basename(program))}", module="subprocess", **sent)
-
-
-def _surroundings(process: ProcessStart) -> dict[str, Any]:
-    """What a shell needs to find a relative path. The engine may be on another machine."""
-    env = os.environ if process.env is None else process.env
-    variables = {os.fsdecode(name): value for name, value in env.items() if os.fsdecode(name) in ("PWD", "CDPATH")}
-    fields: dict[str, Any] = {"has_cdpath": True} if variables.get("CDPATH") else {}
-    with contextlib.suppress(OSError):  # the current directory may be gone
-        fields["cwd"] = resolve(os.curdir if process.cwd is None else process.cwd)
-        # A shell resolves `cd ..` against PWD, which may name the directory through a symbolic link.
-        if (named := os.fsdecode(variables.get("PWD", ""))) != fields["cwd"] and os.path.samefile(named, fields["cwd"]):
-            fields["logical_cwd"] = named
-    return fields
-
-
-def _outline(effects: Effects) -> object:
-    """What is judged, apart from the text of the arguments."""
-    commands = [(program and as_text(program), args and len(args)) for program, args in effects.commands]
-    return commands, [(operation, path and as_text(path)) for operation, path in effects.files]
 
 
 def _judged(describe: Callable[..., ProcessStart]) -> Wrapper:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import TypeGuard
 
 from .shell import Effects, effects_of
+from .shell.patterns import literal
 
 _OPERATIONS = ("read", "write", "delete", "rename", "mkdir", "link", "chmod")
 WHY_UNKNOWN = "why_unknown"
@@ -17,6 +18,7 @@ IS_UNCOUNTED = "is_uncounted"
 NOTES = (WHY_UNKNOWN, IS_ALTERNATIVE, IS_UNCOUNTED)
 """The keys of a view that are for the engine, and hidden from conditions."""
 _ARGUMENTS_UNKNOWN = "An argument is only known when the command runs. Write it out in full."
+_PATHS_UNKNOWN = "An argument may be a path, and where it leads is only known when the command runs. Write it in full."
 _NOT_TEXT = "A name or a path in the script has a byte that is not UTF-8, and cannot be judged. Use another name."
 _SECRET_REMOVED = "A part of the script looks like a credential, and was not sent to be judged. Pass it in a variable."
 
@@ -40,11 +42,21 @@ def process_views(span: Mapping[str, object]) -> list[tuple[str, dict[str, objec
         effects = effects.and_anything(_NOT_TEXT if cause == "encoding" else _SECRET_REMOVED)
     pairs = span.get("resolved_paths")
     resolved = dict(pair for pair in pairs if _is_texts(pair) and len(pair) == 2) if isinstance(pairs, list) else {}
-    views = [
-        ("process", _explained(_ARGUMENTS_UNKNOWN if program else effects.why_unknown, program=program, args=args))
-        for program, args in effects.commands
-    ]
+    rows = span.get("named_paths")
+    named = {row[0]: row[1:] for row in rows if _is_texts(row) and row[1:]} if isinstance(rows, list) else {}
+    views = []
+    for (program, args), names in zip(effects.commands, effects.paths, strict=True):
+        why = effects.why_unknown if not program else _ARGUMENTS_UNKNOWN if args is None else _PATHS_UNKNOWN
+        views.append(("process", _explained(why, program=program, args=args, paths=_paths(names, named))))
     return views + [("file", view) for view in _redirection_views(effects, resolved)]
+
+
+def _paths(names: list[str] | None, named: Mapping[str, list[str]]) -> list[str] | None:
+    """`named` holds what the sender found on its disk. A glob that it did not expand is unknown."""
+    if names is None or any(literal(name) not in named for name in names if literal(name) != name):
+        return None
+    paths = [_absolute(path) for name in names for path in named.get(literal(name), [name])]
+    return None if None in paths else list(dict.fromkeys(filter(None, paths)))
 
 
 def _redirection_views(effects: Effects, resolved: Mapping[str, str]) -> Iterator[dict[str, object]]:
@@ -73,6 +85,7 @@ def process_effects(span: Mapping[str, object]) -> Effects:
         args if _is_texts(args) else None,
         directories,
         has_cdpath=bool(span.get("has_cdpath")),
+        home=home if isinstance(home := span.get("home"), str) and home.startswith("/") else None,
     )
 
 

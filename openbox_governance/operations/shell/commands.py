@@ -6,6 +6,9 @@ from typing import Literal
 
 from .reasons import UNCERTAIN
 
+WILD = "\0"
+"""Stands before a character that the shell expands, such as an unquoted `*`. No script or path holds it."""
+
 
 class Unreadable(Exception):
     """We cannot be sure how a shell would read this text."""
@@ -30,6 +33,8 @@ class Word:
     source: str = ""
     pieces: tuple[str, ...] = ()
     """The known texts in each argument that it becomes, with any text between them. Empty if the shell splits it."""
+    forms: tuple[str, ...] = ()
+    """What it becomes, if only braces, globs and `~` keep its text from being known. See `patterns`."""
 
     @classmethod
     def of(cls, text: str) -> "Word":

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from . import reasons
 from .commands import ANY_WORDS, Command, Pipeline, Script, Unreadable, Word
-from .files import ANYWHERE, Directories, after_cd, joined
+from .files import ANYWHERE, Directories, joined
 from .findings import Effects, Exits, Findings
 from .grammar import WorkLimit
 from .launchers import REPEATING, launches
@@ -19,9 +19,11 @@ _PREFIXES = frozenset({"exec", "command", "builtin", "time"})
 _RELIED_ON = frozenset({"cd", "pushd", "exit", "cat", "echo", "printf", *_PREFIXES})
 
 
-def effects_of(program: str, args: list[str] | None, directories: list[str], *, has_cdpath: bool = False) -> Effects:
+def effects_of(
+    program: str, args: list[str] | None, directories: list[str], *, has_cdpath: bool = False, home: str | None = None
+) -> Effects:
     """`directories` are the names of the working directory. With none, relative paths are unknown."""
-    found = Findings(has_cdpath)
+    found = Findings(has_cdpath, home)
     words = [Word.of(program), *([ANY_WORDS] if args is None else map(Word.of, args))]
     try:
         _Tracer(found).run(words, frozenset(directories) or ANYWHERE, _Setting(), None)
@@ -57,9 +59,7 @@ class _Tracer:
         is_builtin = setting.in_shell and first.text == program
         is_lookup = program == "command" and bool(args) and args[0].text in ("-v", "-V")
         if is_lookup or not (is_builtin and program in _PREFIXES):
-            texts = [word.text for word in args if word.text is not None]
-            self._found.commands.append((program or None, texts if len(texts) == len(args) else None))
-        self._found.makes_links |= program == "ln"
+            self._found.command(program, args, here)
         try:
             if is_builtin and not is_lookup and (outcome := self._builtin(program, args, here, setting, stdin)):
                 return outcome
@@ -113,8 +113,7 @@ class _Tracer:
         if program in _PREFIXES:
             return self._prefixed(program, args, here, setting, stdin)
         if program in ("cd", "pushd", "popd", "chdir"):
-            there = after_cd(here, args if program != "popd" else [], searches=self._found.has_cdpath)
-            return self._found.moved(there), here
+            return self._found.moved(self._found.after_cd(program, args, here)), here
         if program == "exit" and len(args) < 2 and all((word.text or "").isdigit() for word in args):
             return frozenset(), frozenset()
         args = args[1:] if args and args[0].text == "--" else args

@@ -1,10 +1,11 @@
-"""The files that redirections open, and the directories that a script may be in when they do."""
+"""The files that redirections open and arguments name, and the directories that a script may be in when they do."""
 
 import posixpath
 import re
 from dataclasses import dataclass, replace
 
 from .commands import Redirect, Word
+from .patterns import HOME, at_home
 from .reasons import COMPUTED_PATH, OWN_PATH, RELATIVE_PATH
 
 Directories = frozenset[str | None]
@@ -29,12 +30,15 @@ class Opening:
     why_unknown: str = RELATIVE_PATH
     repeats: bool = False
     """Whether it may run more than once, as in a loop or a function."""
+    command: int | None = None
+    """For a path that an argument names, the index of its command. Such a path may be a glob."""
 
 
 class Files:
-    """Collects the openings of a script's redirections."""
+    """Collects the openings of a script's redirections, and the paths that its arguments name."""
 
-    def __init__(self) -> None:
+    def __init__(self, home: str | None) -> None:
+        self._home, self.uses_home = home, False
         self.openings: list[Opening] = []
         self._reopens_output = self._output_is_input = False
 
@@ -50,7 +54,22 @@ class Files:
         elif (operator, target.text) != ("<", "/dev/stdin"):
             self.open("read" if operator in ("<", "<&") else "write", target, directories)
 
+    def name(self, command: int, word: Word, directories: Directories) -> None:
+        """Note that an argument of this command may be a path."""
+        if word.forms and (text := at_home(word.forms[0], self._home)):
+            self.uses_home |= word.forms[0].startswith(HOME)
+            word = Word.of(text)
+        paths = frozenset(None if path is None or _is_own(path) else path for path in joined(directories, word))
+        self.openings.append(Opening("name", paths, not word.lead.startswith("/"), command=command))
+
+    def from_home(self, word: Word) -> Word:
+        """The word as a constant, if only a leading `~` kept it from being one."""
+        text = at_home(word.forms[0], self._home) if word.single and word.source[:1] == "~" and word.forms else None
+        self.uses_home |= text is not None
+        return word if text is None else Word.of(text)
+
     def open(self, operation: str, name: Word, directories: Directories) -> None:
+        name = self.from_home(name)
         named = joined(directories, name)
         paths = frozenset(None if path is None or _is_own(path) else path for path in named)
         why = COMPUTED_PATH if name.text is None else OWN_PATH if paths != named else RELATIVE_PATH
@@ -73,7 +92,16 @@ class Files:
     def all(self) -> list[Opening]:
         # `1<file >/dev/stdout` opens the file again, now for writing.
         again = self.openings if self._reopens_output and self._output_is_input else []
-        return self.openings + [replace(each, operation="write") for each in again if each.operation == "read"]
+        opened = [each for each in self.openings if each.command is None]
+        return opened + [replace(each, operation="write") for each in again if each.operation == "read"]
+
+    def named(self, commands: int) -> list[list[str] | None]:
+        """For each command, the paths that its arguments name, or None if one of them is unknown."""
+        found: list[list[str | None]] = [[] for _ in range(commands)]
+        for each in self.openings:
+            if each.command is not None:
+                found[each.command] += sorted(each.paths, key=str)
+        return [None if None in paths else list(filter(None, paths)) for paths in found]
 
 
 def any_files(why: str) -> list[Opening]:

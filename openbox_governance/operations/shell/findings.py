@@ -2,14 +2,21 @@
 
 from dataclasses import dataclass
 
-from .files import ANYWHERE, Directories, Files, Opening, any_files
-from .reasons import AFTER_A_LINK, IN_A_VARIABLE
+from .commands import WILD, Word
+from .files import ANYWHERE, Directories, Files, Opening, after_cd, any_files
+from .operands import path_words
+from .patterns import HOME
+from .reasons import AFTER_A_LINK, COMPUTED_PATH, IN_A_VARIABLE
 from .variables import Variables
 
 Exits = tuple[Directories, Directories]
 """Where the shell may be after a command succeeds, and after it fails."""
 
+_TILDE = Word(None, source="~", forms=(HOME,))
 _READ_BY_CD = frozenset({"CDPATH", "PWD"})
+# After these, or in what they start, `~` may be another directory. None is a command that is not seen.
+_CHANGE_HOME = frozenset({"sudo", "su", "doas", "runuser", "env", "unset", None})
+_CHANGE_GLOBS = frozenset({"shopt", "setopt"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +25,8 @@ class Effects:
 
     commands: list[tuple[str | None, list[str] | None]]
     """Each program's name, and its arguments."""
+    paths: list[list[str] | None]
+    """For each command, the absolute paths and globs that its arguments name."""
     openings: list[Opening]
     why_unknown: str = ""
     """Why a command is unknown, if one is."""
@@ -28,25 +37,34 @@ class Effects:
         return [(each.operation, path) for each in self.openings for path in sorted(each.paths, key=str)]
 
     def and_anything(self, why: str) -> "Effects":
-        return Effects([*self.commands, (None, None)], self.openings + any_files(why), why)
+        return Effects([*self.commands, (None, None)], [*self.paths, None], self.openings + any_files(why), why)
 
 
 class Findings:
     """The `Effects` so far, with the state that is needed to finish them."""
 
-    def __init__(self, has_cdpath: bool) -> None:
+    def __init__(self, has_cdpath: bool, home: str | None) -> None:
         self.commands: list[tuple[str | None, list[str] | None]] = []
-        self.files, self.variables, self.has_cdpath = Files(), Variables(), has_cdpath
+        self.files, self.variables, self.has_cdpath = Files(home), Variables(), has_cdpath
         self.moves = 0
         """How often the shell that is being followed has changed its directory."""
         self.has_moved = False
         """Whether any shell has changed its directory."""
         self.may_move_later = False
         """Whether a shell may change its directory at any moment, as in a function or a trap."""
-        self.makes_links = False
         self.deferred: list[Opening] = []
         """The openings of functions and traps, which run in whatever directory is then current."""
         self._why_unknown = ""
+
+    def command(self, program: str, args: list[Word], here: Directories) -> None:
+        for word in path_words(program, args):
+            self.files.name(len(self.commands), word, here)
+        texts = [word.text for word in args if word.text is not None]
+        self.commands.append((program or None, texts if len(texts) == len(args) else None))
+
+    def after_cd(self, program: str, args: list[Word], here: Directories) -> Directories:
+        words = [] if program == "popd" else args or ([_TILDE] if program == "cd" else [])
+        return after_cd(here, [self.files.from_home(word) for word in words], searches=self.has_cdpath)
 
     def moved(self, there: Directories) -> Directories:
         self.moves += 1
@@ -66,8 +84,20 @@ class Findings:
     def effects(self) -> Effects:
         if self.variables.may_run_text():
             self.unknown(IN_A_VARIABLE)
-        if self.may_move_later or self.makes_links or (self.has_moved and self.variables.holding_text & _READ_BY_CD):
-            self.files.mark_uncertain(self.files.openings, absolute_too=AFTER_A_LINK if self.makes_links else "")
+        openings, assigned = self.files.openings, self.variables.holding_text
+        programs = [program for program, _ in self.commands]
+        if "ln" in programs:
+            alone = programs.index("ln") if programs.count("ln") == 1 else -1
+            self.files.mark_uncertain([each for each in openings if each.command != alone], AFTER_A_LINK)
+        if self.files.uses_home and ("HOME" in assigned or _CHANGE_HOME.intersection(programs)):
+            self.files.mark_uncertain(openings, COMPUTED_PATH)
+        if "GLOBIGNORE" in assigned or _CHANGE_GLOBS.intersection(programs):
+            globs = [each for each in openings if any(WILD in (path or "") for path in each.paths)]
+            self.files.mark_uncertain(globs, COMPUTED_PATH)
+        if self.may_move_later or (self.has_moved and assigned & _READ_BY_CD):
+            self.files.mark_uncertain(openings)
         elif self.has_moved:
             self.files.mark_uncertain(self.deferred)
-        return Effects(self.commands, self.files.all(), self._why_unknown)
+        named = self.files.named(len(programs))
+        paths = [each if program else None for program, each in zip(programs, named, strict=True)]
+        return Effects(self.commands, paths, self.files.all(), self._why_unknown)

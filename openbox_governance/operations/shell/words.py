@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from .commands import Command, Script, Unreadable, Word
 from .grammar import WorkLimit
+from .patterns import forms_of
 
 _BARE = re.compile(r"""[^ \t\n;&|()<>'"\\$`]+""")
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
@@ -177,7 +178,9 @@ class Words:
             return Word(marked, lead, tail, self._single and not is_pattern, source)
         # What stands between brackets or braces is a choice, and need not be there.
         pieces = (lead, tail) if "[" in bare_text or "{" in bare_text else tuple(marked.split("\0"))
-        return Word(None, lead, tail, self._single and not is_pattern, source, pieces if self._single else ())
+        parts = [(part, index in unquoted) for index, part in enumerate(self._parts) if part is not None]
+        forms = forms_of(parts, is_bash=self._context.is_bash) if len(parts) == len(self._parts) else ()
+        return Word(None, lead, tail, self._single and not is_pattern, source, pieces if self._single else (), forms)
 
 
 def _is_pattern(bare: str) -> bool:

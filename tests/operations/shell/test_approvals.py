@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from openbox_governance import Governance
-from openbox_governance.hooks import processes
 from openbox_governance.observe import ApprovalRequested
+from openbox_governance.operations import spans
 
 
 class Approver:
@@ -45,7 +45,7 @@ def approver(isolated):
         (["sh", "-c", "$COMMAND"], "name or a script is only known"),
         (["sh", "build.sh"], "script file"),
         (["sh", "-c", 'echo "$TARGET"'], "An argument is only known"),
-        (["sh", "-c", "echo > ~/nowhere/out"], "path of a redirection"),
+        (["sh", "-c", "echo > $HOME/nowhere/out"], "path of a redirection"),
         (["xargs", "echo"], "An argument is only known"),
     ],
 )
@@ -69,7 +69,7 @@ def test_a_grant_covers_a_command_only_in_the_directory_that_was_shown(approver,
 
 
 def test_a_request_without_a_directory_can_be_approved_but_not_granted(approver, monkeypatch):
-    monkeypatch.setattr(processes, "_surroundings", lambda command: {})  # as earlier releases send it
+    monkeypatch.setattr(spans, "_surroundings", lambda *_: {})  # as earlier releases send it
     approver.run("touch", "x")
     assert Path("x").exists()
     approver.run("touch", "x")

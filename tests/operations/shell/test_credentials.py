@@ -53,7 +53,10 @@ def send(fake_core, isolated):
 
 
 def judged(span):
-    return [(event, view | {"args": len(view.get("args", ()))}) for event, view in process_views(span)]
+    return [
+        (event, view | {"args": len(view.get("args", ())), "paths": "paths" in view})
+        for event, view in process_views(span)
+    ]
 
 
 def as_written(script):
