@@ -24,7 +24,7 @@ def actions_of(event: GovernanceEvent, known: Mapping[str, object]) -> list[Acti
     if (prompt := event.prompt) is not None:
         values["prompt"] = prompt
     if kind == "tool":
-        return [Action("tool", name, values | {"tool": name, "args": event.input})]
+        return [Action("tool", name, values | {"tool": name, "args": event.input}), *_work_of(event, values)]
     if kind == "tool_result" and event.has_output:
         return [Action("tool_result", name, values | {"tool": name, "result": event.output})]
     if kind in ("model", "reply"):
@@ -34,14 +34,20 @@ def actions_of(event: GovernanceEvent, known: Mapping[str, object]) -> list[Acti
     if kind == "reply" and ((text := event.reply_text) is not None or event.has_output):
         return [Action("reply", None, values | {"reply": text})]
     if kind == "operation" and not is_model_traffic(event):
-        seen = [view for span in event.spans if span.get("stage") != "completed" for view in views_of(span)]
-        scripts = {(view["statement"], view.get("system")) for _, view in seen if ";" in view.get("statement", "")}
-        counts = {script: verb_counts(script[0], script[1]) for script in scripts}
-        repeats = repeats_in(event) or 1
-        return [_operation(work, name, values, view, repeats * _times(view, counts)) for work, view in seen]
+        return _work_of(event, values)
     if kind == "prompt":
         return [Action("run", None, values), Action("prompt", None, values)]
     return [Action("run", None, values)] if kind == "run_started" else []
+
+
+def _work_of(event: GovernanceEvent, values: dict[str, object]) -> list[Action]:
+    if not (spans := event.work):
+        return []
+    seen = [view for span in spans if span.get("stage") != "completed" for view in views_of(span)]
+    scripts = {(view["statement"], view.get("system")) for _, view in seen if ";" in view.get("statement", "")}
+    counts = {script: verb_counts(script[0], script[1]) for script in scripts}
+    repeats = repeats_in(event) or 1
+    return [_operation(work, event.name, values, view, repeats * _times(view, counts)) for work, view in seen]
 
 
 def decide_all(policy: Policy, actions: Sequence[Action], facts: Facts) -> Decision:
@@ -51,7 +57,8 @@ def decide_all(policy: Policy, actions: Sequence[Action], facts: Facts) -> Decis
     decisions: list[Decision] = []
     so_far = WithCharges(facts)
     once: dict[Charge, None] = {}
-    is_script = actions[0].event == "process"  # each of its commands and redirections is work of its own
+    # Each of a script's commands and redirections is work of its own, and so is each file that a call declares.
+    is_script = actions[0].event == "process" or (actions[0].event == "tool" and actions[1].event != "http")
     for alternatives in _alternatives(actions):
         decided = [policy.decide(action, so_far) for action in alternatives]
         decisions += decided

@@ -11,7 +11,7 @@ from ..store import Store, Transaction
 from ..store.approvals import CALL_ENDED, NOT_COVERED, Request, State
 from ..store.clock import as_text, now
 from ..store.runs import Run
-from . import grants, presence, redaction, votes
+from . import detached, grants, presence, redaction, votes
 from .approvals import Details, Requests, details_of, is_open
 from .evaluation import Evaluation
 from .facts import RunFacts
@@ -39,6 +39,8 @@ def with_approvals(evaluation: Evaluation, decision: Decision) -> Decision:
         return decision
     given, unanswered = grants.covering(evaluation, subject, grants.quorums_of(decision))
     if unanswered:
+        if evaluation.event.additions.detached and resumes is None:
+            return _ask_when_detached(evaluation, decision, subject, unanswered)
         return _open_request(evaluation, decision, subject, unanswered, earlier)
     return grants.granted(evaluation, decision, given)
 
@@ -56,7 +58,7 @@ def answer_poll(store: Store, tx: Transaction, policy: Policy, run: Run, name: s
     if details is not None and request.state == "pending":
         votes.follow_policy(facts, request, policy)
     edit = details.edit if details else None
-    gates_again = details is not None and (edit is not None or details.event.additions.gates_again == "always")
+    gates_again = details is not None and (edit is not None or details.always_gates_again)
     if details is not None and request.state == "approved" and not gates_again:
         request = _at_poll(Evaluation(policy, facts, details.event), request)
     if is_open(request):
@@ -93,7 +95,7 @@ def withdraw_unawaited(evaluation: Evaluation) -> None:
         activity_id = note.get("activity_id")
         if note.get("chat_moved_on") is True:
             why = "It was withdrawn because the chat moved on, and its call can no longer be resumed."
-    elif _is_unsuccessful_end(event):
+    elif _is_unsuccessful_end(event) and not event.additions.detached:  # there, a retry may still use the request
         activity_id = event.activity_id
     else:
         return
@@ -113,6 +115,19 @@ def _is_unsuccessful_end(event: GovernanceEvent) -> bool:
         return bool(event.error_type)
     # A superseded row's approval is still needed, by the second gate that follows.
     return event.kind in ("tool_result", "reply") and event.status != "completed" and event.error_type != "Superseded"
+
+
+def _ask_when_detached(evaluation: Evaluation, decision: Decision, subject: Subject, asking: list[Quorum]) -> Decision:
+    """A hook cannot wait for long, so a call that is tried again takes up the request that it left behind."""
+    if (request := detached.left_behind(evaluation, subject)) is None:
+        by_user = detached.left_to_user(evaluation, decision, asking)
+        return by_user or _open_request(evaluation, decision, subject, asking, None)
+    if request.state == "pending":
+        evaluation.noted["waits_for"] = request.id
+        return decision
+    decision = _at_second_gate(evaluation, decision, request, subject)
+    is_asking = decision.verdict == "require_approval"
+    return _open_request(evaluation, decision, subject, asking, request) if is_asking else decision
 
 
 def _open_request(

@@ -18,7 +18,7 @@ from ..protocol.repeats import repeats_in
 from ..protocol.verdicts import Verdict
 from ..store import Store, Transaction, approvals, leases, runs
 from ..store.database import StoreError, again_after_deadlock
-from . import approval_gate, lent_prompts, local_verdicts, redaction, repeats
+from . import approval_gate, detached, lent_prompts, local_verdicts, redaction, repeats
 from .actions import ALLOW
 from .arrivals import decision_in, earlier_attempt, expected
 from .checkpoints import honour_claim
@@ -29,7 +29,7 @@ from .late_events import decide_late, note_if_overtaken
 from .policies import LivePolicy
 from .policy_set import PolicySet
 from .preparing import Arrival, keep_values, prepare, with_current_values
-from .runs import NotYours, answer_heartbeat, find_or_add_run, is_heartbeat
+from .runs import DETACHED, NotYours, answer_heartbeat, find_or_add_run, is_heartbeat
 from .tool_filter import ToolFilter
 from .vault import drop_expired
 from .verdicts import run_has_ended, verdict_of, wants_of
@@ -131,11 +131,13 @@ class Engine:
 
     def _answer(self, tx: Transaction, policy: Policy, arrival: Arrival) -> Verdict:
         event, holder = arrival.event, None if arrival.owner else leases.this_process()
+        holder = DETACHED if event.additions.detached else holder
         if is_heartbeat(event):
             return answer_heartbeat(self.store, tx, event.run_id, arrival.owner, wants_of(policy))
         if resend := lent_prompts.needed_to_judge(tx, policy, event):
             return resend
         run = find_or_add_run(tx, policy, event, arrival.owner, holder, self._embedded_as)
+        detached.find_its_row(tx, run, arrival)
         earlier = earlier_attempt(self.store, tx, event, arrival.sent, is_retry=arrival.is_retry)
         is_after_end = run.ended_at is not None and not (earlier and event.kind == "run_ended")
         if is_after_end and (earlier or not local_verdicts.is_taken_after_end(tx, run, event)):
@@ -159,6 +161,7 @@ class Engine:
         policy, facts, event, masked = evaluation.policy, evaluation.facts, arrival.event, arrival.masked
         evaluation.take_facts()
         approval_gate.withdraw_unawaited(evaluation)
+        detached.follow_turns(evaluation)
         is_reusable = False
         if event.additions.local_policy is not None:
             decision = local_verdicts.decide_local(self.policies, evaluation, masked.refusal, masked.redacted)
@@ -170,6 +173,7 @@ class Engine:
             decision = decide_late(evaluation, masked.refusal)
         else:
             ruled = facts.halted() or masked.refusal or evaluation.decide()
+            ruled = detached.within_senders_power(evaluation, ruled, masked)
             if resend := lent_prompts.needed_by_approver(policy, event, ruled):
                 return resend
             decision = approval_gate.with_approvals(evaluation, ruled)
@@ -183,7 +187,8 @@ class Engine:
         if is_after_end:
             evaluation.noted["after_end"] = True
         self._note_caveats(evaluation, verdict, arrival)
-        evaluation.record(masked.recorded, decision)
+        if not detached.note_if_rowless(evaluation, decision):
+            evaluation.record(masked.recorded, decision)
         return run_has_ended(is_on_record=True) if is_after_end and not event.additions.local_policy else verdict
 
     def _note_caveats(self, evaluation: Evaluation, verdict: Verdict, arrival: Arrival) -> None:
@@ -213,6 +218,7 @@ def _masked_verdict(evaluation: Evaluation, decision: Decision, arrival: Arrival
     )
     verdict = verdict_of(evaluation, decision, masked.recorded, None if is_saved else masked.redacted)
     verdict.additions.masked_results, verdict.additions.issued = masked.results, None if is_saved else masked.issued
+    detached.tell_sender(evaluation, verdict)
     keep_values(evaluation.facts.tx, evaluation.facts.run, arrival, verdict)
     return verdict
 

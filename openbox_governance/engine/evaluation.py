@@ -93,8 +93,9 @@ class Evaluation:
         decision = decide_all(self.policy, self.actions(), self.facts)
         stop_if_postponed()
         decision = over_rules(self.facts.freezes.block(self.event), decision)
-        # A signal can only be stopped. The pre-screen that follows it is what waits, and what counts.
-        if self.event.kind in ("prompt", "run_started") and decision.verdict in ("allow", "require_approval"):
+        # A signal can only be stopped. The pre-screen that follows it is what waits and counts, if one does follow.
+        is_signal = self.event.kind in ("prompt", "run_started") and not self.event.additions.detached
+        if is_signal and decision.verdict in ("allow", "require_approval"):
             return ALLOW
         # A start that timed out can be overtaken by its own completion. Nothing would then give its charges back.
         if decision.charges and self.event.kind in _CALLS and self.facts.was_given_up(self.event.activity_id):

@@ -63,6 +63,7 @@ def masked_reversibly(
     given = event.additions
     # Whatever a late or a local event stands for has happened already, without this verdict.
     is_gate = not given.late and given.local_policy is None and given.refused is None
+    is_gate = is_gate and given.cannot != "withhold"
     can_restore = is_gate and (not owner or given.restores is True)
     vault = Vault(policy, kept, structural_texts(event), may_issue=can_restore)
     reversal = _Reversal(store, policy, vault, standing)

@@ -19,6 +19,8 @@ from .vault import drop_expired
 MAX_DEPTH = 100
 # In place of a process, the holder of an ended run to which an agent has since added rows.
 _LATE_ROWS = "late rows"
+# The holder of a run that belongs to no process, and so never lapses.
+DETACHED = "detached"
 
 
 class NotYours(BadEvent):
@@ -75,16 +77,17 @@ def _agent_name(policy: Policy, event: GovernanceEvent) -> str:
     return runs.shown_name(redaction.mask(policy, event.agent[:4000]))
 
 
-def _close_rows(tx: Transaction, run: Run) -> None:
-    """Give every start that has no completion one that says so."""
+def open_rows(tx: Transaction, run: Run) -> list[str]:
+    """The ids of the activities that have a start and no completion."""
     keys, prefix = records.keys_of_run(tx, run.run_id), start_key("")
-    for key in sorted(keys):
-        activity_id = key.removeprefix(prefix)
-        if (
-            not key.startswith(prefix)
-            or end_key(activity_id) in keys
-            or not (start := records.find(tx, run.run_id, key))
-        ):
+    started = (key.removeprefix(prefix) for key in keys if key.startswith(prefix))
+    return sorted(activity_id for activity_id in started if end_key(activity_id) not in keys)
+
+
+def close_rows(tx: Transaction, run: Run, activity_ids: list[str] | None = None) -> None:
+    """Give these starts, or every start that has no completion, one that says so."""
+    for activity_id in open_rows(tx, run) if activity_ids is None else activity_ids:
+        if not (start := records.find(tx, run.run_id, start_key(activity_id))):
             continue
         began = _began(tx, run, activity_id)
         event = ending_in_place_of("terminated", activity_id, "outcome unknown" if began else "not run")
@@ -104,7 +107,7 @@ def _began(tx: Transaction, run: Run, activity_id: str) -> bool:
 
 def settle(tx: Transaction, run: Run, status: str) -> None:
     """Close what the run has left open, mark it as ended, and delete the real values that were kept for it."""
-    _close_rows(tx, run)
+    close_rows(tx, run)
     requests = Requests(tx, run)
     requests.cancel_open(approvals.RUN_ENDED)
     requests.forget_details()
@@ -122,7 +125,7 @@ def close_rows_later(tx: Transaction, run: Run) -> None:
 
 def close_rows_now(tx: Transaction, run: Run) -> None:
     if run.holder == _LATE_ROWS:
-        _close_rows(tx, run)
+        close_rows(tx, run)
         runs.change(tx, run, holder=None)
         provenance.drop_unshared(tx, run.run_id)
         reservations.drop_of_run(tx, run.run_id)
@@ -209,7 +212,7 @@ def _clear_suspicion(tx: Transaction, run: Run) -> None:
 
 
 def _may_lapse(tx: Transaction, run: Run) -> bool:
-    return not paused.is_saved(tx, run.run_id) and not leases.is_alive(run.holder)
+    return run.holder != DETACHED and not paused.is_saved(tx, run.run_id) and not leases.is_alive(run.holder)
 
 
 def _has_lapsed(tx: Transaction, run: Run, cutoff: int) -> bool:

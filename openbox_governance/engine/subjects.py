@@ -50,7 +50,14 @@ def for_grant(store: Store, call: str, classes: str | None) -> str:
 
 def subject_of(evaluation: Evaluation) -> Subject:
     event, actions = evaluation.event, evaluation.actions()
+    if event.kind == "prompt":
+        actions = actions[1:]  # the first is about its run
     about = actions[0].event if actions else event.kind
+    if about == "tool" and event.work:
+        # The same arguments do other work in another directory, or once a link has been changed.
+        args = _shown(about, actions[:1])
+        call = fingerprint(evaluation.facts.store, about, str(event.name), [args, event.work])
+        return Subject(about, args, call, opaque_types(event), _unknown(event, actions))
     args = _shown(about, actions) if actions else {}
     if about == "process":
         args = args | _directories(event)
@@ -95,7 +102,7 @@ def _follow_from_the_text(commands: list[dict[str, Any]]) -> bool:
 
 
 def _directories(event: GovernanceEvent) -> dict[str, str]:
-    return {name: span[name] for span in event.spans for name in _DIRECTORIES if isinstance(span.get(name), str)}
+    return {name: span[name] for span in event.work for name in _DIRECTORIES if isinstance(span.get(name), str)}
 
 
 def _shown(event: str, actions: list[Action]) -> dict[str, Any]:

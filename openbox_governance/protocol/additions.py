@@ -48,6 +48,10 @@ class EventAdditions(Declared):
     local_seconds: float | None = None
     # Its sender applies restored values and keeps them from the model. No other client is given any. Not recorded.
     restores: bool | None = None
+    # Its run belongs to no process, as a coding agent's session does. See `engine/detached.py`.
+    detached: bool | None = None
+    # Its sender can refuse the action, but not change it. Or, for an output, can do neither.
+    cannot: Literal["mask", "withhold"] | None = None
     # Set by the engine alone.
     read_as: Reading | None = None
 
@@ -84,6 +88,10 @@ class EventAdditions(Declared):
     # The types of the arguments that JSON cannot show in full, and a digest of the arguments' classes.
     opaque: list[str] | None = None
     classes: str | None = None
+    # The spans of all that a call is about to do, from a sender that cannot watch it run. They share its verdict.
+    work: list[JsonObject] | None = None
+    # Its sender can put a question to the person at the agent. Not recorded.
+    can_ask_user: bool | None = None
     # Sent along with a tool call, and not recorded: the JSON Schema that an approver's edit must meet.
     schema: JsonObject | None = None
 
@@ -141,6 +149,12 @@ class VerdictAdditions(Declared):
 
     wants: Wants | None = None
     approval_id: str | None = None
+    # The engine knows detached runs. An older one would pass over a call's `work`.
+    detached: bool | None = None
+    # The call is allowed only if the person at the agent says yes.
+    ask_user: bool | None = None
+    # Why an output that could not be withheld should have been masked or refused.
+    unscreened: str | None = None
     # The event was neither judged nor recorded, and must be sent again with the prompt that it left out.
     needs_prompt: bool | None = None
     # With the halt for a run that has ended: the record holds this event all the same.

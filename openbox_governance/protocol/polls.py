@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from openbox_core.client import check_expiration
-
 from .additions import VerdictAdditions
 from .values import JsonObject
 from .verdicts import Verdict, read_kind
@@ -58,6 +56,8 @@ def write_status(status: ApprovalStatus) -> JsonObject:
 
 
 def read_status(raw: JsonObject) -> ApprovalStatus:
+    from openbox_core.client import check_expiration  # it is slow to load, and an embedded engine never needs it
+
     kind = read_kind(raw.get("action") or raw.get("verdict"))
     reason = str(raw.get("reason") or "")
     if isinstance(again := raw.get("asked_again"), dict) and isinstance(raw.get("id"), str) and kind != "halt":

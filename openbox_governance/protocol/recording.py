@@ -21,12 +21,12 @@ _STRUCTURE = frozenset(
     | {"timestamp", "status", "duration_ms", "hook_trigger", "span_count", "input_tokens", "output_tokens"}
     | {"total_tokens", "cost_usd", "span_id", "trace_id", "parent_span_id", "start_time", "end_time", "duration_ns"}
     | {"stage", "hook_type", "usage", "parent_run_id", "parent_activity_id", "resumes"}
-    | {"cached_input_tokens", "replaces", "billing", "classes", "read_as", "repeats", "repeat_of"}
+    | {"cached_input_tokens", "replaces", "billing", "classes", "read_as", "repeats", "repeat_of", "cannot"}
 )
 # Sent along for the engine to read. They belong to earlier events or runs, and are not recorded again.
 _LENT = (
     *("prompt", "args", "answered_prompts", "unanswered_prompts", "earlier_results", "own_results"),
-    *("claim", "schema"),
+    *("claim", "schema", "can_ask_user"),
     *("max_wait_ms", "poll_interval_ms", "prompt_left_out", "local_policy", "local_seconds", "restores"),
 )
 _lent_values, _NOTHING_LENT = operator.attrgetter(*_LENT), (None,) * len(_LENT)

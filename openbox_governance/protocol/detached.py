@@ -1,0 +1,71 @@
+"""The events of a run that belongs to no process, such as a coding agent's session."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from . import factories
+from .additions import EventAdditions
+from .events import Ending, GovernanceEvent
+from .factories import Completion, RunIdentity
+from .values import JsonObject
+from .verdicts import Verdict
+
+TURN_ENDED = "turn_ended"
+POLL_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class DetachedRun:
+    """Makes the run's events."""
+
+    identity: RunIdentity
+    context: JsonObject
+
+    def prompt(self, text: str) -> GovernanceEvent:
+        event = factories.prompt_received(self.identity, text, in_tool=False)
+        event.additions.cannot = "mask"
+        return self._stamped(event)
+
+    def call(
+        self, activity_id: str, tool: str, args: JsonObject, work: list[JsonObject], *, can_mask: bool, can_ask: bool
+    ) -> GovernanceEvent:
+        additions = EventAdditions(work=work or None, cannot=None if can_mask else "mask", can_ask_user=can_ask or None)
+        given = factories.tool_input(factories.arguments_as_sent(args), None, None)
+        return self._stamped(factories.activity_started(self.identity, activity_id, tool, given, additions))
+
+    def result(
+        self, activity_id: str, tool: str, args: JsonObject, output: object, *, has_failed: bool, seconds: float
+    ) -> GovernanceEvent:
+        ending = Ending("failed", "ToolError") if has_failed else Ending("completed")
+        completion = factories.tool_completion(output, EventAdditions(args=factories.arguments_as_sent(args)))
+        return self._stamped(
+            factories.activity_completed(self.identity, activity_id, tool, ending, seconds, completion)
+        )
+
+    def not_run(self, call: GovernanceEvent, error_type: str, why: str) -> GovernanceEvent:
+        ending, completion = Ending("failed", error_type, why), Completion(EventAdditions(outcome="not run"))
+        about = (self.identity, call.activity_id, str(call.name))
+        return self._stamped(factories.activity_completed(*about, ending, 0, completion))
+
+    def note(self, name: Literal["turn_ended", "withdrawn"], fields: Mapping[str, object]) -> GovernanceEvent:
+        return self._stamped(factories.note(self.identity, name, fields))
+
+    def _stamped(self, event: GovernanceEvent) -> GovernanceEvent:
+        event.additions.detached = event.additions.restores = True
+        event.additions.poll_interval_ms = round(POLL_SECONDS * 1000)
+        event.stamp(self.context, None)
+        return event
+
+
+def changed_content(event: GovernanceEvent, verdict: Verdict) -> Any:
+    """The arguments or the output as the verdict has changed them, or None if it has not."""
+    if verdict.redacted is None:
+        return None
+    return verdict.redacted[0] if event.kind == "tool" else verdict.redacted["output"]
+
+
+def move_to_row(copies: Iterable[GovernanceEvent], activity_id: str) -> None:
+    """Make these copies of one result the completion of this activity."""
+    for event in copies:
+        event.activity_id = event.payload["activity_id"] = activity_id
