@@ -1,11 +1,13 @@
 """A first policy. Each file in `starters/` is one, under its name."""
 
 import os
+import re
 from pathlib import Path
 
 from openbox_core.errors import OpenBoxConfigError
 
 from ..defaults import DEFAULT_STORE
+from ..operations.spans import as_text
 from ..policy.errors import quote, way_out
 
 _STARTERS = Path(__file__).with_name("starters")
@@ -23,7 +25,7 @@ def write_starter(name: str, file: Path, *, force: bool = False) -> list[Path]:
         raise OpenBoxConfigError(f"There is no starter {quote(name)}. {way_out(name, starter_names())}")
     # A copy, because a path into this installation would be wrong on everyone else's machine.
     schema = file.parent / _SCHEMA_COPY
-    text = (_STARTERS / f"{name}.yaml").read_text(encoding="utf-8")
+    text = _for_project((_STARTERS / f"{name}.yaml").read_text(encoding="utf-8"), Path.cwd(), file)
     write_policy(file, f"# yaml-language-server: $schema={_SCHEMA_COPY}\n{text}", force=force)
     written = [file]
     # A folder that ignores itself needs no change to the project's own .gitignore.
@@ -37,6 +39,18 @@ def write_starter(name: str, file: Path, *, force: bool = False) -> list[Path]:
     except OSError as error:
         raise _unwritable(error.filename, error) from None
     return written
+
+
+def _for_project(text: str, folder: Path, policy: Path) -> str:
+    """A starter has `/workspace` for the project's folder, always at the start of a text in double quotes."""
+    paths = {'"/workspace/openbox.yaml': policy, '"/workspace': folder}
+    return re.sub("|".join(map(re.escape, paths)), lambda found: '"' + _escaped(paths[found[0]]), text)
+
+
+def _escaped(path: Path) -> str:
+    """The real path, in escapes that YAML and CEL both read between double quotes."""
+    text = as_text(os.path.realpath(path)).rstrip(os.sep)
+    return re.sub(r"[^\w /.@+-]", lambda found: f"\\U{ord(found[0]):08x}", text)
 
 
 def write_policy(file: Path, text: str, *, force: bool) -> None:

@@ -44,7 +44,8 @@ def init(
 
     for path in write_starter(starter, file, force=force):
         typer.echo(visible(f"Wrote {path}"))
-    typer.echo(visible(f"Put your own tools in it, then run: openbox-governance policy test {shlex.quote(str(file))}"))
+    advice = "Add the programs that your project uses" if starter == "coding" else "Put your own tools in it"
+    typer.echo(visible(f"{advice}, then run: openbox-governance policy test {shlex.quote(str(file))}"))
 
 
 @app.command()

@@ -31,7 +31,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*names .*tool")
 def starter(name):
     assert command("init", "--starter", name).status == 0
     policy = Path("openbox.yaml")
-    policy.write_text(policy.read_text().replace("/workspace/", f"{Path.cwd()}/"))
     return policy
 
 
@@ -99,10 +98,10 @@ async def test_coding_an_edit_finds_and_keeps_the_line_with_the_password():
 @pytest.mark.parametrize(
     ("attempt", "told"),
     [
-        (call("run_command", command="echo password=<SECRET_1> > copy"), "write_file or edit_file"),
-        (call("run_command", argv=["echo", "<SECRET_1>"]), "write_file or edit_file"),
-        (call("fetch", url="http://localhost/?q=<SECRET_1>"), "write_file or edit_file"),
-        (call("write_file", path="<SECRET_1>", content=""), "write_file or edit_file"),
+        (call("run_command", command="echo password=<SECRET_1> > copy"), "writes or edits a file"),
+        (call("run_command", argv=["echo", "<SECRET_1>"]), "writes or edits a file"),
+        (call("fetch", url="http://localhost/?q=<SECRET_1>"), "writes or edits a file"),
+        (call("write_file", path="<SECRET_1>", content=""), "writes or edits a file"),
         (call("write_file", path="settings", content="password = <SECRET>"), "Copy each placeholder exactly"),
         (call("write_file", path="settings", content="password = <SECRET_9>"), "Copy each placeholder exactly"),
     ],

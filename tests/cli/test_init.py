@@ -6,6 +6,7 @@ import pytest
 
 from openbox_governance import Governance
 from openbox_governance.authoring.starter import starter_names
+from openbox_governance.policy import Action, load_policy
 from tests.authoring.recording import command
 
 
@@ -49,3 +50,20 @@ def test_misuse_says_the_way_out():
     assert "cannot be written" in command("init", "no/such/folder.yaml").err
     Path(".openbox").write_text("a file")
     assert ".openbox cannot be written" in command("init").err
+
+
+@pytest.mark.parametrize("name", ["my app", 'a"b\\c', "it's: #1 (a+b)*", "é\n😀\u2028", "workspace", "${HOME}"])
+def test_the_coding_starter_gets_the_projects_folder_whatever_its_name(name, monkeypatch):
+    folder = Path(name).resolve()
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    assert command("init", "agent.yaml", "--starter", "coding").status == 0
+    assert command("policy", "test", "agent.yaml").status == 0
+
+    def rule_against_deleting(path):
+        values = {"process": {"program": "rm", "args": ["-r", "x"], "paths": [str(folder / path)]}}
+        return load_policy("agent.yaml").decide(Action("process", "Bash", values)).rule_id
+
+    assert rule_against_deleting("build") is None
+    assert rule_against_deleting("src") == "deleting-work"
+    assert rule_against_deleting("agent.yaml") == "changing-the-guards"

@@ -53,10 +53,8 @@ def send(fake_core, isolated):
 
 
 def judged(span):
-    return [
-        (event, view | {"args": len(view.get("args", ())), "paths": "paths" in view})
-        for event, view in process_views(span)
-    ]
+    """All but the text of the arguments, and the paths that are read from it."""
+    return [(event, view | {"args": len(view.get("args", ())), "paths": None}) for event, view in process_views(span)]
 
 
 def as_written(script):
