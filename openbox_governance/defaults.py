@@ -2,3 +2,4 @@
 
 DEFAULT_POLICY = "openbox.yaml"
 DEFAULT_STORE = ".openbox/governance.db"
+HOOK_PATH = "/api/v1/hooks/claude-code"

@@ -29,7 +29,7 @@ Seconds = Annotated[float, Field(gt=0, le=10 * 365 * 86400)]
 _FROM_ENVIRONMENT = ("api_url", "api_key", "agent_name", "timeout_seconds", "on_api_error", "policy", "store")
 
 
-def _server_address(url: str) -> str:
+def server_address(url: str) -> str:
     """A mistyped address would look like an outage, which `fail_open` lets through."""
     try:
         parts = urlsplit(url)
@@ -51,7 +51,7 @@ class GovernanceOptions(BaseModel):
     policy: Text | Path | Mapping[str, Any] | None = None
     store: Text | Path = Field(DEFAULT_STORE, repr=False)  # a database URL may hold a password
 
-    api_url: Annotated[Text, AfterValidator(_server_address)] | None = None
+    api_url: Annotated[Text, AfterValidator(server_address)] | None = None
     api_key: Secret | None = None
     agent_name: Text | None = None
     validate_key: StrictBool = Field(True, alias="validate")

@@ -8,7 +8,7 @@ from openbox_core.errors import OpenBoxError
 
 from ..plain_text import visible
 from ..version import __version__
-from . import approval_history, approvals, audit, freeze, keys, policy, runs, store
+from . import approval_history, approvals, audit, freeze, hook, keys, policy, runs, store
 from .demo import demo
 from .doctor import doctor
 from .mcp import mcp
@@ -35,6 +35,7 @@ approvals.app.command()(approval_history.history)
 approvals.app.command()(approval_history.show)
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(freeze.app, name="freeze")
+app.add_typer(hook.app, name="hook")
 
 
 @app.callback(invoke_without_command=True)
