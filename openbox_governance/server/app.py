@@ -16,7 +16,7 @@ from ..notices import Destination, Dispatcher
 from ..protocol.reading import BadEvent
 from ..store import StoreError
 from ..store.database import BadData
-from . import api, checkpoints, console, protocol, reference, sharing
+from . import agent_hooks, api, checkpoints, console, protocol, reference, sharing
 from .bodies import as_json
 from .console.visits import problem_page, wants_page
 from .models import ErrorReply
@@ -59,6 +59,7 @@ def create_app(
             *api.ROUTES,
             *checkpoints.ROUTES,
             *sharing.ROUTES,
+            *agent_hooks.ROUTES,
             *reference.ROUTES,
             *console.ROUTES,
             api.HEALTH,
@@ -69,6 +70,7 @@ def create_app(
     app.router.redirect_slashes = False  # a redirect would reveal a route to a caller with no key
     notices = Dispatcher(engine.store, destinations, public_url) if destinations else None
     app.state.service = Service(engine, public_url, rate_limit, certificate, provider, notices)
+    app.state.hook_threads = {}  # by owner
     engine.policies.is_shared = share_policy
     return app
 

@@ -11,7 +11,7 @@ from starlette.routing import Route
 
 from ..store.keys import ROLES
 from ..version import __version__
-from . import api, checkpoints, console, protocol, sharing
+from . import agent_hooks, api, checkpoints, console, protocol, sharing
 from .bodies import MAX_DEPTH, as_json
 from .console.pages import page
 from .console.visits import signed_in, visit_of
@@ -36,7 +36,8 @@ class _WithoutTitles(GenerateJsonSchema):
 
 @functools.cache
 def document() -> JsonSchemaValue:
-    declared = (api.HEALTH, *console.ROUTES, *protocol.ROUTES, *api.ROUTES, *checkpoints.ROUTES, *sharing.ROUTES)
+    parts = (console, protocol, api, checkpoints, sharing, agent_hooks)
+    declared = (api.HEALTH, *(route for part in parts for route in part.ROUTES))
     routes = [each for each in declared if isinstance(each, ApiRoute)]
     shapes = [ErrorReply, *(shape for route in routes for shape in (route.body_model, route.reply))]
     models = [shape for shape in shapes if isinstance(shape, type)]

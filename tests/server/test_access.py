@@ -37,6 +37,8 @@ ALLOWED = {
     ("POST", "/api/v1/freezes"): {"approver"},
     ("POST", "/api/v1/freezes/{id}/lift"): {"approver"},
 }
+# Anyone else gets a 200 that refuses, which test_agent_hooks.py checks.
+HOOKS = {("POST", "/api/v1/hooks/claude-code"): {"agent"}}
 # These take a console session, which an agent's key cannot open. To anyone else, "/" is the protocol's health check.
 CONSOLE = {
     ("GET", "/"): EVERYONE,
@@ -81,7 +83,7 @@ def operations(routes):
 def test_every_route_that_the_server_has_is_in_a_table_of_roles():
     with open_store(":memory:") as store:
         routes = create_app(Engine(LivePolicy({}), store)).routes
-    assert operations(routes) == {*ALLOWED, *CONSOLE, *OTHERS, *SINGLE_SIGN_ON}, "Say here which roles may use it."
+    assert operations(routes) == {*ALLOWED, *HOOKS, *CONSOLE, *OTHERS, *SINGLE_SIGN_ON}, "Say here which roles may use it."
 
 
 @pytest.mark.only_on("sqlite", "roles are checked above the store")
@@ -114,7 +116,7 @@ def test_the_document_has_every_route_with_its_roles():
     assert operations([*protocol.ROUTES, *api.ROUTES, *checkpoints.ROUTES, *sharing.ROUTES]) == ALLOWED.keys()
     paths = reference.document()["paths"]
     written = {(method.upper(), path): set(op["x-roles"]) for path in paths for method, op in paths[path].items()}
-    assert written == ALLOWED | {("GET", "/health"): set(), ("GET", "/"): set()}
+    assert written == ALLOWED | HOOKS | {("GET", "/health"): set(), ("GET", "/"): set()}
 
 
 def test_each_route_answers_only_its_roles_and_as_documented(serving):
