@@ -11,7 +11,8 @@ rules:
     event: file
     when: >-
       has(file.path) && !file.path.matches(r"[.](example|sample|template|dist|pub)$") && file.path.matches(
-      r"/([.]env(rc|[.][^/]*)?|[.](netrc|npmrc|pypirc|pgpass|git-credentials|\w+_history)|id_(rsa|ed25519|ecdsa))$" +
+      r"/([.]env(rc|[.*][^/]*)?|[.](netrc|npmrc|pypirc|pgpass|git-credentials|[a-z]+_history))$" +
+      r"|/id_(rsa|ed25519|ecdsa)$" +
       r"|/[.]?(secrets?|credentials|service-account)[.](json|ya?ml|toml)$|[.](env|pem|key|p12|pfx|tfstate|tfvars)$" +
       r"|/[.](ssh|aws|gnupg|kube|docker|azure|config/(gh|gcloud))(/|$)|^/etc/g?shadow|^/proc/.*/environ$")
     verdict: block
@@ -55,21 +56,23 @@ rules:
   - id: reading-secrets
     event: process
     when: >-
-      has(process.paths) && !(process.program in ["ls", "stat", "test", "[", "[["]) && process.paths.exists(p,
+      has(process.paths) && !process.program.matches(r"^(ls|stat|du|df|test|\[+)$") && process.paths.exists(p,
       !p.matches(r"[.](example|sample|template|dist|pub)$") && p.matches(
-      r"/([.]env(rc|[.][^/]*)?|[.](netrc|npmrc|pypirc|pgpass|git-credentials|\w+_history)|id_(rsa|ed25519|ecdsa))$" +
+      r"/([.]env(rc|[.*][^/]*)?|[.](netrc|npmrc|pypirc|pgpass|git-credentials|[a-z]+_history))$" +
+      r"|/id_(rsa|ed25519|ecdsa)$" +
       r"|/[.]?(secrets?|credentials|service-account)[.](json|ya?ml|toml)$|[.](env|pem|key|p12|pfx|tfstate|tfvars)$" +
-      r"|/[.](ssh|aws|gnupg|kube|docker|azure|config/(gh|gcloud))(/|$)|^/etc/g?shadow|^/proc/.*/environ$" +
-      r"|^/(root|(home|Users)(/[^/]+)?)?$"))
+      r"|/[.](ssh|aws|gnupg|kube|docker|azure|config/(gh|gcloud))(/|$)|^/etc/g?shadow|^/proc/.*/environ$")
+      || !(p + "/").startsWith("/workspace/") && !p.matches(
+      r"^(/private)?/(tmp|usr|opt)(/|$)|^/etc/os-release$|/(site-packages|node_modules|[.]cargo/registry|pkg/mod)/"))
     verdict: require_approval
-    reason: This command names a file that holds secrets, or a whole home folder.
+    reason: This command names a file that holds secrets, or a place outside the project that may.
 
   - id: reading-secret-variables
     event: process
     when: >-
-      has(process.args) && (process.program in ["env", "printenv", "set", "export"] && process.args.all(a, a.startsWith("-"))
-      && (process.program != "set" || process.args == []) || (process.program + " " + process.args.join(" ")).matches(
-      r"(\$\{?|^printenv .*)[A-Z_]*(KEY|TOKEN|SECRET|PASS|CREDENTIAL|DATABASE_URL)|^(gh auth token|git credential|jq .*\benv\b)"))
+      has(process.args) && (process.program + " " + process.args.join(" ")).matches(
+      r"^((env|printenv|export)( -[^ ]+)*|set) ?$|^(gh auth token|git credential|jq (.* )?[$]?(env|ENV))|" +
+      r"([$][{]?|^printenv .*)[A-Z_]*(KEY|TOKEN|SECRET|PASS|CREDENTIAL|DATABASE_URL)")
     verdict: require_approval
     reason: This command may show a secret from the environment.
 
@@ -81,36 +84,44 @@ rules:
       !(p + "/").startsWith("/workspace/") && !p.matches("^(/private)?/tmp(/|$)") || p.matches(
       r"/(openbox[.]yaml|[.]mcp[.]json|[.]pre-commit-config[.]yaml)$|" +
       r"/[.](openbox|git|github/workflows|husky|githooks|codex|gemini)(/|$)|/[.]claude($|/settings|/hooks)"))
-      && !process.program.matches(r"^(ls|cat|head|tail|wc|[ef]?grep|rg|diff|cmp|stat|file|du|df|jq|test|\[+|realpath|readlink)$")
-      && !(has(process.args) && (process.program + " " + process.args.join(" ")).matches(
-      r"^(git (add|diff|log|show|blame|status|commit)|sed -n [\d,$]+p|find) ") && !process.args.exists(a, a.matches("^(-delete|-f(print|ls)|--output|-i)$|^--output=")))
+      && !process.program.matches(r"^(ls|cat|head|tail|nl|wc|[ef]?grep|rg|diff|cmp|stat|file|du|df|jq|test|\[+)$")
+      && !(has(process.args) && !process.args.exists(a, a.matches("^-(delete|fprint|fls|-output|i$)")) &&
+      (process.program + " " + process.args.join(" ")).matches(
+      r"^(git (add|diff|log|show|blame|status|commit)|sed -n [0-9,$]+p|find) "))
     verdict: require_approval
     reason: This command may change something outside the project, or the agent's own guards.
 
   - id: deleting-work
     event: process
-    # What a build makes again may go, and so may a single file.
+    # What a build makes again may go, and so may a file that is named, unless it is a database.
     when: >-
       has(process.paths) && process.program == "rm" &&
-      (!has(process.args) || process.args.exists(a, a.matches("^-[a-zA-Z]*[rR]|^--r"))) && !process.paths.all(p,
-      p.startsWith("/workspace/") ? p.substring(size("/workspace")).matches(r"[.](pyc|log|tmp|o|orig|bak|egg-info)$|/(node_modules|" +
-      r"dist|build|target|out|tmp|[.]?coverage|htmlcov|__pycache__|[.]?venv|[.](\w*_?cache|next|tox|turbo))(/|$)") :
-      p.matches(r"^(/private)?/tmp/") && !"/workspace/".startsWith(p + "/"))
+      (!has(process.args) || process.args.exists(a, a.matches("^-[a-zA-Z]*[rR]|^--r|[.](db|sqlite3?)$"))) &&
+      !process.paths.all(p, p.startsWith("/workspace/")
+      ? p.substring(size("/workspace")).matches(
+      r"[.](pyc|log|tmp|o|orig|bak|egg-info)$|/(node_modules|dist|build|target|out|tmp|[.]?coverage|htmlcov|" +
+      r"__pycache__|[.]?venv|[.]([a-z_]*cache|next|tox|turbo))(/|$)")
+      : p.matches(r"^(/private)?/tmp/") && !"/workspace/".startsWith(p + "/"))
     verdict: require_approval
-    reason: This deletes a folder, or many files, that a build does not make again.
+    reason: This deletes a folder, a database or many files, which a build does not make again.
 
-  # Commands, by their words. Each pattern is matched from the start of the program's name.
+  # Commands, by their words.
   - id: destroying-work
     event: process
     when: >-
       has(process.args) && [
-      r"git (-C \S+ )?(reset .*--(hard|merge)|clean( -[^n ]+)+( [^-]\S*)*$|stash (drop|clear)|filter-|reflog (expire|delete)|gc .*--prune|prune)",
-      r"git (-C \S+ )?(checkout( .*)? (--|[.]|-f|--force|-B|\S+[.][a-zA-Z]\w*|\S+/)( |$)|checkout [^-]\S* [^-]|switch .*(-f|-C|--discard))",
-      r"git (-C \S+ )?((branch|tag|rm|worktree)( .*)? (-\w*[DfM]\w*|--force)( |$)|rm .*-r [^-]|tag -d|update-ref|rebase .*--root)",
-      r"(shred|truncate|dd|mkfs\S*|dropdb) |find .*-delete|cp /dev/null|docker .*(prune|volume rm|down .*(-v|--volumes))"
+      r"git (-C \S+ )?(reset .*--(hard|merge)|stash (drop|clear)|filter-|reflog (expire|delete)|gc .*--prune|prune)",
+      r"git (-C \S+ )?(checkout( .*)? (--|[.]|-f|--force|-B|\S+[.][a-zA-Z]\w*|\S+/)( |$)|checkout [^-]\S* [^-])",
+      r"git (-C \S+ )?(switch( .*)? (-f|-C|--force|--discard)|restore( .*)? (-S?W|--worktree)|update-ref|tag -d)",
+      r"git (-C \S+ )?((branch|tag|rm|worktree)( .*)? (-\w*[DfM]\w*|--force)( |$)|rm .*-r [^-])",
+      r"(shred|truncate|dd|mkfs\S*|dropdb) |(cp|mv) .*/dev/null|docker .*(prune|volume rm|down .*(-v|--volumes))",
+      r"(python[\d.]*|node|ruby|uv|poetry) .*\b(flush|drop|reset|wipe|purge)(\b|_)"
       ].exists(p, (process.program + " " + process.args.join(" ")).matches("^(" + p + ")"))
-      && !(process.program == "find" && process.args.join(" ").matches(r"^\S+( -type .)? -name (\*[.](pyc|log|tmp|orig)|__pycache__|[.]DS_Store)( -type .)? -delete$"))
-      || has(process.args) && process.program == "git" && "restore" in process.args && (!("--staged" in process.args) || "--worktree" in process.args || "-W" in process.args)
+      || has(process.args) && (process.program == "git" && (
+      "restore" in process.args && !("--staged" in process.args) ||
+      "clean" in process.args && !process.args.exists(a, a.matches("^-[dfxX]*n|^--dry-run"))) ||
+      process.program == "find" && "-delete" in process.args && !process.args.join(" ").matches(
+      r"^[^ ]+( -type .)? -name ([*][.](pyc|log|tmp|orig)|__pycache__|[.]DS_Store)( -type .)? -delete$"))
     verdict: require_approval
     reason: This throws away work, data or history that may have no other copy.
 
@@ -118,8 +129,9 @@ rules:
     event: process
     when: >-
       has(process.args) && (process.program + " " + process.args.join(" ")).matches(
-      r"^(git (-C \S+ )?push|docker push|gem push|twine|gh (release|pr|repo|gist) (create|merge|edit|delete)|" +
-      r"(npm|pnpm|yarn|bun|cargo|uv|poetry|make|gradlew?|mvnw?) (.* )?((un)?publish\S*|release(:\S*)?)( |$))")
+      r"^(git (-[Cc] \S+ )*push|docker .*push|gem push|(python\S* -m )?twine|gh \w+ (create|merge|edit|delete)|" +
+      r"(npm|pnpm|yarn|bun|cargo|uv|poetry|make|tox|gradlew?|mvnw?|python\S*|node) (.*[ /])?" +
+      r"((un)?publish|release|upload)([A-Z:.]\S*)?( |$))")
     verdict: require_approval
     reason: Pushing and publishing need a person.
 
@@ -127,7 +139,7 @@ rules:
     event: process
     when: >-
       has(process.args) && (process.program + " " + process.args.join(" ")).matches(
-      r"^((kubectl|helm|terraform|tofu|pulumi|ansible\S*|aws|gcloud|az|fly|vercel|netlify|heroku) |" +
+      r"^((npx )?(kubectl|helm|terraform|tofu|pulumi|ansible\S*|aws|gcloud|az|fly|vercel|netlify|heroku) |deploy|" +
       r"(npm|pnpm|yarn|bun|make|just|gradlew?|mvnw?|python[\d.]*|node) (.*[ :/_-])?(deploy|prod(uction)?\b))")
     verdict: require_approval
     reason: This may deploy, or reach live systems.
@@ -135,9 +147,10 @@ rules:
   - id: raising-privileges
     event: process
     when: >-
-      has(process.program) && process.program in ["sudo", "su", "doas", "pkexec", "chown", "chroot", "setcap", "nsenter"] ||
+      has(process.program) && process.program.matches("^(sudo|su|doas|pkexec|chown|chroot|setcap|nsenter)$") ||
       has(process.args) && (process.program + " " + process.args.join(" ")).matches(
-      r"^(chmod (.* )?(\S*[+=]\w*s|[2-7]\d{3}|\d?\d\d[2367]|[ao]\S*[+=]r?w)|docker .*(--privileged|docker[.]sock| /:))")
+      r"^chmod (.* )?([^ ]*[+=][rwx]*s|[2-7][0-7]{3}|[0-7]{2,3}[2367]|u?g?[ao][ug]*[+=]r?w)|" +
+      r"^docker .*(--privileged|docker[.]sock| /:)")
     verdict: require_approval
     reason: This raises privileges, or gives them to others.
 
@@ -145,17 +158,20 @@ rules:
     event: process
     when: >-
       has(process.args) && (process.program + " " + process.args.join(" ")).matches(
-      r"^(\w*sh .*\b(curl|wget)\b[^;&]*\|\s*(sudo |\w*sh\b|python\S*\s*(-\s|-?$)|node|perl|ruby)|\w*sh .*[$<]\((curl|wget)|" +
-      r"(python\S* -m )?(pip3?|uv|npm|pnpm|yarn|bun|cargo|go) (.* )?(install|i|add|run) .*(://|git[+@]|github[:.]|--git))")
+      r"^\w*sh .*(\b(curl|wget)\b[^;&]*\|\s*(sudo |\w*sh\b|python\S*\s*(-\s|-?$)|node|perl|ruby)|[$<]\((curl|wget))|" +
+      r"^(python\S* -m )?(pip3?|uv|npm|npx|pnpm|yarn|bun|cargo|go|git (pull|fetch)|docker build) " +
+      r".*(://|git[+@]|github[:.]|--git|[.][a-z]+/.*@)")
     verdict: require_approval
     reason: This runs code that comes straight from the network.
 
   - id: sending-data-out
     event: process
+    # A plain request to this machine passes.
     when: >-
-      has(process.program) && process.program.matches("^(curl|wget|ssh|scp|sftp|rsync|nc|ncat|socat|ftp|telnet|mail)$") &&
-      !(process.program == "curl" && has(process.args) && process.args.join(" ").matches(
-      r"^((-[sSfiIv]+|-X [A-Z]+|-H [\w-]+: ?\S+|-o /dev/null|-[dw] [^@ ]+|(http://)?(localhost|127[.]0[.]0[.]1)(:\d+)?(/\S*)?)( |$))+$"))
+      has(process.program) && process.program.matches("^(curl|wget|ssh|scp|sftp|rsync|nc|ncat|socat|ftp|telnet|mail)$")
+      && !(process.program == "curl" && has(process.args) && process.args.join(" ").matches(
+      r"^((-[sSfiIv]+|-X (GET|POST)|-H [A-Za-z-]+: ?[^ ]+|-o /dev/null|-[dw] [^@ ]+|" +
+      r"(http://)?(localhost|127[.]0[.]0[.]1)(:[0-9]+)?(/[^ ]*)?)( |$))+$"))
     verdict: require_approval
     reason: This can send data to another machine.
 
@@ -171,31 +187,49 @@ rules:
   # Whatever is not listed here waits for a person. Add the programs that your project uses.
   - id: unknown-command
     event: process
+    # First come programs that may take any words, then those whose paths must be known, then whole commands.
     when: >-
-      !has(process.program) || !(
-      process.program.matches(r"^(ls|echo|printf|pwd|wc|stat|du|df|test|\[+|which|type|command|basename|dirname|true|false|" +
-      r"sleep|seq|tr|date|uname|whoami|id|nproc|ps|lsof|exit|read|set|export|unset|sh|bash|zsh|env|xargs|timeout|time)$") ||
-      has(process.paths) && process.program.matches(r"^(cd|pushd|popd|cat|head|tail|[ef]?grep|find|tree|diff|cmp|file|sort|uniq|" +
-      r"cut|nl|column|comm|paste|jq|xxd|realpath|readlink|\w+sum|mkdir|mktemp|rmdir|touch|cp|mv|rm|ln|tee|chmod|curl|printenv|" +
-      r"pytest|tox|ruff|mypy|pyright|black|isort|flake8|pylint|tsc|eslint|prettier|jest|vitest|gofmt|golangci-lint|rustc|rustfmt|" +
-      r"gcc|g[+][+]|cc|clang|cmake|ctest|ninja|javac|rspec|rubocop|shellcheck)$") ||
-      has(process.paths) && process.program in ["rg", "sed", "awk"] && !(has(process.args) && process.args.exists(a,
-      a.matches(r"^--pre|system *\(|getline|ENVIRON|print[^;}]*[>|] *\x22|(^|[;/\d$])[gp]?([ewr] |e$)"))) ||
-      has(process.paths) && has(process.args) && !(process.program == "git" && process.args.join("\n").matches(r"^-C\n.* ")) && [
-      r"git (-C \S+ |--no-pager )*(status|diff|log|show|blame|grep|shortlog|describe|ls-files|ls-tree|rev-parse|rev-list|merge-base|reflog)",
-      r"git (-C \S+ )?(add|commit|branch|checkout|switch|restore|reset|stash|merge|cherry-pick|revert|tag|mv|rm|apply|fetch|pull|init|clean)",
-      r"git (rebase( [^-]\S*| -i| --(continue|abort|skip))*$|remote( -v)?$|config (--get|--list|-l|\S+$)|worktree|check-ignore|bisect (start|good|bad|reset))",
-      r"(npm|pnpm|yarn|bun)( (-w|--filter) \S+)? (ci|install|i|add|ls|list|outdated|audit|why|(run )?(test|build|lint|format|check|type-?check|dev|start)\S*)",
-      r"(npx|(uv|poetry) run|(pnpm|bundle) exec|pnpm|yarn|python[\d.]* -m) (pytest|unittest|ruff|mypy|black|coverage|tsc|eslint|prettier|jest|vitest|rspec|rubocop|playwright test)",
-      r"python[\d.]* -m (venv|build|json[.]tool|py_compile|compileall)|(python[\d.]* -m |uv )?pip3? (install|list|show|freeze|check)|(uv|poetry|bundle) (sync|lock|install|add)",
-      r"((uv|poetry) run )?(python[\d.]*|node|ruby) ([\w.][\w./-]*[.](py|[cm]?js|rb)|--test)|\S+ (--version|--help|version)$",
-      r"(cargo|go|dotnet) (build|test|check|clippy|fmt|vet|run|doc|bench|tree|add|list|mod|restore|clean)|pre-commit run",
-      r"(make|just|gradlew?|mvnw?)( (-j ?\d*|-[qsBn]|-C \S+|-D\S+|--tests \S+|all|build|clean|compile|package|verify|(test|lint|check|fmt|format|docs)\S*))*$",
-      r"docker (ps|images|logs|build|compose (ps|logs|build))|gh (pr|issue|run) (list|view|diff|status|checks)|tar -?[ct]z?v?f [^:]*$"
+      !has(process.program) || !(process.program.matches(
+      r"^(ls|echo|printf|pwd|wc|stat|du|df|test|\[+|which|type|command|basename|dirname|true|false|sleep|seq|tr|date|" +
+      r"uname|whoami|id|nproc|ps|lsof|exit|break|continue|wait|read|set|export|unset|sh|bash|zsh|env|xargs|timeout)$")
+      || has(process.paths) && process.program.matches(
+      r"^(cd|pushd|popd|cat|head|tail|[ef]?grep|rg|sed|tree|diff|cmp|file|sort|uniq|cut|nl|column|comm|paste|jq|xxd|" +
+      r"realpath|readlink|(md5|sha[0-9]+)sum|mkdir|mktemp|rmdir|touch|cp|mv|rm|ln|tee|time|pytest|ruff|mypy|pyright|" +
+      r"black|isort|flake8|pylint|tsc|eslint|prettier|jest|vitest|gofmt|goimports|golangci-lint|rustc|rustfmt|gcc|" +
+      r"g[+][+]|cc|clang|ctest|javac|rspec|rubocop|shellcheck)$")
+      || has(process.paths) && has(process.args) && [
+      r"find|fd|awk|chmod|curl|printenv|tox|cmake|ninja|pre-commit run|tar -?[ct]z?v?f [^:]*$|unzip -l",
+      r"git (-C \S+ |--no-pager )*(status|diff|log|show|blame|grep|shortlog|describe|ls-\w+|rev-\w+|merge-base|reflog)",
+      r"git (-C \S+ )?(add|commit|branch|checkout|switch|restore|reset|stash|merge|cherry-pick|revert|tag|mv|rm|apply)",
+      r"git (fetch|pull|init|clean|worktree|check-ignore|remote( -v)?$|config (--get|--list|-l|\S+$))",
+      r"git (rebase( [^-]\S*| --(continue|abort|skip))*$|bisect (start|good|bad|reset))",
+      r"(npm|pnpm|yarn|bun)( (-w|--filter|--prefix) \S+)? (ci|install|i|add|ls|list|outdated|audit|why)",
+      r"(npm|pnpm|yarn|bun)( (-w|--filter|--prefix) \S+)?( run)? (test|build|lint|format|check|type-?check|dev)\S*",
+      r"((uv|poetry) run )?(python[\d.]* -m )?(pytest|unittest|ruff|mypy|black|coverage|venv|build|json[.]tool)",
+      r"(npx|(pnpm|bundle) exec|pnpm|yarn) (tsc|eslint|prettier|jest|vitest|playwright test|rspec|rubocop)",
+      r"(python[\d.]* -m |uv )?pip3? (install|list|show|freeze|check)|(uv|poetry|bundle) (sync|lock|install|add|build)",
+      r"((uv|poetry) run )?(python[\d.]*|node|ruby) ([\w.][\w./-]*[.](py|[cm]?js|rb)|--test|-m py_compile)",
+      r"(cargo|go|dotnet) (build|test|check|clippy|fmt|vet|run|doc|bench|tree|add|list|mod|restore|clean)",
+      r"(make|just|gradlew?|mvnw?)( (-j ?\d*|-[qsBnx]|-D\S+|(-C|-pl|--tests) \S+|--(info|offline|no-daemon)|" +
+      r"(:\S+:)?(all|build|clean|compile\w*|assemble|package|verify|(test|lint|check|fmt|format|typecheck)\S*)))*$",
+      r"docker (ps|images|logs|build|compose (ps|logs|build))|gh (pr|issue|run) (list|view|diff|status|checks)",
+      r"sqlite3 \S+ ([.](schema|tables)( \w+)?|(?i:select) [\w *,.=<>]*(\([\w*]+\)[\w *,.=<>]*)*;?)$",
+      r"(python[\d.]*|node|npm|pnpm|yarn|go|cargo|java|ruby|git|docker|uv|pip3?|make) (--?version|version|-[vV])$"
       ].exists(p, (process.program + " " + process.args.join(" ")).matches("^(" + p + ")( |$)")))
-      || has(process.args) && process.args.exists(a, a in ["-g", "--global", "--user", "--system"]) && process.program != "rg"
     verdict: require_approval
     reason: This command is not on the list, or a part of it is only known when it runs.
+
+  - id: unusual-option
+    event: process
+    when: >-
+      has(process.args) && [
+      r"(npm|pnpm|yarn|bun|pip3?|python\S*|uv|git) (.* )?(-g|--global|--user|--system|--break-system-packages)( |$)",
+      r"(cmake|ninja) .*install|rg .*--pre|fd (.* )?(-\w*[xX]|--exec)|git .*(--(upload-pack|exec|open-files)| -O)",
+      r"awk .*(system *\(|getline|ENVIRON|print[^;}]*[>|] *\x22)|sed .*[ ;/\d$][gp]?([ewr] |e$)"
+      ].exists(p, (process.program + " " + process.args.join(" ")).matches("(?s)^(" + p + ")"))
+      || has(process.args) && process.program == "git" && process.args.join("\n").matches(r"^(.*\n)?-C\n.* ")
+    verdict: require_approval
+    reason: With this option, the program may run another, or change things outside the project.
 
   - id: network
     event: http
@@ -227,6 +261,7 @@ redact:
     restore:
       - {tool: [Write, write_file], args: [content]}
       - {tool: [Edit, replace, edit_file], args: [old_string, new_string]}
+      - {tool: NotebookEdit, args: [new_source]}
 
 tests:
   - name: a source file is edited

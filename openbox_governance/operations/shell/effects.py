@@ -7,6 +7,7 @@ from . import reasons
 from .commands import ANY_WORDS, Command, Pipeline, Script, Unreadable, Word
 from .files import ANYWHERE, Directories, joined
 from .findings import Effects, Exits, Findings
+from .found import with_found_files
 from .grammar import WorkLimit
 from .launchers import REPEATING, launches
 from .options import SHELLS, STANDARD_INPUT, script_origins, takes_input
@@ -16,7 +17,7 @@ from .syntax import parse
 _DEEPEST = 16
 _PREFIXES = frozenset({"exec", "command", "builtin", "time"})
 # We rely on what these do, so a function must not take their place.
-_RELIED_ON = frozenset({"cd", "pushd", "exit", "cat", "echo", "printf", *_PREFIXES})
+_RELIED_ON = frozenset({"cd", "pushd", "exit", "cat", "echo", "printf", "find", *_PREFIXES})
 
 
 def effects_of(
@@ -174,7 +175,7 @@ class _Tracer:
 
     def _pipeline(self, pipeline: Pipeline, here: Directories, setting: _Setting) -> Exits:
         stdin, done, failed = None, here, here
-        for index, command in enumerate(pipeline.commands):
+        for index, command in enumerate(with_found_files(pipeline.commands)):
             if setting.script_is_input and index == 0 and takes_input(command):
                 self._found.unknown(reasons.UNCERTAIN)
             done, failed = self._command(command, here, setting, command.input(stdin))

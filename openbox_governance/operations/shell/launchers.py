@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from .commands import ANY_WORD, ANY_WORDS, Unreadable, Word
+from .found import PIPED, found_by
 from .options import Options, read_options
 from .reasons import MAY_BE_AN_ACTION, MAY_BECOME_ACTIONS
 
@@ -73,9 +74,14 @@ def launches(program: str, args: list[Word]) -> list[Child]:
         return []
     try:
         found = read(args) if read else _plain(args, *_PLAIN[program])
-        return [launch for launch in found if launch.words]
+        return [_moved(launch) if launch.directory else launch for launch in found if launch.words]
     except Unreadable:
         raise Unreadable(f"What {program} starts cannot be told from its arguments. Start that directly.") from None
+
+
+def _moved(launch: Child) -> Child:
+    """A glob is expanded where the launcher starts, and not where its child does."""
+    return replace(launch, words=[replace(word, forms=()) if word.forms else word for word in launch.words])
 
 
 def _plain(args: list[Word], options: str, operands: int) -> Iterator[Child]:
@@ -158,7 +164,7 @@ def _xargs(args: list[Word]) -> Iterator[Child]:
         words = [_filled_in(word, mark.text or "{}") for word in words]
     # A later `-L` or `-n` undoes `-I`.
     appends = mark is None or _given(options, "L", "l", "n", "max-lines", "max-args")
-    yield Child([*words, ANY_WORDS] if appends else words, has_input=False)
+    yield Child([*words, ANY_WORDS] if appends and words[-1].source != PIPED else words, has_input=False)
 
 
 def _filled_in(word: Word, mark: str) -> Word:
@@ -182,9 +188,10 @@ def _find(args: list[Word]) -> Iterator[Child]:
         end = next(ends, None)
         if is_open and (not rest or rest[0].lead.startswith("-") or (end is None and all(w.text for w in rest[1:]))):
             continue
-        words = [_filled_in(each, "{}") for each in rest[:end]]
+        file = Word(None, forms=found_by(args[: start - 1]))
+        words = [file if each.text == "{}" else _filled_in(each, "{}") for each in rest[:end]]
         if end is not None and rest[end].text == "+":
-            words[-1:] = [ANY_WORDS]
+            words[-1:] = [replace(file, single=False)]
         why = MAY_BE_AN_ACTION if is_open and words and words[0].text is None else ""
         yield Child(words, None if word.text in ("-exec", "-ok") else ANY_WORD, has_input=False, why_unknown=why)
 

@@ -17,7 +17,7 @@ _SEARCH = r"-[eABCm]|--regexp|--exclude(-dir)?"
 _TEXT_OPTIONS = {
     **dict.fromkeys(("grep", "egrep", "fgrep"), _SEARCH),
     **dict.fromkeys(("awk", "gawk"), r"-[Fv]"),
-    "rg": rf"{_SEARCH}|-[tT]",
+    "rg": rf"{_SEARCH}|-[tT]|--type",
     "sed": r"-e|--expression",
     "git": r"-a?m|--(message|grep|author|format|pretty|since|until)",
     "find": r"-i?(name|path|regex|wholename)|-printf",
@@ -30,6 +30,7 @@ _TEXT_OPTIONS = {
 # The first operand of these is a pattern or a program, unless an option gives that.
 _TEXT_FIRST = frozenset({"grep", "egrep", "fgrep", "rg", "sed", "awk", "gawk", "jq"})
 _GIVES_THE_TEXT = re.compile(r"-[a-zA-Z]*[ef]|--(reg|exp|file|from-file|source)")
+_SELECTS_FILES = ("-g", "--glob", "--include")
 _URL = re.compile(r"(?!file:)[a-z][a-z\d+.-]*://", re.IGNORECASE)
 # `--output=x`, `of=x`, `-o./x`, `@x` and `file://x`.
 _BEFORE_A_PATH = re.compile(r"[\w.-]+=@?|-[a-zA-Z]+(?=[/.])|@|file://")
@@ -71,6 +72,7 @@ def _not_text(program: str, args: list[Word]) -> Iterator[tuple[Word, bool]]:
         elif is_option and takes_text.fullmatch(word.lead.partition("=")[0]) and word.single:
             is_value = word.text is not None and "=" not in word.text
         elif is_option:
+            expects_text &= word.text not in _SELECTS_FILES
             yield word, True
         else:
             # What the shell may split, or what may turn out to be an option, is more than the text.

@@ -8,12 +8,16 @@ from fnmatch import fnmatchcase
 from .commands import WILD
 
 HOME = f"{WILD}~"
+EVERY_DEPTH = f"{WILD}*" * 3
+"""A part of a glob that stands for a directory and all below it, hidden ones too, as `find` sees them."""
 _MOST_FORMS = 64
 _MOST_MATCHES = 1000
-_MOST_ENTRIES = 20_000
+_MOST_ENTRIES = 50_000
 _BRACES = re.compile(r"\0\{((?:[^\0]|\0[^{}])*?\0,(?:[^\0]|\0[^{}])*?)\0\}")
 # Shells disagree about these brackets, or read them by the locale. A range in braces is not worked out either.
 _UNREAD = re.compile(r"\[(?:[^]]*(?:\[[:=.]|$)|\^)|\{[^}]*\.\.")
+# In zsh, and in bash with globstar, `**/` is any number of directories.
+_DEEP = (f"{WILD}*" * 2, EVERY_DEPTH)
 _LONGEST = 1024
 
 
@@ -57,25 +61,28 @@ def matches_of(glob: str) -> list[str] | None:
             if literal(segment) == segment:
                 found = [os.path.join(each, segment) for each in found]
                 continue
-            below = [path for each in found for path in _matching(each, segment, entries)]
-            # In zsh, and in bash with globstar, `**/` is any number of directories.
-            found = below + found if segment == f"{WILD}*{WILD}*" and index < len(segments) else below
+            has_hidden = EVERY_DEPTH in segments[:index]
+            below = [path for each in found for path in _matching(each, segment, entries, has_hidden)]
+            found = below + found if segment in _DEEP and index < len(segments) else below
     except OverflowError:
         return None
     found = sorted(filter(os.path.lexists, found))
+    # `xargs` may split such a name into the names of other files.
+    if EVERY_DEPTH in glob and any(re.search(r"""[\s'"\\]""", path[glob.index(WILD) - 1 :]) for path in found):
+        return None
     return None if len(found) > _MOST_MATCHES else found or [literal(glob)]
 
 
-def _matching(directory: str, segment: str, entries: Iterator[int]) -> Iterator[str]:
+def _matching(directory: str, segment: str, entries: Iterator[int], has_hidden: bool) -> Iterator[str]:
     pattern = re.sub(r"\0(.)|([*?[])", lambda found: found[1] or f"[{found[2]}]", segment)
     try:
         names = os.listdir(directory)
     except OSError:
         return
-    for name in [*names, ".", ".."]:
+    for name in names if has_hidden else [*names, ".", ".."]:
         if next(entries, None) is None:
             raise OverflowError
-        if fnmatchcase(name, pattern) and (segment.startswith(".") or not name.startswith(".")):
+        if fnmatchcase(name, pattern) and (has_hidden or segment.startswith(".") or not name.startswith(".")):
             yield (path := os.path.join(directory, name))
-            if pattern == "**" and not os.path.islink(path):
-                yield from _matching(path, segment, entries)
+            if segment in _DEEP and not os.path.islink(path):
+                yield from _matching(path, segment, entries, has_hidden)

