@@ -81,11 +81,6 @@ def would_stall_event_loop() -> bool:
     return is_driving() and asyncio._get_running_loop() is not None
 
 
-def yielding_lock() -> threading.Semaphore:
-    """A lock to hold across a wait. A plain one made before gevent patches would stop every greenlet."""
-    return threading.Semaphore()
-
-
 @contextlib.contextmanager
 def private_event_loop() -> Iterator[None]:
     """For a thread of ours that runs an event loop.

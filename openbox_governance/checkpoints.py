@@ -9,8 +9,8 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from .background import TooLate, Workers, without_stalling
-from .blocking import settled, yielding_lock
-from .deadlines import WouldWait, before_waiting
+from .blocking import settled
+from .deadlines import WouldWait, before_waiting, yielding_lock
 from .protocol.factories import RunIdentity
 from .protocol.values import JsonObject
 from .run.checkpoint import CannotResume, OutcomeUnknown, taken_over

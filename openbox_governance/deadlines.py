@@ -5,6 +5,7 @@ same work is done again in a thread, under a real deadline.
 """
 
 import math
+import threading
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -52,3 +53,8 @@ def before_waiting(usual_seconds: float) -> float:
     if deadline == AT_ONCE:
         raise WouldWait
     return time.monotonic() + usual_seconds if deadline is None else deadline
+
+
+def yielding_lock() -> threading.Semaphore:
+    """A lock to hold across a wait. A plain one made before gevent patches would stop every greenlet."""
+    return threading.Semaphore()

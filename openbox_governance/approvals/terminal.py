@@ -6,7 +6,7 @@ from collections import deque
 from contextlib import suppress
 from typing import Literal, Protocol, TextIO
 
-from ..blocking import yielding_lock
+from ..deadlines import yielding_lock
 from ..engine.votes import NotQualified, NotWaiting
 from ..observe import ApprovalRequested
 from ..observe.guard import contained

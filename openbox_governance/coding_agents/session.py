@@ -79,7 +79,9 @@ class _Exchange:
             return Answer()
         if event.stage == "prompt":
             verdict = self._settled(self._run.prompt(event.text("prompt")))
-            return Answer() if verdict.kind == "allow" else self._refuse(verdict)
+            if verdict.kind != "allow":
+                return self._refuse(verdict)
+            return Answer({"systemMessage": f"OpenBox: {warning}"} if (warning := verdict.additions.warning) else {})
         return self._call() if event.stage == "call" else self._result()
 
     def _call(self) -> Answer:

@@ -7,11 +7,11 @@ kernel does for other runs: it closes rows, pairs results with calls, and refuse
 import secrets
 from dataclasses import replace
 
-from ..policy import Decision, Quorum, Unscannable
-from ..protocol.detached import TURN_ENDED, move_to_row
+from ..policy import Decision, Policy, Quorum, Unscannable
+from ..protocol.detached import ends_turn, move_to_row
 from ..protocol.events import end_key, start_key
 from ..protocol.verdicts import Verdict
-from ..store import Transaction, approvals, records
+from ..store import Transaction, approvals, placeholders, records
 from ..store.approvals import CALL_ENDED, Request
 from ..store.clock import now
 from ..store.records import Entry
@@ -45,7 +45,7 @@ def follow_turns(evaluation: Evaluation) -> None:
     event, facts = evaluation.event, evaluation.facts
     if not event.additions.detached:
         return
-    has_turn_ended = event.kind == "note" and event.name == TURN_ENDED
+    has_turn_ended = ends_turn(event)
     if has_turn_ended or event.kind == "prompt":
         # A call in the background may still wait for a person, and will then close its own row.
         keeps_waiting = facts.waits()
@@ -54,6 +54,8 @@ def follow_turns(evaluation: Evaluation) -> None:
             facts.tx, facts.run, [row for row in rows if not keeps_waiting or _was_allowed(facts.tx, facts.run, row)]
         )
     facts.set_idle(has_turn_ended)
+    if evaluation.policy.restores:
+        placeholders.restart_keep(facts.tx, event.run_id)
 
 
 def within_senders_power(evaluation: Evaluation, ruled: Decision, masked: Masked) -> Decision:
@@ -108,6 +110,8 @@ def tell_sender(evaluation: Evaluation, verdict: Verdict) -> None:
     noted, additions = evaluation.noted, verdict.additions
     additions.detached, additions.ask_user = True, "asked_user" in noted or None
     additions.unscreened = verdict.reason if "unscreened" in noted else None
+    if evaluation.event.kind == "prompt" and evaluation.facts.run.is_new:
+        additions.warning = _blind_spots(evaluation.policy)
     if "waits_for" in noted:
         additions.approval_id = str(noted["waits_for"])
 
@@ -128,12 +132,21 @@ def note_if_rowless(evaluation: Evaluation, decision: Decision) -> bool:
     return True
 
 
+def _blind_spots(policy: Policy) -> str | None:
+    unseen = [f'rule "{rule.id}"' for rule in policy.rules if rule.event in ("model", "reply", "db")]
+    unseen += ["what counts tokens or cost"] if policy.needs_usage else []
+    unseen += ["the masks on replies"] if policy.redactor("reply") else []
+    return (
+        f"Hooks see no model call and no database, so these do nothing here: {', '.join(unseen)}." if unseen else None
+    )
+
+
 def _was_allowed(tx: Transaction, run: Run, activity_id: str) -> bool:
     return any(start.verdict == "allow" for start in records.with_key(tx, run.run_id, start_key(activity_id)))
 
 
 def _needs_mask(evaluation: Evaluation) -> bool:
-    prompt, redactor = evaluation.event.prompt, evaluation.policy.redactor("prompt")
+    prompt, redactor = evaluation.event.prompt, evaluation.masks.redactor("prompt")
     try:
         return redactor is not None and redactor.mask(prompt) is not prompt
     except Unscannable:

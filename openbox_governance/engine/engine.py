@@ -12,6 +12,7 @@ from ..policy import Decision, Policy
 from ..policy.budgets import NO_USAGE
 from ..policy.conditions import with_long_conditions_outside
 from ..protocol.checkpoints import TAKEN_OVER
+from ..protocol.detached import ends_turn
 from ..protocol.events import GovernanceEvent
 from ..protocol.polls import ApprovalStatus
 from ..protocol.repeats import repeats_in
@@ -29,7 +30,7 @@ from .late_events import decide_late, note_if_overtaken
 from .policies import LivePolicy
 from .policy_set import PolicySet
 from .preparing import Arrival, keep_values, prepare, with_current_values
-from .runs import DETACHED, NotYours, answer_heartbeat, find_or_add_run, is_heartbeat
+from .runs import NotYours, answer_heartbeat, find_or_add_run, is_heartbeat
 from .tool_filter import ToolFilter
 from .vault import drop_expired
 from .verdicts import run_has_ended, verdict_of, wants_of
@@ -93,6 +94,7 @@ class Engine:
             for arrival in arrivals:
                 event, policy = arrival.event, policies[arrival.owner]
                 had_secrets |= event.kind == "run_ended" and bool(policy.restores or approvals.of_run(tx, event.run_id))
+                had_secrets |= ends_turn(event) and bool(policy.restores)
                 verdict = self._answer(tx, policy, arrival)
                 verdicts.append(replace(verdict, event_id=_event_id(arrival)) if arrival.owner else verdict)
             return verdicts, had_secrets
@@ -131,7 +133,7 @@ class Engine:
 
     def _answer(self, tx: Transaction, policy: Policy, arrival: Arrival) -> Verdict:
         event, holder = arrival.event, None if arrival.owner else leases.this_process()
-        holder = DETACHED if event.additions.detached else holder
+        holder = leases.DETACHED if event.additions.detached else holder
         if is_heartbeat(event):
             return answer_heartbeat(self.store, tx, event.run_id, arrival.owner, wants_of(policy))
         if resend := lent_prompts.needed_to_judge(tx, policy, event):

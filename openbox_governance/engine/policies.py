@@ -9,8 +9,7 @@ import weakref
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from ..blocking import yielding_lock
-from ..deadlines import before_waiting
+from ..deadlines import before_waiting, yielding_lock
 from ..policy import Policy, PolicyError, load_policy, load_policy_text
 from ..policy.layers import refuse_agents_ids
 from ..policy.lint import silent_misses

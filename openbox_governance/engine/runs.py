@@ -19,8 +19,6 @@ from .vault import drop_expired
 MAX_DEPTH = 100
 # In place of a process, the holder of an ended run to which an agent has since added rows.
 _LATE_ROWS = "late rows"
-# The holder of a run that belongs to no process, and so never lapses.
-DETACHED = "detached"
 
 
 class NotYours(BadEvent):
@@ -212,7 +210,7 @@ def _clear_suspicion(tx: Transaction, run: Run) -> None:
 
 
 def _may_lapse(tx: Transaction, run: Run) -> bool:
-    return run.holder != DETACHED and not paused.is_saved(tx, run.run_id) and not leases.is_alive(run.holder)
+    return run.holder != leases.DETACHED and not paused.is_saved(tx, run.run_id) and not leases.is_alive(run.holder)
 
 
 def _has_lapsed(tx: Transaction, run: Run, cutoff: int) -> bool:

@@ -7,7 +7,7 @@ from ..store.runs import Run
 from . import redaction
 from .approvals import Requests
 from .facts import RunFacts
-from .runs import DETACHED, end_for
+from .runs import end_for
 
 
 def stop(facts: RunFacts, by: str, reason: str | None) -> list[str]:
@@ -32,7 +32,7 @@ def halt_now(facts: RunFacts, by: str, rule_id: str | None, why: str) -> None:
 
 def _is_set_aside(tx: Transaction, run: Run) -> bool:
     """Whether no process is at work on it, so that none would end it."""
-    if run.holder == DETACHED:
+    if run.holder == leases.DETACHED:
         return True
     if (saved := paused.find_locked(tx, run.run_id)) is not None:
         return not saved.is_held()

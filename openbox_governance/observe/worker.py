@@ -8,7 +8,8 @@ from collections.abc import Awaitable, Callable
 from concurrent import futures
 from typing import Any
 
-from ..blocking import private_event_loop, yielding_lock
+from ..blocking import private_event_loop
+from ..deadlines import yielding_lock
 from .events import Event, Lagged
 from .guard import contained
 from .inbox import Inbox

@@ -58,6 +58,10 @@ class DetachedRun:
         return event
 
 
+def ends_turn(event: GovernanceEvent) -> bool:
+    return bool(event.additions.detached) and event.kind == "note" and event.name == TURN_ENDED
+
+
 def changed_content(event: GovernanceEvent, verdict: Verdict) -> Any:
     """The arguments or the output as the verdict has changed them, or None if it has not."""
     if verdict.redacted is None:

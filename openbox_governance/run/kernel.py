@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Coroutine
 from typing import Protocol
 
-from ..blocking import yielding_lock
+from ..deadlines import yielding_lock
 from ..observe.publisher import Publisher
 from ..options import GovernanceOptions
 from ..protocol.additions import Wants

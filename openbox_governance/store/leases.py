@@ -6,6 +6,8 @@ from pathlib import Path
 
 # How long a run may be silent when we cannot see its process. A wait for approval is not silence.
 LEASE_SECONDS = 3600.0
+# The holder of a run that belongs to no process, and so never lapses.
+DETACHED = "detached"
 
 
 def this_process() -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from .clock import now
 from .database import Transaction
+from .leases import DETACHED
 
 # A step of `schema`, so it never changes.
 PLACEHOLDER_TABLES = """
@@ -26,7 +27,9 @@ _OPEN_RUN = (
     "SELECT 1 FROM placeholder_runs AS member JOIN runs ON runs.run_id = member.run_id "
     "WHERE member.scope = {} AND runs.ended_at IS NULL"
 )
-_IS_EXPIRED = f"expires_at <= ? AND NOT EXISTS ({_OPEN_RUN.format('placeholder_scopes.scope')})"
+# A detached run may never end, so it does not hold its values beyond their time.
+_IN_USE = f"{_OPEN_RUN.format('placeholder_scopes.scope')} AND COALESCE(runs.holder, '') <> '{DETACHED}'"
+_IS_EXPIRED = f"expires_at <= ? AND NOT EXISTS ({_IN_USE})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,10 +110,15 @@ def put(tx: Transaction, scope: str, changed: Iterable[Kept]) -> None:
     _note_change(tx, scope)
 
 
+def restart_keep(tx: Transaction, run_id: str) -> None:
+    its_scope = "SELECT scope FROM placeholder_runs WHERE run_id = ?"
+    tx.defer(f"UPDATE placeholder_scopes SET expires_at = keep + ? WHERE scope = ({its_scope})", (now(), run_id))
+
+
 def end_run(tx: Transaction, run_id: str, root_id: str) -> None:
     """A session's `keep` starts now. The values of a run with no session go with the last of it and its sub-agents."""
-    its_scope, alone = "SELECT scope FROM placeholder_runs WHERE run_id = ?", of_run_alone(root_id)
-    tx.defer(f"UPDATE placeholder_scopes SET expires_at = keep + ? WHERE scope = ({its_scope})", (now(), run_id))
+    restart_keep(tx, run_id)
+    alone = of_run_alone(root_id)
     others = f"{_OPEN_RUN.format('?')} AND runs.run_id <> ?"
     tx.defer(f"DELETE FROM placeholders WHERE scope = ? AND NOT EXISTS ({others})", (alone, alone, run_id))
 
@@ -123,8 +131,15 @@ def expired(tx: Transaction, limit: int) -> list[str]:
 
 def drop_if_expired(tx: Transaction, scope: str) -> None:
     sql = f"SELECT scope FROM placeholder_scopes WHERE scope = ? AND {_IS_EXPIRED}"
-    if tx.execute(sql, (scope, now())).fetchone():
+    if not tx.execute(sql, (scope, now())).fetchone():
+        return
+    if not tx.execute(_OPEN_RUN.format("?"), (scope,)).fetchone():
         _drop(tx, scope)
+        return
+    # The run may go on, so the names stay taken.
+    tx.execute("UPDATE placeholders SET value = NULL WHERE scope = ?", (scope,))
+    tx.execute("UPDATE placeholder_scopes SET expires_at = keep + ? WHERE scope = ?", (now(), scope))
+    _note_change(tx, scope)
 
 
 def erase(tx: Transaction, run_id: str, *, whole_session: bool) -> None:

@@ -4,6 +4,7 @@ Each database quotes differently, and reading one by another's rules would let a
 No pattern backtracks, and whatever is left open runs to the end, so the time is linear.
 """
 
+import functools
 import itertools
 import re
 from collections import Counter
@@ -33,12 +34,18 @@ def _escaped(quote: str) -> str:
     return rf"{quote}(?:[^{quote}\\]|\\.|{quote}{quote})*+{quote}?"
 
 
-def _grammar(*, comment: str, name: str, string: str, special: str = "(?!)") -> re.Pattern[str]:
+def _grammar(*, comment: str, name: str, string: str, special: str = "(?!)") -> str:
     parts = rf"(?P<space>[ \t\n\r\f\v]++)|{special}|(?P<comment>{comment})|(?P<name>{name})|(?P<string>{string})"
-    return re.compile(rf"{parts}|(?P<number>{_NUMBER})|(?P<plain>{_WORD}|.)", re.DOTALL)
+    return rf"{parts}|(?P<number>{_NUMBER})|(?P<plain>{_WORD}|.)"
 
 
-def _postgresql(string: str) -> re.Pattern[str]:
+@functools.cache
+def _compiled(grammar: str) -> re.Pattern[str]:
+    """It is slow, so a process that reads no SQL is spared it."""
+    return re.compile(grammar, re.DOTALL)
+
+
+def _postgresql(string: str) -> str:
     # A string that goes on after a line break keeps the escapes of its first part.
     gap = r"(?:[ \t\f\v]|--[^\n\r]*+)*+[\n\r](?:[ \t\n\r\f\v]|--[^\n\r]*+)*+"
     part = _escaped("'")
@@ -50,7 +57,7 @@ def _postgresql(string: str) -> re.Pattern[str]:
     )
 
 
-def _mysql(single: str, double: str) -> re.Pattern[str]:
+def _mysql(single: str, double: str) -> str:
     return _grammar(
         comment=rf"(?:#|--(?![^\x00-\x20\x7f]))[^\n]*+|{_COMMENT}",
         name=_plain("`") + r"|\\N",
@@ -108,9 +115,9 @@ def _versions(statement: str) -> list[str]:
     return [mark for mark in dict.fromkeys(_EXECUTABLE.findall(statement)) if mark != _ALWAYS_RUN]
 
 
-def _tokens(text: str, grammar: re.Pattern[str], skipped: tuple[str, ...] = ()) -> Iterator[SqlToken]:
-    at, in_executable = 0, False
-    while match := grammar.match(text, at):
+def _tokens(text: str, grammar: str, skipped: tuple[str, ...] = ()) -> Iterator[SqlToken]:
+    at, in_executable, pattern = 0, False, _compiled(grammar)
+    while match := pattern.match(text, at):
         kind, start, at = str(match.lastgroup), at, match.end()
         if kind == "nested":
             kind, at = "comment", _end_of_comment(text, at)

@@ -1,0 +1,70 @@
+import json
+
+import pytest
+
+from openbox_governance.coding_agents.work import work_of
+
+POLICY = """
+rules:
+  - {id: secret, event: file, when: 'file.path.endsWith("/private/key")', verdict: block}
+  - {id: remove, event: process, when: 'process.program == "shred"', verdict: block}
+  - {id: host, event: http, when: 'http.host != "docs.test"', verdict: block}
+"""
+
+
+def patch(*lines):
+    return "\n".join(["*** Begin Patch", *lines, "*** End Patch"])
+
+
+@pytest.mark.parametrize(
+    ("tool", "args", "rule"),
+    [
+        ("Bash", {"command": "ls | wc -l > count"}, None),
+        ("Bash", {"command": "ls && (true; shred x)"}, "remove"),
+        ("Bash", {"command": "cd private && echo > key"}, "secret"),
+        ("Bash", {"command": "echo > link"}, "secret"),
+        ("Bash", {"command": f"apply_patch <<'E'\n{patch('*** Delete File: private/key')}\nE"}, "secret"),
+        ("Monitor", {"command": "shred x"}, "remove"),
+        ("shell", {"command": ["sh", "-c", "echo > key"], "workdir": "private"}, "secret"),
+        ("run_shell_command", {"command": "echo > key", "dir_path": "private"}, "secret"),
+        ("Read", {"file_path": "link"}, "secret"),
+        ("Read", {"file_path": "notes"}, None),
+        ("Write", {"file_path": "private/../private/key "}, "secret"),
+        ("Write", {"file_path": "a\0b"}, "secret"),
+        ("NotebookEdit", {"notebook_path": "private/key"}, "secret"),
+        ("replace", {"file_path": "private/key"}, "secret"),
+        ("apply_patch", {"command": patch("*** Add File: a", "+*** Add File: private/key")}, None),
+        ("apply_patch", {"command": patch("*** Add File: a", "+x", " *** Update File: private/key\r")}, "secret"),
+        ("apply_patch", {"command": patch("*** Update File: a", "*** Move to: private/key")}, "secret"),
+        ("Grep", {"pattern": "x"}, None),
+        ("Grep", {"pattern": "x", "glob": "*.py"}, None),
+        ("Grep", {"pattern": "x", "path": "private"}, "secret"),
+        ("grep_search", {"pattern": "x", "include_pattern": "**/{a,k}ey"}, "secret"),
+        ("read_many_files", {"include": ["notes", "private/*"]}, "secret"),
+        ("WebFetch", {"url": "https://docs.test/a", "prompt": "Is https://b.test named?"}, None),
+        ("WebFetch", {"url": "https://docs.test@b.test/"}, "host"),
+        ("web_fetch", {"prompt": "Compare https://docs.test/a with https://b.test"}, "host"),
+        ("web_fetch", {"prompt": "Read b.test"}, "host"),
+        ("mcp__files__read", {"file_path": "private/key"}, None),
+    ],
+)
+def test_a_tool_is_judged_by_what_it_does(local, tmp_path, tool, args, rule):
+    (tmp_path / "private").mkdir()
+    (tmp_path / "private/key").touch()
+    (tmp_path / "link").symlink_to("private/key")
+    agent = local(POLICY)
+    output = agent.call(tool, **args)
+    [call] = agent.records("tool")
+    assert (call.rule_id, bool(output)) == (rule, bool(rule))
+
+
+@pytest.mark.parametrize(("tool", "args"), [("Bash", {}), ("Write", {"file_path": 1}), ("apply_patch", {"input": "x"})])
+def test_a_known_tool_whose_work_cannot_be_read_is_refused(local, tool, args):
+    assert "could not be checked" in json.dumps(local(POLICY).call(tool, **args))
+
+
+def test_a_server_does_not_look_for_an_agents_files_on_its_own_disk(tmp_path):
+    (tmp_path / "link").symlink_to("key")
+    [read] = work_of("Read", {"file_path": "link"}, str(tmp_path), sees_files=False)
+    assert read["file_path"] == f"{tmp_path}/link"
+    assert len(work_of("Grep", {"glob": "*"}, str(tmp_path), sees_files=False)) == 1
