@@ -58,6 +58,7 @@ def measure(title, folder, env, rounds):
     for name, (clock, processor) in medians.items():
         ratios = f"{clock / base[0]:5.1f} times, {processor / base[1]:5.1f} by processor time"
         print(f"  {name:15} {clock * 1000:5.0f} ms  {ratios}{'  MISSED' if clock / base[0] > TARGET else ''}")
+    return all(clock / base[0] <= TARGET for clock, _ in medians.values())
 
 
 def main(rounds):
@@ -69,7 +70,7 @@ def main(rounds):
             return subprocess.check_output([*COMMAND, *words], cwd=folder, env=env, text=True, stderr=subprocess.STDOUT)
 
         command("init", "--starter", "coding")
-        measure("With a local policy", folder, env, rounds)
+        is_met = measure("With a local policy", folder, env, rounds)
         key = re.search(r"obx_\w+", command("keys", "create", "bench", "--role", "agent", "--store", "team.db"))[0]
         log = Path(folder, "log")
         serve = [*COMMAND, "serve", "--policy", "openbox.yaml", "--store", "team.db", "--port", "0"]
@@ -78,10 +79,11 @@ def main(rounds):
                 while not (url := re.search(r"http://127\.0\.0\.1:\d+(?=\D)", log.read_text())):
                     assert server.poll() is None, log.read_text()
                     time.sleep(0.1)
-                measure("With a server", folder, env | {"OPENBOX_API_URL": url[0], "OPENBOX_API_KEY": key}, rounds)
+                env |= {"OPENBOX_API_URL": url[0], "OPENBOX_API_KEY": key}
+                return measure("With a server", folder, env, rounds) and is_met
             finally:
                 server.terminate()
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 20)
+    sys.exit(not main(int(sys.argv[1]) if sys.argv[1:] else 20))

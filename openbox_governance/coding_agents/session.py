@@ -11,12 +11,12 @@ from typing import Protocol
 
 from openbox_core.errors import OpenBoxError
 
-from ..protocol.detached import POLL_SECONDS, TURN_ENDED, DetachedRun, changed_content
+from ..protocol.detached import POLL_SECONDS, TURN_ENDED, DetachedRun, changed_content, work_in
 from ..protocol.events import GovernanceEvent
 from ..protocol.factories import RunIdentity
 from ..protocol.polls import ApprovalStatus
 from ..protocol.values import JsonObject, Unjudgeable
-from ..protocol.verdicts import Unanswered, Verdict
+from ..protocol.verdicts import Unanswered, Verdict, VerdictKind
 from .formats import FORMATS, Answer, HookEvent, Unreadable, refusal
 from .work import work_of
 
@@ -92,7 +92,7 @@ class _Exchange:
         call = self._run.call(*about, can_mask=agent.can_change_args, can_ask=can_ask)
         verdict = self._settled(call)
         args = changed_content(call, verdict)
-        if verdict.kind == "allow" and args is not None and self._work(args) != call.work:
+        if verdict.kind == "allow" and args is not None and self._work(args) != work_in(call):
             verdict = Verdict("block", _CHANGES_WORK, "redact")
         if verdict.kind == "allow":
             question = f"OpenBox asks{_by(verdict)}: {verdict.reason}" if verdict.additions.ask_user else None
@@ -129,7 +129,7 @@ class _Exchange:
                     self._tell(self._run.note("withdrawn", {"activity_id": event.activity_id}))
                 break
             elif status.state != "approved":
-                kind = "halt" if status.state == "halted" else "block"
+                kind: VerdictKind = "halt" if status.state == "halted" else "block"
                 why = status.reason if kind == "halt" else f"Request {request_id} was {status.state}. {status.reason}"
                 return Verdict(kind, why.strip(), status.rule_id or verdict.rule_id)
             elif status.gate_again:

@@ -6,7 +6,6 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from ..protocol.values import JsonObject, to_json
 from .formats import Unreadable
@@ -62,15 +61,11 @@ def _shell(call: _Call) -> Iterator[JsonObject]:
     words = call.args.get("command")
     if not (isinstance(words, list) and words and all(isinstance(word, str) for word in words)):
         words = ["pwsh" if call.tool == "PowerShell" else "bash", "-c", call.text("command", "cmd")]
-    fields: dict[str, Any] = {"function": words[0], "args": words[1:]}
-    if (cwd := call.path(named)) is not None:
-        fields |= {"cwd": cwd} | ({"logical_cwd": logical} if (logical := os.path.normpath(named)) != cwd else {})
-    if call.sees_files:
-        from ..operations.local import process_effects
+    from ..operations.spans import process_fields  # the shell's grammar is slow to load
 
-        fields |= {"has_cdpath": True} if os.environ.get("CDPATH") else {}
-        paths = {path: call.path(path) for _, path in process_effects(fields).files if path}
-        fields["resolved_paths"] = [[path, real] for path, real in paths.items() if real and real != path]
+    cwd = os.path.normpath(named) if os.path.isabs(named) and "\0" not in named else None
+    env = {**os.environ, "PWD": cwd or ""} if call.sees_files else {}
+    fields = process_fields(words[0], words[1:], cwd, env, has_disk=call.sees_files)
     yield {"hook_type": "function_call", "module": "subprocess", **fields}
     # Codex applies a patch itself when a script hands one to `apply_patch`.
     if "apply_patch" in (script := " ".join(words)) or "applypatch" in script:

@@ -11,6 +11,7 @@ from ..policy.decisions import Charge
 from ..policy.limits import WithCharges
 from ..policy.quorum import merged
 from ..policy.rules import VERDICTS
+from ..protocol.detached import work_in
 from ..protocol.events import MODEL_CALL, GovernanceEvent
 from ..protocol.repeats import repeats_in
 
@@ -41,7 +42,7 @@ def actions_of(event: GovernanceEvent, known: Mapping[str, object]) -> list[Acti
 
 
 def _work_of(event: GovernanceEvent, values: dict[str, object]) -> list[Action]:
-    if not (spans := event.work):
+    if not (spans := work_in(event)):
         return []
     seen = [view for span in spans if span.get("stage") != "completed" for view in views_of(span)]
     scripts = {(view["statement"], view.get("system")) for _, view in seen if ";" in view.get("statement", "")}

@@ -8,7 +8,7 @@ from ..policy.decisions import DEFAULT_EXPIRY_SECONDS
 from ..protocol.events import GovernanceEvent
 from ..protocol.polls import ApprovalStatus, PollState, new_request
 from ..store import Store, Transaction
-from ..store.approvals import CALL_ENDED, NOT_COVERED, Request, State
+from ..store.approvals import NOT_COVERED, Request, State
 from ..store.clock import as_text, now
 from ..store.runs import Run
 from . import detached, grants, presence, redaction, votes
@@ -50,7 +50,7 @@ def answer_poll(store: Store, tx: Transaction, policy: Policy, run: Run, name: s
     requests = Requests(tx, run)
     if (request := requests.latest(name)) is None:
         return None
-    details = details_of(request) if run.ended_at is None else None
+    details = details_of(request) if run.ended_at is None and request.private else None
     facts = RunFacts(store, tx, run, details.event.context if details else {})
     requests.expire_if_due(request)
     if (halted := facts.halted()) is not None and is_open(request):
@@ -58,7 +58,7 @@ def answer_poll(store: Store, tx: Transaction, policy: Policy, run: Run, name: s
     if details is not None and request.state == "pending":
         votes.follow_policy(facts, request, policy)
     edit = details.edit if details else None
-    gates_again = details is not None and (edit is not None or details.always_gates_again)
+    gates_again = details is not None and (edit is not None or _always_gates_again(details.event))
     if details is not None and request.state == "approved" and not gates_again:
         request = _at_poll(Evaluation(policy, facts, details.event), request)
     if is_open(request):
@@ -87,34 +87,9 @@ def answer_poll(store: Store, tx: Transaction, policy: Policy, run: Run, name: s
     )
 
 
-def withdraw_unawaited(evaluation: Evaluation) -> None:
-    """If the event shows that a call no longer waits, cancel its request, so that nobody is asked in vain."""
-    event, why = evaluation.event, CALL_ENDED
-    if event.kind == "note" and event.name == "withdrawn":
-        note = event.additions.note or {}
-        activity_id = note.get("activity_id")
-        if note.get("chat_moved_on") is True:
-            why = "It was withdrawn because the chat moved on, and its call can no longer be resumed."
-    elif _is_unsuccessful_end(event) and not event.additions.detached:  # there, a retry may still use the request
-        activity_id = event.activity_id
-    else:
-        return
-    if not isinstance(activity_id, str) or not activity_id.isprintable():
-        return
-    still_open = filter(is_open, evaluation.requests.of_activity(activity_id))
-    # The end of one piece of work inside a tool says nothing about the others.
-    its_own = [request for request in still_open if event.span_id in (None, details_of(request).event.span_id)]
-    for request in its_own:
-        evaluation.requests.cancel(request, why)
-    if its_own:
-        evaluation.facts.set_idle(False)
-
-
-def _is_unsuccessful_end(event: GovernanceEvent) -> bool:
-    if event.kind == "operation_result":
-        return bool(event.error_type)
-    # A superseded row's approval is still needed, by the second gate that follows.
-    return event.kind in ("tool_result", "reply") and event.status != "completed" and event.error_type != "Superseded"
+def _always_gates_again(event: GovernanceEvent) -> bool:
+    """In a detached run several calls may wait on one request, and only a gate can let exactly one of them go."""
+    return event.additions.gates_again == "always" or (bool(event.additions.detached) and event.kind == "tool")
 
 
 def _ask_when_detached(evaluation: Evaluation, decision: Decision, subject: Subject, asking: list[Quorum]) -> Decision:

@@ -75,12 +75,6 @@ class Details:
         """An edit must be judged, so only a call that can go through the gate again can take one."""
         return self.event.kind == "tool" and self.event.additions.gates_again is not None
 
-    @property
-    def always_gates_again(self) -> bool:
-        """In a detached run several calls may wait on one request, and only a gate can let exactly one of them go."""
-        given = self.event.additions
-        return given.gates_again == "always" or (bool(given.detached) and self.event.kind == "tool")
-
     def voters(self, owner: str) -> str:
         """All that says who may still vote. Requests that are alike in this give the same text."""
         quorums = [asdict(quorum) | {"reason": ""} for quorum in self.quorums]

@@ -53,6 +53,11 @@ def follow_turns(evaluation: Evaluation) -> None:
         close_rows(
             facts.tx, facts.run, [row for row in rows if not keeps_waiting or _was_allowed(facts.tx, facts.run, row)]
         )
+    if has_turn_ended:
+        # The run may never end, so a request's real values go as soon as nobody needs them.
+        for request in approvals.of_run(facts.tx, event.run_id):
+            if request.private and not is_open(request):
+                approvals.change(facts.tx, request, private={})
     facts.set_idle(has_turn_ended)
     if evaluation.policy.restores:
         placeholders.restart_keep(facts.tx, event.run_id)
@@ -125,8 +130,8 @@ def note_if_rowless(evaluation: Evaluation, decision: Decision) -> bool:
     if start is not None and end is None:
         return False
     why = f"A result came for a call that was not open. {decision.reason}".rstrip()
-    body = {"activity_id": event.activity_id, "reason": why, "tags": evaluation.tags, "identity": facts.run.identity}
-    body |= {"policy": evaluation.policy.digest, **evaluation.noted}
+    body = evaluation.noted | {"activity_id": event.activity_id, "reason": why, "tags": evaluation.tags}
+    body |= {"policy": evaluation.policy.digest, "identity": facts.run.identity}
     key = f"note late {secrets.token_hex(8)}"
     facts.append(Entry(event.run_id, key, "note", "late_result", decision.verdict, decision.rule_id, body))
     return True

@@ -34,6 +34,7 @@ from .runs import NotYours, answer_heartbeat, find_or_add_run, is_heartbeat
 from .tool_filter import ToolFilter
 from .vault import drop_expired
 from .verdicts import run_has_ended, verdict_of, wants_of
+from .withdrawals import withdraw_unawaited
 
 log = logging.getLogger("openbox_governance")
 
@@ -93,8 +94,8 @@ class Engine:
             verdicts, had_secrets = [], False
             for arrival in arrivals:
                 event, policy = arrival.event, policies[arrival.owner]
-                had_secrets |= event.kind == "run_ended" and bool(policy.restores or approvals.of_run(tx, event.run_id))
-                had_secrets |= ends_turn(event) and bool(policy.restores)
+                is_an_end = event.kind == "run_ended" or ends_turn(event)
+                had_secrets |= is_an_end and bool(policy.restores or approvals.of_run(tx, event.run_id))
                 verdict = self._answer(tx, policy, arrival)
                 verdicts.append(replace(verdict, event_id=_event_id(arrival)) if arrival.owner else verdict)
             return verdicts, had_secrets
@@ -162,7 +163,7 @@ class Engine:
     def _judge(self, evaluation: Evaluation, arrival: Arrival, *, is_after_end: bool) -> Verdict:
         policy, facts, event, masked = evaluation.policy, evaluation.facts, arrival.event, arrival.masked
         evaluation.take_facts()
-        approval_gate.withdraw_unawaited(evaluation)
+        withdraw_unawaited(evaluation)
         detached.follow_turns(evaluation)
         is_reusable = False
         if event.additions.local_policy is not None:

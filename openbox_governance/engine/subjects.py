@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..policy import Action
+from ..protocol.detached import work_in
 from ..protocol.events import GovernanceEvent
 from ..store import Store
 from .actions import actions_of
@@ -53,10 +54,10 @@ def subject_of(evaluation: Evaluation) -> Subject:
     if event.kind == "prompt":
         actions = actions[1:]  # the first is about its run
     about = actions[0].event if actions else event.kind
-    if about == "tool" and event.work:
+    if about == "tool" and work_in(event):
         # The same arguments do other work in another directory, or once a link has been changed.
         args = _shown(about, actions[:1])
-        call = fingerprint(evaluation.facts.store, about, str(event.name), [args, event.work])
+        call = fingerprint(evaluation.facts.store, about, str(event.name), [args, work_in(event)])
         return Subject(about, args, call, opaque_types(event), _unknown(event, actions))
     args = _shown(about, actions) if actions else {}
     if about == "process":
@@ -102,7 +103,7 @@ def _follow_from_the_text(commands: list[dict[str, Any]]) -> bool:
 
 
 def _directories(event: GovernanceEvent) -> dict[str, str]:
-    return {name: span[name] for span in event.work for name in _DIRECTORIES if isinstance(span.get(name), str)}
+    return {name: span[name] for span in work_in(event) for name in _DIRECTORIES if isinstance(span.get(name), str)}
 
 
 def _shown(event: str, actions: list[Action]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 from . import factories
 from .additions import EventAdditions
@@ -11,7 +11,7 @@ from .factories import Completion, RunIdentity
 from .values import JsonObject
 from .verdicts import Verdict
 
-TURN_ENDED = "turn_ended"
+TURN_ENDED: Final = "turn_ended"
 POLL_SECONDS = 0.25
 
 
@@ -56,6 +56,11 @@ class DetachedRun:
         event.additions.poll_interval_ms = round(POLL_SECONDS * 1000)
         event.stamp(self.context, None)
         return event
+
+
+def work_in(event: GovernanceEvent) -> list[JsonObject]:
+    """The spans that a tool call declares, or else the event's own."""
+    return [span for span in event.additions.work or () if isinstance(span, dict)] or event.spans
 
 
 def ends_turn(event: GovernanceEvent) -> bool:

@@ -202,11 +202,6 @@ class GovernanceEvent:
         return self.payload.get("spans", []) if self.kind in ("operation", "operation_result") else []
 
     @property
-    def work(self) -> list[JsonObject]:
-        """Its own spans, or those that a tool call declares."""
-        return [span for span in self.additions.work or () if isinstance(span, dict)] or self.spans
-
-    @property
     def span_id(self) -> object:
         return self.spans[0].get("span_id") if self.spans else None
 

@@ -8,6 +8,7 @@ from openbox_governance.coding_agents import Settings
 from openbox_governance.engine.runs import close_abandoned
 from openbox_governance.freezes import Freezes
 from openbox_governance.protocol.verdicts import Verdict
+from openbox_governance.store import approvals
 from tests.serving import until
 
 ASKS = """
@@ -17,7 +18,9 @@ rules:
 """
 MASKS = """
 redact:
-  - {find: [email], in: [prompt, tool_result], restore: [{tool: Write, args: [content]}, {tool: Bash}, {tool: write_file}]}
+  - find: [email]
+    in: [prompt, tool_result]
+    restore: [{tool: Write, args: [content]}, {tool: Bash}, {tool: write_file}]
 """
 MAIL = "maria@example.com"
 
@@ -55,8 +58,10 @@ def test_a_retry_waits_on_the_same_request_and_uses_a_later_yes_once(session):
     agent.cwd = here
     assert agent.call("Bash", command=script) == {}
     assert denial(agent.call("Bash", command=script))
-    assert agent.approvals.read(request.id)
     agent.assert_whole()
+    with agent.store.read() as tx:
+        assert approvals.find(tx, request.id).private == {}
+    assert agent.backend.poll("s", request.id) and agent.approvals.read(request.id)
 
 
 def test_one_yes_lets_one_of_several_waiting_calls_go(session):

@@ -8,6 +8,7 @@ POLICY = """
 rules:
   - {id: secret, event: file, when: 'file.path.endsWith("/private/key")', verdict: block}
   - {id: remove, event: process, when: 'process.program == "shred"', verdict: block}
+  - {id: named, event: process, when: 'process.paths.exists(p, p.endsWith("/key"))', verdict: block}
   - {id: host, event: http, when: 'http.host != "docs.test"', verdict: block}
 """
 
@@ -24,6 +25,7 @@ def patch(*lines):
         ("Bash", {"command": "cd private && echo > key"}, "secret"),
         ("Bash", {"command": "echo > link"}, "secret"),
         ("Bash", {"command": f"apply_patch <<'E'\n{patch('*** Delete File: private/key')}\nE"}, "secret"),
+        ("Bash", {"command": "cat li*"}, "named"),
         ("Monitor", {"command": "shred x"}, "remove"),
         ("shell", {"command": ["sh", "-c", "echo > key"], "workdir": "private"}, "secret"),
         ("run_shell_command", {"command": "echo > key", "dir_path": "private"}, "secret"),
