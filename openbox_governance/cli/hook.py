@@ -108,7 +108,9 @@ def install(
     typer.echo(visible(f"Wrote the hooks to {file.path}" if has_changed else f"{file.path} has the hooks already."))
     _remove(others)
     if any(map(_has_hooks_off, (file, *others))):
-        typer.echo("This project's settings switch all hooks off, so nothing is governed until you undo that.", err=True)
+        typer.echo(
+            "This project's settings switch all hooks off, so nothing is governed until you undo that.", err=True
+        )
         raise typer.Exit(1)
     if api_url:
         typer.echo("Set OPENBOX_API_KEY to an agent's key where the agent runs. Without it, every prompt is refused.")

@@ -30,8 +30,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*names .*tool")
 
 def starter(name):
     assert command("init", "--starter", name).status == 0
-    policy = Path("openbox.yaml")
-    return policy
+    return Path("openbox.yaml")
 
 
 async def run(policy, tools, *steps, prompt="Help."):

@@ -83,7 +83,9 @@ def operations(routes):
 def test_every_route_that_the_server_has_is_in_a_table_of_roles():
     with open_store(":memory:") as store:
         routes = create_app(Engine(LivePolicy({}), store)).routes
-    assert operations(routes) == {*ALLOWED, *HOOKS, *CONSOLE, *OTHERS, *SINGLE_SIGN_ON}, "Say here which roles may use it."
+    assert operations(routes) == {*ALLOWED, *HOOKS, *CONSOLE, *OTHERS, *SINGLE_SIGN_ON}, (
+        "Say here which roles may use it."
+    )
 
 
 @pytest.mark.only_on("sqlite", "roles are checked above the store")
