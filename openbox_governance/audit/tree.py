@@ -123,7 +123,7 @@ class StepReader:
         event, kind, name = event_of(record), record.kind, record.name
         if kind == "model":
             name = event.model
-        elif kind == "operation" and (work := work_in(event)):
+        elif kind == "operation" and (work := event.work):
             kind, name = work
         start = self._judgement(record, [record] if kind == "approval" else changes)
         step = Step(
