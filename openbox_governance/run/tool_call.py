@@ -69,6 +69,11 @@ class ToolCall(ReversibleCall):
         self._resumes: str | None = None
         self._edit: JsonObject | None = None
 
+    @property
+    def approved_as(self) -> str:
+        """The id by which its approval is polled. An edited call has gone on under another."""
+        return (self.verdict and self.verdict.additions.approval_id) or self._resumes or self.activity_id
+
     def is_for(self, args: Mapping[str, Any]) -> bool:
         try:
             return same_arguments(to_json(args), to_json(self.args))

@@ -12,6 +12,7 @@ from ...run.checkpoint import CannotResume
 from ...run.context import Binding
 from ...run.conversation import WITHHELD
 from ...run.endings import Abandoned
+from ...run.late_start import start_late
 from ...run.model_call import ModelCall
 from ...run.pause import PausableScope, ResumedScope
 from ...run.pending_call import Paused
@@ -127,6 +128,7 @@ __all__ = [
     "run_id_of",
     "run_of",
     "settled",
+    "start_late",
     "tell_model",
     "text_of",
     "to_json",

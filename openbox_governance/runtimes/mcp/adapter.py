@@ -13,7 +13,7 @@ from ...governance import Governance
 from ...observe import ApprovalDecided, ApprovalRequested
 from .. import kit
 from .messages import NO_TASKS, Peer, RpcResponse, Streams, error, fault_in, id_key, notification, object_at
-from .tools import Call
+from .tools import ANSWER_SECONDS, Call
 
 log = logging.getLogger("openbox_governance")
 
@@ -24,10 +24,15 @@ class ServerEnded(ConnectionError):
     """The server closed the connection while the client was still there."""
 
 
-async def relay(governance: Governance, client: Streams, server: Streams) -> None:
-    """Carry one connection, as one run, until the client closes it. Raises a refusal that ended the run."""
+async def relay(
+    governance: Governance, client: Streams, server: Streams, *, answer_seconds: float = ANSWER_SECONDS
+) -> None:
+    """Carry one connection, as one run, until the client closes it. Raises a refusal that ended the run.
+
+    A call that still waits for approval after `answer_seconds` is answered so, and goes on when it is repeated.
+    """
     kit.refuse_pause(governance, "An MCP connection")
-    connection = Connection(governance, Peer(client), Peer(server))
+    connection = Connection(governance, Peer(client), Peer(server), answer_seconds)
     loop = asyncio.get_running_loop()
     unsubscribe = governance.subscribe(
         lambda event: loop.call_soon_threadsafe(connection.hear, event), [ApprovalRequested, ApprovalDecided]
@@ -40,8 +45,9 @@ async def relay(governance: Governance, client: Streams, server: Streams) -> Non
 
 
 class Connection:
-    def __init__(self, governance: Governance, client: Peer, server: Peer) -> None:
+    def __init__(self, governance: Governance, client: Peer, server: Peer, answer_seconds: float) -> None:
         self._governance, self._client, self._server = governance, client, server
+        self._answer_seconds = answer_seconds
         self._calls: dict[Call, asyncio.Task[None]] = {}
         # Of the tools that the server has listed, to check an approver's edit.
         self._schemas: dict[str, Any] = {}
@@ -57,7 +63,7 @@ class Connection:
             if readers[0] not in done:
                 await _cancel(readers)
                 await self._answer_for_server()
-                raise ServerEnded("The MCP server ended before its client did. Its standard error may say why.")
+                raise ServerEnded("The MCP server ended before its client did. Its standard error or log may say why.")
         finally:
             await _cancel([*readers, *self._calls.values()])
 
@@ -103,8 +109,10 @@ class Connection:
             if any(call.goes_on_with(request) for call in self._calls):
                 return None
             return '"requestState" is not that of an open call with this name and these arguments. Call the tool anew.'
+        if any(call.is_repeated_by(request) for call in self._calls):
+            return None
         schema = self._schemas.get(str(object_at(request.params).get("name")))
-        call = Call(self._governance, self._client, self._server, request, schema)
+        call = Call(self._governance, self._client, self._server, request, schema, self._answer_seconds)
         self._calls[call] = asyncio.ensure_future(call.serve())
         self._calls[call].add_done_callback(lambda _: self._calls.pop(call))
         return None
@@ -162,6 +170,7 @@ class Connection:
             return result | {"capabilities": {key: value for key, value in offered.items() if key != "tasks"}}
         if method == "tools/list" and isinstance(tools := result.get("tools"), list):
             self._schemas |= {str(object_at(tool).get("name")): object_at(tool, "inputSchema") for tool in tools}
+            tools = [tool for tool in tools if object_at(tool, "execution").get("taskSupport") != "required"]
             kept = kit.offered(self._governance, tools, lambda tool: str(object_at(tool).get("name")))
             return result | {"tools": kept}
         return result
@@ -171,7 +180,7 @@ class Connection:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_DRAIN_SECONDS):
                 calls = list(self._calls)
-                await _cancel(task for call, task in self._calls.items() if not call.is_answered)
+                await _cancel(task for call, task in self._calls.items() if call.is_postponed or not call.is_answered)
                 await asyncio.gather(*self._calls.values(), return_exceptions=True)
                 for request in [*self._passed.values(), *(call.request for call in calls if call.request)]:
                     await self._client.send(error(request.id, types.CONNECTION_CLOSED, "The MCP server has ended."))

@@ -1,6 +1,8 @@
 """One tool call, from the client's request to its answer."""
 
 import asyncio
+import contextlib
+import json
 import logging
 import uuid
 from typing import Any
@@ -16,13 +18,30 @@ from .messages import Json, Peer, RpcResponse, error, error_result, notification
 log = logging.getLogger("openbox_governance")
 
 PROGRESS_SECONDS = 5.0
+# The official TypeScript client drops a request after 60 seconds, whatever progress it hears.
+ANSWER_SECONDS = 45.0
+# How long a decision is kept for a client that was told to repeat its call.
+REPEAT_SECONDS = 600.0
+
+_REPEAT = "Call the tool again with exactly the same arguments to go on waiting. It runs only once."
+_CALL_WAITS = f"This call waits for a person's approval, and has not run. {_REPEAT}"
+_RESULT_WAITS = f"This call has run, and its result waits for a person's approval. {_REPEAT}"
 
 
 class Call:
-    """When the server asks for input, the client repeats its request. All those rounds are one call, gated once."""
+    """A tool call, which is gated once however many requests it takes.
+
+    The client repeats its request when the server asks for input, and when it was told that an approval is pending.
+    """
 
     def __init__(
-        self, governance: Governance, client: Peer, server: Peer, request: JSONRPCRequest, schema: Any
+        self,
+        governance: Governance,
+        client: Peer,
+        server: Peer,
+        request: JSONRPCRequest,
+        schema: Any,
+        answer_seconds: float,
     ) -> None:
         self._client, self._server = client, server
         # The request that the client waits on. There is none between rounds.
@@ -38,6 +57,14 @@ class Call:
         self._ticker: asyncio.Task[None] | None = None
         self._progress = -1.0
         self._shift = 0.0
+        self._answer_seconds = answer_seconds
+        self._asked_at = asyncio.get_running_loop().time()
+        self._is_waiting = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._telling: asyncio.Task[None] | None = None
+        # Whether the client was told to repeat the call, and has yet to.
+        self.is_postponed = False
+        self._repeated = asyncio.Event()
 
     @property
     def progress_token(self) -> object:
@@ -45,23 +72,36 @@ class Call:
 
     async def serve(self) -> None:
         reply: RpcResponse
+        # The client may ask again under another id, so the reply gets its id last.
         try:
             async with self.activity as call:
                 self.stop_waiting()
+                if self.is_postponed:
+                    # The client was told that the call has not run, so an approval alone must not run it.
+                    await kit.start_late(call, self._wait_for_repeat())
                 answer = await self._ask_server()
                 messages.set_result(call, answer)
-            assert self.request is not None
-            reply = messages.screened_response(self.request.id, answer, call.result)
+            reply = messages.screened_response(0, answer, call.result)
         except Refusal as refusal:
-            assert self.request is not None
-            reply = response(self.request.id, error_result(str(refusal)))
+            reply = response(0, error_result(str(refusal)))
         except Exception as fault:
-            assert self.request is not None
             log.error("The call of %r failed in the proxy: %s", self._first["name"], type(fault).__name__)
-            reply = error(self.request.id, INTERNAL_ERROR, f"The governing proxy failed ({type(fault).__name__}).")
+            reply = error(0, INTERNAL_ERROR, f"The governing proxy failed ({type(fault).__name__}).")
         finally:
             self.stop_waiting()
-        await self._reply(reply)
+        if await self._wait_for_repeat() and self.request is not None:
+            await self._reply(reply.model_copy(update={"id": self.request.id}))
+
+    def is_repeated_by(self, request: JSONRPCRequest) -> bool:
+        """Take the request, if it repeats this call as the client was told to."""
+        if not self.is_postponed or _spelled(request.params or {}) != _spelled(self._first):
+            return False
+        self.is_postponed, self.request, self._params = False, request, request.params or {}
+        self._asked_at = asyncio.get_running_loop().time()
+        self._repeated.set()
+        if self._is_waiting:
+            self.start_waiting()
+        return True
 
     def answer(self, answer: RpcResponse) -> None:
         self.server_id, self.is_answered = None, not _asks_for_input(answer)
@@ -78,14 +118,20 @@ class Call:
         return True
 
     def start_waiting(self) -> None:
-        """Progress keeps a client from timing out while a person decides."""
+        """While a person decides, progress keeps some clients from timing out, and an early answer the rest."""
+        self._is_waiting = True
+        if self.request is None:
+            return
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_at(self._asked_at + self._answer_seconds, self._postpone)
         if self._ticker is None and self.progress_token is not None:
             self._ticker = asyncio.ensure_future(self._tick())
 
     def stop_waiting(self) -> None:
-        if self._ticker is not None:
-            self._ticker.cancel()
-            self._ticker = None
+        for pending in (self._ticker, self._timer):
+            if pending is not None:
+                pending.cancel()
+        self._ticker, self._timer, self._is_waiting = None, None, False
 
     def shifted(self, progress: Json) -> Json:
         """The server's progress, counted on from ours, because progress may only rise."""
@@ -93,6 +139,24 @@ class Call:
         moved = {key: value + self._shift for key, value in numbers.items()} if self._shift else numbers
         self._progress = moved.get("progress", self._progress)
         return progress | moved
+
+    def _postpone(self) -> None:
+        self.stop_waiting()
+        if self.request is None or self.server_id is not None:
+            return
+        reply = response(self.request.id, error_result(_RESULT_WAITS if self.is_answered else _CALL_WAITS))
+        self.request, self.is_postponed, self._is_waiting = None, True, True
+        self._repeated.clear()
+        self._telling = asyncio.ensure_future(self._client.send(reply))
+
+    async def _wait_for_repeat(self) -> bool:
+        """Whether the client waits for an answer, now or within `REPEAT_SECONDS`."""
+        if self.is_postponed:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(REPEAT_SECONDS):
+                    await self._repeated.wait()
+        self.is_postponed = False
+        return self.request is not None
 
     async def _tick(self) -> None:
         while True:
@@ -124,6 +188,11 @@ class Call:
     async def _reply(self, reply: RpcResponse) -> None:
         self.request = None
         await self._client.send(reply)
+
+
+def _spelled(params: Json) -> str:
+    """A call as text, because Python takes `true` and 1 for equal."""
+    return json.dumps([params["name"], params.get("arguments") or {}], sort_keys=True)
 
 
 def _asks_for_input(answer: RpcResponse) -> bool:

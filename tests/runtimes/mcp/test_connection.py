@@ -51,14 +51,14 @@ class End:
 
 class Wire:
     @contextlib.asynccontextmanager
-    async def open(self, **options):
+    async def open(self, answer_seconds=45, **options):
         async with (
             Governance(on_tool_block="tell_model", instrument=False, **options) as self.governance,
             create_client_server_memory_streams() as (client, front),
             create_client_server_memory_streams() as (back, server),
         ):
             self.client, self.server = End(client), End(server)
-            self.relaying = asyncio.ensure_future(relay(self.governance, front, back))
+            self.relaying = asyncio.ensure_future(relay(self.governance, front, back, answer_seconds=answer_seconds))
             yield self
             self.relaying.cancel()
             await asyncio.gather(self.relaying, return_exceptions=True)
