@@ -149,7 +149,10 @@ def test_another_programs_settings_are_left_alone(store_address):
         open_store(store_address)
 
 
-def test_a_kill_at_any_statement_leaves_the_old_store_or_the_new(store_address):
+def test_a_kill_at_any_statement_leaves_the_old_store_or_the_new(store_address, request):
+    if "://" in store_address:
+        # The catalog is read after each kill, which is slow in the database that holds every other test's tables.
+        store_address = request.getfixturevalue("postgres").new_database()
     left = scenario("at_each_point", store_address)
     assert left["old"] > 30 and left["new"] > 0
 

@@ -28,13 +28,15 @@ def fork(work, *arguments):
 
 def die_at(point, address):
     """Upgrade, and be killed at this one of the points before and after each statement, commit and close."""
-    points = itertools.count()
+    points, last = itertools.count(), None
 
     def watched(method):
-        def run(*arguments):
-            if next(points) == point:
+        def run(owner, *arguments):
+            nonlocal last
+            # Between two statements of one connection there is one point, and it came after the first.
+            if last != (owner, method) and next(points) == point:
                 os.kill(os.getpid(), signal.SIGKILL)
-            result = method(*arguments)
+            result, last = method(owner, *arguments), (owner, method)
             if next(points) == point:
                 os.kill(os.getpid(), signal.SIGKILL)
             return result
