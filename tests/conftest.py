@@ -1,10 +1,14 @@
+import functools
 import gc
 import os
+import sys
 import time
 
 import pytest
+import typer.main
 
 from openbox_governance import hooks
+from openbox_governance.hooks import patches
 from openbox_governance.store import open_store
 
 pytest_plugins = [
@@ -16,6 +20,12 @@ pytest_plugins = [
     "tests.serving",
     "tests.servers",
 ]
+
+# These are most of the loaded modules. The tests in tests/hooks need no file or process hook inside them.
+RUNTIME_PACKAGES = (
+    *("agents", "anthropic", "google", "langchain", "langgraph", "langsmith", "mcp", "openai", "openprogram"),
+    *("opentelemetry", "pydantic", "hypothesis", "playwright"),
+)
 
 
 @pytest.fixture(autouse=True)
@@ -34,10 +44,27 @@ def brief_retries(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def warm_hooks(request):
+def warm_hooks(request, monkeypatch):
     """Installing the hooks reads every loaded module, so they stay in, except for the tests that are about them."""
     about_hooks = request.path.parent.name in ("hooks", "openprogram") or "traps" in request.path.name
     (hooks.uninstall if about_hooks else hooks.install)("the tests")
+    if request.path.parent.name == "hooks" and request.path.name != "test_patches.py":
+        monkeypatch.setattr(patches, "_UNPATCHED_MODULES", request.getfixturevalue("modules_not_to_read"))
+
+
+@pytest.fixture(scope="session")
+def modules_not_to_read():
+    return {*patches._UNPATCHED_MODULES, *(name for name in sys.modules.copy() if name.startswith(RUNTIME_PACKAGES))}
+
+
+@pytest.fixture(autouse=True, scope="session")
+def commands_built_once():
+    """Typer builds the whole tree of commands at each call, which takes longer than most commands do."""
+    cached = functools.cache(typer.main.get_command)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("typer.main.get_command", cached)
+        patch.setattr("typer.testing._get_command", cached)
+        yield
 
 
 def pytest_collection_modifyitems(items):
@@ -54,6 +81,7 @@ def pytest_collection_finish():
 
 
 def pytest_configure(config):
+    gc.set_threshold(20_000, 10, 10)  # at the default of 700, the imports alone set off many full collections
     config.addinivalue_line("markers", "only_on(store, why): run on sqlite or on postgresql, and not on both")
 
 

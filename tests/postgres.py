@@ -14,6 +14,8 @@ from pathlib import Path
 import psycopg
 import pytest
 
+QUICK = "-c fsync=off -c max_connections=200 -c autovacuum=off -c jit=off -c wal_level=minimal -c max_wal_senders=0"
+
 
 class Postgres:
     def __init__(self, binaries, home):
@@ -28,7 +30,7 @@ class Postgres:
         self.url = self._url("postgres")
         self._run("initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
 
-    def start(self, settings="-c fsync=off -c max_connections=200 -c autovacuum=off"):
+    def start(self, settings=QUICK):
         if not self._running():
             options = f"-h 127.0.0.1 -p {self.port} -k '' {settings}"
             self._run("pg_ctl", "start", "-D", "data", "-w", "-l", "log", "-o", options)

@@ -18,7 +18,8 @@ FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 # An event loop runs only when the page awaits, as it would for a reader.
 RUNNER = """
-import ast, asyncio, inspect, sys
+import ast, asyncio, gc, inspect, sys
+gc.set_threshold(50_000)  # importing a runtime makes many objects and little garbage
 code = compile(sys.stdin.buffer.read(), sys.argv[1], "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
 outcome = eval(code, {"__name__": "__main__"})
 if inspect.iscoroutine(outcome):

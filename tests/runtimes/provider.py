@@ -4,8 +4,8 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from anthropic import AsyncAnthropic
-from openai import AsyncOpenAI
+import anthropic
+import openai
 
 # 100,000 input tokens, of which 99,000 are cached, in each provider's words.
 OPENAI_USAGE = {
@@ -37,10 +37,12 @@ class Provider(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def openai(self):
-        return AsyncOpenAI(base_url=f"{self.url}/v1", api_key="none", max_retries=0)
+        http = openai.DefaultAsyncHttpxClient(verify=False)  # no TLS, so load no roots
+        return openai.AsyncOpenAI(base_url=f"{self.url}/v1", api_key="none", max_retries=0, http_client=http)
 
     def anthropic(self):
-        return AsyncAnthropic(base_url=self.url, api_key="none", max_retries=0)
+        http = anthropic.DefaultAsyncHttpxClient(verify=False)
+        return anthropic.AsyncAnthropic(base_url=self.url, api_key="none", max_retries=0, http_client=http)
 
     def __exit__(self, *_):
         self.shutdown()
