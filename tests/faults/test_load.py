@@ -79,7 +79,8 @@ async def test_runs_in_a_row_leave_no_objects_threads_or_files():
         return len(gc.get_objects()), threading.active_count(), len(os.listdir("/dev/fd"))
 
     async with Governance(policy={"version": 1}, store="trail.db") as governance:
-        before, after = await held_after(300), await held_after(1700)
+        # The first runs fill the caches, which keep up to 1,024 runs.
+        before, after = await held_after(1100), await held_after(1700)
     assert after[0] - before[0] < 400
     assert after[1] <= before[1]
     assert after[2] <= before[2]
