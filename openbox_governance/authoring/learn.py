@@ -15,6 +15,7 @@ from ..audit.search import Progress
 from ..engine.actions import actions_of
 from ..policy.errors import did_you_mean
 from ..policy.rules import DEFAULT_ID
+from ..protocol.detached import work_in
 from ..protocol.reading import read_event
 from ..store import Store, records
 from ..store.records import Record
@@ -68,7 +69,7 @@ def draft_policy(store: Store, wanted: Filter, progress: Progress | None = None)
 def _went_ahead(store: Store, record: Record) -> bool:
     if not record.body or event_of(record).is_clipped:
         return False
-    if record.verdict != "require_approval":
+    if record.verdict != "require_approval" or "waits_for" in record.body:
         return record.verdict == "allow"
     with store.read() as tx:
         return records.find(tx, record.run_id, f"approval {record.body['approval_id']} used") is not None
@@ -80,14 +81,14 @@ def _see(record: Record, identity: str, tools: dict[str, Evidence]) -> None:
     if masks_script(actions):
         for kind in SCRIPT_EVENTS:
             tools[str(actions[0].tool)].see_operation(kind, {})
-        return
+        actions = [action for action in actions if action.event == "tool"]
     for action in actions:
         seen = tools[str(action.tool)]
         if action.event == "tool":
             seen.see_call(action.values["args"])
             seen.identities.add(identity)
             seen.always_asks |= record.rule_id == DEFAULT_ID
-        elif action.event == "http" and any(masks_host(span.get("http_url")) for span in event.spans):
+        elif action.event == "http" and any(masks_host(span.get("http_url")) for span in work_in(event)):
             seen.see_operation("http", {})
         elif action.event in OPERATIONS:
             seen.see_operation(action.event, action.values[action.event])

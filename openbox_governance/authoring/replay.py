@@ -10,16 +10,18 @@ from ..engine.evaluation import Evaluation
 from ..engine.freezes import over_rules
 from ..engine.grants import rules_that_ask
 from ..engine.runs import find_or_add_run
-from ..policy import Action, Decision, Policy
+from ..policy import Decision, Policy
 from ..policy.budgets import is_budget
+from ..protocol.detached import ends_turn
 from ..protocol.events import GovernanceEvent
 from ..protocol.reading import read_event
 from ..protocol.repeats import repeats_in
 from ..protocol.verdicts import is_freeze
 from ..store import Store, Transaction, open_store, runs
 from ..store.records import Record
-from .hidden import UNKNOWN, first_mask, masks_host
+from .hidden import UNKNOWN, first_mask
 from .layered import Candidates
+from .masked_events import forced_by_masks, with_unknown_fields
 from .past import PastFacts, Timeline
 from .uncertainty import UNDECIDABLE, Witness
 
@@ -125,12 +127,16 @@ class _Replay:
         if record.verdict == "halt":
             self._halted_then.add(record.run_id)
         resumes = event.additions.resumes if record.kind == "tool" else None
+        if resumes is not None and event.additions.detached:
+            resumes = event.activity_id  # both of its gates have one id
         if resumes in run.refused:
             run.refused.add(event.activity_id)
         # A call that would not have waited has no second gate, and is counted already.
         if event.activity_id in run.refused or (resumes is not None and resumes not in run.waited):
             return None
         evaluation.take_facts()
+        if event.additions.detached:
+            facts.set_idle(ends_turn(event))
         if "given_back" in record.body:
             facts.undo_charges(event.activity_id)
         elif "prescreen_given_back" in record.body:
@@ -147,13 +153,16 @@ class _Replay:
             answered.update(run.waited.get(str(resumes), ()))  # the yes was for the call, whatever its rule is called
         if decision.verdict == "require_approval" and answered.issuperset(rules_that_ask(decision)):
             decision = replace(decision, verdict="allow", reason=record.body.get("reason", decision.reason))
-        if record.rule_id == "redact" and decision.verdict != "halt" and evaluation.policy.restores:
-            decision = Decision("block", "redact", record.body["reason"])  # the placeholder stood for nothing
+        lost_its_yes = event.additions.detached and resumes and record.rule_id == decision.rule_id
+        if lost_its_yes and (record.verdict, decision.verdict) == ("block", "require_approval"):
+            decision = replace(decision, verdict="block", reason=record.body["reason"])  # an equal call used it
+        if decision.verdict != "halt" and (kept := forced_by_masks(record, evaluation)):
+            decision = kept
         verdict = record.verdict if decision.verdict == UNDECIDABLE else decision.verdict
         if verdict == record.verdict == "require_approval":
-            run.waiting[record.body["approval_id"]] = (record, event)
-            run.waited[event.activity_id] = rules_that_ask(decision)
-            facts.set_waiting(record.body["approval_id"], True)
+            request_id = record.body.get("waits_for") or record.body["approval_id"]
+            run.waiting[request_id], run.waited[event.activity_id] = (record, event), rules_that_ask(decision)
+            facts.set_waiting(request_id, True)
         elif verdict not in _REFUSALS:
             evaluation.admit(decision)
         elif verdict == "halt":
@@ -166,7 +175,7 @@ class _Replay:
         decision = evaluation.decide()
         if evaluation.facts.halted() is not None or evaluation.event.additions.refused is not None:
             return decision  # no rule was asked, so no masked value can put it in doubt
-        actions = [_with_unknown_fields(action, evaluation.event) for action in evaluation.actions()]
+        actions = [with_unknown_fields(action, evaluation.event) for action in evaluation.actions()]
         settled = self._candidates.settle(evaluation.policy, decision, actions, evaluation.facts, witness)
         # As in the engine: the signal of a prompt never waits.
         return decision if evaluation.event.kind == "prompt" and settled.verdict == "require_approval" else settled
@@ -226,10 +235,3 @@ class _Replay:
             if isinstance(value := event.context[name], str) and first_mask(value) is not None:
                 event.additions.context = event.context | {name: f"{value} {tag}"}
         return event
-
-
-def _with_unknown_fields(action: Action, event: GovernanceEvent) -> Action:
-    """A placeholder loses its shape when it is read as a host."""
-    if action.event != "http" or not any(masks_host(span.get("http_url")) for span in event.spans):
-        return action
-    return replace(action, values={**action.values, "http": action.values["http"] | {"url": UNKNOWN, "host": UNKNOWN}})

@@ -6,7 +6,9 @@ import pytest
 import yaml
 
 from openbox_governance.approvals.desk import Approvals
+from openbox_governance.audit import Filter
 from openbox_governance.audit.verify import verify
+from openbox_governance.authoring.replay import replay
 from openbox_governance.coding_agents import Settings, answer
 from openbox_governance.coding_agents.backends import EngineBackend, ServerBackend
 from openbox_governance.engine import Engine, LivePolicy
@@ -18,7 +20,8 @@ NAMES = {"gemini": ("BeforeAgent", "BeforeTool", "AfterTool", "AfterAgent")}
 class Session:
     """Sends what the agent would, and returns the JSON of each answer."""
 
-    def __init__(self, agent, backend, store, cwd):
+    def __init__(self, agent, backend, store, cwd, policy):
+        self.policy = LivePolicy({"version": 1, **policy}).loaded
         self.agent, self.backend, self.store, self.cwd = agent, backend, store, str(cwd)
         self.names = NAMES.get(agent, ("UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop"))
         self.approvals, self.settings, self.mode = Approvals(store), Settings(wait_seconds=0), "default"
@@ -52,6 +55,7 @@ class Session:
         ended = Counter(each.event_key.removeprefix("end ") for each in self.records("tool_result"))
         assert ended == dict.fromkeys(started, 1)
         assert verify(self.store).ok
+        assert not [each for each in replay(self.policy, self.store, Filter()) if each.differs]
 
 
 @pytest.fixture
@@ -61,7 +65,7 @@ def local(tmp_path):
 
         def start(policy, agent="claude-code"):
             engine = Engine(LivePolicy({"version": 1, **yaml.safe_load(policy)}), store)
-            return Session(agent, EngineBackend(engine), store, tmp_path)
+            return Session(agent, EngineBackend(engine), store, tmp_path, yaml.safe_load(policy))
 
         yield start
 
@@ -75,7 +79,9 @@ def session(request, store_address, serving, tmp_path):
             policy = yaml.safe_load(policy)
             if request.param == "served":
                 served = serving(policy)
-                return Session(agent, ServerBackend(served.url, served.key["agent"], 30), store, tmp_path)
-            return Session(agent, EngineBackend(Engine(LivePolicy({"version": 1, **policy}), store)), store, tmp_path)
+                return Session(agent, ServerBackend(served.url, served.key["agent"], 30), store, tmp_path, policy)
+            return Session(
+                agent, EngineBackend(Engine(LivePolicy({"version": 1, **policy}), store)), store, tmp_path, policy
+            )
 
         yield start

@@ -9,6 +9,7 @@ from openbox_governance.engine.runs import close_abandoned
 from openbox_governance.freezes import Freezes
 from openbox_governance.protocol.verdicts import Verdict
 from openbox_governance.store import approvals
+from tests.authoring.recording import command
 from tests.serving import until
 
 ASKS = """
@@ -45,7 +46,7 @@ def test_after_and_vouched_follow_the_session_through_any_silence(session):
     agent.assert_whole()
 
 
-def test_a_retry_waits_on_the_same_request_and_uses_a_later_yes_once(session):
+def test_a_retry_waits_on_the_same_request_and_uses_a_later_yes_once(session, store_address):
     agent, script = session(ASKS), "git push && git push --tags > push.log"
     first, second = denial(agent.call("Bash", command=script)), denial(agent.call("Bash", command=script))
     [request] = agent.approvals.pending()
@@ -61,6 +62,7 @@ def test_a_retry_waits_on_the_same_request_and_uses_a_later_yes_once(session):
     agent.assert_whole()
     with agent.store.read() as tx:
         assert approvals.find(tx, request.id).private == {}
+    assert command("policy", "learn", "--store", store_address).status == 0
     assert agent.backend.poll("s", request.id) and agent.approvals.read(request.id)
 
 
@@ -145,6 +147,15 @@ def test_time_between_turns_is_not_counted(local, jump):
     assert agent.prompt("again") == agent.call("look") == {}
     jump(7200)
     assert denial(agent.call("look"))
+    agent.assert_whole()
+
+
+def test_a_person_can_end_a_session_for_good(local):
+    agent = local("rules: []")
+    agent.call("look")
+    agent.approvals.cancel("s", by="omar")
+    assert "already ended" in denial(agent.call("look")) and agent.records()[-1].kind == "run_ended"
+    agent.assert_whole()
 
 
 def test_a_freeze_stops_a_session(local):
@@ -208,6 +219,7 @@ def test_the_record_says_that_a_failed_commands_output_was_not_masked(session):
     assert "could not screen" in output["systemMessage"]
     assert end.body["unscreened"] and "reached the model as it was" in end.body["reason"]
     assert MAIL not in json.dumps(end.body)
+    agent.assert_whole()
 
 
 def test_a_blocked_result_is_withheld_in_its_own_shape(local):
