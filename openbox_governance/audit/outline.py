@@ -137,7 +137,9 @@ class _RunOutline:
         """Add the attempt to the call that it goes on with. Returns a new step if there is no such call."""
         start = attempt.start
         resumes = _event_in(start).resumes if start.body else None
+        # A coding agent's call keeps its own id, and resumes a request.
         earlier = self._by_key.get(start_key(resumes) if resumes else start.event_key)
+        earlier = earlier or self._by_key.get(start.event_key)
         if earlier and _waited(earlier, start):
             node, made = earlier, []
         else:
@@ -149,7 +151,7 @@ class _RunOutline:
 
     def _add_changes(self, node: Node, heading: Heading) -> None:
         if heading.body:
-            changes = self._changes.get(damage.body_of(heading.body).get("approval_id", ""), ())
+            changes = self._changes.get(reading.request_in(damage.body_of(heading.body)) or "", ())
             node.changes += [change for change in changes if change not in node.changes]
 
     def _place(self, nodes: list[Node]) -> None:

@@ -1,7 +1,7 @@
 """What a record says."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,8 @@ _CAVEATS = {
     "unfounded": "This server cannot have left that decision to the agent.",
     "after_end": "It reached the server after its run had been closed.",
     "given_back": "The call did not run, so what it had added to limits was given back.",
+    "asked_user": "The coding agent was told to ask its user. No hook hears the answer, so only a result shows a yes.",
+    "waits_for": "It repeats an earlier call, and took over that call's request.",
 }
 
 
@@ -41,6 +43,11 @@ class ApprovalChange:
     args: Any = None
     voids: tuple[str, ...] = ()
     had_the_votes: bool = False
+
+
+def request_in(body: Mapping[str, Any]) -> str | None:
+    """The request for approval that a record opened, used or waited for."""
+    return body.get("approval_id") or body.get("waits_for")
 
 
 def answers_to(tx: Transaction, record: Record) -> tuple[ApprovalChange, ...]:

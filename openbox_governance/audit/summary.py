@@ -33,13 +33,16 @@ class RunSummary:
     refusals: int
     approved_by: tuple[str, ...]
     identity: str
+    # A coding agent's session. It never ends, and its model calls, tokens and cost are not seen.
+    is_session: bool = False
 
 
 def summaries_of(tx: Transaction, runs: Sequence[Run]) -> list[RunSummary]:
     if not runs:
         return []
     ids = [run.run_id for run in runs]
-    contexts = {first.run_id: event_of(first).context for first in run_records.firsts(tx, ids)}
+    firsts = {first.run_id: event_of(first) for first in run_records.firsts(tx, ids)}
+    contexts = {run_id: first.context for run_id, first in firsts.items()}
     parents = {run.run_id: run.parent_id for run in (*runs, *run_records.descendants(tx, ids))}
     refusals: Counter[str] = Counter()
     replies: Counter[str] = Counter()
@@ -65,6 +68,7 @@ def summaries_of(tx: Transaction, runs: Sequence[Run]) -> list[RunSummary]:
             refusals=refusals[run.run_id],
             approved_by=tuple(dict.fromkeys(approvers[run.run_id])),
             identity=run.identity,
+            is_session=run.run_id in firsts and firsts[run.run_id].is_detached,
         )
         for run in runs
     ]

@@ -166,7 +166,7 @@ class StepReader:
         )
 
     def _judgement(self, record: Salvaged, changes: list[Salvaged]) -> Judgement:
-        would, approval_id = record.body.get("shadow"), record.body.get("approval_id")
+        would, approval_id = record.body.get("shadow"), reading.request_in(record.body)
         own = [change for change in changes if change.event_key.startswith(f"approval {approval_id} ")]
         digests = dict.fromkeys(each.body["policy"] for each in (record, *own) if "policy" in each.body)
         return Judgement(

@@ -15,6 +15,7 @@ _CALLS = ("tool", "model", "http", "db", "file", "process", "operation")
 _OUTCOMES = ("completed", "failed", "cancelled", "terminated", "not run", "may have partly run", "outcome unknown")
 _OUR_NOTES = ("paused", "resumed", "stopped", "withdrawn", "unchecked", "turn_end")
 _KINDS = {"tool_result": "tool", "reply": "model", "operation_result": "operation"}
+_SESSION_NOTES = {"turn_ended": "turn ended", "late_result": "late result"}
 _RAISED = ("Blocked", "Halted", "Rejected", "Expired")
 _LONGEST_NAME = 200
 
@@ -68,6 +69,8 @@ def entry_of(steps: Sequence[Step], context_above: object, *, is_open: bool) -> 
     first, last = steps[0], steps[-1]
     kind = "prompt check" if first.is_prompt_check else _KINDS.get(first.kind, first.kind.replace("_", " "))
     name = None if first.kind in ("prompt", "reply") else first.name
+    if first.kind == "note" and name in _SESSION_NOTES:
+        kind, name = _SESSION_NOTES[name], None
     state, end = _state(steps, is_open), last.end
     is_refused = state in REFUSALS
     judgements = [judgement for step in steps for judgement in (step.start, step.end) if judgement]

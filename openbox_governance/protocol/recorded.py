@@ -44,6 +44,11 @@ class RecordedEvent:
         return resumed if isinstance(resumed := _part(self.raw, "metadata", "resumes"), str) else None
 
     @property
+    def is_detached(self) -> bool:
+        """Whether a coding agent's hook sent it."""
+        return _part(self.raw, "metadata", "detached") is True
+
+    @property
     def is_prescreen(self) -> bool:
         """Whether it screens the prompt before the model is known."""
         return _part(self.raw, "metadata", "prescreen") is True

@@ -12,10 +12,11 @@ from pydantic import BaseModel, ConfigDict, Field
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from ..coding_agents import Settings, answer
+from ..coding_agents import Settings, answer, refusal
 from ..defaults import HOOK_PATH
 from ..protocol.events import GovernanceEvent
 from ..protocol.polls import ApprovalStatus
+from ..protocol.values import JsonObject
 from ..protocol.verdicts import Verdict, read_verdict
 from ..store import StoreError
 from ..store.keys import Key
@@ -35,6 +36,8 @@ MOST_AT_ONCE = 64
 _STUCK_SECONDS = 60
 # Kept back from the time limit, to judge an approved call again and to answer.
 _SPARE_SECONDS = 10
+# How much is read of a request whose key was not accepted.
+_UNCHECKED_BYTES = 1024 * 1024
 _NO_STORE = "The server's store is not available. Try again."
 
 
@@ -58,6 +61,7 @@ class HookReply(BaseModel):
 async def claude_code_hook(request: Request, service: Service, key: Key, query: HookQuery) -> Response:
     """Judge and record one hook event of Claude Code. A fault, such as a wrong key, is a 200 that refuses."""
     body, owner = await read_body(request), owner_of(key.name)
+    request.state.hook_event = body
     threads = request.app.state.hook_threads.setdefault(owner, anyio.CapacityLimiter(MOST_AT_ONCE))
     if not threads.available_tokens:
         raise Refused(429, "rate_limited", f"This key has {MOST_AT_ONCE} hooks waiting. Try again later.")
@@ -117,9 +121,22 @@ class _HookRoute(ApiRoute):
             fault = Refused(500, "internal", "The server failed. Its log has the cause.")
         service.metrics.count_error(fault.status, fault.code)
         way_out = " Claude Code reads it from OPENBOX_API_KEY." if fault.status == 401 else ""
-        why = f"The policy server gave no verdict. {fault}{way_out}"
-        # The body may be unread, so this one answer suits every event: it refuses, and it ends the turn.
-        return as_json({"decision": "block", "reason": why, "continue": False, "stopReason": why})
+        return as_json(await _refusal(request, f"{fault}{way_out}"))
+
+
+async def _refusal(request: Request, why: str) -> JsonObject:
+    """It refuses any event and ends the turn. If the event can be read and is a result, it withholds that too."""
+    body = getattr(request.state, "hook_event", None)
+    if body is None:
+        try:
+            body = await read_body(request, _UNCHECKED_BYTES)
+        except (Refused, RuntimeError):  # too large, now or when it was first read
+            body = b""
+    own = await anyio.to_thread.run_sync(refusal, "claude-code", body, why)
+    if not (own.output or own.exit_code):  # the end of a turn, which a refusal would prolong
+        return {}
+    said = f"OpenBox's server gave no verdict. {why}"
+    return {"decision": "block", "reason": said, "continue": False, "stopReason": said} | own.output
 
 
 ROUTES = [_HookRoute("POST", HOOK_PATH, claude_code_hook, ["agent"], "The answer.", body=HookBody, reply=HookReply)]

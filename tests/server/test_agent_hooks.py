@@ -62,6 +62,15 @@ def test_a_key_that_is_not_an_agents_is_refused_and_nothing_is_recorded(serving)
 
 
 @above_the_store
+def test_a_fault_withholds_a_result_and_lets_a_turn_end(serving):
+    served = serving()
+    result = hook(served, call(hook_event_name="PostToolUse", tool_response={"stdout": "a secret"}), None)
+    assert fault(result) and result["hookSpecificOutput"]["updatedToolOutput"] == {"stdout": "[withheld]"}
+    assert hook(served, call(hook_event_name="Stop"), None) == {}
+    assert fault(hook(served, call(args={"command": "x" * 2**21}), None))
+
+
+@above_the_store
 def test_input_that_cannot_be_read_is_refused(serving):
     served = serving()
     assert fault(served.post(PATH, "agent", content=b"{").json())

@@ -1,0 +1,61 @@
+"""How a coding agent's session reads in `runs show` and `runs list`."""
+
+import json
+import re
+
+import pytest
+
+from openbox_governance.approvals import Approvals
+from openbox_governance.coding_agents import Settings, answer
+from openbox_governance.coding_agents.backends import EngineBackend
+from openbox_governance.engine import Engine, LivePolicy
+from tests.authoring.recording import command
+
+POLICY = {
+    "rules": [{"id": "ask", "tool": "deploy", "verdict": "require_approval", "reason": "It goes live."}],
+    "redact": [{"find": ["email"], "in": ["tool_result"]}],
+}
+
+
+@pytest.fixture
+def send(store):
+    backend = EngineBackend(Engine(LivePolicy(POLICY), store))
+
+    def send_event(name, call_id="1", tool="deploy", mode="dontAsk", **fields):
+        event = {"hook_event_name": name, "session_id": "s", "cwd": "/", "permission_mode": mode, **fields}
+        event |= {"tool_name": tool, "tool_input": {}, "tool_use_id": call_id}
+        return answer("claude-code", json.dumps(event).encode(), backend, Settings(0, may_ask_user=True))
+
+    return send_event
+
+
+def titles(shown):
+    return re.findall("── (.*)", shown)
+
+
+def test_a_session_claims_no_usage_and_each_turn_ends_once(send, store_address):
+    for name in ("UserPromptSubmit", "Stop", "UserPromptSubmit", "Stop", "SessionEnd"):
+        send(name, prompt="Hello")
+    shown = command("runs", "show", "--store", store_address).out
+    assert shown.startswith("Session s: open\n")
+    assert "model calls not seen" in shown and "$" not in shown and "context" not in shown
+    assert titles(shown) == ["prompt  allow", "turn ended"] * 2
+    assert command("runs", "list", "--store", store_address).out.count("unknown") == 2
+
+
+def test_each_try_at_a_call_shows_what_became_of_its_request(send, store, store_address):
+    send("PreToolUse", "1")
+    send("PreToolUse", "2")
+    Approvals(store).reject(Approvals(store).pending()[0].id, by="maria")
+    shown = command("runs", "show", "--store", store_address).out
+    assert titles(shown) == ["tool deploy  rejected  (not run)"] * 2
+    assert shown.count("took over that call's request") == 1
+
+
+def test_what_no_hook_could_hear_or_change_is_said(send, store_address):
+    send("PreToolUse", mode="default")
+    send("PostToolUseFailure", error="kim@example.com")
+    send("PostToolUse", "2", "look", tool_response="")
+    shown = command("runs", "show", "--store", store_address).out
+    assert "told to ask its user" in shown and "It reached the model as it was" in shown
+    assert titles(shown)[-1] == "late result"
