@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from openbox_governance.observe import ApprovalDecided
 from openbox_governance.runtimes.mcp import tools
 from openbox_governance.testing import FakeCore
 from openbox_governance.testing.conformance.suite import until
@@ -70,12 +71,13 @@ async def test_a_repeat_runs_the_approvers_edit(wire):
 
 async def test_a_call_that_is_never_repeated_is_recorded_as_not_run():
     with FakeCore() as core:
-        core.on(tool="pay").approve(on_poll=10**6)
+        core.on(tool="pay").approve(on_poll=15)
         options = core.options | {"approval_poll_interval_seconds": 0.02}
         async with Wire().open(answer_seconds=0.05, **options) as wire:
+            decided = []
+            wire.governance.subscribe(decided.append, [ApprovalDecided])
             await told(wire, 1)
-            core.on_poll().reply({"action": "allow"})
-            await asyncio.sleep(0.2)
+            await until(lambda: decided)
             assert await wire.is_quiet()
         assert core.find(event="ActivityCompleted")[0]["metadata"]["outcome"] == "not run"
 
