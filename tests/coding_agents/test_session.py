@@ -9,7 +9,7 @@ from openbox_governance.engine.runs import close_abandoned
 from openbox_governance.freezes import Freezes
 from openbox_governance.protocol.verdicts import Verdict
 from openbox_governance.store import approvals
-from tests.authoring.recording import command
+from tests.authoring import recording
 from tests.serving import until
 
 ASKS = """
@@ -62,7 +62,7 @@ def test_a_retry_waits_on_the_same_request_and_uses_a_later_yes_once(session, st
     agent.assert_whole()
     with agent.store.read() as tx:
         assert approvals.find(tx, request.id).private == {}
-    assert command("policy", "learn", "--store", store_address).status == 0
+    assert recording.command("policy", "learn", "--store", store_address).status == 0
     assert agent.backend.poll("s", request.id) and agent.approvals.read(request.id)
 
 
