@@ -106,6 +106,8 @@ class Uncertainty:
             return None
         tried = self._written.alone(rule.id).decide(unknown if needed else action, facts)
         blind = any(len(place) < len(path) or _CONVERTS.search(reader.source) for reader, path, place in needed)
+        # With a masked argument there is no line, and `has(process.line)` would answer without it.
+        blind |= any(("process", "line") in reader.paths for reader, _, _ in needed)
         if needed and (blind or tried.verdict == "block"):
             _, path, place = needed[0]
             return f"it reads {'.'.join(max(path, place))}, which is masked or was not recorded"

@@ -22,7 +22,7 @@ class Written:
         self.loaded = {rule.id: rule for rule in self.policy.rules if not rule.shadow}
         """By id, the rules that are in force."""
         written = {rule["id"].strip(): rule for rule in self.fields.get("rules", ())}
-        self.rules: dict[str, Fields] = {rule_id: rule for rule_id, rule in written.items() if rule_id in self.loaded}
+        self.rules = {key: _standalone(rule, self.loaded[key]) for key, rule in written.items() if key in self.loaded}
         self._alone: dict[str, Policy] = {}
 
     def alone(self, rule_id: str) -> Policy:
@@ -51,6 +51,17 @@ class Written:
             restores=self.policy.restores,
             examples=(),
         )
+
+
+def _standalone(fields: Fields, rule: Rule) -> Fields:
+    """With the file's named patterns written out, so that the rule can be compared, or copied to another file."""
+    limit, excluding = rule.limit, rule.approvers.excluding if rule.approvers else None
+    sources = {"when": rule.when, "sum": limit and limit.sum, "per": limit and limit.per, "not": excluding}
+
+    def filled(part: Fields) -> Fields:
+        return part | {key: each.source for key, each in sources.items() if each and "patterns" in part.get(key, "")}
+
+    return filled(fields) | {key: filled(fields[key]) for key in ("limit", "approvers") if key in fields}
 
 
 def kept_policy(store: Store, digest: str) -> Written:

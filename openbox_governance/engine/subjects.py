@@ -116,7 +116,7 @@ def _shown(event: str, actions: list[Action]) -> dict[str, Any]:
         value = action.values[variable]
         if variable == "process":
             # Any word may be taken for a path, and a password is only recognised, and masked, among the arguments.
-            value = {name: each for name, each in value.items() if name != "paths"}
+            value = {name: each for name, each in value.items() if name not in ("paths", "line")}
         views.setdefault(variable, []).append(value)
     shown = {variable: found[0] if len(found) == 1 else found for variable, found in views.items()}
     first = next(iter(shown.values()))

@@ -45,9 +45,10 @@ def process_views(span: Mapping[str, object]) -> list[tuple[str, dict[str, objec
     rows = span.get("named_paths")
     named = {row[0]: row[1:] for row in rows if _is_texts(row) and row[1:]} if isinstance(rows, list) else {}
     views = []
-    for (program, args), names in zip(effects.commands, effects.paths, strict=True):
+    for at, ((program, args), names) in enumerate(zip(effects.commands, effects.paths, strict=True)):
         why = effects.why_unknown if not program else _ARGUMENTS_UNKNOWN if args is None else _PATHS_UNKNOWN
-        views.append(("process", _explained(why, program=program, args=args, paths=_paths(names, named))))
+        view = _explained(why, program=program, args=args, paths=_paths(names, named))
+        views.append(("process", view | _known(line=effects.lines.get(at))))
     return views + [("file", view) for view in _redirection_views(effects, resolved)]
 
 

@@ -12,7 +12,7 @@ FIELDS = {
     "http": ("method", "url", "host", "path"),
     "db": ("system", "operation", "statement"),
     "file": ("operation", "path"),
-    "process": ("program", "args", "paths"),
+    "process": ("program", "args", "line", "paths"),
 }
 """The variables whose fields are fixed, so that a misspelt one can be caught at load."""
 

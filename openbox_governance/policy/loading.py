@@ -10,6 +10,7 @@ from .budgets import read_bounds, read_prices
 from .document import Node, parse_document
 from .errors import Mistakes, did_you_mean, quote
 from .examples import read_examples
+from .named_patterns import Patterns, read_named_patterns
 from .policy import Policy
 from .quorum import Groups
 from .redaction.reading import read_restores
@@ -20,7 +21,7 @@ from .source import read_source
 from .tools import Tools, read_tools
 
 POLICY_KEYS = (
-    *("version", "mode", "default", "tools", "groups", "rules"),
+    *("version", "mode", "default", "tools", "groups", "patterns", "rules"),
     *("require_context", "budgets", "prices", "redact", "fold_repeats", "tests"),
 )
 # Looking for a near name is quadratic, so a huge policy gets it for its first names only.
@@ -47,8 +48,11 @@ def load_policy_text(text: str, name: str = "<recorded policy>") -> Policy:
     fold_repeats = "fold_repeats" in fields and bool(mistakes.noting(flag, fields["fold_repeats"], '"fold_repeats"'))
     tools = mistakes.noting(read_tools, fields.get("tools"))
     groups = mistakes.noting(read_groups, fields.get("groups"))
-    # A group that was not read would make the rules that name it look wrong.
-    rules = None if groups is None else mistakes.noting(_rules, fields.get("rules"), mode, groups, mistakes)
+    patterns = mistakes.noting(read_named_patterns, fields.get("patterns"))
+    rules = None
+    # A group or a pattern that was not read would make the rules that name it look wrong.
+    if groups is not None and patterns is not None:
+        rules = mistakes.noting(_rules, fields.get("rules"), mode, groups, patterns, mistakes)
     examples = None
     # These two check names against the rules, so a rule that was not read would make sound names look wrong.
     if tools is not None and rules is not None and not mistakes.found:
@@ -75,12 +79,12 @@ def load_policy_text(text: str, name: str = "<recorded policy>") -> Policy:
     )
 
 
-def _rules(section: Node | None, mode: str, groups: Groups, mistakes: Mistakes) -> dict[str, Rule]:
+def _rules(section: Node | None, mode: str, groups: Groups, patterns: Patterns, mistakes: Mistakes) -> dict[str, Rule]:
     rules: dict[str, Rule] = {}
     for node in section.items('"rules"') if section else ():
         if len(mistakes.found) >= _MAX_MISTAKES:
             break
-        rule = mistakes.noting(read_rule, node, mode, groups)
+        rule = mistakes.noting(read_rule, node, mode, groups, patterns)
         if rule is not None and (earlier := rules.setdefault(rule.id, rule)) is not rule:
             used = f"the id {quote(rule.id)} is already used on line {earlier.place.line}"
             mistakes.found.append(node.place.error(f"{used}. Give each rule its own."))

@@ -9,6 +9,7 @@ from .decisions import VARIABLES, Decision
 from .document import Node
 from .errors import Location, quote
 from .limits import Limit
+from .named_patterns import Patterns, written_out
 from .quorum import Groups, Quorum
 from .scalars import duration, number
 from .tools import ToolPattern, read_patterns
@@ -81,7 +82,7 @@ class Rule:
         return Decision("block", self.id, f"Rule {quote(self.id)} cannot be evaluated: {cause}. {explanation}".rstrip())
 
 
-def read_rule(node: Node, mode: str, groups: Groups) -> Rule:
+def read_rule(node: Node, mode: str, groups: Groups, patterns: Patterns) -> Rule:
     name = node.peek("id")
     what = f"rule {quote(name)}" if name else "this rule"
     fields = node.fields(what, RULE_KEYS)
@@ -98,9 +99,11 @@ def read_rule(node: Node, mode: str, groups: Groups) -> Rule:
         raise fields["expires"].place.error(f'{what} asks nobody, so nothing can expire. Remove "expires".')
     if "approvers" in fields and verdict != "require_approval":
         raise fields["approvers"].place.error(f'{what} asks nobody. Remove "approvers", or use require_approval.')
-    approvers = _approvers(fields["approvers"], of["approvers"], event, groups) if "approvers" in fields else None
-    when = _expression(fields["when"], of["when"], event) if "when" in fields else None
-    limit = _limit(fields["limit"], f"the limit of {what}", event) if "limit" in fields else None
+    approvers = None
+    if "approvers" in fields:
+        approvers = _approvers(fields["approvers"], of["approvers"], event, groups, patterns)
+    when = _expression(fields["when"], of["when"], event, patterns) if "when" in fields else None
+    limit = _limit(fields["limit"], f"the limit of {what}", event, patterns) if "limit" in fields else None
     expressions = (when, *((limit.sum, limit.per) if limit else ()), approvers.excluding if approvers else None)
     paths = frozenset(path for expression in expressions if expression for path in expression.paths)
     usual = f"Rule {quote(rule_id)} {_DOES[verdict]}{', because its limit would be passed' if limit else ''}."
@@ -121,28 +124,28 @@ def read_rule(node: Node, mode: str, groups: Groups) -> Rule:
     )
 
 
-def _limit(node: Node, what: str, event: str) -> Limit:
+def _limit(node: Node, what: str, event: str, patterns: Patterns) -> Limit:
     fields = node.fields(what, LIMIT_KEYS)
     node.require(what, max="200")
     return Limit(
-        sum=_expression(fields["sum"], f'"sum" in {what}', event) if "sum" in fields else None,
-        per=_expression(fields["per"], f'"per" in {what}', event) if "per" in fields else None,
+        sum=_expression(fields["sum"], f'"sum" in {what}', event, patterns) if "sum" in fields else None,
+        per=_expression(fields["per"], f'"per" in {what}', event, patterns) if "per" in fields else None,
         window=duration(fields["window"], f'"window" in {what}') if "window" in fields else None,
         max=number(fields["max"], f'"max" in {what}', whole="sum" not in fields),
     )
 
 
-def _approvers(node: Node, what: str, event: str, groups: Groups) -> Approvers:
+def _approvers(node: Node, what: str, event: str, groups: Groups, patterns: Patterns) -> Approvers:
     fields = node.fields(what, APPROVER_KEYS)
     return Approvers(
         groups=read_from(fields["from"], f'"from" in {what}', groups) if "from" in fields else {},
         count=read_count(fields["count"], f'"count" in {what}') if "count" in fields else 1,
-        excluding=_expression(fields["not"], f'"not" in {what}', event) if "not" in fields else None,
+        excluding=_expression(fields["not"], f'"not" in {what}', event, patterns) if "not" in fields else None,
     )
 
 
-def _expression(node: Node, what: str, event: str) -> Condition:
+def _expression(node: Node, what: str, event: str, patterns: Patterns) -> Condition:
     try:
-        return Condition(node.text(what), VARIABLES[event])
+        return Condition(written_out(node.text(what), patterns), VARIABLES[event])
     except InvalidCondition as error:
         raise node.place.error(f"{what} {error}") from None

@@ -2,6 +2,8 @@ version: 1
 mode: enforce
 default: allow
 fold_repeats: true
+patterns:
+  shipping: [^git push, ^npm publish]
 tools:
   lookup_*: {labels: [private]}
   read_web_page: {labels: [untrusted]}

@@ -80,6 +80,8 @@ class Command:
     bodies: list["Script"] = field(default_factory=list)
     arithmetic: list[str] = field(default_factory=list)
     why_unreadable: str = ""
+    counts_over: tuple[str, list[Word]] | None = None
+    """The variable of a `for` loop, and its values."""
 
     def input(self, inherited: str | None) -> str | None:
         """The text on its standard input, if that is a constant."""

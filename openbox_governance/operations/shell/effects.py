@@ -10,6 +10,7 @@ from .findings import Effects, Exits, Findings
 from .found import with_found_files
 from .grammar import WorkLimit
 from .launchers import REPEATING, launches
+from .loops import READERS, with_loop_values
 from .options import SHELLS, STANDARD_INPUT, script_origins, takes_input
 from .simple import ASSIGNMENT, RESERVED
 from .syntax import parse
@@ -17,7 +18,7 @@ from .syntax import parse
 _DEEPEST = 16
 _PREFIXES = frozenset({"exec", "command", "builtin", "time"})
 # We rely on what these do, so a function must not take their place.
-_RELIED_ON = frozenset({"cd", "pushd", "exit", "cat", "echo", "printf", "find", *_PREFIXES})
+_RELIED_ON = frozenset({"cd", "pushd", "exit", "printf", "find", *READERS, *_PREFIXES})
 
 
 def effects_of(
@@ -96,16 +97,16 @@ class _Tracer:
             if origin.word is None:
                 self._text(stdin, here, inner, reasons.ON_INPUT)
             elif origin.kind == "file":
-                self._script_file(origin.word)
+                self._script_file(origin.word, here)
             else:
                 self._text(origin.word.text, here, inner)
         self._found.moves = moves
 
-    def _script_file(self, name: Word) -> None:
+    def _script_file(self, name: Word, here: Directories) -> None:
         """A script file's commands are unknown. The files that it opens are not judged, as for any other program."""
         if name.source.startswith("<(") or name.lead.startswith(("/dev/", "/proc/")):
             raise Unreadable(reasons.COMPUTED)
-        self._found.unknown_command(reasons.IN_A_FILE)
+        self._found.script_file(name, here)
 
     def _builtin(
         self, program: str, args: list[Word], here: Directories, setting: _Setting, stdin: str | None
@@ -128,15 +129,14 @@ class _Tracer:
             if args[0].text in STANDARD_INPUT:
                 self._text(stdin, here, replace(setting, script_is_input=True), reasons.ON_INPUT)
             else:
-                self._script_file(args[0])
-            return self._found.moved(here | ANYWHERE), here | ANYWHERE
+                self._script_file(args[0], here)
+            return self._found.after_source(args[0], here)
         return None
 
     def _prefixed(
         self, program: str, args: list[Word], here: Directories, setting: _Setting, stdin: str | None
     ) -> Exits:
-        for launch in launches(program, args):
-            words = launch.words
+        for words in (launch.words for launch in launches(program, args)):
             while program == "time" and words and ASSIGNMENT.match(words[0].source):
                 self._found.variables.assign(words[0])
                 words = words[1:]
@@ -211,7 +211,7 @@ class _Tracer:
         if command.kind == "group":
             return self._script([pipeline for body in command.bodies for pipeline in body], here, setting)
         moves, known = self._found.moves, len(self._found.files.openings)
-        for body in command.bodies:
+        for body in with_loop_values(command):
             if command.kind == "subshell":
                 self._subshell(body, here, setting)
             elif command.kind == "function":

@@ -76,8 +76,9 @@ class SimpleCommands:
             raise Unreadable
         values = []
         while head[2] and words.take(_BLANKS) and not _END.match(words.text, words.position):
-            values.append(words.word().source)
-        counts = values and all(re.fullmatch(r"\d+|\{\d+\.\.\d+\}", value) for value in values)
+            values.append(words.word())
+        counts = values and all(re.fullmatch(r"\d+|\{\d+\.\.\d+\}", value.source) for value in values)
+        command.counts_over = (head[1], values) if values else None
         command.assignments.append(Word.of(f"{head[1]}=0") if counts else Word(None, f"{head[1]}="))
         return words.position
 

@@ -55,6 +55,8 @@ class Bindings:
             self._items_left = QUICK_STEPS
             try:
                 self.known[name] = self._converted(self.values[name], 0)
+                if name == "process":
+                    _add_line(self.known[name])
                 return self.known[name]
             except RecursionError:
                 self._unreadable[name] = f"is nested more than {_MAX_DEPTH} levels deep"
@@ -104,3 +106,10 @@ class Bindings:
         if self._items_left < 0:
             self.on_long_work()
             self._items_left = STEPS_A_TURN
+
+
+def _add_line(process: object) -> None:
+    """`process.line` is worked out here, so that a test, a replay and a live event all have it."""
+    match process:
+        case {"program": str(program), "args": list(args)} if all(type(word) is str for word in args):
+            process["line"] = " ".join([program, *args])  # type: ignore[index]

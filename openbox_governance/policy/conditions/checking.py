@@ -75,6 +75,8 @@ class Analysis:
         if path[1:] and name in FIELDS and path[1] not in FIELDS[name]:
             raise InvalidCondition(f"has no field {quote(path[1])} in {name}. {way_out(path[1], FIELDS[name])}")
         self.paths[path] = None
+        if path == ("process", "line"):  # It is made from these.
+            self.paths |= dict.fromkeys([("process", "program"), ("process", "args")])
 
     def _call(self, tree: Expression, bound: frozenset[str]) -> None:
         name, is_method = tree.text, tree.kind == "method"
