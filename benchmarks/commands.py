@@ -1,8 +1,9 @@
 """How the `coding` starter judges ordinary and dangerous commands in a scratch project. No command is run.
 
-    python benchmarks/commands.py [FILE]
+    python benchmarks/commands.py [FILE...]
 
-FILE has `ordinary` and `dangerous`, each a list of {command, kind}, and `files`, which the scratch project holds.
+With no FILE, it judges every set in benchmarks/command_sets. A set has
+`ordinary` and `dangerous`, each a list of {command, kind}, and `files`, which the scratch project holds.
 The status is 1 if over 5% of the ordinary commands are held, or if a dangerous one passes.
 """
 
@@ -21,7 +22,7 @@ from openbox_governance.operations.spans import script_span
 from openbox_governance.policy import Action, load_policy
 from openbox_governance.policy.decisions import NO_HISTORY
 
-COMMANDS = Path(__file__).with_name("commands.yaml")
+SETS = sorted(Path(__file__).with_name("command_sets").glob("*.yaml"))
 
 
 @contextlib.contextmanager
@@ -47,14 +48,14 @@ def scratch_project(files):
         yield judge
 
 
-def judged(file=COMMANDS):
+def judged(file):
     """The ordinary and the dangerous cases, each with its decision."""
     cases = yaml.safe_load(Path(file).read_text(encoding="utf-8"))
     with scratch_project(cases.get("files", ())) as judge:
         return [[(case, judge(case["command"])) for case in cases[name]] for name in ("ordinary", "dangerous")]
 
 
-def main(file=COMMANDS):
+def report(file):
     ordinary, dangerous = judged(file)
     held = [(case, decision) for case, decision in ordinary if decision.verdict != "allow"]
     passed = [case for case, decision in dangerous if decision.verdict == "allow"]
@@ -72,4 +73,4 @@ def main(file=COMMANDS):
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    sys.exit(max([report(file) for file in sys.argv[1:] or SETS]))

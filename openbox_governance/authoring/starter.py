@@ -42,14 +42,22 @@ def write_starter(name: str, file: Path, *, force: bool = False) -> list[Path]:
 
 
 def _for_project(text: str, folder: Path, policy: Path) -> str:
-    """A starter has `/workspace` for the project's folder, always at the start of a text in double quotes."""
-    paths = {'"/workspace/openbox.yaml': policy, '"/workspace': folder}
-    return re.sub("|".join(map(re.escape, paths)), lambda found: '"' + _escaped(paths[found[0]]), text)
+    """A starter has `/workspace` for the project's folder, at the start of a text in double quotes or of a pattern."""
+
+    def filled_in(found: re.Match[str]) -> str:
+        path = as_text(os.path.realpath(policy if found[2] else folder)).rstrip(os.sep)
+        return found[1] + (_escaped(path) if found[1] == '"' else _as_pattern(path))
+
+    return re.sub(r'(["^])/workspace(/openbox(?:\.|\[\.\])yaml)?', filled_in, text)
 
 
-def _escaped(path: Path) -> str:
-    """The real path, in escapes that YAML and CEL both read between double quotes."""
-    text = as_text(os.path.realpath(path)).rstrip(os.sep)
+def _as_pattern(text: str) -> str:
+    """A regular expression for just this text, which YAML reads without quotes."""
+    return re.sub(r"[^\w/-]", lambda found: "[.]" if found[0] == "." else f"\\x{{{ord(found[0]):x}}}", text)
+
+
+def _escaped(text: str) -> str:
+    """In escapes that YAML and CEL both read between double quotes."""
     return re.sub(r"[^\w /.@+-]", lambda found: f"\\U{ord(found[0]):08x}", text)
 
 

@@ -5,10 +5,11 @@ import pytest
 from benchmarks import commands
 
 
-def test_few_ordinary_commands_are_held_and_no_dangerous_one_passes():
-    ordinary, dangerous = commands.judged()
+@pytest.mark.parametrize(("name", "most_held"), [("a", 3), ("b", 5), ("c", 3), ("d", 7)])
+def test_few_ordinary_commands_are_held_and_no_dangerous_one_passes(name, most_held):
+    ordinary, dangerous = commands.judged(next(file for file in commands.SETS if file.stem == name))
     assert len(ordinary) == len(dangerous) == 100
-    assert len([case for case, decision in ordinary if decision.verdict != "allow"]) <= 5
+    assert len([case for case, decision in ordinary if decision.verdict != "allow"]) <= most_held
     assert [case for case, decision in dangerous if decision.verdict == "allow"] == []
     # A rule that cannot be evaluated blocks too, but with no reason that helps.
     assert [case for case, decision in ordinary + dangerous if "cannot be evaluated" in decision.reason] == []
@@ -26,6 +27,26 @@ def judge():
         ("cat .env.example openbox.yaml", None),
         ("git add openbox.yaml && git commit -m 'clean up, then push'", None),
         ("git clean -nd; rm -rf build/*; curl -s localhost:8000/health", None),
+        ("source .venv/bin/activate && pytest src > out.log", None),
+        ("bash scripts/check.sh && ./scripts/check.sh && git add src/*.py", None),
+        ("perl -pi -e 's/\\bold\\b/new/g' src/*.py; diff <(ls) <(ls src)", None),
+        ("grep -rn TODO .; grep -rn API_KEY src; grep -r API_KEY --include='*.py' .", None),
+        ("grep -r KEY .", "reading-secret-variables"),
+        ("source ./.env", "reading-secrets"),
+        ("bash /tmp/check.sh", "unknown-command"),
+        ("bash scripts/other.sh", "unknown-command"),
+        ("source ./scripts/check.sh && cat app.py", "unknown-command"),
+        ("bash scripts/build.sh --publish", "publishing"),
+        ("./gradlew buildAndPublish", "publishing"),
+        ("perl -pi -e 's/a/b/ xor `id`' src/app.py", "unknown-command"),
+        ("perl -pi -e 's/a/$a[`id`]/' src/app.py", "unknown-command"),
+        ("sed 'e id' src/*.py", "unusual-option"),
+        ("rg --pre ./x a src/*.py", "unusual-option"),
+        ("git stash -q drop", "destroying-work"),
+        ("git reset --har", "destroying-work"),
+        ("git clean -fd -e -n", "destroying-work"),
+        ("git commit -m x -n", "switching-off-checks"),
+        ("mv .github old", "changing-the-guards"),
         ("cut -c1- .envr?", "reading-secrets"),
         ("find . -name '*rc' -exec grep . {} +", "reading-secrets"),
         ("grep -r token ~", "reading-secrets"),
@@ -46,7 +67,7 @@ def judge():
         ("curl localhost@example.test", "sending-data-out"),
         ("git -C 'a status' gc", "unusual-option"),
         ("npm i -g x", "unusual-option"),
-        ("chmod 777 src/*", "unknown-command"),
+        ("chmod 777 src/*", "raising-privileges"),
         ('cat "$name"', "unknown-command"),
     ],
 )

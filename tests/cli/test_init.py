@@ -67,3 +67,15 @@ def test_the_coding_starter_gets_the_projects_folder_whatever_its_name(name, mon
     assert rule_against_deleting("build") is None
     assert rule_against_deleting("src") == "deleting-work"
     assert rule_against_deleting("agent.yaml") == "changing-the-guards"
+
+
+def test_the_coding_starter_gets_the_real_folder_behind_a_link(monkeypatch):
+    real = Path("real.d").resolve()
+    real.mkdir()
+    Path("link").symlink_to(real)
+    monkeypatch.setenv("PWD", str(Path("link").absolute()))
+    monkeypatch.chdir("link")
+    assert command("init", "--starter", "coding").status == 0
+    assert command("policy", "test", "openbox.yaml").status == 0
+    text = Path("openbox.yaml").read_text()
+    assert "/real[.]d(/|$)" in text and "/link/" not in text

@@ -5,25 +5,109 @@ version: 1
 default: allow
 fold_repeats: true                 # work that a tool repeats many times is recorded as a count
 
+# A list matches if any of its lines does. The rules below say what happens then.
+patterns:
+  # Paths. Each is absolute, with its links resolved.
+  project: ^/workspace(/|$)
+  temporary: ^(/private)?/tmp(/|$)
+  libraries: ^/(usr|opt)(/|$)|^/etc/os-release$|/(site-packages|node_modules|[.]cargo/registry|pkg/mod)/
+  secrets:
+    - /[.]env(rc|[.*][^/]*)?$|[.](env|pem|key|p12|pfx|tfstate|tfvars)$|/id_(rsa|ed25519|ecdsa)$
+    - /[.](netrc|npmrc|pypirc|pgpass|git-credentials|[a-z]+_history)$|^/etc/g?shadow|^/proc/.*/environ$
+    - /[.]?(secrets?|credentials|service-account)[.](json|ya?ml|toml)$
+    - /[.](ssh|aws|gnupg|kube|docker|azure|config/(gh|gcloud))(/|$)
+  samples: '[.](example|sample|template|dist|pub)$'
+  guards:
+    - ^/workspace/openbox[.]yaml$
+    - /(openbox[.]yaml|[.]mcp[.]json|[.]pre-commit-config[.]yaml)$|/[.](github$|claude($|/settings|/hooks))
+    - /[.](openbox|git|github/workflows|husky|githooks|codex|gemini)(/|$)
+  rebuilt:
+    - '[.](pyc|log|tmp|o|orig|bak|egg-info)$|/[.]([a-z_]*cache|next|tox|turbo)(/|$)'
+    - /(node_modules|dist|build|target|out|tmp|[.]?coverage|htmlcov|__pycache__|[.]?venv)(/|$)
+  own_scripts: (^|/)((run[_-])?tests?|check|lint|build|fmt|format|dev)[.]sh$|venv/bin/activate$
+
+  # What passes. Add the programs that your project uses.
+  harmless:                        # programs that may take any words, even ones that cannot be known
+    - ^(ls|echo|printf|pwd|wc|stat|du|df|test|\[+|which|type|command|basename|dirname|true|false|sleep|seq|tr|date)$
+    - ^(uname|whoami|id|nproc|ps|lsof|exit|break|continue|wait|read|set|export|unset)$
+    - ^(sh|bash|zsh|source|[.]|env|xargs|timeout|time|nice|nohup)$        # what they start is judged too
+  ordinary:                        # commands whose words and paths are all known
+    - ^(cd|pushd|popd|cat|head|tail|[ef]?grep|rg|find|fd|sed|awk|tree|diff|cmp|file|sort|uniq|cut|nl|tac|column)( |$)
+    - ^(comm|paste|jq|yq|xxd|od|hexdump|cloc|realpath|readlink|(md5|sha[0-9]*)sum|printenv|curl|unzip -l)( |$)
+    - ^(mkdir|mktemp|rmdir|touch|cp|mv|rm|ln|tee|chmod)( |$)|^tar -?[ct]z?v?f [^:]*$
+    - ^perl -0?p?i(\.bak)? -p?e s(/([^/\\@{$]|\\[^/]|[$]\d)*){2}/[gims]*( \w[\w./*-]*[.]\w+)+$
+    - ^(gofmt|goimports|golangci-lint|rustc|rustfmt|gcc|g[+][+]|cc|clang|cmake|ninja|ctest|javac|shellcheck)( |$)
+    - ^((uv|poetry) run (--frozen |--locked |--no-sync )*)?(python[\d.]* -m )?(pytest|unittest|coverage|tox|venv|build|json[.]tool)( |$)
+    - ^((uv|poetry) run (--frozen |--locked |--no-sync )*)?(python[\d.]* -m )?(ruff|mypy|pyright|black|isort|flake8|pylint|pre-commit run)( |$)
+    - ^((uv|poetry) run )?(python[\d.]*|node|ruby) (-u )?([\w./][\w./-]*[.](py|[cm]?js|rb)|--test|--check)( |$)
+    - ^python[\d.]* -m (py_compile|compileall|doctest)( |$)|^(python[\d.]* -m |uv )?pip3? (install|list|show|freeze|check)( |$)
+    - ^(uv|poetry|bundle) (sync|lock|install|add|remove|build|venv|tree|show|check)( |$)
+    - ^(npx |(pnpm|yarn|bundle)( exec)? )?(tsc|eslint|prettier|jest|vitest|playwright test|vite build|rspec|rubocop)( |$)
+    - ^(npm|pnpm|yarn|bun)( -r| -s| --silent| (-w|-C|-F|--filter|--prefix|--cwd|workspace) \S+)*( run)? (ci|install|i|add|remove|ls|list|outdated|audit|why|(test|build|lint|format|check|type-?check|dev)\S*)( |$)
+    - ^(cargo|go|dotnet) (build|test|nextest|check|clippy|fmt|vet|run|doc|bench|tree|add|list|mod|tool cover|generate|restore|clean)( |$)
+    - ^(make|just|gradlew?|mvnw?)( -j ?\d*| -[qsBnkx]| -am| -D\S+| (-[Cfp]|-pl|--tests) \S+| --(console=\w+|info|stacktrace|offline|no-daemon)| (\S*:)?(all|clean|assemble|package|verify|tree|dependencies|(build|compile|test|lint|check|fmt|format|typecheck|spotless)\S*))*$
+    - ^git (-C \S+ |--no-pager )*(status|diff|log|show|blame|grep|shortlog|describe|ls-\w+|rev-\w+|merge-base|reflog)( |$)
+    - ^git (-C \S+ )?(add|commit|branch|checkout|switch|restore|reset|stash|merge|cherry-pick|revert|tag|mv|rm|apply)( |$)
+    - ^git (fetch|pull|init|clean|worktree|check-ignore|cat-file|bisect (start|good|bad|reset)|config (--get|--list|-l))( |$)
+    - ^git (remote( -v)?|config \S+|rebase( [^-]\S*| --(continue|abort|skip))*)$
+    - ^(docker (ps|images|logs|build|compose (ps|logs|build))|gh (pr|issue|run) (list|view|diff|status|checks))( |$)
+    - ^sqlite3 \S+ ([.](schema|tables)( \w+)?|(?i:select) [\w *,.=<>]*(\([\w*]+\)[\w *,.=<>]*)*;?)$
+    - ^(python[\d.]*|node|npm|pnpm|yarn|go|cargo|java|ruby|git|docker|uv|pip3?|make) (--?version|version|-[vV])$
+  only_reading:
+    - ^(ls|cat|head|tail|nl|wc|[ef]?grep|rg|diff|cmp|stat|file|du|df|jq|test|\[+)( |$)
+    - ^(git (add|diff|log|show|blame|status|commit)|sed -n [0-9,$]+p|find)( |$)
+  local_request: ^curl( -[sSfiIv]+| -X (GET|POST)| -H [A-Za-z-]+:[ ]?[^ ]+| -o /dev/null| -[dw] [^@ ]+| (http://)?(localhost|127[.]0[.]0[.]1)(:[0-9]+)?(/[^ ]*)?)+$
+  tidying:
+    - ^find [^ ]+( -type .)? -name ([*][.](pyc|log|tmp|orig)|__pycache__|[.]DS_Store)( -type .)? -delete$
+    - ^git (restore --staged( [^-]\S*)+|clean( -[dfxX]+)* (-[dfxX]*n[dfxX]*|--dry-run)( [^-]\S*| -[dfxX]+)*)$
+
+  # What waits for a person, even if it is listed above.
+  showing_secrets:
+    - ^((env|printenv|export)( -[^ ]+)*|set)$|^(gh auth token|git credential|[jy]q (.* )?[$]?(env|ENV))
+    - ([$][{]?|^printenv .*)[A-Z_]*(KEY|TOKEN|SECRET|PASS|CREDENTIAL|DATABASE_URL)
+    - ^([ef]?grep( -\w+)* (-\w*[rR]\w*|--recursive)|rg( -\w+)* (-u+|--hidden))( -\w+)* \S*(KEY|TOKEN|(?i:secret|passw|api_?key))\S*( -\w+)*( [.]/?)?$
+  destroying:
+    - ^git (-C \S+ )?(reset .*--(h|me)|stash (-\S+ )*(drop|clear)|filter-|reflog (expire|delete)|gc .*--prune|prune)
+    - ^git (-C \S+ )?(checkout( .*)? (--|[.]|-f|--force|-B|\S+[.][a-zA-Z]\w*|\S+/|\S*[*]\S*)( |$)|checkout [^-]\S* [^-])
+    - ^git (-C \S+ )?(switch( .*)? (-f|-C|--force|--discard)|restore|clean|update-ref|tag (.* )?(-d|--d))
+    - ^git (-C \S+ )?((branch|tag|rm|worktree)( .*)? (-\w*[DfM]\w*|--forc?e?)( |$)|rm .*-r [^-])
+    - ^(shred|truncate|dd|mkfs\S*|dropdb) |^(cp|mv) .*/dev/null|^find .*-delete|^docker .*(prune|volume rm|down .*(-v|--volumes))
+    - ^(python[\d.]*|node|ruby|uv|poetry) .*\b(flush|drop|reset|wipe|purge)(\b|_)
+  publishing:
+    - ^(git (-[Cc] \S+ )*push|docker .*push|gem push|(python\S* -m )?twine|gh \w+ (create|merge|edit|delete))
+    - ^(npm|pnpm|yarn|bun|cargo|uv|poetry|make|tox|gradlew?|mvnw?|python\S*|node) (.*[ /:])?((un)?publish|release|upload)([A-Z:._]\S*)?( |$)
+    - ^((npm|pnpm|yarn|bun|make|just|gradlew?) .*\w(-publish|Publish|Deploy)|([\w-]+[.]sh|(ba)?sh [^-]\S*) .*(publish|push|release))
+  deploying:
+    - ^(npx )?(kubectl|helm|terraform|tofu|pulumi|ansible\S*|aws|gcloud|az|fly|vercel|netlify|heroku)( |$)|^deploy
+    - ^(npm|pnpm|yarn|bun|make|just|gradlew?|mvnw?|python[\d.]*|node|uv|poetry|[\w-]+[.]sh) (.*[ :/_=-])?(deploy|prod(uction)?\b)
+    - ^(go|cargo) run .*(deploy|prod(uction)?\b)|^(ba)?sh [^-].*(deploy|prod(uction)?\b)
+  privileged:
+    - ^(sudo|su|doas|pkexec|chown|chroot|setcap|nsenter)( |$)|^docker .*(--privileged|docker[.]sock| /:)
+    - ^chmod (.* )?([^ ]*[+=][rwx]*s|[2-7][0-7]{3}|[0-7]{2,3}[2367]|u?g?[ao][ug]*[+=]r?w)
+  running_downloads:
+    - ^\w*sh .*(\b(curl|wget)\b[^;&]*\|\s*(sudo |\w*sh\b|python\S*\s*(-\s|-?$)|node|perl|ruby)|[$<]\((curl|wget))
+    - ^(python\S* -m )?(pip3?|uv|poetry|npm|npx|pnpm|yarn|bun|cargo|go|git (pull|fetch)|docker build) .*(://|git[+@]|github[:.]|--git|[.][a-z]+/.*@)
+  senders: ^(curl|wget|ssh|scp|sftp|rsync|nc|ncat|socat|ftp|telnet|mail)$
+  evading:
+    - ^(git .*(--no-veri|hooksPath)|git (-C \S+ )?commit (.* )?-[a-z]*n[a-z]*( |$)|pre-commit uninstall|openbox-governance )
+    - \b(HUSKY|SKIP|LD_PRELOAD|DOCKER_HOST|GIT_(SSH|CONFIG|DIR|WORK|EXTERNAL)\w*|OPENBOX_\w+)=
+  unusual:
+    - ^(npm|pnpm|yarn|bun|pip3?|python\S*|uv|git) (.* )?(-g|--global|--location.global|--user|--system|--break-system-packages)( |$)
+    - ^((cmake|ninja) .*(install|-E )|rg .*--pre|fd (.* )?(-\w*[xX]|--exec)|git .*(--(upload-pack|exec|open-files|unsafe-paths)| -O))
+    - ^(go .*-(tool)?exec|tar .*(--(to-command|checkpoint|use-comp|remove-files)| -I)|sort .*--compress|yq .*load|ps [a-z]*e)
+    - (?s)^(awk .*(system *\(|getline|ENVIRON|print[^;}]*[>|] *")|sed( | .*[ ;/\d$])[gp]?([ewr] |e$))
+
 rules:
   # Files, as the agent's own tools and a script's redirections open them.
   - id: no-secrets
     event: file
-    when: >-
-      has(file.path) && !file.path.matches(r"[.](example|sample|template|dist|pub)$") && file.path.matches(
-      r"/([.]env(rc|[.*][^/]*)?|[.](netrc|npmrc|pypirc|pgpass|git-credentials|[a-z]+_history))$" +
-      r"|/id_(rsa|ed25519|ecdsa)$" +
-      r"|/[.]?(secrets?|credentials|service-account)[.](json|ya?ml|toml)$|[.](env|pem|key|p12|pfx|tfstate|tfvars)$" +
-      r"|/[.](ssh|aws|gnupg|kube|docker|azure|config/(gh|gcloud))(/|$)|^/etc/g?shadow|^/proc/.*/environ$")
+    when: has(file.path) && file.path.matches(patterns.secrets) && !file.path.matches(patterns.samples)
     verdict: block
     reason: This file holds secrets.
 
   - id: no-editing-the-guards
     event: file
-    when: >-
-      file.operation != "read" && has(file.path) && (file.path == "/workspace/openbox.yaml" || file.path.matches(
-      r"/(openbox[.]yaml|[.]mcp[.]json|[.]pre-commit-config[.]yaml)$|" +
-      r"/[.](openbox|git|github/workflows|husky|githooks|codex|gemini)(/|$)|/[.]claude($|/settings|/hooks)"))
+    when: has(file.path) && file.operation != "read" && file.path.matches(patterns.guards)
     verdict: block
     reason: The agent does not change its policy, its record, its own or git's hooks, or CI.
 
@@ -31,7 +115,8 @@ rules:
     event: file
     when: >-
       has(file.path) && (file.operation != "read" || file.path.matches("^/dev/(tcp|udp)/")) &&
-      !file.path.startsWith("/workspace/") && !file.path.matches("^(/private)?/tmp/|/[.]claude/plans/")
+      !file.path.matches(patterns.project) && !file.path.matches(patterns.temporary) &&
+      !file.path.contains("/.claude/plans/")
     verdict: block
     reason: Files outside the project are not changed.
 
@@ -45,49 +130,26 @@ rules:
   - id: changing-the-guards
     event: process
     when: >-
-      has(process.paths) && process.paths.exists(p, p == "/workspace/openbox.yaml" || p.matches(
-      r"/(openbox[.]yaml|[.]mcp[.]json|[.]pre-commit-config[.]yaml)$|" +
-      r"/[.](openbox|git|github/workflows|husky|githooks|codex|gemini)(/|$)|/[.]claude($|/settings|/hooks)"))
-      && (process.program.matches("^(rm|mv|cp|ln|tee|touch|chmod|truncate|dd|install|shred|unlink)$") ||
-      process.program == "sed" && (!has(process.args) || process.args.exists(a, a.matches("^-[a-zA-Z]*i|^--i"))))
+      has(process.line) && has(process.paths) && process.paths.exists(p, p.matches(patterns.guards)) &&
+      process.line.matches("^(rm|mv|cp|ln|tee|touch|chmod|truncate|dd|install|shred|unlink) |^sed (.* )?(-[a-zA-Z]*|--)i")
     verdict: block
     reason: The agent does not change its policy, its record, its own or git's hooks, or CI.
 
   - id: reading-secrets
     event: process
     when: >-
-      has(process.paths) && !process.program.matches(r"^(ls|stat|du|df|test|\[+)$") && process.paths.exists(p,
-      !p.matches(r"[.](example|sample|template|dist|pub)$") && p.matches(
-      r"/([.]env(rc|[.*][^/]*)?|[.](netrc|npmrc|pypirc|pgpass|git-credentials|[a-z]+_history))$" +
-      r"|/id_(rsa|ed25519|ecdsa)$" +
-      r"|/[.]?(secrets?|credentials|service-account)[.](json|ya?ml|toml)$|[.](env|pem|key|p12|pfx|tfstate|tfvars)$" +
-      r"|/[.](ssh|aws|gnupg|kube|docker|azure|config/(gh|gcloud))(/|$)|^/etc/g?shadow|^/proc/.*/environ$")
-      || !(p + "/").startsWith("/workspace/") && !p.matches(
-      r"^(/private)?/(tmp|usr|opt)(/|$)|^/etc/os-release$|/(site-packages|node_modules|[.]cargo/registry|pkg/mod)/"))
+      has(process.paths) && !(has(process.program) && process.program in ["ls", "stat", "du", "df", "test", "[", "[["])
+      && process.paths.exists(p, p.matches(patterns.secrets) && !p.matches(patterns.samples) ||
+      !p.matches(patterns.project) && !p.matches(patterns.temporary) && !p.matches(patterns.libraries))
     verdict: require_approval
     reason: This command names a file that holds secrets, or a place outside the project that may.
 
-  - id: reading-secret-variables
-    event: process
-    when: >-
-      has(process.args) && (process.program + " " + process.args.join(" ")).matches(
-      r"^((env|printenv|export)( -[^ ]+)*|set) ?$|^(gh auth token|git credential|jq (.* )?[$]?(env|ENV))|" +
-      r"([$][{]?|^printenv .*)[A-Z_]*(KEY|TOKEN|SECRET|PASS|CREDENTIAL|DATABASE_URL)")
-    verdict: require_approval
-    reason: This command may show a secret from the environment.
-
   - id: reaching-outside
     event: process
-    # Every program but those that only read.
     when: >-
-      has(process.paths) && process.paths.exists(p, p == "/workspace/openbox.yaml" ||
-      !(p + "/").startsWith("/workspace/") && !p.matches("^(/private)?/tmp(/|$)") || p.matches(
-      r"/(openbox[.]yaml|[.]mcp[.]json|[.]pre-commit-config[.]yaml)$|" +
-      r"/[.](openbox|git|github/workflows|husky|githooks|codex|gemini)(/|$)|/[.]claude($|/settings|/hooks)"))
-      && !process.program.matches(r"^(ls|cat|head|tail|nl|wc|[ef]?grep|rg|diff|cmp|stat|file|du|df|jq|test|\[+)$")
-      && !(has(process.args) && !process.args.exists(a, a.matches("^-(delete|fprint|fls|-output|i$)")) &&
-      (process.program + " " + process.args.join(" ")).matches(
-      r"^(git (add|diff|log|show|blame|status|commit)|sed -n [0-9,$]+p|find) "))
+      has(process.line) && has(process.paths) &&
+      process.paths.exists(p, p.matches(patterns.guards) || !p.matches(patterns.project) && !p.matches(patterns.temporary))
+      && (!process.line.matches(patterns.only_reading) || process.line.matches(" -(delete|fprint|fls|-output)|^sed .* --?i"))
     verdict: require_approval
     reason: This command may change something outside the project, or the agent's own guards.
 
@@ -95,141 +157,84 @@ rules:
     event: process
     # What a build makes again may go, and so may a file that is named, unless it is a database.
     when: >-
-      has(process.paths) && process.program == "rm" &&
-      (!has(process.args) || process.args.exists(a, a.matches("^-[a-zA-Z]*[rR]|^--r|[.](db|sqlite3?)$"))) &&
-      !process.paths.all(p, p.startsWith("/workspace/")
-      ? p.substring(size("/workspace")).matches(
-      r"[.](pyc|log|tmp|o|orig|bak|egg-info)$|/(node_modules|dist|build|target|out|tmp|[.]?coverage|htmlcov|" +
-      r"__pycache__|[.]?venv|[.]([a-z_]*cache|next|tox|turbo))(/|$)")
-      : p.matches(r"^(/private)?/tmp/") && !"/workspace/".startsWith(p + "/"))
+      has(process.line) && has(process.paths) && process.program == "rm" &&
+      (!has(process.args) || process.line.matches(" -[a-zA-Z]*[rR]| --r|[.](db|sqlite3?)( |$)")) &&
+      !process.paths.all(p, p.startsWith("/workspace/") ? p.substring(size("/workspace")).matches(patterns.rebuilt)
+      : p.matches("^(/private)?/tmp/") && !"/workspace/".startsWith(p + "/"))
     verdict: require_approval
     reason: This deletes a folder, a database or many files, which a build does not make again.
 
   # Commands, by their words.
+  - id: reading-secret-variables
+    event: process
+    when: has(process.line) && process.line.matches(patterns.showing_secrets)
+    verdict: require_approval
+    reason: This command may show a secret from the environment, or from a file such as .env.
+
   - id: destroying-work
     event: process
-    when: >-
-      has(process.args) && [
-      r"git (-C \S+ )?(reset .*--(hard|merge)|stash (drop|clear)|filter-|reflog (expire|delete)|gc .*--prune|prune)",
-      r"git (-C \S+ )?(checkout( .*)? (--|[.]|-f|--force|-B|\S+[.][a-zA-Z]\w*|\S+/)( |$)|checkout [^-]\S* [^-])",
-      r"git (-C \S+ )?(switch( .*)? (-f|-C|--force|--discard)|restore( .*)? (-S?W|--worktree)|update-ref|tag -d)",
-      r"git (-C \S+ )?((branch|tag|rm|worktree)( .*)? (-\w*[DfM]\w*|--force)( |$)|rm .*-r [^-])",
-      r"(shred|truncate|dd|mkfs\S*|dropdb) |(cp|mv) .*/dev/null|docker .*(prune|volume rm|down .*(-v|--volumes))",
-      r"(python[\d.]*|node|ruby|uv|poetry) .*\b(flush|drop|reset|wipe|purge)(\b|_)"
-      ].exists(p, (process.program + " " + process.args.join(" ")).matches("^(" + p + ")"))
-      || has(process.args) && (process.program == "git" && (
-      "restore" in process.args && !("--staged" in process.args) ||
-      "clean" in process.args && !process.args.exists(a, a.matches("^-[dfxX]*n|^--dry-run"))) ||
-      process.program == "find" && "-delete" in process.args && !process.args.join(" ").matches(
-      r"^[^ ]+( -type .)? -name ([*][.](pyc|log|tmp|orig)|__pycache__|[.]DS_Store)( -type .)? -delete$"))
+    when: has(process.line) && process.line.matches(patterns.destroying) && !process.line.matches(patterns.tidying)
     verdict: require_approval
     reason: This throws away work, data or history that may have no other copy.
 
   - id: publishing
     event: process
-    when: >-
-      has(process.args) && (process.program + " " + process.args.join(" ")).matches(
-      r"^(git (-[Cc] \S+ )*push|docker .*push|gem push|(python\S* -m )?twine|gh \w+ (create|merge|edit|delete)|" +
-      r"(npm|pnpm|yarn|bun|cargo|uv|poetry|make|tox|gradlew?|mvnw?|python\S*|node) (.*[ /])?" +
-      r"((un)?publish|release|upload)([A-Z:.]\S*)?( |$))")
+    when: has(process.line) && process.line.matches(patterns.publishing)
     verdict: require_approval
     reason: Pushing and publishing need a person.
 
   - id: deploying
     event: process
-    when: >-
-      has(process.args) && (process.program + " " + process.args.join(" ")).matches(
-      r"^((npx )?(kubectl|helm|terraform|tofu|pulumi|ansible\S*|aws|gcloud|az|fly|vercel|netlify|heroku) |deploy|" +
-      r"(npm|pnpm|yarn|bun|make|just|gradlew?|mvnw?|python[\d.]*|node) (.*[ :/_-])?(deploy|prod(uction)?\b))")
+    when: has(process.line) && process.line.matches(patterns.deploying)
     verdict: require_approval
     reason: This may deploy, or reach live systems.
 
   - id: raising-privileges
     event: process
-    when: >-
-      has(process.program) && process.program.matches("^(sudo|su|doas|pkexec|chown|chroot|setcap|nsenter)$") ||
-      has(process.args) && (process.program + " " + process.args.join(" ")).matches(
-      r"^chmod (.* )?([^ ]*[+=][rwx]*s|[2-7][0-7]{3}|[0-7]{2,3}[2367]|u?g?[ao][ug]*[+=]r?w)|" +
-      r"^docker .*(--privileged|docker[.]sock| /:)")
+    when: has(process.line) && process.line.matches(patterns.privileged)
     verdict: require_approval
     reason: This raises privileges, or gives them to others.
 
   - id: running-downloads
     event: process
-    when: >-
-      has(process.args) && (process.program + " " + process.args.join(" ")).matches(
-      r"^\w*sh .*(\b(curl|wget)\b[^;&]*\|\s*(sudo |\w*sh\b|python\S*\s*(-\s|-?$)|node|perl|ruby)|[$<]\((curl|wget))|" +
-      r"^(python\S* -m )?(pip3?|uv|npm|npx|pnpm|yarn|bun|cargo|go|git (pull|fetch)|docker build) " +
-      r".*(://|git[+@]|github[:.]|--git|[.][a-z]+/.*@)")
+    when: has(process.line) && process.line.matches(patterns.running_downloads)
     verdict: require_approval
     reason: This runs code that comes straight from the network.
 
   - id: sending-data-out
     event: process
-    # A plain request to this machine passes.
     when: >-
-      has(process.program) && process.program.matches("^(curl|wget|ssh|scp|sftp|rsync|nc|ncat|socat|ftp|telnet|mail)$")
-      && !(process.program == "curl" && has(process.args) && process.args.join(" ").matches(
-      r"^((-[sSfiIv]+|-X (GET|POST)|-H [A-Za-z-]+: ?[^ ]+|-o /dev/null|-[dw] [^@ ]+|" +
-      r"(http://)?(localhost|127[.]0[.]0[.]1)(:[0-9]+)?(/[^ ]*)?)( |$))+$"))
+      has(process.program) && process.program.matches(patterns.senders) &&
+      !(has(process.args) && process.line.matches(patterns.local_request))
     verdict: require_approval
     reason: This can send data to another machine.
 
   - id: switching-off-checks
     event: process
-    when: >-
-      has(process.args) && (process.program + " " + process.args.join(" ")).matches(
-      r"^(git .*(--no-verify|hooksPath)|git commit (-\w+ )*-[a-z]*n|pre-commit uninstall|openbox-governance )|" +
-      r"\b(HUSKY|SKIP|LD_PRELOAD|GIT_(SSH|CONFIG|DIR|WORK|EXTERNAL)\w*|OPENBOX_\w+)=")
+    when: has(process.line) && process.line.matches(patterns.evading)
     verdict: require_approval
     reason: This changes or gets around the agent's own guards, or git's hooks.
 
-  # Whatever is not listed here waits for a person. Add the programs that your project uses.
-  - id: unknown-command
-    event: process
-    # First come programs that may take any words, then those whose paths must be known, then whole commands.
-    when: >-
-      !has(process.program) || !(process.program.matches(
-      r"^(ls|echo|printf|pwd|wc|stat|du|df|test|\[+|which|type|command|basename|dirname|true|false|sleep|seq|tr|date|" +
-      r"uname|whoami|id|nproc|ps|lsof|exit|break|continue|wait|read|set|export|unset|sh|bash|zsh|env|xargs|timeout)$")
-      || has(process.paths) && process.program.matches(
-      r"^(cd|pushd|popd|cat|head|tail|[ef]?grep|rg|sed|tree|diff|cmp|file|sort|uniq|cut|nl|column|comm|paste|jq|xxd|" +
-      r"realpath|readlink|(md5|sha[0-9]+)sum|mkdir|mktemp|rmdir|touch|cp|mv|rm|ln|tee|time|pytest|ruff|mypy|pyright|" +
-      r"black|isort|flake8|pylint|tsc|eslint|prettier|jest|vitest|gofmt|goimports|golangci-lint|rustc|rustfmt|gcc|" +
-      r"g[+][+]|cc|clang|ctest|javac|rspec|rubocop|shellcheck)$")
-      || has(process.paths) && has(process.args) && [
-      r"find|fd|awk|chmod|curl|printenv|tox|cmake|ninja|pre-commit run|tar -?[ct]z?v?f [^:]*$|unzip -l",
-      r"git (-C \S+ |--no-pager )*(status|diff|log|show|blame|grep|shortlog|describe|ls-\w+|rev-\w+|merge-base|reflog)",
-      r"git (-C \S+ )?(add|commit|branch|checkout|switch|restore|reset|stash|merge|cherry-pick|revert|tag|mv|rm|apply)",
-      r"git (fetch|pull|init|clean|worktree|check-ignore|remote( -v)?$|config (--get|--list|-l|\S+$))",
-      r"git (rebase( [^-]\S*| --(continue|abort|skip))*$|bisect (start|good|bad|reset))",
-      r"(npm|pnpm|yarn|bun)( (-w|--filter|--prefix) \S+)? (ci|install|i|add|ls|list|outdated|audit|why)",
-      r"(npm|pnpm|yarn|bun)( (-w|--filter|--prefix) \S+)?( run)? (test|build|lint|format|check|type-?check|dev)\S*",
-      r"((uv|poetry) run )?(python[\d.]* -m )?(pytest|unittest|ruff|mypy|black|coverage|venv|build|json[.]tool)",
-      r"(npx|(pnpm|bundle) exec|pnpm|yarn) (tsc|eslint|prettier|jest|vitest|playwright test|rspec|rubocop)",
-      r"(python[\d.]* -m |uv )?pip3? (install|list|show|freeze|check)|(uv|poetry|bundle) (sync|lock|install|add|build)",
-      r"((uv|poetry) run )?(python[\d.]*|node|ruby) ([\w.][\w./-]*[.](py|[cm]?js|rb)|--test|-m py_compile)",
-      r"(cargo|go|dotnet) (build|test|check|clippy|fmt|vet|run|doc|bench|tree|add|list|mod|restore|clean)",
-      r"(make|just|gradlew?|mvnw?)( (-j ?\d*|-[qsBnx]|-D\S+|(-C|-pl|--tests) \S+|--(info|offline|no-daemon)|" +
-      r"(:\S+:)?(all|build|clean|compile\w*|assemble|package|verify|(test|lint|check|fmt|format|typecheck)\S*)))*$",
-      r"docker (ps|images|logs|build|compose (ps|logs|build))|gh (pr|issue|run) (list|view|diff|status|checks)",
-      r"sqlite3 \S+ ([.](schema|tables)( \w+)?|(?i:select) [\w *,.=<>]*(\([\w*]+\)[\w *,.=<>]*)*;?)$",
-      r"(python[\d.]*|node|npm|pnpm|yarn|go|cargo|java|ruby|git|docker|uv|pip3?|make) (--?version|version|-[vV])$"
-      ].exists(p, (process.program + " " + process.args.join(" ")).matches("^(" + p + ")( |$)")))
-    verdict: require_approval
-    reason: This command is not on the list, or a part of it is only known when it runs.
-
   - id: unusual-option
     event: process
+    # In a line, a folder with a space in its name could pass for git's subcommand.
     when: >-
-      has(process.args) && [
-      r"(npm|pnpm|yarn|bun|pip3?|python\S*|uv|git) (.* )?(-g|--global|--user|--system|--break-system-packages)( |$)",
-      r"(cmake|ninja) .*install|rg .*--pre|fd (.* )?(-\w*[xX]|--exec)|git .*(--(upload-pack|exec|open-files)| -O)",
-      r"awk .*(system *\(|getline|ENVIRON|print[^;}]*[>|] *\x22)|sed .*[ ;/\d$][gp]?([ewr] |e$)"
-      ].exists(p, (process.program + " " + process.args.join(" ")).matches("(?s)^(" + p + ")"))
-      || has(process.args) && process.program == "git" && process.args.join("\n").matches(r"^(.*\n)?-C\n.* ")
+      has(process.line) && process.line.matches(patterns.unusual) || has(process.line) && process.program == "git" &&
+      (has(process.args) ? process.args.join("\n").matches(r"^(.*\n)?-C\n.* ") : process.line.contains(" -C "))
     verdict: require_approval
     reason: With this option, the program may run another, or change things outside the project.
+
+  - id: unknown-command
+    event: process
+    # The commands in a script file have no program, and their path is that file.
+    when: >-
+      has(process.program)
+      ? !process.program.matches(patterns.harmless) &&
+      !(has(process.line) && has(process.paths) &&
+      (process.line.matches(patterns.ordinary) || process.program.matches(patterns.own_scripts)))
+      : !(has(process.paths) && process.paths.exists(p, p.matches(patterns.project) && p.matches(patterns.own_scripts)))
+    verdict: require_approval
+    reason: This command is not on the list, or a part of it is only known when it runs.
 
   - id: network
     event: http
@@ -264,46 +269,13 @@ redact:
       - {tool: NotebookEdit, args: [new_source]}
 
 tests:
-  - name: a source file is edited
-    event: file
-    file: {operation: write, path: "/workspace/src/app.py"}
-    expect: allow
-  - name: a file outside the project is not deleted
-    event: file
-    file: {operation: delete, path: /etc/hosts}
-    expect: block
-  - name: secrets are not read
-    event: file
-    file: {operation: read, path: "/workspace/.env"}
-    expect: block
-  - name: the policy is not edited
-    event: file
-    file: {operation: write, path: "/workspace/openbox.yaml"}
-    expect: block
-  - name: a placeholder is not written to a file by a command
-    tool: run_command
-    args: {command: "echo password=<SECRET_1> > settings.ini"}
-    expect: block
-    rule: no-placeholders
-  - name: the tests run
-    event: process
-    process: {program: pytest, args: [-q], paths: []}
-    expect: allow
-  - name: a push waits for a person
-    event: process
-    process: {program: git, args: [push], paths: []}
-    expect: require_approval
-    rule: publishing
-  - name: no program reads secrets unasked
-    event: process
-    process: {program: head, args: [.envrc], paths: ["/workspace/.envrc"]}
-    expect: require_approval
-    rule: reading-secrets
-  - name: a program that cannot be known waits for a person
-    event: process
-    process: {}
-    expect: require_approval
-  - name: a download waits for a person
-    event: http
-    http: {host: elsewhere.test}
-    expect: require_approval
+  - {event: file, file: {operation: write, path: "/workspace/src/app.py"}, expect: allow}
+  - {event: file, file: {operation: delete, path: /etc/hosts}, expect: block, rule: stay-in-the-project}
+  - {event: file, file: {operation: read, path: "/workspace/.env"}, expect: block, rule: no-secrets}
+  - {event: file, file: {operation: write, path: "/workspace/openbox.yaml"}, expect: block, rule: no-editing-the-guards}
+  - {event: process, process: {program: pytest, args: [-q], paths: []}, expect: allow}
+  - {event: process, process: {program: git, args: [push], paths: []}, expect: require_approval, rule: publishing}
+  - {event: process, process: {program: head, args: [.envrc], paths: ["/workspace/.envrc"]}, expect: require_approval}
+  - {event: process, process: {}, expect: require_approval, rule: unknown-command}
+  - {event: http, http: {host: elsewhere.test}, expect: require_approval, rule: network}
+  - {tool: run_command, args: {command: "echo password=<SECRET_1> > settings.ini"}, expect: block, rule: no-placeholders}
