@@ -23,8 +23,12 @@ def mcp(
         int | None, typer.Option(metavar="PORT", min=0, max=65535, help="Take clients at http://127.0.0.1:PORT/mcp.")
     ] = None,
     answer_within: Annotated[
-        float, typer.Option(metavar="SECONDS", help="When to tell a client that its call still waits for approval.")
-    ] = 45,
+        float | None,
+        typer.Option(
+            metavar="SECONDS",
+            help="When to tell a client that its call still waits for approval. With --url or --listen it is 45.",
+        ),
+    ] = None,
     policy: Annotated[str | None, typer.Option(help="The policy file. Without it, OPENBOX_API_URL is used.")] = None,
     store: StoreAddress = DEFAULT_STORE,
     context: Annotated[list[str] | None, typer.Option(metavar="K=V", help="Text for the policy's `context`.")] = None,
@@ -35,7 +39,7 @@ def mcp(
         url = os.environ.get("OPENBOX_MCP_URL") or None
     if bool(command) == (url is not None):
         raise typer.BadParameter("name one MCP server: either --url URL, or its command after --")
-    if not 0 < answer_within < math.inf:
+    if answer_within is not None and not 0 < answer_within < math.inf:
         raise typer.BadParameter("give a number of seconds above 0", param_hint="--answer-within")
 
     import asyncio
@@ -46,8 +50,12 @@ def mcp(
     from ..runtimes.mcp.listener import serve_http
     from ..runtimes.mcp.remote import Remote
     from ..runtimes.mcp.stdio import serve_pipes
+    from ..runtimes.mcp.tools import ANSWER_SECONDS
     from ..runtimes.mcp.upstream import Command, Proxy
 
+    # Programs that use plain stdio count on a call that waits until it is decided.
+    if answer_within is None and (url is not None or listen is not None):
+        answer_within = ANSWER_SECONDS
     upstream = Command(command) if command else Remote(url or "", os.environ.get("OPENBOX_MCP_AUTHORIZATION"))
     # The tools run in the server, so hooks here would see only the proxy's own work.
     governance = Governance(policy=policy, store=store, on_tool_block="tell_model", instrument=False)

@@ -36,7 +36,7 @@ def note_poll(tx: Transaction, request: Request) -> None:
 def presence_of(tx: Transaction, request: Request, details: Details, run: Run) -> Presence:
     """For a request that waits, or that is approved and not yet used."""
     said, polled_at, deadline = details.event.additions, waiting.polled_at(tx, request), request.expires_at
-    if run.status == "paused" or said.gates_again == "always":
+    if run.status == "paused" or (said.gates_again == "always" and not said.waits):
         return Presence("paused", polled_at, deadline)
     if said.max_wait_ms is not None:
         deadline = min(deadline, request.requested_at + 1000 * max(said.max_wait_ms, 0))

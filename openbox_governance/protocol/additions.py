@@ -82,6 +82,8 @@ class EventAdditions(Declared):
 
     # On a tool call: when the kernel will send it through the gate a second time, once it is approved.
     gates_again: Literal["always", "after_edit"] | None = None
+    # With "always": the run does not pause, and the call waits in its process. Not recorded.
+    waits: bool | None = None
     # At that second gate: the activity that was approved, and the call's id, which stays the same.
     resumes: str | None = None
     call_id: str | None = None

@@ -27,7 +27,7 @@ _STRUCTURE = frozenset(
 _LENT = (
     *("prompt", "args", "answered_prompts", "unanswered_prompts", "earlier_results", "own_results"),
     *("claim", "schema", "can_ask_user"),
-    *("max_wait_ms", "poll_interval_ms", "prompt_left_out", "local_policy", "local_seconds", "restores"),
+    *("waits", "max_wait_ms", "poll_interval_ms", "prompt_left_out", "local_policy", "local_seconds", "restores"),
 )
 _lent_values, _NOTHING_LENT = operator.attrgetter(*_LENT), (None,) * len(_LENT)
 _WORDS = frozenset(

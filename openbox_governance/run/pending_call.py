@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ..protocol.schemas import Schema, edit_fault, schema_as_sent
 from ..protocol.values import JsonObject
 from ..protocol.verdicts import Verdict
 
@@ -92,6 +93,23 @@ def edited_arguments(
         return args
     untouched = {name for name in after.keys() & before.keys() if same_arguments({"": before[name]}, {"": after[name]})}
     return {name: args[name] if name in untouched and name in args else convert(name, after[name]) for name in after}
+
+
+def checked_edit(
+    args: Mapping[str, Any],
+    before: JsonObject,
+    after: JsonObject,
+    validate: Callable[[Mapping[str, Any]], object] | None,
+    schema: Schema | None,
+    convert: Callable[[str, Any], object] | None,
+) -> Mapping[str, Any]:
+    """As `edited_arguments`, but it raises if the edit does not suit the tool."""
+    edited = edited_arguments(args, before, after)
+    if validate is not None:
+        validate(edited)
+    if unsuited := edit_fault(schema_as_sent(schema), before, after):
+        raise TypeError(unsuited)
+    return edited if convert is None else edited_arguments(args, before, after, convert)
 
 
 def chat_marks(session_id: object, keys: list[str], tool: str, args: JsonObject) -> list[str]:

@@ -1,7 +1,7 @@
 """A call to a tool."""
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,7 @@ from ..protocol.additions import EventAdditions
 from ..protocol.events import GovernanceEvent
 from ..protocol.factories import Completion, arguments_as_sent
 from ..protocol.redaction import masked_arguments, masked_output
-from ..protocol.schemas import Schema, edit_fault, schema_as_sent
+from ..protocol.schemas import Schema, schema_as_sent
 from ..protocol.values import JsonObject, Unjudgeable, Unseen, to_json
 from ..protocol.verdicts import Verdict
 from .activity import NewRun
@@ -20,7 +20,7 @@ from .approval import waiting_duplicate
 from .endings import Abandoned, Superseded
 from .gate import Gate
 from .kernel import Kernel
-from .pending_call import GateAgain, Paused, PendingCall, edited_arguments, same_arguments
+from .pending_call import GateAgain, Paused, PendingCall, checked_edit, edited_arguments, same_arguments
 from .redacted_view import redacted_input
 from .reversible import ReversibleCall
 from .state import new_id
@@ -62,6 +62,8 @@ class ToolCall(ReversibleCall):
         self.claimed = False
         # Gives an edited argument its Python type, where no runtime does that.
         self.convert: Callable[[str, Any], object] | None = None
+        # With this, an approval is used only at a second gate, which the call comes to once this has returned.
+        self.before_second_gate: Callable[[], Awaitable[None]] | None = None
         self._subagent_name, self._key, self._validate, self._schema = subagent_name, key, validate, schema
         self._given: JsonObject | None = None
         self._judged: JsonObject = {}
@@ -101,6 +103,8 @@ class ToolCall(ReversibleCall):
             try:
                 return await super()._pass_gate()
             except GateAgain as again:
+                if self.before_second_gate is not None:
+                    await self.before_second_gate()
                 await self._supersede(again.edited)
             except Paused as paused:
                 self._keep_pending(paused)
@@ -169,14 +173,8 @@ class ToolCall(ReversibleCall):
         await self.run.commit(at_gate=True)
         self._require_unchanged()
         if edited is not None:
-            args = edited_arguments(self.args, self._judged, edited)
             try:
-                if self._validate is not None:
-                    self._validate(args)
-                if unsuited := edit_fault(schema_as_sent(self._schema), self._judged, edited):
-                    raise TypeError(unsuited)
-                if self.convert is not None:
-                    args = edited_arguments(self.args, self._judged, edited, self.convert)
+                args = checked_edit(self.args, self._judged, edited, self._validate, self._schema, self.convert)
             except Exception as fault:
                 raise Blocked(self.name, f"the approver's edit does not suit the tool: {fault}") from None
             self.args, self._edit = args, edited
@@ -190,7 +188,9 @@ class ToolCall(ReversibleCall):
         if self._judged == self._edit:  # the yes is bound to the edit's own spelling, such as 2.0 for 2
             self._judged = self._edit
         self._given = self._judged if self._given is None else self._given
-        additions = EventAdditions(gates_again="always" if self._can_pause else "after_edit")
+        waits = self.before_second_gate is not None
+        additions = EventAdditions(gates_again="always" if self._can_pause or waits else "after_edit")
+        additions.waits = waits or None
         additions.opaque, additions.classes = sorted(unseen.opaque) or None, unseen.digest()
         wants = self.run.wants if self.run.wants.notes else self.kernel.wants
         if self._schema is not None and (wants is None or wants.schemas):

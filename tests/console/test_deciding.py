@@ -122,6 +122,7 @@ def test_someone_whom_a_new_policy_has_put_in_the_group_can_decide_a_paused_requ
 def test_any_replica_warns_of_an_agent_that_stopped_polling_and_most_polls_write_nothing(served, serving, jump):
     quick, slow = ask(served, poll_interval_ms=2000, max_wait_ms=300_000), ask(served, poll_interval_ms=120_000)
     paused, maria = ask(served, gates_again="always", max_wait_ms=1), signed_in(serving(POLICY))
+    held = ask(served, gates_again="always", waits=True, poll_interval_ms=120_000)
 
     def status(request):
         return maria.read(f"/requests/{request}")
@@ -131,6 +132,7 @@ def test_any_replica_warns_of_an_agent_that_stopped_polling_and_most_polls_write
     jump(60)
     assert "stopped asking" in status(quick)
     assert "The agent is waiting" in status(slow) and "The run is paused" in status(paused)
+    assert "The agent is waiting" in status(held)
     poll(served, quick)
     noted = rows(served, "approval_polls")
     jump(62)

@@ -12,7 +12,7 @@ from ...run.checkpoint import CannotResume
 from ...run.context import Binding
 from ...run.conversation import WITHHELD
 from ...run.endings import Abandoned
-from ...run.late_start import start_late
+from ...run.late_start import hold_approval, start_late
 from ...run.model_call import ModelCall
 from ...run.pause import PausableScope, ResumedScope
 from ...run.pending_call import Paused
@@ -101,6 +101,7 @@ __all__ = [
     "fields_of",
     "has_masks",
     "has_opened",
+    "hold_approval",
     "is_governed_tool",
     "is_in_call",
     "is_in_model_call",

@@ -18,6 +18,8 @@ from .tools import ANSWER_SECONDS, Call
 log = logging.getLogger("openbox_governance")
 
 _DRAIN_SECONDS = 5
+# The error code in the reason with which the official TypeScript client cancels a request that has timed out.
+_TIMED_OUT = "-32001"
 
 
 class ServerEnded(ConnectionError):
@@ -25,11 +27,12 @@ class ServerEnded(ConnectionError):
 
 
 async def relay(
-    governance: Governance, client: Streams, server: Streams, *, answer_seconds: float = ANSWER_SECONDS
+    governance: Governance, client: Streams, server: Streams, *, answer_seconds: float | None = None
 ) -> None:
     """Carry one connection, as one run, until the client closes it. Raises a refusal that ended the run.
 
     A call that still waits for approval after `answer_seconds` is answered so, and goes on when it is repeated.
+    Without it, calls go on waiting, until the client shows that it drops them.
     """
     kit.refuse_pause(governance, "An MCP connection")
     connection = Connection(governance, Peer(client), Peer(server), answer_seconds)
@@ -45,7 +48,7 @@ async def relay(
 
 
 class Connection:
-    def __init__(self, governance: Governance, client: Peer, server: Peer, answer_seconds: float) -> None:
+    def __init__(self, governance: Governance, client: Peer, server: Peer, answer_seconds: float | None) -> None:
         self._governance, self._client, self._server = governance, client, server
         self._answer_seconds = answer_seconds
         self._calls: dict[Call, asyncio.Task[None]] = {}
@@ -125,12 +128,23 @@ class Connection:
         if message.method == "notifications/cancelled" and "requestId" in params:
             self._passed.pop(id_key(params["requestId"]), None)
             if call := self._call_with(params["requestId"]):
+                if call.has_waited_long and _TIMED_OUT in str(params.get("reason")):
+                    self._answer_early()
                 self._calls[call].cancel()
                 call.request = None
                 if call.server_id is None:
                     return
                 message = notification(message.method, params | {"requestId": call.server_id})
         await self._server.send(message)
+
+    def _answer_early(self) -> None:
+        if self._answer_seconds is None:
+            self._answer_seconds = ANSWER_SECONDS
+            log.warning(
+                "The client timed out on a call that waited for approval, so its later calls are answered early. "
+                "Give --answer-within %g to do that from the start.",
+                ANSWER_SECONDS,
+            )
 
     def _call_with(self, request_id: object) -> Call | None:
         key = id_key(request_id)

@@ -41,7 +41,7 @@ class Call:
         server: Peer,
         request: JSONRPCRequest,
         schema: Any,
-        answer_seconds: float,
+        answer_seconds: float | None,
     ) -> None:
         self._client, self._server = client, server
         # The request that the client waits on. There is none between rounds.
@@ -65,10 +65,17 @@ class Call:
         # Whether the client was told to repeat the call, and has yet to.
         self.is_postponed = False
         self._repeated = asyncio.Event()
+        if answer_seconds is not None:
+            kit.hold_approval(self.activity, self._is_wanted)
 
     @property
     def progress_token(self) -> object:
         return object_at(self._params, "_meta").get("progressToken")
+
+    @property
+    def has_waited_long(self) -> bool:
+        """Whether an early answer would have reached the client by now."""
+        return self._is_waiting and asyncio.get_running_loop().time() - self._asked_at >= ANSWER_SECONDS
 
     async def serve(self) -> None:
         reply: RpcResponse
@@ -78,7 +85,7 @@ class Call:
                 self.stop_waiting()
                 if self.is_postponed:
                     # The client was told that the call has not run, so an approval alone must not run it.
-                    await kit.start_late(call, self._wait_for_repeat())
+                    await kit.start_late(call, self._is_wanted)
                 answer = await self._ask_server()
                 messages.set_result(call, answer)
             reply = messages.screened_response(0, answer, call.result)
@@ -89,7 +96,7 @@ class Call:
             reply = error(0, INTERNAL_ERROR, f"The governing proxy failed ({type(fault).__name__}).")
         finally:
             self.stop_waiting()
-        if await self._wait_for_repeat() and self.request is not None:
+        if await self._is_wanted() and self.request is not None:
             await self._reply(reply.model_copy(update={"id": self.request.id}))
 
     def is_repeated_by(self, request: JSONRPCRequest) -> bool:
@@ -122,7 +129,7 @@ class Call:
         self._is_waiting = True
         if self.request is None:
             return
-        if self._timer is None:
+        if self._timer is None and self._answer_seconds is not None:
             self._timer = asyncio.get_running_loop().call_at(self._asked_at + self._answer_seconds, self._postpone)
         if self._ticker is None and self.progress_token is not None:
             self._ticker = asyncio.ensure_future(self._tick())
@@ -149,8 +156,9 @@ class Call:
         self._repeated.clear()
         self._telling = asyncio.ensure_future(self._client.send(reply))
 
-    async def _wait_for_repeat(self) -> bool:
-        """Whether the client waits for an answer, now or within `REPEAT_SECONDS`."""
+    async def _is_wanted(self) -> bool:
+        """After a decision: whether the client waits for an answer, now or within `REPEAT_SECONDS`."""
+        self.stop_waiting()
         if self.is_postponed:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(REPEAT_SECONDS):

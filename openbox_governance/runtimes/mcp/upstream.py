@@ -15,7 +15,6 @@ from ...governance import Governance
 from .adapter import relay
 from .messages import Streams
 from .repair import REPAIRING_UTF8
-from .tools import ANSWER_SECONDS
 
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
@@ -51,7 +50,7 @@ class Proxy:
 
     governance: Governance
     upstream: Upstream
-    answer_seconds: float = ANSWER_SECONDS
+    answer_seconds: float | None = None
 
     async def serve(
         self, client: Streams, stop: asyncio.Future[Any], authorization: str | None = None

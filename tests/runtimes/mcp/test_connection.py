@@ -51,7 +51,7 @@ class End:
 
 class Wire:
     @contextlib.asynccontextmanager
-    async def open(self, answer_seconds=45, **options):
+    async def open(self, answer_seconds=None, **options):
         async with (
             Governance(on_tool_block="tell_model", instrument=False, **options) as self.governance,
             create_client_server_memory_streams() as (client, front),

@@ -1,11 +1,12 @@
 """Approvals that take longer than a client waits."""
 
 import asyncio
+import json
 
 import pytest
 
 from openbox_governance.observe import ApprovalDecided
-from openbox_governance.runtimes.mcp import tools
+from openbox_governance.runtimes.mcp import adapter, tools
 from openbox_governance.testing import FakeCore
 from openbox_governance.testing.conformance.suite import until
 from tests.runtimes.mcp.test_connection import POLICY, Wire, text
@@ -61,6 +62,31 @@ async def test_a_freeze_after_the_approval_stops_the_repeat(wire, edit):
     await decide(wire, "approve", args=edit)
     wire.governance.freezes.add(by="li", tool="pay", reason="an incident")
     assert "an incident" in await told(wire, 2) and await wire.is_quiet()
+
+
+async def test_a_repeat_is_judged_by_the_policy_of_its_own_moment(tmp_path):
+    (policy := tmp_path / "p.yaml").write_text(json.dumps({"version": 1, **POLICY}))
+    async with Wire().open(answer_seconds=0.05, policy=policy, store=tmp_path / "store.db") as wire:
+        await told(wire, 1)
+        await decide(wire, "approve")
+        rules = [*POLICY["rules"], {"id": "new", "tool": "pay", "verdict": "block"}]
+        policy.write_text(json.dumps({"version": 1, "rules": rules}))
+        assert 'rule "new"' in await told(wire, 2) and await wire.is_quiet()
+        assert [each.outcome for each in wire.governance.approvals.history()] == ["overruled"]
+
+
+async def test_by_default_a_call_goes_on_waiting_until_the_client_times_out_on_one(tmp_path, monkeypatch):
+    for module in (tools, adapter):
+        monkeypatch.setattr(module, "ANSWER_SECONDS", 0.01)
+    async with Wire().open(policy=POLICY, store=tmp_path / "store.db") as wire:
+        for id, reason in enumerate(["The user left.", "McpError: MCP error -32001: Request timed out"]):
+            await wire.client.call(id, "pay")
+            await until(wire.governance.approvals.pending)
+            await asyncio.sleep(0.1)
+            assert await wire.is_quiet()
+            await wire.client.send(method="notifications/cancelled", params={"requestId": id, "reason": reason})
+            await until(lambda: not wire.governance.approvals.pending())
+        assert "has not run" in await told(wire, 2)
 
 
 async def test_a_repeat_runs_the_approvers_edit(wire):
