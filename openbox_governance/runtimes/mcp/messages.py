@@ -69,6 +69,8 @@ def error_result(text: str) -> Json:
 
 
 NO_TASKS = "The governing proxy cannot screen a result that comes later, as a task's does. Call the tool directly."
+# It ends each error that stands in for an answer that was lost on the way.
+MAY_HAVE_RUN = "A tool that was called may have run."
 
 _FIELDS = ("name", "arguments", "task", "requestState", "inputResponses", "_meta")
 
@@ -112,7 +114,10 @@ def _folded(key: str) -> str:
 def set_result(call: ToolCall, answer: RpcResponse) -> None:
     """Give the call the server's response, as the policy is to see it."""
     if isinstance(answer, JSONRPCError):
-        call.failure = ToolFailed(f"the server answered with error {answer.error.code}")
+        if answer.error.message.endswith(MAY_HAVE_RUN):
+            call.failure = Abandoned("the server's answer was lost")
+        else:
+            call.failure = ToolFailed(f"the server answered with error {answer.error.code}")
         call.result = answer.error.model_dump(exclude_unset=True, exclude={"code"})
     elif _comes_later(answer.result):
         call.failure = Abandoned("the server put its result off, as for a task")

@@ -14,6 +14,11 @@ from .messages import Streams, id_key, object_at
 from .remote_http import Endpoint, HttpClient
 
 _GOODBYE_SECONDS = 5
+# How the errors begin that the transport makes up, for a request that the server took and did not answer.
+_LOST = (
+    *("SSE stream ended", "SSE stream failed", "Failed to parse SSE message", "Failed to parse JSON response"),
+    *("Unexpected content type", "server answered a request with 202"),
+)
 _VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 
 
@@ -67,6 +72,8 @@ class _Session:
             elif isinstance(answer, types.JSONRPCError):
                 self._methods.pop(id_key(answer.id), None)
                 self._has_ended = self._http.has_lost_session
+                if cause := next(filter(answer.error.message.startswith, _LOST), None):
+                    answer.error.message = self._http.lost(cause)
         return item
 
     def _learn(self, method: str | None, result: dict[str, Any]) -> None:

@@ -12,7 +12,7 @@ import httpx2
 from mcp.types import INTERNAL_ERROR
 from openbox_core.errors import OpenBoxConfigError
 
-from .messages import error, object_at
+from .messages import MAY_HAVE_RUN, error, object_at
 from .repair import Lines, repaired
 
 log = logging.getLogger("openbox_governance")
@@ -22,6 +22,7 @@ _SECRET_NAME = re.compile("key|token|secret|auth|sig|pass|credential", re.IGNORE
 _SHORTEST_SECRET, _SHORTEST_SECRET_PATH = 8, 24
 _MAX_REDIRECTS = 3
 _CREDENTIALS = "Check the client's Authorization header, or OPENBOX_MCP_AUTHORIZATION."
+_CERTIFICATE = "Check its certificate. If a private authority signed it, set SSL_CERT_FILE to that one's PEM file."
 _WAYS_OUT = {401: _CREDENTIALS, 403: _CREDENTIALS} | dict.fromkeys(
     (404, 405), "Check that --url is its Streamable HTTP endpoint, which often ends in /mcp."
 )
@@ -40,6 +41,11 @@ class Endpoint:
         self.url = given.copy_with(userinfo=b"")
         self.origin = _origin(given)
         self.is_loopback = given.host in ("localhost", "127.0.0.1", "::1")
+        # Made here, because a client that ignores the environment's proxies would ignore its certificates too.
+        try:
+            self.trust = httpx2.create_ssl_context(trust_env=given.scheme == "https")
+        except OSError as fault:
+            raise OpenBoxConfigError(f"SSL_CERT_FILE must name a file of PEM certificates: {fault}") from None
         self.authorization = (authorization or "").strip() or None
         if self.authorization and not re.fullmatch(r"[!-~]+ +[ -~]+", self.authorization):
             raise OpenBoxConfigError(
@@ -76,6 +82,7 @@ class HttpClient(httpx2.AsyncClient):
             # A tool may be silent for as long as its client cares to wait.
             timeout=httpx2.Timeout(30, connect=10, read=None),
             trust_env=not endpoint.is_loopback,
+            verify=endpoint.trust,
         )
         self.has_lost_session = False
         self._endpoint, self._spellings = endpoint, endpoint.spellings(authorization)
@@ -92,10 +99,10 @@ class HttpClient(httpx2.AsyncClient):
                 await response.aclose()
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as fault:
             cause = str(fault) or type(fault).__name__
-            return self._failure(request, 502, f"cannot be reached ({cause}). Check --url, and that the server runs.")
+            way_out = _CERTIFICATE if "CERTIFICATE_VERIFY_FAILED" in cause else "Check --url, and that the server runs."
+            return self._failure(request, 502, f"cannot be reached ({cause}). {way_out}")
         except httpx2.RequestError as fault:
-            said = f"broke off ({type(fault).__name__}). A tool that was called may have run."
-            return self._failure(request, 502, said)
+            return self._failure(request, 502, f"broke off ({type(fault).__name__}). {MAY_HAVE_RUN}")
 
     async def _follow(self, request: httpx2.Request) -> httpx2.Response:
         response = await super().send(request, stream=True)
@@ -119,7 +126,14 @@ class HttpClient(httpx2.AsyncClient):
             body = self._clean((await response.aread()).decode(errors="replace"))
             if _is_rpc_error(body):
                 return httpx2.Response(status, json={"id": None} | json.loads(body), request=request)
-        return self._failure(request, status, f"{said}. {_WAYS_OUT.get(status, 'Its own log may say why.')}")
+        way_out = _WAYS_OUT.get(status, "Its own log may say why.")
+        return self._failure(request, status, f"{said}. {way_out}" + (f" {MAY_HAVE_RUN}" if status >= 500 else ""))
+
+    def lost(self, cause: str) -> str:
+        """Log that an answer did not arrive whole, and return the same words for the client."""
+        said = f"The MCP server at {self._endpoint.origin} gave no usable answer ({cause}). {MAY_HAVE_RUN}"
+        log.warning("%s", said)
+        return said
 
     def _failure(self, request: httpx2.Request, status: int, what: str) -> httpx2.Response:
         said = self._clean(f"The MCP server at {self._endpoint.origin} {what}")

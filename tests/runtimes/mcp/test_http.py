@@ -19,11 +19,12 @@ from typer.testing import CliRunner
 
 from openbox_governance import Governance
 from openbox_governance.cli.app import app as command_line
-from openbox_governance.runtimes.mcp import ServerEnded, listener, sessions
+from openbox_governance.runtimes.mcp import ServerEnded, listener, sessions, stdio
 from openbox_governance.runtimes.mcp.remote import Remote
 from openbox_governance.runtimes.mcp.upstream import Command, Proxy
 from openbox_governance.testing import FakeCore
 from openbox_governance.testing.conformance.suite import until
+from tests.certificates import Authority
 from tests.runtimes.harnesses.mcp import pipes
 
 TOKEN, KEY = "tok-5f1c9a77e2", "key-90b3d4aa61"
@@ -53,23 +54,23 @@ exec(RAW_SERVER, raw_server := {"__name__": "raw"})
 
 
 @contextlib.asynccontextmanager
-async def served(app, lifespan="off"):
+async def served(app, lifespan="off", **tls):
     with socket.create_server(("127.0.0.1", 0)) as port:
-        server = listener._Server(uvicorn.Config(app, log_config=None, access_log=False, lifespan=lifespan))
+        server = listener._Server(uvicorn.Config(app, log_config=None, access_log=False, lifespan=lifespan, **tls))
         serving = asyncio.ensure_future(server.serve([port]))
         try:
-            yield f"http://127.0.0.1:{port.getsockname()[1]}/mcp"
+            yield f"{'https' if tls else 'http'}://127.0.0.1:{port.getsockname()[1]}/mcp"
         finally:
             server.should_exit = True
             await serving
 
 
-def scripted(respond):
+def scripted(respond, **tls):
     async def app(scope, receive, send):
         request = Request(scope, receive)
         await respond(request, json.loads(await request.body() or "{}"))(scope, receive, send)
 
-    return served(app)
+    return served(app, **tls)
 
 
 def raw(request, message, kind="application/json"):
@@ -326,6 +327,39 @@ async def test_half_an_emoji_is_delivered_and_a_result_that_is_too_deep_is_expla
             assert (await client.call_tool("look", {"raw": cut})).content[0].text == "😀 \ufffd"
 
 
+async def test_a_private_authority_is_trusted_only_once_it_is_named(governance, tmp_path, monkeypatch):
+    authority = Authority(tmp_path)
+    certificate, key = authority.issue()
+    async with scripted(raw, ssl_certfile=certificate, ssl_keyfile=key) as url:
+        with pytest.RaisesGroup(pytest.RaisesExc(MCPError, match="SSL_CERT_FILE"), flatten_subgroups=True):
+            async with over_pipes(governance, Remote(url)):
+                pass
+        monkeypatch.setenv("SSL_CERT_FILE", authority.file)
+        async with over_pipes(governance, Remote(url)) as (client, _):
+            assert (await client.list_tools()).tools == []
+
+
+async def test_a_call_whose_answer_is_lost_is_recorded_as_outcome_unknown():
+    answers = [Response(media_type="text/event-stream"), Response("{", media_type="application/json")]
+    answers += [Response(status_code=504), Response(status_code=202), Response(media_type="text/html")]
+    left = list(answers)
+
+    def respond(request, message):
+        return left.pop() if message.get("method") == "tools/call" else raw(request, message)
+
+    with FakeCore() as core:
+        async with (
+            Governance(instrument=False, **core.options) as governance,
+            scripted(respond) as url,
+            over_pipes(governance, Remote(url)) as (client, _),
+        ):
+            for _ in answers:
+                with pytest.raises(MCPError, match="may have run"):
+                    await client.call_tool("pay")
+        outcomes = [each["metadata"].get("outcome") for each in core.find(event="ActivityCompleted")]
+        assert outcomes == ["outcome unknown"] * len(answers)
+
+
 @pytest.mark.parametrize(
     ("url", "authorization"),
     [
@@ -345,3 +379,25 @@ def test_a_bad_url_or_credential_is_refused_without_being_shown(url, authorizati
 def test_misuse_is_refused_before_anything_starts(args):
     done = CliRunner().invoke(command_line, ["mcp", *args])
     assert done.exit_code == 2 and ("name one MCP server" in done.output or "above 0" in done.output)
+
+
+@pytest.mark.parametrize(
+    ("args", "seconds"),
+    [
+        (["cat"], None),
+        (["--answer-within", "9", "cat"], 9),
+        (["--listen", "0", "cat"], 45),
+        (["--url", "http://localhost/"], 45),
+    ],
+)
+def test_plain_stdio_is_answered_early_only_when_asked(monkeypatch, tmp_path, args, seconds):
+    given = []
+
+    async def serve(proxy, *_):
+        given.append(proxy.answer_seconds)
+
+    monkeypatch.setattr(stdio, "serve_pipes", serve)
+    monkeypatch.setattr(listener, "serve_http", serve)
+    (policy := tmp_path / "p.yaml").write_text("version: 1\n")
+    CliRunner().invoke(command_line, ["mcp", "--policy", str(policy), "--store", str(tmp_path / "s.db"), *args])
+    assert given == [seconds]
