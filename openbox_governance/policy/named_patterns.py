@@ -5,15 +5,13 @@ import re
 from collections.abc import Mapping
 
 from .conditions import InvalidCondition
-from .conditions.patterns import InvalidPattern, written_pattern
+from .conditions.patterns import ONLY_RE2, InvalidPattern, written_pattern
 from .conditions.syntax import parse
 from .conditions.tokens import tokenize
 from .document import Node
 from .errors import quote, way_out
 
 Patterns = Mapping[str, str]
-# It matches the empty text, and only RE2 knows it. So the pattern is spared the slow reading that 0.1 gave to patterns.
-_ONLY_RE2 = r"\Q\E"
 
 
 def read_named_patterns(section: Node | None) -> Patterns:
@@ -24,10 +22,10 @@ def read_named_patterns(section: Node | None) -> Patterns:
         if not re.fullmatch(r"(?!(true|false|null|in)$)[A-Za-z_]\w*", name, re.ASCII):
             raise place.error(f"a condition could not name {what}. Use letters, digits and _, and no keyword.")
         items = node.one_or_more(what)
-        patterns[name] = _ONLY_RE2 + "|".join(f"(?:{_text(item, what)})" for item in items)
+        patterns[name] = ONLY_RE2 + "|".join(f"(?:{_text(item, what)})" for item in items)
         if fault := _fault(patterns[name]):
             # The items are compiled alone only now, since a hook loads the policy for every call.
-            item = next((item for item in items if _fault(_ONLY_RE2 + _text(item, what))), node)
+            item = next((item for item in items if _fault(ONLY_RE2 + _text(item, what))), node)
             raise item.place.error(f"{what} is not a regular expression: {fault}. Put \\ before a sign that is text.")
     return patterns
 

@@ -59,6 +59,8 @@ def judge():
         ("touch ../x", "reaching-outside"),
         ("echo >> ~/.profile", "stay-in-the-project"),
         ("rm -r build src", "deleting-work"),
+        ("mv src /tmp/x", "moving-work-out"),
+        ("mv /tmp/x src/x.py; mv src/app.py src/main.py", None),
         ("git restore src", "destroying-work"),
         ("git -C src push", "publishing"),
         ("make deploy", "deploying"),

@@ -14,7 +14,8 @@ from tests.authoring.recording import command
 def test_every_starter_passes_lint_and_its_own_tests(starter):
     assert command("init", "--starter", starter).status == 0
     assert "\ntests:\n" in Path("openbox.yaml").read_text()
-    assert command("policy", "lint", "openbox.yaml").status == 0
+    linted = command("policy", "lint", "openbox.yaml")
+    assert linted.status == 0 and "know only ASCII" not in str(linted)
     assert command("policy", "test", "openbox.yaml").status == 0
 
 

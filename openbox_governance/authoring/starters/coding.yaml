@@ -164,6 +164,14 @@ rules:
     verdict: require_approval
     reason: This deletes a folder, a database or many files, which a build does not make again.
 
+  - id: moving-work-out
+    event: process
+    when: >-
+      has(process.paths) && has(process.program) && process.program == "mv" && size(process.paths) > 1 &&
+      process.paths[0].matches(patterns.project) && !process.paths.all(p, p.matches(patterns.project))
+    verdict: require_approval
+    reason: This moves work out of the project.
+
   # Commands, by their words.
   - id: reading-secret-variables
     event: process
