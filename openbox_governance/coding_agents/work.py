@@ -77,6 +77,14 @@ def _monitor(call: _Call) -> Iterator[JsonObject]:
     return _shell(call) if "command" in call.args else iter(())
 
 
+def _skill(call: _Call) -> Iterator[JsonObject]:
+    from .skills import commands_of  # few calls need it
+
+    if call.sees_files:
+        for command in commands_of(call.text("skill"), call.text("args", default=""), call.cwd):
+            yield from _shell(_Call("Bash", {"command": command}, call.cwd, call.sees_files))
+
+
 def _file(operation: str, path: str | None) -> JsonObject:
     return {"hook_type": "file_operation", "file_operation": operation, "file_path": path}
 
@@ -178,6 +186,7 @@ _TOOLS: dict[str, Callable[[_Call], Iterator[JsonObject]]] = {
     for names, describe in (
         ("Bash PowerShell shell shell_command exec_command run_shell_command", _shell),
         ("Monitor", _monitor),
+        ("Skill", _skill),
         ("Read read_file view_image", _on_file("read")),
         ("Write write_file", _on_file("write")),
         ("Edit MultiEdit NotebookEdit replace", _on_file("read", "write")),

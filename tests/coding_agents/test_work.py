@@ -70,3 +70,21 @@ def test_a_server_does_not_look_for_an_agents_files_on_its_own_disk(tmp_path):
     [read] = work_of("Read", {"file_path": "link"}, str(tmp_path), sees_files=False)
     assert read["file_path"] == f"{tmp_path}/link"
     assert len(work_of("Grep", {"glob": "*"}, str(tmp_path), sees_files=False)) == 1
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("skills/tidy/SKILL.md", "Now: !`touch a`"),
+        ("skills/other/SKILL.md", "---\r\nname: tidy\r\n---\r\n```!\r\ntouch a```"),
+        ("commands/team/tidy.md", "!`$ARGUMENTS`"),
+    ],
+)
+def test_the_commands_in_a_skill_are_judged_before_it_loads(local, tmp_path, monkeypatch, file, text):
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path / "own"))
+    (path := tmp_path / ".claude" / file).parent.mkdir(parents=True)
+    path.write_text(text)
+    when = 'has(process.program) && process.program == "touch"'
+    session = local(f"rules: [{{id: no-touch, event: process, when: '{when}', verdict: block}}]")
+    assert "no-touch" in str(session.call("Skill", skill="tidy", args="touch a"))
+    assert session.call("Skill", skill="absent") == {}
