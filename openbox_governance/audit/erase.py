@@ -1,5 +1,6 @@
 """Removing content from the record, and recording that it was removed."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,8 +26,19 @@ class Erasure:
     freezes: tuple[str, ...] = ()
 
 
-def erase(store: Store, wanted: Filter, *, by: str, dry_run: bool = False, progress: Progress | None = None) -> Erasure:
-    """Erase the matching records of ended runs. Old copies stay in the database's files until `store.scrub()`."""
+def erase(
+    store: Store,
+    wanted: Filter,
+    *,
+    by: str,
+    dry_run: bool = False,
+    progress: Progress | None = None,
+    would_end: Collection[str] = (),
+) -> Erasure:
+    """Erase the matching records of ended runs. Old copies stay in the database's files until `store.scrub()`.
+
+    A dry run counts the runs in `would_end` as ended.
+    """
     if not wanted.context and wanted.until is None:
         raise AuditError("Say what to erase: a context value, or a time before which everything goes.")
     # The erasure record keeps the context's names only. Even a keyed hash of a value would let a guess be checked.
@@ -46,6 +58,7 @@ def erase(store: Store, wanted: Filter, *, by: str, dry_run: bool = False, progr
                 run = runs.find(tx, last_run := record.run_id)
             # A run that ends meanwhile is still left whole, and not erased from its middle on.
             is_open = record.run_id in open_runs or (run is not None and run.ended_at is None)
+            is_open = is_open and not (dry_run and record.run_id in would_end)
         if is_open:
             open_runs.add(record.run_id)
         elif dry_run:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..store import Transaction, run_records
+from ..store import Transaction, leases, run_records
 from ..store.clock import as_text
 from ..store.runs import Run
 from .reading import event_of
@@ -33,8 +33,13 @@ class RunSummary:
     refusals: int
     approved_by: tuple[str, ...]
     identity: str
-    # A coding agent's session. It never ends, and its model calls, tokens and cost are not seen.
+    # A coding agent's session. It can always be resumed, and its model calls, tokens and cost are not seen.
     is_session: bool = False
+
+    @property
+    def shown_status(self) -> str:
+        """Nobody knows whether a session's agent is at work, so it is not said to be running."""
+        return "open" if self.is_session and self.status == "running" else self.status
 
 
 def summaries_of(tx: Transaction, runs: Sequence[Run]) -> list[RunSummary]:
@@ -68,7 +73,7 @@ def summaries_of(tx: Transaction, runs: Sequence[Run]) -> list[RunSummary]:
             refusals=refusals[run.run_id],
             approved_by=tuple(dict.fromkeys(approvers[run.run_id])),
             identity=run.identity,
-            is_session=run.run_id in firsts and firsts[run.run_id].is_detached,
+            is_session=run.holder == leases.DETACHED or (run.run_id in firsts and firsts[run.run_id].is_detached),
         )
         for run in runs
     ]

@@ -15,7 +15,7 @@ _CALLS = ("tool", "model", "http", "db", "file", "process", "operation")
 _OUTCOMES = ("completed", "failed", "cancelled", "terminated", "not run", "may have partly run", "outcome unknown")
 _OUR_NOTES = ("paused", "resumed", "stopped", "withdrawn", "unchecked", "turn_end")
 _KINDS = {"tool_result": "tool", "reply": "model", "operation_result": "operation"}
-_SESSION_NOTES = {"turn_ended": "turn ended", "late_result": "late result"}
+_SESSION_NOTES = {"turn_ended": "turn ended", "exited": "agent exited", "late_result": "late result"}
 _RAISED = ("Blocked", "Halted", "Rejected", "Expired")
 _LONGEST_NAME = 200
 

@@ -33,6 +33,7 @@ from .verify_file import BeganAfter, ExportFile, Filtered, check_file
 
 if TYPE_CHECKING:
     from ..audit import Filter
+    from ..audit.erase import Erasure
     from ..store import Store
 
 app = typer.Typer(help="Prove, export and erase the record.", no_args_is_help=True, rich_markup_mode=None)
@@ -188,18 +189,16 @@ def prune(
 
 
 def _remove(wanted: "Filter", address: str, *, dry_run: bool, yes: bool, scrub: bool, as_json: bool) -> None:
-    from .. import audit
-    from ..approvals.keyboard import os_user
-
     say_period(wanted)
     with current_store(address) as store:
         if not dry_run and not yes and sys.stdin and sys.stdin.isatty():
-            with progress("Counting") as report:
-                count = audit.erase(store, wanted, by=os_user(), dry_run=True, progress=report).records
-            if count:
-                typer.confirm(f"Erase {count:,} records from {store.where} for good?", abort=True, err=True)
-        with progress("Counting" if dry_run else "Erasing") as report:
-            done = audit.erase(store, wanted, by=os_user(), dry_run=dry_run, progress=report)
+            done, sessions = _erase(store, wanted, dry_run=True)
+            if done.records:
+                also = f", and end {len(sessions):,} coding agents' sessions" if sessions else ""
+                typer.confirm(
+                    f"Erase {done.records:,} records from {store.where} for good{also}?", abort=True, err=True
+                )
+        done, sessions = _erase(store, wanted, dry_run=dry_run)
         if wanted.until is not None and not dry_run:
             _prune_facts(store, wanted.until)
         # Also when nothing matched, so that a second run finishes the work of one that was cut short.
@@ -207,9 +206,11 @@ def _remove(wanted: "Filter", address: str, *, dry_run: bool, yes: bool, scrub: 
             typer.echo("Removing old copies from the store's files.", err=True)
             store.scrub()
     if as_json:
-        typer.echo(json.dumps(asdict(done) | {"dry_run": dry_run, "scrubbed": scrubbed}))
+        typer.echo(json.dumps(asdict(done) | {"dry_run": dry_run, "scrubbed": scrubbed, "ended_sessions": sessions}))
     else:
         typer.echo(f"Records {'that would be ' if dry_run else ''}erased: {done.records:,}.")
+        if sessions:
+            typer.echo(f"Coding agents' sessions {'that would be ' if dry_run else ''}ended: {len(sessions):,}.")
         if not scrub and not dry_run:
             typer.echo("Old copies may stay in the store's files until this is run without --no-scrub.")
         for run_id in done.open_runs:
@@ -217,6 +218,18 @@ def _remove(wanted: "Filter", address: str, *, dry_run: bool, yes: bool, scrub: 
         for freeze_id in done.freezes:
             typer.echo(f"Freeze {freeze_id} is in force, so it keeps this value. Run this again once it is lifted.")
     raise typer.Exit(1 if done.open_runs or done.freezes else 0)
+
+
+def _erase(store: "Store", wanted: "Filter", *, dry_run: bool) -> tuple["Erasure", list[str]]:
+    """Also returns the coding agents' sessions that were ended for it."""
+    from .. import audit
+    from ..approvals.keyboard import os_user
+    from ..engine.stopping import end_resting_sessions
+
+    sessions = end_resting_sessions(store, wanted.context, wanted.until, dry_run=dry_run)
+    with progress("Counting" if dry_run else "Erasing") as report:
+        done = audit.erase(store, wanted, by=os_user(), dry_run=dry_run, progress=report, would_end=set(sessions))
+    return done, sessions
 
 
 def _prune_facts(store: "Store", before: int) -> None:

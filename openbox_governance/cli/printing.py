@@ -1,6 +1,5 @@
 """Prints runs as a table or a tree. Every value goes in as `Text`, so none is read as markup."""
 
-import itertools
 import json
 from collections.abc import Iterator, Sequence
 
@@ -38,7 +37,7 @@ def print_runs(found: Sequence[RunSummary]) -> None:
         # Eight characters tell random ids apart, but another SDK's ids may all begin alike.
         short = run.run_id[:8] if len(run.run_id) == 36 and run.run_id[14] == "4" else run.run_id
         agent = f"{run.agent} (sub-agent)" if run.parent_id else run.agent
-        cells = (short, _time(run.started_at), agent, run.status, run.tool_calls, run.refusals)
+        cells = (short, _time(run.started_at), agent, run.shown_status, run.tool_calls, run.refusals)
         more = ("unknown" if run.is_session else run.tokens, _cost(run), run.identity, ", ".join(run.approved_by))
         table.add_row(*(Text(visible(str(cell))) for cell in (*cells, *more)))
     _print(table)
@@ -56,12 +55,8 @@ def print_run(store: Store, prefix: str, *, full: bool = False) -> None:
     context = [_fact(Fact("context", values=(summary.context,)), width)] if has_context else []
     lines = [*_run_lines(summary), *context, *_policy_lines(files, ())]
     placed: dict[Node | None, tuple[Tree, tuple[PolicyFile, ...]]] = {top: (Tree(Text("\n").join(lines)), files)}
-    for before, node in itertools.pairwise([top, *nodes]):
+    for node in nodes:
         entry, (branch, above) = entries[node], placed[node.parent]
-        # An agent that exits reports the end of its last turn again.
-        is_repeat = entry.kind == "turn ended" and before is not top and entries[before].kind == entry.kind
-        if is_repeat and not entry.damaged:
-            continue
         if entry.kind not in ("run started", "run ended") or entry.facts or entry.damaged:
             lines = [*_entry_lines(entry, width), *_policy_lines(entry.policies, above)]
             branch = branch.add(Text("\n").join(lines))
@@ -77,8 +72,7 @@ def _policy_lines(files: tuple[PolicyFile, ...], above: tuple[PolicyFile, ...]) 
 
 def _run_lines(run: RunSummary) -> Iterator[Text]:
     kind = "Sub-agent" if run.parent_id else "Session" if run.is_session else "Run"
-    status = "open" if run.is_session and run.status == "running" else run.status
-    yield Text(visible(f"{kind} {run.run_id}: {status}"), "bold")
+    yield Text(visible(f"{kind} {run.run_id}: {run.shown_status}"), "bold")
     calls = f"tool calls {run.tool_calls}, model calls {run.model_calls}, refused {run.refusals}"
     usage = f"{calls}, tokens {run.tokens}, cost {_cost(run)}"
     if run.is_session:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from ..protocol.values import JsonObject, texts_in
 
-Stage = Literal["prompt", "call", "result", "failure", "turn_end", "other"]
+Stage = Literal["prompt", "call", "result", "failure", "turn_end", "exit", "other"]
 
 _CLAUDE_CODE: dict[str, Stage] = {
     "UserPromptSubmit": "prompt",
@@ -14,14 +14,14 @@ _CLAUDE_CODE: dict[str, Stage] = {
     "PostToolUse": "result",
     "PostToolUseFailure": "failure",
     "Stop": "turn_end",
-    "SessionEnd": "turn_end",
+    "SessionEnd": "exit",
 }
 _GEMINI: dict[str, Stage] = {
     "BeforeAgent": "prompt",
     "BeforeTool": "call",
     "AfterTool": "result",
     "AfterAgent": "turn_end",
-    "SessionEnd": "turn_end",
+    "SessionEnd": "exit",
 }
 # Claude Code drops a replacement that does not have the result's own shape, and these keys tell its shapes apart.
 _SHAPE_KEYS = frozenset({"type", "mode", "status", "mimeType", "media_type"})
@@ -88,6 +88,9 @@ class Format:
         """Whether the agent would put our question to the person at it."""
         return False
 
+    def is_from_sub_agent(self, event: HookEvent) -> bool:
+        return False
+
     def go_ahead(self, event: HookEvent, args: JsonObject | None, question: str | None) -> Answer:
         return Answer()
 
@@ -97,7 +100,7 @@ class Format:
         return Answer({"decision": self.deny, "reason": text.strip() or "(empty)"})
 
     def refuse(self, event: HookEvent, why: str, *, halts: bool = False) -> Answer:
-        if event.stage in ("turn_end", "other"):
+        if event.stage in ("turn_end", "exit", "other"):
             return Answer(error=why)  # to refuse the end of a turn would make the agent go on
         return Answer(self._refusal(event, why) | (self._halt(event, why) if halts else {}))
 
@@ -116,6 +119,9 @@ class ClaudeCode(Format):
 
     def asks_user(self, event: HookEvent) -> bool:
         return event.fields.get("permission_mode") in ("default", "acceptEdits", "plan")
+
+    def is_from_sub_agent(self, event: HookEvent) -> bool:
+        return bool(event.fields.get("agent_id"))
 
     def go_ahead(self, event: HookEvent, args: JsonObject | None, question: str | None) -> Answer:
         said: JsonObject = {} if args is None else {"updatedInput": args}

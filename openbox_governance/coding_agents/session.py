@@ -11,7 +11,7 @@ from typing import Protocol
 
 from openbox_core.errors import OpenBoxError
 
-from ..protocol.detached import POLL_SECONDS, TURN_ENDED, DetachedRun, changed_content, work_in
+from ..protocol.detached import EXITED, IN_SUB_AGENT, POLL_SECONDS, TURN_ENDED, DetachedRun, changed_content, work_in
 from ..protocol.events import GovernanceEvent
 from ..protocol.factories import RunIdentity
 from ..protocol.polls import ApprovalStatus
@@ -74,8 +74,8 @@ class _Exchange:
 
     def answer(self) -> Answer:
         event = self._event
-        if event.stage == "turn_end":
-            self._backend.evaluate(self._run.note(TURN_ENDED, {}))
+        if event.stage in ("turn_end", "exit"):
+            self._backend.evaluate(self._run.note(EXITED if event.stage == "exit" else TURN_ENDED, {}))
             return Answer()
         if event.stage == "prompt":
             verdict = self._settled(self._run.prompt(event.text("prompt")))
@@ -186,7 +186,9 @@ class _Exchange:
 
     def _own_id(self) -> str | None:
         given = self._event.fields.get("tool_use_id")
-        return _as_id(given) if isinstance(given, str) and given else None
+        if not (isinstance(given, str) and given):
+            return None
+        return (IN_SUB_AGENT if self._format.is_from_sub_agent(self._event) else "") + _as_id(given)
 
     def _id_prefix(self) -> str:
         """Gemini CLI gives its calls no ids, so a result is paired with a call of the same tool and the same work."""

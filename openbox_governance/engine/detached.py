@@ -8,7 +8,7 @@ import secrets
 from dataclasses import replace
 
 from ..policy import Decision, Policy, Quorum, Unscannable
-from ..protocol.detached import ends_turn, move_to_row
+from ..protocol.detached import EXITED, IN_SUB_AGENT, ends_turn, move_to_row
 from ..protocol.events import end_key, start_key
 from ..protocol.verdicts import Verdict
 from ..store import Transaction, approvals, placeholders, records
@@ -41,7 +41,7 @@ def find_its_row(tx: Transaction, run: Run, arrival: Arrival) -> None:
 
 
 def follow_turns(evaluation: Evaluation) -> None:
-    """Between turns the clock of `budgets.seconds` stops, and no result is still to come."""
+    """Between turns the clock of `budgets.seconds` stops, and only a sub-agent's results are still to come."""
     event, facts = evaluation.event, evaluation.facts
     if not event.additions.detached:
         return
@@ -49,7 +49,8 @@ def follow_turns(evaluation: Evaluation) -> None:
     if has_turn_ended or event.kind == "prompt":
         # A call in the background may still wait for a person, and will then close its own row.
         keeps_waiting = facts.waits()
-        rows = open_rows(facts.tx, facts.run)
+        has_exited = has_turn_ended and event.name == EXITED
+        rows = [row for row in open_rows(facts.tx, facts.run) if has_exited or not row.startswith(IN_SUB_AGENT)]
         close_rows(
             facts.tx, facts.run, [row for row in rows if not keeps_waiting or _was_allowed(facts.tx, facts.run, row)]
         )

@@ -12,6 +12,9 @@ from .values import JsonObject
 from .verdicts import Verdict
 
 TURN_ENDED: Final = "turn_ended"
+EXITED: Final = "exited"
+# How the id of a sub-agent's call begins. A sub-agent may work on in the background after the turn has ended.
+IN_SUB_AGENT: Final = "sub:"
 POLL_SECONDS = 0.25
 
 
@@ -48,7 +51,7 @@ class DetachedRun:
         about = (self.identity, call.activity_id, str(call.name))
         return self._stamped(factories.activity_completed(*about, ending, 0, completion))
 
-    def note(self, name: Literal["turn_ended", "withdrawn"], fields: Mapping[str, object]) -> GovernanceEvent:
+    def note(self, name: Literal["turn_ended", "exited", "withdrawn"], fields: Mapping[str, object]) -> GovernanceEvent:
         return self._stamped(factories.note(self.identity, name, fields))
 
     def _stamped(self, event: GovernanceEvent) -> GovernanceEvent:
@@ -64,7 +67,7 @@ def work_in(event: GovernanceEvent) -> list[JsonObject]:
 
 
 def ends_turn(event: GovernanceEvent) -> bool:
-    return bool(event.additions.detached) and event.kind == "note" and event.name == TURN_ENDED
+    return bool(event.additions.detached) and event.kind == "note" and event.name in (TURN_ENDED, EXITED)
 
 
 def changed_content(event: GovernanceEvent, verdict: Verdict) -> Any:

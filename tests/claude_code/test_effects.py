@@ -148,5 +148,11 @@ def test_the_starter_guards_its_policy_and_waits_for_the_console(project, servin
         "tool Bash  block  (not run)",
         "tool Bash  approved  (completed",
         "turn ended",
+        "agent exited",
     ]
     assert shown.count("approved by approver") == 1
+    page.goto(f"{served.url}/runs")
+    expect(page.locator("td .tag")).to_have_text("open")
+    page.get_by_role("link", name="claude-code").click()
+    expect(page.locator("h1 .tag")).to_have_text("open")
+    expect(page.get_by_text("turn ended")).to_have_count(1)
