@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
@@ -48,7 +49,7 @@ _AGENTS = {
         ".claude/settings.json",
         (*_TOOL_GATES, "PostToolUseFailure"),
         ("Stop", "SessionEnd"),
-        "Start Claude Code in that folder.",
+        "Start Claude Code in that folder. Started in a folder below it, it is not governed.",
     ),
     "codex": _Agent(
         ".codex/hooks.json",
@@ -65,6 +66,7 @@ _AGENTS = {
     ),
 }
 _LOCAL_FILE = ".claude/settings.local.json"
+_NO_ATTACHMENTS = "CLAUDE_CODE_DISABLE_ATTACHMENTS"
 _ENDING_SECONDS = 30
 _OUR_COMMAND = re.compile(r"""(^|[\s/])openbox[-_]governance['"]? hook .*--format""")
 
@@ -115,6 +117,9 @@ def install(
     if api_url:
         typer.echo("Set OPENBOX_API_KEY to an agent's key where the agent runs. Without it, every prompt is refused.")
     typer.echo(_AGENTS[agent].next_step)
+    if agent == "claude-code":
+        for warning in _unseen_by_hooks([each.settings for each in (file, *others)]):
+            typer.echo(f"Warning: {warning}", err=True)
 
 
 @app.command()
@@ -180,6 +185,20 @@ def _remove(files: list[SettingsFile]) -> bool:
 def _has_hooks_off(file: SettingsFile) -> bool:
     gemini = file.settings.get("hooksConfig")
     return file.settings.get("disableAllHooks") is True or (isinstance(gemini, dict) and gemini.get("enabled") is False)
+
+
+def _unseen_by_hooks(settings: list[JsonObject]) -> Iterator[str]:
+    """What Claude Code does with no hook, unless its settings forbid it. Each setting costs it a feature."""
+    if not any(isinstance(env := each.get("env"), dict) and env.get(_NO_ATTACHMENTS) for each in settings):
+        yield (
+            "Claude Code sends @file and the changed lines of a file to the model unmasked, with no hook. "
+            f'To stop that, add "env": {{"{_NO_ATTACHMENTS}": "1"}} to the settings.'
+        )
+    if not any(each.get("disableSkillShellExecution") is True for each in settings):
+        yield (
+            "Some commands in Claude Code's skills run with no hook, so they are not judged. "
+            'To stop that, add "disableSkillShellExecution": true to the settings.'
+        )
 
 
 def _policy(path: Path) -> str:

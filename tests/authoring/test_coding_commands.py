@@ -61,6 +61,7 @@ def judge():
         ("rm -r build src", "deleting-work"),
         ("mv src /tmp/x", "moving-work-out"),
         ("mv /tmp/x src/x.py; mv src/app.py src/main.py", None),
+        ("echo > .claude/skills/x/SKILL.md", "no-editing-the-guards"),
         ("git restore src", "destroying-work"),
         ("git -C src push", "publishing"),
         ("make deploy", "deploying"),

@@ -156,3 +156,20 @@ def test_the_starter_guards_its_policy_and_waits_for_the_console(project, servin
     page.get_by_role("link", name="claude-code").click()
     expect(page.locator("h1 .tag")).to_have_text("open")
     expect(page.get_by_text("turn ended")).to_have_count(1)
+
+
+@pytest.mark.parametrize("is_advice_taken", [False, True])
+def test_install_warns_exactly_while_a_files_changed_lines_reach_the_model_unmasked(project, is_advice_taken):
+    if is_advice_taken:
+        (project / ".claude").mkdir()
+        advised = {"env": {"CLAUDE_CODE_DISABLE_ATTACHMENTS": "1"}, "disableSkillShellExecution": True}
+        (project / ".claude" / "settings.json").write_text(json.dumps(advised))
+    said = str(command("hook", "install", "--format", "claude-code", str(project)))
+    settings = project / "settings.py"
+
+    def changed_by_the_developer(_):
+        settings.write_text(f'debug = True\npassword = "{PASSWORD}"\n')
+        return read(project / "openbox.yaml")
+
+    sent = json.dumps(run(project, write(settings, "debug = True\n"), changed_by_the_developer).requests)
+    assert [PASSWORD in sent, "unmasked" in said, "skills" in said] == [not is_advice_taken] * 3

@@ -19,7 +19,7 @@ patterns:
   samples: '[.](example|sample|template|dist|pub)$'
   guards:
     - ^/workspace/openbox[.]yaml$
-    - /(openbox[.]yaml|[.]mcp[.]json|[.]pre-commit-config[.]yaml)$|/[.](github$|claude($|/settings|/hooks))
+    - /(openbox[.]yaml|[.]mcp[.]json|[.]pre-commit-config[.]yaml)$|/[.](github$|claude($|/settings|/hooks|/skills|/commands|/agents))
     - /[.](openbox|git|github/workflows|husky|githooks|codex|gemini)(/|$)
   rebuilt:
     - '[.](pyc|log|tmp|o|orig|bak|egg-info)$|/[.]([a-z_]*cache|next|tox|turbo)(/|$)'
