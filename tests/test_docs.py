@@ -63,6 +63,7 @@ def links(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if "```python" in read(page) and page != OPENOPC], ids=name_of)
+@pytest.mark.no_cover
 def test_the_examples_run(page, tmp_path):
     done = run_page(page, tmp_path)
     assert done.returncode == 0, done.stderr

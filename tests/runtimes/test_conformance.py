@@ -55,6 +55,7 @@ async def test_the_adapter_keeps_the_promise_or_says_why_it_cannot(runtime, name
 @pytest.mark.only_on("sqlite", "what is checked here is what crosses the wire")
 @pytest.mark.parametrize(("name", "checkpoints"), THROUGH_THE_SERVER)
 @pytest.mark.parametrize("runtime", [runtime for runtime in RUNTIMES if runtime != "mcp"])
+@pytest.mark.no_cover
 async def test_chats_and_pauses_work_through_the_server(runtime, name, checkpoints, serving):
     harness, servers = harness_of(runtime), {}
 
@@ -76,6 +77,7 @@ async def test_chats_and_pauses_work_through_the_server(runtime, name, checkpoin
 
 @pytest.mark.only_on("sqlite", "an agent decides alike whatever the server keeps its record in")
 @pytest.mark.parametrize(("runtime", "name"), DECIDING_LOCALLY)
+@pytest.mark.no_cover
 async def test_the_promises_hold_for_an_agent_that_decides_locally(runtime, name, serving):
     """A check that scripts its verdicts keeps the fake server, which shares no policy and so is asked."""
     harness, servers = harness_of(runtime), {}

@@ -87,6 +87,7 @@ def disagreements(scratch, shell, script, tally, kind):
     ]
 
 
+@pytest.mark.no_cover
 def test_what_real_shells_start_and_write_was_seen_or_marked_unknown(tmp_path):
     scratch, tally, missed = Scratch(tmp_path.resolve()), Counter(), []
     for seed in range(FIRST, FIRST + COUNT):
