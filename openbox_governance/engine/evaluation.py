@@ -10,6 +10,7 @@ from ..policy.layers import FROM_RECORD, OWN_COST
 from ..policy.redaction.redactor import PLACEHOLDER
 from ..protocol.events import GovernanceEvent, start_key
 from ..protocol.reading import read_event
+from ..protocol.values import texts_in
 from ..store import deliveries, records, runs
 from ..store.compaction import RunNames
 from ..store.records import Entry
@@ -111,7 +112,7 @@ class Evaluation:
             self.facts.note_approved(self.event.prompt)
         if self.policy.vouches:
             texts = hash_texts(self.facts.store, self.policy, self.event) if texts is None else texts
-            self.facts.provenance.note(self.event, texts, self._args_of_result)
+            self.facts.provenance.note(self.event, texts, self._whole_args_of_result)
 
     def take_facts(self) -> None:
         """Count what the event reports as having happened, whatever its verdict."""
@@ -184,5 +185,16 @@ class Evaluation:
     def _args_of_result(self) -> object:
         if self.event.additions.args is not None:
             return self.event.additions.args
+        start = self._recorded_start()
+        return start.input if start else {}
+
+    def _whole_args_of_result(self) -> object:
+        """The arguments in the record, or None if their start is missing, clipped or masked there."""
+        start = self._recorded_start()
+        if start is None or start.additions.clipped is not None or any(map(PLACEHOLDER.search, texts_in(start.input))):
+            return None
+        return {} if start.input is None else start.input
+
+    def _recorded_start(self) -> GovernanceEvent | None:
         start = records.find(self.facts.tx, self.event.run_id, start_key(self.event.activity_id))
-        return read_event(start.body["event"]).input if start and start.body else {}
+        return read_event(start.body["event"]) if start and start.body else None

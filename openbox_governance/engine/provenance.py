@@ -60,15 +60,19 @@ class Provenance:
     _answers: dict[tuple[str, str], bool] = field(default_factory=dict)
     _lookup: Lookup | None = None
 
-    def note(self, event: GovernanceEvent, texts: list[HashedText], args_of_result: Callable[[], object]) -> None:
-        """Called for an event that has been allowed, with its texts."""
+    def note(self, event: GovernanceEvent, texts: list[HashedText], whole_args: Callable[[], object]) -> None:
+        """Called for an event that has been allowed. `whole_args` gives a result's arguments, or None if unknown."""
         if event.kind == "prompt" and not self._is_the_users(event):
             return
         for text in texts:
-            seen = text.seen
-            if text.lacks_args:
-                seen = replace(seen, asked=_hashed(self.store, text.layer, args_of_result()))
-            provenance.add(self.tx, self.run.run_id, self.run.root_id, self.session, seen, text.index)
+            seen, index = text.seen, text.index
+            if text.lacks_args and (args := whole_args()) is not None:
+                seen = replace(seen, asked=_hashed(self.store, text.layer, args))
+            elif text.lacks_args and seen.trusted:
+                # Any of its words may be the model's own, which the tool only repeated.
+                seen = replace(seen, trusted=False)
+                index = TextIndex.of(seen)
+            provenance.add(self.tx, self.run.run_id, self.run.root_id, self.session, seen, index)
             self._answers, self._lookup = {}, None
 
     def vouches_for(self, text: str, layer: str = "") -> bool:
@@ -98,10 +102,13 @@ class Provenance:
         return False
 
     def _is_the_users(self, prompt: GovernanceEvent) -> bool:
-        """A sub-agent's prompt may be a model's words, unless no model has spoken yet."""
+        """A sub-agent's prompt may be a model's words, unless no model has spoken yet.
+
+        After an outage that cannot be told, since a model's reply may still be on its way.
+        """
         in_tool, root = prompt.additions.in_tool, self.root
         unheard = not (root.tool_calls or root.tokens or root.cost_usd or root.unpriced_calls)
-        return not in_tool and (self.run.depth == 0 or (unheard and in_tool is False))
+        return not in_tool and (self.run.depth == 0 or (unheard and in_tool is False and not prompt.additions.late))
 
 
 def hash_texts(store: Store, policy: Policy, event: GovernanceEvent) -> list[HashedText]:
