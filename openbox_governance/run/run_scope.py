@@ -17,6 +17,10 @@ from .model_call import ModelCall
 from .scope import Scope
 from .state import RunState, new_id
 
+_RAISED_AGAIN = (
+    "This refusal was caught inside its run. A refusal ends its run, so it is raised again: catch it around the run."
+)
+
 
 class RunScope(Scope[RunState]):
     """One run. A run that is opened inside another is its sub-agent."""
@@ -86,6 +90,8 @@ class RunScope(Scope[RunState]):
         if not isinstance(error, GeneratorExit):
             await run.delivery.catch_up()
         if overriding is not None:
+            if error is None and _RAISED_AGAIN not in getattr(overriding, "__notes__", ()):
+                overriding.add_note(_RAISED_AGAIN)
             raise overriding
 
     def _new_state(self, parent: RunState | None) -> RunState:

@@ -148,6 +148,18 @@ async def test_a_block_in_a_run_nested_without_a_tool_ends_the_parent_too(govern
                 await run(governance, Tools("inner"), "inner")
 
 
+@pytest.mark.parametrize("caught", [(OpenBoxError,), ()], ids=["caught", "not caught"])
+async def test_a_refusal_that_is_raised_again_says_why_once(caught, governance, fake_core):
+    fake_core.on(tool="inner").block()
+    with pytest.raises(GovernanceBlockedError) as raised:
+        async with governance.run_scope():
+            with contextlib.suppress(*caught):
+                async with governance.run_scope():
+                    with contextlib.suppress(*caught):
+                        await run(governance, Tools("inner"), "inner")
+    assert str(getattr(raised.value, "__notes__", "")).count("catch it around the run") == len(caught)
+
+
 async def test_a_sub_agents_halt_that_the_tool_catches_leaves_the_parent_running(governance, fake_core):
     fake_core.on(tool="inner").halt()
     result = await run(governance, catching(governance, inner := Tools("inner")), "outer")
