@@ -34,6 +34,8 @@ class Judgement:
     approval_id: str | None = None
     # The agent gave this verdict itself, and `shadow` is the one that the server would have given.
     is_disputed: bool = False
+    # A coding agent was told to ask its user, whose answer is not known.
+    asked_user: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,6 +179,7 @@ class StepReader:
             answers=tuple(map(reading.change_in, own)),
             origins=tuple(record.body.get("origins", ())),
             caveats=reading.caveats_of(record),
+            asked_user=bool(record.body.get("asked_user")),
             policies=tuple(dict.fromkeys(file for digest in digests for file in self._files_of(digest))),
             approval_id=approval_id,
             is_disputed=bool(record.body.get("disputed")),

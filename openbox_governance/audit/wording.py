@@ -106,6 +106,8 @@ def _state(steps: Sequence[Step], is_open: bool) -> str | None:
     last = steps[-1]
     if last.erased:
         return "erased"
+    if last.start.asked_user:
+        return "asked the user"
     if last.start.verdict == "allow" and len(steps) > 1 and last.start.answers:
         return "approved"
     is_plain = last.start.verdict == "allow" and steps[0].kind not in (*_CALLS, "prompt")
@@ -131,7 +133,7 @@ def _outcome(step: Step, is_refused: bool, is_open: bool) -> str | None:
         return None
     if step.outcome is None:
         has_begun = step.start.verdict == "allow" or any(answer.state == "used" for answer in step.start.answers)
-        if step.kind in _CALLS and is_open and has_begun:
+        if step.kind in _CALLS and is_open and has_begun and not step.start.asked_user:
             return "running"
         return "not run" if step.kind in _CALLS and is_refused else None
     # Another SDK may send any words as its status.

@@ -21,7 +21,7 @@ _SHORT = 100
 _HEADINGS = ("Run", "Started (UTC)", "Agent", "Status", "Tools", "Refused", "Tokens", "Cost", "Identity", "Approved by")
 _STYLES = {
     **dict.fromkeys(("allow", "approved", "yes"), "green"),
-    **dict.fromkeys(("require_approval", "waiting"), "yellow"),
+    **dict.fromkeys(("require_approval", "waiting", "asked the user"), "yellow"),
     **dict.fromkeys(REFUSALS, "red"),
 }
 

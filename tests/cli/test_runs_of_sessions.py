@@ -62,6 +62,14 @@ def test_what_no_hook_could_hear_or_change_is_said(send, store_address):
     assert titles(shown)[-1] == "late result"
 
 
+def test_a_call_that_was_left_to_the_user_is_not_shown_as_allowed_or_running(send, store_address):
+    send("PreToolUse", mode="default")
+    assert titles(command("runs", "show", "--store", store_address).out) == ["tool deploy  asked the user"]
+    send("PostToolUse", tool_response="")
+    (title,) = titles(command("runs", "show", "--store", store_address).out)
+    assert title.startswith("tool deploy  asked the user  (completed")
+
+
 def test_a_sub_agents_call_outlasts_the_turn_but_not_the_agent(send, store_address):
     for call_id in "12":
         send("PreToolUse", call_id, "look", agent_id="a")
