@@ -62,7 +62,12 @@ def links(page):
         yield (page.parent / path).resolve() if path else page, anchor
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if "```python" in read(page) and page != OPENOPC], ids=name_of)
+@pytest.mark.parametrize(
+    "page",
+    # tests/test_tutorials.py follows the tutorials.
+    [page for page in PAGES if "```python" in read(page) and page != OPENOPC and page.parent.name != "tutorials"],
+    ids=name_of,
+)
 @pytest.mark.no_cover
 def test_the_examples_run(page, tmp_path):
     done = run_page(page, tmp_path)
