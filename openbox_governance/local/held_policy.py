@@ -37,7 +37,8 @@ IDLE_SECONDS = 60.0
 # A server that does not share its policy is asked again this seldom.
 RETRY_SECONDS = 60.0
 _NOT_SHARED = (
-    "it does not share its policy. Start `openbox-governance serve` with --share-policy; a hosted server cannot"
+    "it does not share its policy. Start `openbox-governance serve` with --share-policy, and upgrade it "
+    "first if it has no such flag. A hosted server cannot share its policy"
 )
 
 

@@ -154,7 +154,7 @@ def test_a_revoked_key_ends_local_verdicts_at_the_next_fetch(serving):
 
 @pytest.mark.parametrize(
     ("server", "says"),
-    [("unshared", "--share-policy"), ("hosted", "--share-policy"), ("of another version", "version '9.9'")],
+    [("unshared", "--share-policy"), ("hosted", "upgrade it"), ("of another version", "version '9.9'")],
 )
 def test_a_server_that_cannot_share_is_asked_with_one_warning(serving, monkeypatch, caplog, server, says):
     monkeypatch.setattr("openbox_governance.server.sharing.__version__", "9.9")
