@@ -1,14 +1,24 @@
-"""What the kept stores hold. `python -m tests.released.stored` writes one for a new format."""
+"""What the kept stores hold. `python -m tests.released.stored` writes the files of a new format."""
 
 import asyncio
+import contextlib
+import json
+import re
+import shutil
+import sqlite3
+import subprocess
+import tempfile
 from pathlib import Path
+from unittest import mock
 
 from openbox_governance import OpenBoxAgentRTGovernance
-from openbox_governance.audit import erase, read_filter
+from openbox_governance.audit import erase, head, read_filter
 from openbox_governance.store import keys, open_store
 from openbox_governance.store.schema import FORMAT
 from openbox_governance.testing import call
 from tests.agents import AGENT, Tools, loop_of, user
+from tests.postgres import own_server
+from tests.released import since_format_2
 
 POLICY = {
     "tools": {"payees": {"labels": ["trusted"]}},
@@ -43,8 +53,40 @@ async def write(path):
         store.scrub()
 
 
+def postgresql_tables():
+    """The rows are those of the SQLite file, so only the tables are kept."""
+    with own_server() as server:
+        server.start()
+        open_store(server.url).close()
+        command = [server.binaries / "pg_dump", "--schema-only", "--no-owner", server.url]
+        dump = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    dump = re.sub(r"^(--|SET |SELECT pg_catalog|\\).*\n|^\n|\bpublic\.", "", dump, flags=re.MULTILINE)
+    return f"-- The PostgreSQL tables of format {FORMAT}, as pg_dump gave them. This file is never changed.\n{dump}"
+
+
+def write_all(target):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.chdir(folder),
+        mock.patch("socket.gethostname", lambda: "server"),
+        mock.patch("openbox_governance.store.leases.this_machine", lambda: ""),
+        mock.patch("openbox_governance.run.operation.JUDGED_ONE_BY_ONE", 2),
+    ):
+        outbox = asyncio.run(since_format_2.write("kept.db"))
+        asyncio.run(write("kept.db"))
+        with open_store("kept.db") as store:
+            target.with_suffix(".head").write_text(f"{head(store)}\n")
+        with contextlib.closing(sqlite3.connect("kept.db", isolation_level=None)) as database:
+            # Most tables and indexes fit in one page, so small pages make a small file.
+            database.executescript("PRAGMA journal_mode = DELETE; PRAGMA page_size = 1024; VACUUM")
+            database.execute("PRAGMA journal_mode = WAL")
+        shutil.copyfile("kept.db", target)
+    target.with_suffix(".outbox.json").write_text(json.dumps(outbox, indent=1) + "\n")
+    target.with_suffix(".sql").write_text(postgresql_tables())
+
+
 if __name__ == "__main__":
     target = Path(__file__).with_name(f"format-{FORMAT}.db")
     if target.exists():
-        raise SystemExit(f"{target.name} exists, and is never replaced.")
-    asyncio.run(write(target))
+        raise SystemExit(f"{target.name} exists. Remove it only if that format has not been released.")
+    write_all(target)

@@ -41,15 +41,15 @@ def connect(address):
     return contextlib.closing(sqlite3.connect(address, isolation_level=None))
 
 
-def make(address):
-    """Put the kept store of format 1 at this address, in place of what is there."""
+def make(address, number=1):
+    """Put the kept store of format 1, or of a later one, at this address, in place of what is there."""
     if "://" in address:
-        _load_into_postgres(address)
+        _load_into_postgres(address, number)
     else:
         Path(address).parent.mkdir(exist_ok=True)
         for suffix in ("-wal", "-shm"):
             Path(f"{address}{suffix}").unlink(missing_ok=True)
-        shutil.copyfile(RELEASED / "format-1.db", address)
+        shutil.copyfile(RELEASED / f"format-{number}.db", address)
         Path(address).chmod(0o600)
     return address
 
@@ -75,15 +75,16 @@ def _tables(database):
     return [name for (name,) in database.execute(sql).fetchall()]
 
 
-def _load_into_postgres(address):
+def _load_into_postgres(address, number):
     with (
         tempfile.TemporaryDirectory() as folder,
-        connect(shutil.copy(RELEASED / "format-1.db", folder)) as source,
+        connect(shutil.copy(RELEASED / f"format-{number}.db", folder)) as source,
         connect(address) as target,
     ):
         (name,) = target.execute("SELECT current_schema()").fetchone()
         target.execute(f"DROP SCHEMA {name} CASCADE; CREATE SCHEMA {name}")
-        target.execute((RELEASED / "format-1.sql").read_text())
+        target.execute((RELEASED / f"format-{number}.sql").read_text())
+        target.execute("SET session_replication_role = replica")  # as in a restore, rows meet no trigger
         for table in _tables(source):
             with target.cursor().copy(f"COPY {table} FROM STDIN") as copy:
                 for row in source.execute(f"SELECT * FROM {table}"):
