@@ -1,5 +1,6 @@
 """`governance.freezes`: stopping an agent, a tool or one customer's work, everywhere at once."""
 
+import builtins
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -80,7 +81,7 @@ class Freezes:
         wakeup.wake_runs(set(halted))
         return AddedFreeze(**vars(_shown(freeze)), is_new=is_new, halted_runs=len(halted), warnings=warnings)
 
-    def list(self) -> list[Freeze]:
+    def list(self) -> builtins.list[Freeze]:  # from Python 3.14, a bare `list` here would be this method
         """The freezes in force, oldest first."""
         with self._store.read() as tx:
             return [_shown(freeze) for freeze in freezes.in_force(tx)]
