@@ -2,21 +2,19 @@
 
 import contextlib
 import html
-import os
 import re
-import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+
+from tests import needs
 
 expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (chromium := shutil.which("chromium")):
-        missing = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        missing("Chromium is not on PATH. Install it with: apt-get install chromium")
+    chromium = needs.program("chromium", "Chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)
 

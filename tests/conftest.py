@@ -13,6 +13,7 @@ from openbox_governance.store import open_store
 
 pytest_plugins = [
     "openbox_governance.testing.fixtures",
+    "tests.needs",
     "tests.browsing",
     "tests.gated",
     "tests.web",
@@ -67,15 +68,6 @@ def commands_built_once():
         yield
 
 
-def pytest_collection_modifyitems(items):
-    for item in items:
-        # Tracing doubles a test's time. Its SQLite twin covers the same lines, as plain tests do for the model test.
-        twin = "postgresql" in item.name and not item.get_closest_marker("only_on")
-        is_model_test = item.path.name == "test_model.py" and item.path.parent.name == "model"
-        if (twin or is_model_test) and item.config.getoption("cov_source", None):
-            item.add_marker(pytest.mark.no_cover)
-
-
 def pytest_collection_finish():
     gc.freeze()  # or every full collection would walk all the runtimes' modules
 
@@ -83,6 +75,7 @@ def pytest_collection_finish():
 def pytest_configure(config):
     gc.set_threshold(20_000, 10, 10)  # at the default of 700, the imports alone set off many full collections
     config.addinivalue_line("markers", "only_on(store, why): run on sqlite or on postgresql, and not on both")
+    config.addinivalue_line("markers", "no_cover: has no effect")
 
 
 def pytest_generate_tests(metafunc):
@@ -103,14 +96,6 @@ def store_address(request, tmp_path):
 def store(store_address):
     with open_store(store_address) as store:
         yield store
-
-
-@pytest.fixture
-def measured_children(monkeypatch, request):
-    """Count a child process towards coverage. Only where code runs nowhere else, since tracing slows it greatly."""
-    if request.config.getoption("cov_source", None):
-        monkeypatch.setenv("COVERAGE_PROCESS_START", str(request.config.rootpath / "pyproject.toml"))
-        monkeypatch.setenv("COVERAGE_FILE", str(request.config.rootpath / ".coverage"))
 
 
 @pytest.fixture

@@ -14,6 +14,8 @@ from pathlib import Path
 import psycopg
 import pytest
 
+from tests import needs
+
 QUICK = "-c fsync=off -c max_connections=200 -c autovacuum=off -c jit=off -c wal_level=minimal -c max_wal_senders=0"
 
 
@@ -112,7 +114,7 @@ def stopped(pid):
 @contextlib.contextmanager
 def pgbouncer(server, sessions):
     """The URL of a new database behind PgBouncer in transaction mode, whose clients share this many sessions."""
-    program = shutil.which("pgbouncer", path=f"/usr/sbin:{os.environ['PATH']}") or _missing("PgBouncer", "pgbouncer")
+    program = needs.program("pgbouncer", "PgBouncer")
     name = server.new_database().rpartition("/")[2]
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -133,19 +135,12 @@ def pgbouncer(server, sessions):
             process.kill()
 
 
-def _missing(name, package):
-    missing = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-    missing(f"{name} is not installed. Install Debian's {package} package.")
-
-
 @contextlib.contextmanager
 def own_server():
-    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda path: float(path.parts[-3]))
-    if not found:
-        _missing("PostgreSQL", "postgresql")
+    binaries = Path(needs.program("initdb", "PostgreSQL")).resolve().parent
     # Not under pytest's own directory, which the server's user cannot enter.
     with tempfile.TemporaryDirectory(prefix="postgres-") as home:
-        server = Postgres(found[-1].parent, Path(home))
+        server = Postgres(binaries, Path(home))
         try:
             yield server
         finally:

@@ -3,28 +3,25 @@
 import contextlib
 import itertools
 import os
-import shutil
 import socket
 import subprocess
 
 import pytest
 
+from tests import needs
 from tests.serving import until
 
 _databases = itertools.count()
 
 
 @contextlib.contextmanager
-def _running(home, package, program, *options):
+def _running(home, program, *options):
     """Starts `program` in `home` on a free loopback port, and gives the port."""
-    if not (path := shutil.which(program) or shutil.which(program, path="/usr/sbin")):
-        missing = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        missing(f"{program} is not installed. Install Debian's {package} package.")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     log = home / "log"
     with log.open("w") as output:
-        command = [path, *(option.format(port=port) for option in options)]
+        command = [program, *(option.format(port=port) for option in options)]
         process = subprocess.Popen(command, cwd=home, stdout=output, stderr=output)
 
     def ready():
@@ -48,7 +45,7 @@ def mariadb_port(tmp_path_factory):
     options += ["--bind-address=127.0.0.1", "--port={port}", "--skip-grant-tables", "--skip-name-resolve"]
     options += ["--innodb-log-file-size=4M", "--innodb-buffer-pool-size=16M", "--innodb-flush-log-at-trx-commit=0"]
     options += ["--user=root"] if os.geteuid() == 0 else []
-    with _running(home, "mariadb-server-core", "mariadbd", *options) as port:
+    with _running(home, needs.program("mariadbd", "MariaDB"), *options) as port:
         yield port
 
 
@@ -67,5 +64,5 @@ def mariadb(mariadb_port):
 def redis_server(tmp_path_factory):
     """The arguments of `redis.Redis`."""
     options = ["--bind", "127.0.0.1", "--port", "{port}", "--save", "", "--requirepass", "hunter2"]
-    with _running(tmp_path_factory.mktemp("redis"), "redis-server", "redis-server", *options) as port:
+    with _running(tmp_path_factory.mktemp("redis"), needs.program("redis-server", "Redis"), *options) as port:
         yield {"host": "127.0.0.1", "port": port, "password": "hunter2"}

@@ -47,7 +47,6 @@ def test_a_tool_is_hidden_only_when_no_call_could_pass(source, options, hidden):
         assert governance.offered_tools(["pay"]) == ([] if hidden else ["pay"])
 
 
-@pytest.mark.no_cover
 def test_no_call_to_a_hidden_tool_would_have_passed():
     chance, hidden = random.Random(7), 0
     for _ in range(60):

@@ -13,8 +13,6 @@ import traceback
 from collections import Counter
 from pathlib import Path
 
-import pytest
-
 from openbox_governance import ApprovalExpiredError, ApprovalRejectedError, OpenBoxAgentRTGovernance
 from openbox_governance.approvals import Approvals, NotWaiting
 from openbox_governance.audit import verify
@@ -133,7 +131,6 @@ def ending(run, kept, is_listed):
     return refusal
 
 
-@pytest.mark.no_cover
 def test_no_race_or_death_runs_a_call_twice_runs_it_unapproved_or_loses_it(store_address):
     root = str(Path(__file__).parents[2])
     command = [sys.executable, __file__, store_address]

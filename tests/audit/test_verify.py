@@ -144,7 +144,6 @@ def test_an_erasure_record_cannot_be_changed_or_erased(chain, store_address, edi
     assert not verify(chain).ok
 
 
-@pytest.mark.no_cover
 @pytest.mark.only_on("sqlite", "it is slow, and is not about the store")
 def test_memory_does_not_grow_with_the_record(store):
     peaks = []

@@ -150,7 +150,6 @@ VALUES += [None, 0, -3, 7, 0.1, -1e-9, 1e15, 1e300, 2**53 + 1, 2**70, float("nan
 
 
 @pytest.mark.parametrize("seed", range(12))
-@pytest.mark.no_cover
 @pytest.mark.only_on("sqlite", "it is slow, and is not about the store")
 def test_awkward_names_and_values_stay_text(record, learn, seed):
     draw = random.Random(seed)

@@ -3,13 +3,12 @@
 import contextlib
 import importlib.util
 import json
-import os
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-import pytest
+from tests import needs
 
 QUIET = (
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
@@ -87,8 +86,7 @@ def _program():
     """The copy in the `claude-agent-sdk` wheel, and never one that is on PATH."""
     package = importlib.util.find_spec("claude_agent_sdk")
     if not (package and (path := Path(package.origin).parent / "_bundled" / "claude").exists()):
-        missing = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        missing("claude-agent-sdk is not installed with its program. Run scripts/setup.")
+        needs.missing("Python packages")
     return str(path)
 
 

@@ -5,8 +5,6 @@ import sys
 
 import pytest
 
-pytestmark = pytest.mark.usefixtures("measured_children")
-
 DEMO = [sys.executable, "-m", "openbox_governance", "demo"]
 
 

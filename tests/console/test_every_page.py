@@ -96,7 +96,6 @@ def test_a_viewer_sees_no_content_and_an_auditor_sees_the_record_with_its_masks(
 
 
 @on_sqlite
-@pytest.mark.no_cover
 def test_no_page_reaches_500_kb_with_10000_requests_and_a_run_of_2000_calls(serving):
     served = serving(POLICY)
     engine, long = Engine(LivePolicy(POLICY), served.store), "<é>" * 10_000

@@ -111,7 +111,6 @@ def test_a_list_by_rule_leads_to_the_calls_themselves(console, told):
     expect(page.locator(".step")).to_have_count(1)
 
 
-@pytest.mark.no_cover
 def test_a_run_of_2000_calls_is_paged_and_its_refusals_are_a_click_away(console, told):
     stories.write_calls(told.served.store, 2000, wipes=(700, 1500), run_id="long")
     page = console(told.served, "auditor", "/runs")

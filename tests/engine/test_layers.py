@@ -99,7 +99,6 @@ class Alone(WireEngine):
         return answer
 
 
-@pytest.mark.no_cover
 def test_the_layered_verdict_is_the_stricter_of_what_each_file_gives_alone():
     stricter = Counter()
     for seed in range(30):

@@ -1,10 +1,6 @@
 """Short, seeded forms of `benchmarks/chaos.py` and `benchmarks/stall.py`."""
 
-import pytest
-
 from benchmarks import chaos, stall
-
-pytestmark = pytest.mark.no_cover
 
 
 def test_the_record_is_whole_after_replicas_and_their_database_are_killed_and_frozen(postgres, tmp_path):

@@ -1,10 +1,6 @@
 """A short, seeded form of `benchmarks/kills.py`."""
 
-import pytest
-
 from benchmarks.kills import kills
-
-pytestmark = pytest.mark.no_cover
 
 
 def test_no_call_that_ran_is_missing_after_an_agent_that_decides_locally_is_killed(tmp_path):

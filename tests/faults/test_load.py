@@ -17,8 +17,6 @@ import pytest
 from openbox_governance import Governance
 from openbox_governance.store import records
 
-pytestmark = pytest.mark.no_cover  # tracing would double the time of these long tests
-
 
 @pytest.fixture(params=["remote", "embedded"])
 def source(request, fake_core):

@@ -1,10 +1,6 @@
 """A short, seeded form of `benchmarks/races.py`."""
 
-import pytest
-
 from benchmarks import races
-
-pytestmark = pytest.mark.no_cover
 
 
 def test_no_call_runs_twice_on_too_few_votes_or_under_a_freeze_whoever_races_or_dies(postgres, tmp_path):

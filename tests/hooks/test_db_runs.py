@@ -7,7 +7,6 @@ from contextlib import closing
 
 import httpx
 import psycopg
-import pytest
 
 from openbox_governance import OpenBoxAgentRTGovernance
 from openbox_governance.testing import call
@@ -16,7 +15,6 @@ from tests.agents import AGENT, Tools, loop_of, user
 RUNS = 50
 
 
-@pytest.mark.no_cover
 async def test_fifty_concurrent_runs_have_every_span_on_the_right_activity(fake_core, governance, web, postgres):
     url = postgres.new_database()
     together = asyncio.Barrier(RUNS)

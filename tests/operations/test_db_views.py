@@ -110,7 +110,6 @@ def test_no_comment_case_or_quoting_changes_the_verbs(system):
 
 
 @pytest.mark.parametrize("piece", ["(", "/*", "'", "$a", "E'\\", "[", "$a(", "E''--", "with x as ("])
-@pytest.mark.no_cover
 def test_long_and_deep_text_is_read_without_recursion(piece):
     assert verbs("delete " + piece * 20_000, "unknown").startswith("DELETE")
 

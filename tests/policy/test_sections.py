@@ -101,7 +101,6 @@ def test_an_approval_names_every_rule_that_asks_and_carries_every_charge():
     assert call(load_policy({"default": "require_approval"})).asking == ("default",)
 
 
-@pytest.mark.no_cover
 def test_shadow_rules_change_nothing_and_report_what_enforcing_them_would_do():
     chance = random.Random(4)
     for _ in range(150):

@@ -64,7 +64,6 @@ def stepping_task(loop, work, **settings):
 
 @pytest.mark.parametrize("fault", ["block", "halt", "outage", "error", "cancel"])
 @pytest.mark.parametrize("mode", ["plain", "streamed", "timed", "streamed and timed"])
-@pytest.mark.no_cover
 async def test_a_fault_at_any_await_leaves_a_whole_record_and_runs_nothing_refused(governance, fake_core, mode, fault):
     chance = random.Random(f"{mode} {fault}")
     trials, refused, ran = {}, set(), []

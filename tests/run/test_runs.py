@@ -29,7 +29,6 @@ def run(governance, tools, name):
     return governance.govern_loop(loop_of([call(name), "ok"], tools)).run(AGENT, user())
 
 
-@pytest.mark.no_cover
 async def test_one_halt_among_200_runs_ends_only_its_own_and_no_id_crosses(governance, fake_core):
     fake_core.on(tool="a", where=lambda event: event["session_id"] == "77").halt()
     tools = Tools(a=lambda _: current_call().run_id)

@@ -5,7 +5,6 @@ import contextlib
 import functools
 import importlib
 import json
-import os
 from pathlib import Path
 
 import pytest
@@ -15,6 +14,7 @@ from openbox_governance.approvals import Approvals, EditRefused
 from openbox_governance.testing import call
 from openbox_governance.testing.conformance import CHAT_CHECKS, CHECKS, Scenario, check
 from openbox_governance.testing.conformance.suite import Trial, check_in
+from tests import needs
 from tests.local.deciding import await_policy, deciders
 from tests.waiting import pending
 
@@ -34,10 +34,8 @@ DECIDING_LOCALLY = [
 def harness_of(runtime):
     try:
         return importlib.import_module(f"tests.runtimes.harnesses.{runtime}").Harness()
-    except ImportError as missing:
-        if os.environ.get("CI"):
-            raise
-        pytest.skip(f"{runtime} is not installed: {missing}")
+    except ModuleNotFoundError:
+        needs.missing("Python packages")
 
 
 @pytest.mark.parametrize("name", CHECKS | CHAT_CHECKS)
@@ -55,7 +53,6 @@ async def test_the_adapter_keeps_the_promise_or_says_why_it_cannot(runtime, name
 @pytest.mark.only_on("sqlite", "what is checked here is what crosses the wire")
 @pytest.mark.parametrize(("name", "checkpoints"), THROUGH_THE_SERVER)
 @pytest.mark.parametrize("runtime", [runtime for runtime in RUNTIMES if runtime != "mcp"])
-@pytest.mark.no_cover
 async def test_chats_and_pauses_work_through_the_server(runtime, name, checkpoints, serving):
     harness, servers = harness_of(runtime), {}
 
@@ -77,7 +74,6 @@ async def test_chats_and_pauses_work_through_the_server(runtime, name, checkpoin
 
 @pytest.mark.only_on("sqlite", "an agent decides alike whatever the server keeps its record in")
 @pytest.mark.parametrize(("runtime", "name"), DECIDING_LOCALLY)
-@pytest.mark.no_cover
 async def test_the_promises_hold_for_an_agent_that_decides_locally(runtime, name, serving):
     """A check that scripts its verdicts keeps the fake server, which shares no policy and so is asked."""
     harness, servers = harness_of(runtime), {}

@@ -131,7 +131,6 @@ def mangled(chance):
     ("seed", "redact"), [(1, []), (2, [{"find": ["email"], "in": ["record", "tool_args", "reply"]}])]
 )
 @pytest.mark.only_on("sqlite", "it is slow, and what PostgreSQL cannot store has tests of its own")
-@pytest.mark.no_cover
 def test_no_mangled_event_breaks_the_server_a_rule_or_the_record(serving, store_address, seed, redact):
     served, stored = serving(POLICY | {"redact": redact}), []
     for number, sent in enumerate(mangled(random.Random(seed))):

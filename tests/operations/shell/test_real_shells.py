@@ -11,9 +11,8 @@ import signal
 import subprocess
 from collections import Counter
 
-import pytest
-
 from openbox_governance.operations.shell import effects_of
+from tests import needs
 
 from .scripts import PROGRAMS, WRAPPERS, Scripts
 
@@ -33,9 +32,7 @@ class Scratch:
             (self.bin / name).write_text(STAND_IN.format(log=self.log))
             (self.bin / name).chmod(0o755)
         for name in WRAPPERS:
-            if (path := shutil.which(name)) is None:
-                (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
-            (self.bin / name).symlink_to(path)
+            (self.bin / name).symlink_to(needs.program(name, "Linux shell tools"))
 
     def reset(self):
         for folder in (self.log, self.work):
@@ -87,7 +84,6 @@ def disagreements(scratch, shell, script, tally, kind):
     ]
 
 
-@pytest.mark.no_cover
 def test_what_real_shells_start_and_write_was_seen_or_marked_unknown(tmp_path):
     scratch, tally, missed = Scratch(tmp_path.resolve()), Counter(), []
     for seed in range(FIRST, FIRST + COUNT):

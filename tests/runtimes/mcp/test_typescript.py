@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from openbox_governance import Governance
+from tests import needs
 
 NODE = Path(__file__).parent / "node"
 MEMORY = ["node", str(NODE / "node_modules/@modelcontextprotocol/server-memory/dist/index.js")]
@@ -27,9 +27,9 @@ POLICY = {
 
 @pytest.fixture
 def start(tmp_path):
-    if not shutil.which("node") or not (NODE / "node_modules").is_dir():
-        missing = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        missing("Node.js or the npm packages are missing. Install Node.js, and run scripts/setup-node.")
+    needs.program("node", "Node.js")
+    if not (NODE / "node_modules").is_dir():
+        needs.missing("npm packages")
     (tmp_path / "p.yaml").write_text(json.dumps(POLICY))
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with contextlib.ExitStack() as stack:

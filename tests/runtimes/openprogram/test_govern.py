@@ -1,11 +1,13 @@
 import asyncio
-import os
+import importlib.util
 
 import pytest
 from openbox_core.errors import OpenBoxConfigError
 
-if not os.environ.get("CI"):
-    pytest.importorskip("openprogram")
+from tests import needs
+
+if not importlib.util.find_spec("openprogram"):
+    needs.missing("Python packages")
 
 from openprogram.agent import Agent, AgentToolResult, dispatcher, sub_agent_run
 from openprogram.agent.session_db import default_db

@@ -1,9 +1,11 @@
-import os
+import importlib.util
 
 import pytest
 
-if not os.environ.get("CI"):
-    pytest.importorskip("openprogram")
+from tests import needs
+
+if not importlib.util.find_spec("openprogram"):
+    needs.missing("Python packages")
 
 from openprogram.agent import Agent
 from openprogram.providers import types
