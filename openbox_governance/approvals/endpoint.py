@@ -1,7 +1,6 @@
 """One signed post to a webhook, and when to try again, as the Standard Webhooks specification has them."""
 
 import base64
-import email.utils
 import hmac
 import json
 import logging
@@ -15,7 +14,8 @@ from typing import Any
 
 from openbox_core.errors import OpenBoxConfigError
 
-from ..protocol.urls import is_loopback
+from ..protocol.retry_after import read_retry_after
+from ..protocol.urls import is_loopback, web_address
 
 # The specification recommends 15 to 30.
 TIMEOUT_SECONDS = 20.0
@@ -50,15 +50,10 @@ class Endpoint:
     def __init__(self, url: str, key: bytes) -> None:
         import httpx
 
-        try:
-            self._url = httpx.URL(str(url).strip())
-            self.host = self._url.host if 0 < (self._url.port or 1) < 2**16 else ""
-        except (httpx.InvalidURL, ValueError):
-            self.host = ""
-        self._is_local = is_loopback(self.host)
-        has_host = self.host and "%" not in self.host
-        if not has_host or self._url.scheme not in (("http", "https") if self._is_local else ("https",)):
+        address = web_address(str(url).strip())
+        if address is None or not (address.scheme == "https" or is_loopback(address.host)):
             raise OpenBoxConfigError("A webhook's url must start with https://, or with http:// on loopback.")
+        self._url, self.host, self._is_local = address, address.host, is_loopback(address.host)
         self._key = key
         try:
             self._tls = httpx.create_ssl_context()  # slow, so not left for the moment of exit
@@ -90,6 +85,7 @@ class Endpoint:
             _is_posting.reset(token)
         if 200 <= status < 300:
             return None
+        asked = min(asked, _LONGEST_RETRY_AFTER_SECONDS)
         is_refusal = status < 500 and status not in _PASSING and not asked
         return Failure(f"the reply was {status}", status in _OVERLOADED or asked > 0, status == 410, asked, is_refusal)
 
@@ -111,19 +107,6 @@ def read_secret(secret: str) -> bytes:
             'Make one with: echo "whsec_$(openssl rand -base64 32)"'
         )
     return key
-
-
-def read_retry_after(header: str) -> float:
-    """The seconds that it asks for, as a number or as an HTTP date, up to an hour. 0 if it is neither."""
-    text = header.strip()
-    if text.isascii() and text.isdigit():
-        return min(float(text), _LONGEST_RETRY_AFTER_SECONDS)
-    try:
-        moment = email.utils.parsedate_to_datetime(text)
-        seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - time.time()
-    except (OverflowError, ValueError):
-        return 0.0
-    return min(max(seconds, 0.0), _LONGEST_RETRY_AFTER_SECONDS)
 
 
 def _is_about_another_request(_: logging.LogRecord) -> bool:

@@ -17,14 +17,9 @@ def read_public_url(text: str | None) -> str | None:
     """A scheme, a host and a port. A mistaken one is not quoted, since it may hold a password."""
     if text is None:
         return None
-    import httpx
+    from ..protocol.urls import web_address
 
-    try:
-        url = httpx.URL(text.strip())
-        is_address = url.scheme in ("http", "https") and _is_host(url.raw_host.decode()) and 0 < (url.port or 1) < 2**16
-    except (httpx.InvalidURL, ValueError):
-        is_address = False
-    if not is_address:
+    if (url := web_address(text.strip())) is None:
         raise OpenBoxConfigError("--public-url is not a web address. Give one such as https://openbox.example.com")
     if url.userinfo or url.raw_path != b"/" or url.fragment:
         raise OpenBoxConfigError(
@@ -32,10 +27,6 @@ def read_public_url(text: str | None) -> str | None:
             "Give one such as https://openbox.example.com"
         )
     return f"{url.scheme}://{url.netloc.decode()}".removesuffix(":443" if url.scheme == "https" else ":80")
-
-
-def _is_host(name: str) -> bool:
-    return bool(name) and all(letter.isalnum() or letter in "-._:" for letter in name)
 
 
 def listen(host: str, port: int) -> socket.socket:

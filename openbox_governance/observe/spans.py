@@ -10,6 +10,7 @@ from opentelemetry import context, trace
 from opentelemetry.trace import SpanKind, StatusCode, TracerProvider
 
 from ..operations.sql import sanitized
+from ..protocol.urls import DEFAULT_PORTS
 from ..version import __version__
 from .events import Event, ModelEnded, ModelStarted, RunEnded, ToolEnded, ToolStarted, VerdictGiven
 
@@ -26,7 +27,6 @@ _OPERATION_FIELDS = {
     "file_path": "file.path",
     "function": "process.command",
 }
-_DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
 
 
 class Span:
@@ -136,7 +136,7 @@ def _server_of(url: str) -> dict[str, Any]:
     """Read from the URL as it is shown, so that a host which was masked stays so."""
     try:
         parts = urlsplit(url)
-        return {"server.address": parts.hostname, "server.port": parts.port or _DEFAULT_PORTS.get(parts.scheme)}
+        return {"server.address": parts.hostname, "server.port": parts.port or DEFAULT_PORTS.get(parts.scheme)}
     except ValueError:
         return {}
 

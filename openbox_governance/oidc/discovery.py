@@ -1,12 +1,11 @@
 """What an identity provider says about itself, in its discovery document."""
 
-import re
 import ssl
 from dataclasses import dataclass
 
 import httpx
 
-from ..protocol.urls import is_loopback
+from ..protocol.urls import is_loopback, web_address
 from ..protocol.values import JsonObject
 from . import ProviderFault
 from .fetching import fetch_document
@@ -69,11 +68,6 @@ def _listed(document: JsonObject, name: str, default: str) -> list[object]:
 
 
 def _is_safe(address: str, *, may_be_plain: bool) -> bool:
-    try:
-        url = httpx.URL(address)
-        is_whole = (
-            bool(re.fullmatch(r"[\w.:-]+", url.host)) and not (url.userinfo or url.fragment) and (url.port or 0) < 2**16
-        )
-    except (httpx.InvalidURL, UnicodeError):
+    if (url := web_address(address)) is None or url.userinfo or url.fragment:
         return False
-    return is_whole and (url.scheme == "https" or (url.scheme == "http" and may_be_plain and is_loopback(url.host)))
+    return url.scheme == "https" or (may_be_plain and is_loopback(url.host))

@@ -1,12 +1,16 @@
-"""URLs as they are judged and recorded: one spelling for each host, and no credentials."""
+"""URLs: checking a configured one, and the form that is judged and recorded, with one spelling and no credentials."""
 
 import contextlib
 import ipaddress
 import re
 import socket
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-_DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
+if TYPE_CHECKING:
+    import httpx
+
+DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
 
 # The second form is a password with a bare "/", "?" or "#" in it, which a port and a path are not.
 _USERINFO = re.compile(r'(?<=://)(?:[^\s/?#"]*|[^\s/:@\["]*:(?!\d+[/?#"])[^\s@"]{0,256})@')
@@ -51,9 +55,21 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def web_address(text: str) -> "httpx.URL | None":
+    """The URL, if it is http or https and has a usable host and port."""
+    import httpx
+
+    try:
+        url = httpx.URL(text)
+        has_host = url.host and re.fullmatch(r"[\w.:-]+", url.raw_host.decode())
+    except (httpx.InvalidURL, ValueError):
+        return None
+    return url if has_host and url.scheme in ("http", "https") and 0 <= (url.port or 0) < 2**16 else None
+
+
 def url_of(scheme: str, host: str, port: int | None, target: str) -> str:
     """`host` comes from `plain_host`, and `target` is the path with its query."""
     authority = f"[{host}]" if ":" in host else host
-    if port is not None and port != _DEFAULT_PORTS.get(scheme):
+    if port is not None and port != DEFAULT_PORTS.get(scheme):
         authority += f":{port}"
     return f"{scheme}://{authority}" + without_credentials(target if target.startswith("/") else f"/{target}")

@@ -5,7 +5,6 @@ import contextlib
 import random
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 
 import httpx
@@ -16,6 +15,7 @@ from ..options import GovernanceOptions
 from ..protocol.batches import BATCH_PATH, read_verdicts, write_batch
 from ..protocol.events import GovernanceEvent
 from ..protocol.polls import ApprovalStatus, read_status
+from ..protocol.retry_after import read_retry_after
 from ..protocol.values import JsonObject
 from ..protocol.verdicts import BadKey, Forbidden, Outage, Retry, Unanswered, Verdict, read_verdict, unreadable
 from ..version import __version__
@@ -189,11 +189,12 @@ def _check(outcome: httpx.Response | Exception, throttled: list[Unanswered]) -> 
     said = f"the policy server answered {status} {outcome.text[:200]!r}"
     if status in (401, 403):
         raise (BadKey if status == 401 else Forbidden)(f"it answered {status}. Check api_key and the identity settings")
+    asked = read_retry_after(outcome.headers.get("retry-after", ""))
     if status == 429:
         throttled.append(Unanswered(f"{said}. Send fewer events, or raise timeout_seconds", retry="always"))
-        raise _Again(throttled[-1], _retry_after(outcome))
+        raise _Again(throttled[-1], asked)
     if status >= 500:
-        raise _Again(Outage(said, "while others fail too" if status == 500 else "always"), _retry_after(outcome))
+        raise _Again(Outage(said, "while others fail too" if status == 500 else "always"), asked)
     raise Unanswered(said, _RETRY.get(status, "never"))
 
 
@@ -204,17 +205,6 @@ def _declined(path: str, response: httpx.Response) -> Unanswered | None:
         with contextlib.suppress(LookupError, TypeError, ValueError):
             return Conflict(response.json()["code"], response.json()["message"])
     return None
-
-
-def _retry_after(response: httpx.Response) -> float:
-    value = response.headers.get("Retry-After", "0")
-    try:
-        return float(value)
-    except ValueError:
-        try:
-            return parsedate_to_datetime(value).timestamp() - time.time()
-        except (ValueError, OverflowError):
-            return 0
 
 
 def _pause_after(attempts: int, last: _Again) -> float | None:

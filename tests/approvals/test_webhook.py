@@ -71,22 +71,9 @@ def test_retry_after_is_waited_out_unless_it_is_too_long(receiver, waits):
     assert waits == [7, pytest.approx(170, abs=30)]
 
 
-@pytest.mark.parametrize(
-    ("header", "seconds"),
-    [
-        (" 120 ", 120),
-        ("9" * 5000, 3600),
-        ("Sun, 06 Nov 1994 08:49:37 GMT", 60),
-        ("Sunday, 06-Nov-94 08:49:37 GMT", 60),
-        ("Sun Nov  6 08:49:37 1994", 60),
-        ("Sat, 05 Nov 1994 08:49:37 GMT", 0),
-        *((each, 0) for each in ("", "-1", "nan", "soon", "\u00b2", "Sun, 99 Nov 99999999999999999999 08:49:37 GMT")),
-    ],
-    ids=lambda each: ascii(each)[:32],
-)
-def test_retry_after_is_read_in_each_form_that_http_has(monkeypatch, header, seconds):
-    monkeypatch.setattr(endpoint, "time", SimpleNamespace(time=lambda: 784111777 - 60))
-    assert endpoint.read_retry_after(header) == seconds
+def test_a_receiver_cannot_ask_for_more_than_an_hour(receiver):
+    receiver.replies.append((503, {"retry-after": "9" * 500}))
+    assert endpoint.Endpoint(receiver.url, b"key").post("id", b"{}").retry_after == 3600
 
 
 def test_a_failure_is_logged_without_the_secret_or_the_path(receiver, caplog):

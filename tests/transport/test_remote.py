@@ -13,7 +13,6 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 import openbox_governance as og
-from openbox_governance.transport.client import _retry_after
 
 
 @pytest.mark.parametrize("status", [429, 500, 503])
@@ -45,10 +44,6 @@ async def test_a_retry_waits_for_retry_after(gated):
 async def test_a_retry_after_beyond_the_time_limit_refuses_without_a_retry(gated, value):
     gated.core.on(tool="pay", times=1).reply({}, 429, {"Retry-After": value})
     await gated.refused(og.GovernanceAPIError, "429", on_api_error="fail_open")
-
-
-def test_an_unreadable_retry_after_is_ignored():
-    assert _retry_after(httpx.Response(429, headers={"Retry-After": "soon"})) == 0
 
 
 @pytest.mark.parametrize("then", ["hang", "down"])
