@@ -18,7 +18,7 @@ import yaml
 from openbox_governance.authoring.starter import write_starter
 from openbox_governance.engine.actions import decide_all
 from openbox_governance.operations import views_of
-from openbox_governance.operations.spans import script_span
+from openbox_governance.operations.spans import process_fields
 from openbox_governance.policy import Action, load_policy
 from openbox_governance.policy.decisions import NO_HISTORY
 
@@ -46,6 +46,12 @@ def scratch_project(files):
             return decide_all(policy, [Action(kind, "Bash", {kind: view}) for kind, view in views], NO_HISTORY)
 
         yield judge
+
+
+def script_span(script, cwd, env, *, has_disk=True):
+    """The span of a bash script, as a hook sends it. `views_of` turns it into the values that rules see."""
+    fields = process_fields("bash", ["-c", script], cwd, env, has_disk=has_disk)
+    return {"hook_type": "function_call", "module": "subprocess", **fields}
 
 
 def judged(file):

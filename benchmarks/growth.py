@@ -48,8 +48,9 @@ def ask_and_approve(it):
 
 
 def sign_in(it):
+    (key,) = keys.by_secrets(it.store, [it.secret])
     with it.store.write() as tx:
-        assert sessions.key_of(tx, sessions.start(tx, keys.by_secret(tx, it.secret)))
+        assert sessions.key_of(tx, sessions.start(tx, key))
 
 
 def withdraw(it):

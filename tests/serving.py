@@ -46,8 +46,9 @@ class Served:
             return keys.create(tx, name, role)[1]
 
     def revoke(self, secret):
+        (key,) = keys.by_secrets(self.store, [secret])
         with self.store.write() as tx:
-            assert keys.revoke(tx, keys.by_secret(tx, secret).id)
+            assert keys.revoke(tx, key.id)
 
     def ask(self, method, path, key="agent", **request):
         """`key` is a role, a secret or None."""

@@ -11,7 +11,7 @@ import typer
 from ..defaults import DEFAULT_STORE
 from ..plain_text import visible
 from .approval_options import arguments_in, seconds_in, with_changes
-from .common import AsJson, StoreAddress
+from .common import AsJson, StoreAddress, who_acts
 from .store import current_store
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ def approve(
             # The other arguments are taken as they stand, so those must be the ones that this person read.
             revision = revision or 0
         waiting = approvals.approve(
-            approval_id, by=_person(by), reason=reason, args=edited, grant=grant, duration=lasts, revision=revision
+            approval_id, by=who_acts(by), reason=reason, args=edited, grant=grant, duration=lasts, revision=revision
         )
     as_edited = "" if edited is None else ", as edited"
     typer.echo(still_needed(waiting) if waiting else f"Approved {visible(approval_id)}{as_edited}.")
@@ -94,7 +94,7 @@ def approve(
 def reject(approval_id: RequestId, by: By = None, reason: Reason = None, store: StoreAddress = DEFAULT_STORE) -> None:
     """Refuse a call."""
     with queue_in(store) as approvals:
-        approvals.reject(approval_id, by=_person(by), reason=reason)
+        approvals.reject(approval_id, by=who_acts(by), reason=reason)
     typer.echo(f"Rejected {visible(approval_id)}.")
 
 
@@ -118,7 +118,7 @@ def cancel(
 ) -> None:
     """End a paused run and delete its saved state. A run that is going halts at its next gate."""
     with queue_in(store) as approvals:
-        approvals.cancel(run_id, by=_person(by), reason=reason)
+        approvals.cancel(run_id, by=who_acts(by), reason=reason)
     typer.echo(f"Cancelled {visible(run_id)}.")
 
 
@@ -140,7 +140,7 @@ def grant(
         raise typer.BadParameter("a grant needs an end: give --for, --session or both")
     call, lasts = arguments_in(args), seconds_in(duration)
     with queue_in(store) as approvals:
-        given = approvals.grant(by=_person(by), rule=rule, tool=tool, args=call, session_id=session, duration=lasts)
+        given = approvals.grant(by=who_acts(by), rule=rule, tool=tool, args=call, session_id=session, duration=lasts)
     if as_json:
         _print_json(given)
     else:
@@ -166,7 +166,7 @@ def revoke(
 ) -> None:
     """End a grant."""
     with queue_in(store) as approvals:
-        approvals.revoke(grant_id, by=_person(by))
+        approvals.revoke(grant_id, by=who_acts(by))
     typer.echo(f"Revoked {visible(grant_id)}.")
 
 
@@ -200,9 +200,3 @@ def queue_in(address: str) -> Iterator["Approvals"]:
 def _print_json(value: "DataclassInstance | Sequence[DataclassInstance]") -> None:
     plain = [asdict(item) for item in value] if isinstance(value, Sequence) else asdict(value)
     typer.echo(json.dumps(plain, default=lambda moment: moment.isoformat()))
-
-
-def _person(by: str | None) -> str:
-    from ..approvals.keyboard import os_user
-
-    return os_user() if by is None else by

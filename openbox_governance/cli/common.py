@@ -42,6 +42,13 @@ _QUIET_SECONDS = 1.0
 _LOG_SECONDS = 5.0
 
 
+def who_acts(by: str | None) -> str:
+    """The name that `--by` gives, or else the system's user."""
+    from ..approvals.keyboard import os_user
+
+    return os_user() if by is None else by
+
+
 def read_policy_for(pairs: Iterable[str]) -> dict[str, str]:
     """The files of `--policy-for`, by key name."""
     files: dict[str, str] = {}

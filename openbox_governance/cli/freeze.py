@@ -10,7 +10,7 @@ import typer
 
 from ..defaults import DEFAULT_STORE
 from ..plain_text import visible
-from .common import AsJson, ContextFilter, StoreAddress
+from .common import AsJson, ContextFilter, StoreAddress, who_acts
 
 if TYPE_CHECKING:
     from ..freezes import Freeze, Freezes
@@ -39,7 +39,7 @@ def add(
 
     name, glob, values = _one("--agent", agent), _one("--tool", tool), read_context(context or ())
     with _freezes(store) as freezes:
-        added = freezes.add(by=_person(by), reason=reason, agent=name, tool=glob, context=values, all=everything)
+        added = freezes.add(by=who_acts(by), reason=reason, agent=name, tool=glob, context=values, all=everything)
     typer.echo(_json(asdict(added)) if as_json else _line(added))
     did = "It is in force." if added.is_new else "It was in force already."
     halted = "" if added.tool else f" Open runs halted: {added.halted_runs:,}."
@@ -67,7 +67,7 @@ def lift(
 ) -> None:
     """End a freeze. The runs that it halted stay halted."""
     with _freezes(store) as freezes:
-        freezes.lift(freeze_id, by=_person(by))
+        freezes.lift(freeze_id, by=who_acts(by))
         others = freezes.list()
     typer.echo(f"Lifted {visible(freeze_id)}.")
     if others:
@@ -108,9 +108,3 @@ def _line(freeze: "Freeze") -> str:
 
 def _json(value: object) -> str:
     return json.dumps(value, default=lambda moment: moment.isoformat())
-
-
-def _person(by: str | None) -> str:
-    from ..approvals.keyboard import os_user
-
-    return os_user() if by is None else by

@@ -12,12 +12,6 @@ from .shell import Effects
 from .shell.patterns import literal, matches_of
 
 
-def script_span(script: str, cwd: str | None, env: Mapping[str, str], *, has_disk: bool = True) -> dict[str, Any]:
-    """The span of a bash script. `views_of` turns it into the `process` and `file` values that rules see."""
-    fields = process_fields("bash", ["-c", script], cwd, env, has_disk=has_disk)
-    return {"hook_type": "function_call", "module": "subprocess", **fields}
-
-
 def process_fields(
     program: str, args: list[str], cwd: str | None, env: Mapping[str, str], *, has_disk: bool = True
 ) -> dict[str, Any]:

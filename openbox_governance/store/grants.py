@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from .clock import now
 from .database import Transaction
-from .runs import NO_LIMIT
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,9 +47,9 @@ def add(tx: Transaction, grant: StoredGrant) -> None:
     tx.execute(f"INSERT INTO grants ({_COLUMNS}) VALUES ({', '.join('?' * len(_FIELDS))})", dataclasses.astuple(grant))
 
 
-def in_force(tx: Transaction, limit: int = NO_LIMIT) -> list[StoredGrant]:
-    """Oldest first. If there are more than `limit`, those that end first."""
-    return joined(_select(tx, f"{_END} > ? ORDER BY {_END} LIMIT ?", now(), limit))
+def in_force(tx: Transaction) -> list[StoredGrant]:
+    """Oldest first."""
+    return joined(_select(tx, f"{_END} > ? ORDER BY {_END}", now()))
 
 
 def newest_first(tx: Transaction, before: tuple[int, str], limit: int) -> list[StoredGrant]:

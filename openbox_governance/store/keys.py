@@ -41,11 +41,6 @@ def create(tx: Transaction, name: str, role: str, person: str | None = None) -> 
     return key, secret
 
 
-def by_secret(tx: Transaction, secret: str) -> Key | None:
-    row = tx.execute(f"{_SELECT} WHERE secret_hash = ? AND revoked_at IS NULL", (hashed(secret),)).fetchone()
-    return Key(*row) if row else None
-
-
 def by_secrets(store: Store, given: Sequence[str]) -> list[Key | None]:
     """In one statement, which on PostgreSQL is one round trip."""
     hashes = {secret: hashed(secret) for secret in set(given)}

@@ -2,9 +2,9 @@
 
 import pytest
 
+from benchmarks.commands import script_span
 from openbox_governance.authoring.written import Written
 from openbox_governance.operations import views_of
-from openbox_governance.operations.spans import script_span
 from openbox_governance.policy import Action, PolicyError, load_policy
 from openbox_governance.policy.loading import load_policy_text
 

@@ -96,7 +96,7 @@ class _GovernedRun(OutputGate):
                 result = await handler()
             finally:
                 put_back(self._history, self._withheld)
-            pausing.pause_if_waiting(scope, ctx, result.output)
+            pausing.pause_if_waiting(scope, result.output)
         return result
 
     async def wrap_model_request(

@@ -23,7 +23,7 @@ def interrupt(ctx: RunContext[Any], run_id: str, paused: Paused) -> ApprovalRequ
     return ApprovalRequired({"run_id": run_id, "approval_id": paused.approval_id, "reason": paused.reason})
 
 
-def pause_if_waiting(scope: PausableScope, ctx: RunContext[Any], output: object) -> None:
+def pause_if_waiting(scope: PausableScope, output: object) -> None:
     calls = [call.tool_call_id for call in output.approvals] if isinstance(output, DeferredToolRequests) else []
     if any(call in kit.waiting_calls(scope) for call in calls):
         kit.pause(scope, _RUNTIME, None, {"calls": calls})

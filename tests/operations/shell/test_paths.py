@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.commands import script_span
 from openbox_governance import Governance, GovernanceBlockedError
 from openbox_governance.operations import views_of
-from openbox_governance.operations.spans import script_span
 
 
 @pytest.fixture

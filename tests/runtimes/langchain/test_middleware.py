@@ -20,12 +20,11 @@ from langgraph.types import Command, interrupt
 from openbox_core.errors import GovernanceBlockedError, OpenBoxConfigError, OpenBoxError
 from pydantic import AfterValidator, BaseModel
 
-from openbox_governance import Governance
 from openbox_governance.runtimes.langchain import GovernanceMiddleware
-from openbox_governance.testing import FakeCore
 from openbox_governance.testing.conformance import Scenario
 from openbox_governance.testing.script import call
 from tests.runtimes.harnesses.langchain import THREAD, Model
+from tests.runtimes.shop import Shop
 
 CARD = "4111 1111 1111 1111"
 HELLO = {"messages": [("user", "Hello")]}
@@ -36,60 +35,46 @@ def masking(place):
     return {"redact": [{"find": ["card"], "in": [place]}]}
 
 
-class Shop:
-    def __init__(self, core, folder):
-        self.core, self.folder, self.paid, self.governance = core, folder, [], None
-
+class AgentShop(Shop):
     def agent(self, steps, tools=None, before=(), after=(), settings=None, **options):
         @tool
         def pay(amount: int, currency: str = "EUR"):
             """Pay."""
-            self.paid.append(amount)
+            self.ran.append(amount)
             return "paid"
 
-        source = {} if "policy" in options else self.core.options
-        self.governance = Governance(**source, store=self.folder / "store.db", **options)
+        self.open(**options)
         self.scenario = Scenario(steps)
         self.model = Model(scenario=self.scenario)
         saving = {"checkpointer": InMemorySaver()} if settings is None else settings
         middleware = [*before, GovernanceMiddleware(self.governance), *after]
         return create_agent(self.model, tools or [pay], middleware=middleware, **saving)
 
-    def endings(self):
-        self.core.assert_closed()
-        return [e["status"] for e in self.core.events if e["event_type"] in ("WorkflowCompleted", "WorkflowFailed")]
-
     def statuses(self, name):
         return [e["status"] for e in self.core.find(event="ActivityCompleted") if e["activity_type"] == name]
-
-    def approve(self):
-        for request in self.governance.approvals.pending():
-            self.governance.approvals.approve(request.id, by="the test")
 
 
 @pytest.fixture
 def shop(tmp_path):
-    with FakeCore() as core:
-        shop = Shop(core, tmp_path)
+    with AgentShop.in_folder(tmp_path) as shop:
         yield shop
-        shop.governance.close()
 
 
 def test_the_gate_sees_what_the_tool_gets_and_validators_run_once(shop):
     @tool
     def pay(amount: Annotated[int, AfterValidator(lambda n: n * 100)], runtime: ToolRuntime, currency: str = "EUR"):
         """Pay."""
-        shop.paid.append((amount, currency, runtime.tool_call_id))
+        shop.ran.append((amount, currency, runtime.tool_call_id))
 
     shop.agent([call("pay", amount="5", stray=1), "Done."], [pay]).invoke(HELLO, THREAD)
     assert shop.core.find(tool="pay")[0]["activity_input"][0] == {"amount": 500, "currency": "EUR"}
-    assert (shop.paid, shop.endings()) == ([(500, "EUR", "call_1_1")], ["completed"])
+    assert (shop.ran, shop.endings()) == ([(500, "EUR", "call_1_1")], ["completed"])
 
 
 @pytest.mark.parametrize("made", [call("pay", amount="lots"), call("unknown")])
 def test_a_call_that_cannot_run_is_recorded_as_failed(shop, made):
     shop.agent([made, "Done."]).invoke(HELLO, THREAD)
-    assert (shop.paid, shop.statuses(made.name)) == ([], ["failed"])
+    assert (shop.ran, shop.statuses(made.name)) == ([], ["failed"])
 
 
 @pytest.mark.parametrize("target", [{"tool": "pay"}, {"model": True}])
@@ -98,7 +83,7 @@ def test_a_refusal_that_other_middleware_swallows_still_reaches_the_caller(shop,
     retrying = [kind(max_retries=1, initial_delay=0) for kind in (ToolRetryMiddleware, ModelRetryMiddleware)]
     with pytest.raises(GovernanceBlockedError):
         shop.agent([call("pay", amount=1), "Done."], before=retrying).invoke(HELLO, THREAD)
-    assert (shop.paid, shop.endings()) == ([], ["failed"])
+    assert (shop.ran, shop.endings()) == ([], ["failed"])
 
 
 def test_an_error_outside_any_governed_call_closes_the_run(shop):
@@ -113,7 +98,7 @@ def test_a_stream_that_is_left_closes_the_run(shop):
     stream.close()
     while not shop.core.find(event="WorkflowFailed"):
         time.sleep(0.01)
-    assert (shop.paid, shop.endings()) == ([], ["cancelled"])
+    assert (shop.ran, shop.endings()) == ([], ["cancelled"])
 
 
 def test_ctrl_c_ends_calls_that_wait_in_threads(shop):
@@ -131,7 +116,7 @@ def test_ctrl_c_ends_calls_that_wait_in_threads(shop):
             agent.invoke(HELLO, THREAD)
     finally:
         signal.signal(signal.SIGINT, before)
-    assert (shop.paid, list(shop.governance.approvals.pending())) == ([], [])
+    assert (shop.ran, list(shop.governance.approvals.pending())) == ([], [])
 
 
 async def test_no_stream_shows_a_reply_before_it_is_screened(shop):
@@ -173,10 +158,10 @@ def test_no_resume_value_is_a_yes_and_parallel_calls_resume_as_one_run(shop):
     agent = shop.agent([[call("pay", amount=1), call("pay", amount=2)], "Done."], policy=ASKING, on_approval="pause")
     first = agent.invoke(HELLO, THREAD)["__interrupt__"]
     again = agent.invoke(Command(resume={each.id: True for each in first}), THREAD)["__interrupt__"]
-    assert ({e.value["approval_id"] for e in again}, shop.paid) == ({e.value["approval_id"] for e in first}, [])
+    assert ({e.value["approval_id"] for e in again}, shop.ran) == ({e.value["approval_id"] for e in first}, [])
     shop.approve()
     assert agent.invoke(None, THREAD)["messages"][-1].text == "Done."
-    assert sorted(shop.paid) == [1, 2]
+    assert sorted(shop.ran) == [1, 2]
 
 
 def test_a_pause_holds_in_a_subgraph_and_when_the_reader_leaves(shop):
@@ -187,7 +172,7 @@ def test_a_pause_holds_in_a_subgraph_and_when_the_reader_leaves(shop):
     stream.close()
     shop.approve()
     graph.invoke(Command(resume=True), THREAD)
-    assert shop.paid == [1]
+    assert shop.ran == [1]
 
 
 def test_another_agent_cannot_use_a_paused_runs_approval(shop):
@@ -201,7 +186,7 @@ def test_another_agent_cannot_use_a_paused_runs_approval(shop):
     shop.governance.close()
     with pytest.raises(OpenBoxError, match="paused by agent 'support'"):
         agent("sales").invoke(Command(resume=True), THREAD)
-    assert (shop.paid, len(shop.governance.approvals.resumable())) == ([], 1)
+    assert (shop.ran, len(shop.governance.approvals.resumable())) == ([], 1)
 
 
 def test_a_pause_without_a_checkpointer_is_a_clear_error(shop):
@@ -267,7 +252,7 @@ async def test_last_in_the_list_gets_no_warning(shop):
     agent = shop.agent([call("pay", amount=1), "Done."], before=before, settings={})
     await asyncio.to_thread(agent.invoke, HELLO)
     await agent.ainvoke(HELLO)
-    assert shop.paid == [1, 1]
+    assert shop.ran == [1, 1]
 
 
 def test_every_kind_of_tool_runs_and_keeps_its_state(shop):
@@ -279,21 +264,21 @@ def test_every_kind_of_tool_runs_and_keeps_its_state(shop):
         def _run(self, by: int):
             self.total += by
 
-    counter, plain = Counter(), Tool("plain", shop.paid.append, "Plain.")
+    counter, plain = Counter(), Tool("plain", shop.ran.append, "Plain.")
     shop.agent([call("count", by=2), call("plain", __arg1="x"), "Done."], [counter, plain]).invoke(HELLO, THREAD)
-    assert (counter.total, shop.paid) == (2, ["x"])
+    assert (counter.total, shop.ran) == (2, ["x"])
 
 
 def test_masked_arguments_that_the_schema_would_change_do_not_run(shop):
     @tool
     def pay(text: Annotated[str, AfterValidator(str.lower)]):
         """Pay."""
-        shop.paid.append(text)
+        shop.ran.append(text)
 
     shop.core.on(tool="pay").redact(CARD, "<CARD>")
     with pytest.raises(GovernanceBlockedError, match="schema"):
         shop.agent([call("pay", text=CARD), "Done."], [pay]).invoke(HELLO, THREAD)
-    assert (shop.paid, shop.endings()) == ([], ["failed"])
+    assert (shop.ran, shop.endings()) == ([], ["failed"])
 
 
 def test_a_conversation_that_the_provider_keeps_gets_a_warning(shop):
@@ -315,7 +300,7 @@ def test_a_tools_schema_checks_the_restored_value_and_does_not_show_it(shop, nam
     @tool
     def mail(to: Annotated[str, AfterValidator(no_lee)]):
         """Mail."""
-        shop.paid.append(to)
+        shop.ran.append(to)
         return "sent"
 
     policy = {"redact": [{"find": ["email"], "in": ["prompt"], "restore": [{"tool": "mail"}]}]}
@@ -324,4 +309,4 @@ def test_a_tools_schema_checks_the_restored_value_and_does_not_show_it(shop, nam
     )
     with contextlib.suppress(GovernanceBlockedError):
         agent.invoke({"messages": [("user", f"Mail {name}@example.com")]}, THREAD)
-    assert shop.paid == mailed and "@example" not in shop.scenario.shown_to_model
+    assert shop.ran == mailed and "@example" not in shop.scenario.shown_to_model
