@@ -163,6 +163,15 @@ async def test_the_start_that_uses_the_approval_spends_the_state(fleet, network)
     assert states == [(0, False), (1, True)]
 
 
+@on_one_store
+async def test_a_resumer_that_has_saved_the_run_again_can_start_nothing(fleet):
+    run_id, _ = await fleet.pause()
+    await fleet.resume(run_id)
+    start = tool_start("look", run_id=run_id, metadata={"claim": fleet.saved(run_id).saved_by})
+    verdict = fleet.served.evaluate(start).json()
+    assert (verdict["verdict"], verdict["reason"], fleet.status(run_id)) == ("halt", wire.TAKEN_OVER, "paused")
+
+
 async def test_two_resumes_in_one_process_do_not_share_a_claim(fleet):
     run_id, machine = await fleet.approved(), fleet.machine()
     results = await asyncio.gather(*(fleet.resume(run_id, machine) for _ in range(4)), return_exceptions=True)

@@ -5,9 +5,14 @@ import yaml
 
 from openbox_governance.approvals import Approvals, NotQualified
 from openbox_governance.engine import LivePolicy, freezing
+from openbox_governance.engine.approvals import Vote
+from openbox_governance.engine.votes import unmet
+from openbox_governance.policy.quorum import Quorum
 from openbox_governance.store import records
 from tests.approvals.test_votes import BLOCK, TWO, asks, policy
 from tests.serving import WireEngine, tool_start
+
+one_store = pytest.mark.only_on("sqlite", "votes are counted above the store")
 
 
 class Desk(Approvals):
@@ -42,6 +47,40 @@ def test_votes_that_carry_over_are_read_back_and_the_verdict_names_only_those_th
     assert [decision.by for decision in desk.read(second).decisions] == ["maria", "omar", "li"]
 
 
+@one_store
+def test_no_vote_carries_over_to_other_arguments(store):
+    desk = Desk(store, asks())
+    desk.approve(desk.ask(), by="omar")
+    desk.load(asks(**TWO))
+    (rule,) = desk.find(desk.ask("second", amount=9999, resumes="first")).rules
+    assert (rule.approved_by, rule.still_needed) == ((), 2)
+
+
+@one_store
+def test_a_second_yes_for_a_new_rule_does_not_make_one_person_two(store):
+    desk = Desk(store, asks())
+    desk.approve(desk.ask(), by="omar")
+    desk.load(asks(count=2), asks("new"))
+    waiting = desk.approve(desk.ask("second", resumes="first"), by="omar")
+    assert waiting and {rule.rule_id: rule.still_needed for rule in waiting.rules} == {"large": 1, "new": 0}
+
+
+def test_a_yes_whose_giver_an_old_store_did_not_keep_counts_only_where_anyones_would():
+    anyone, not_maria = Quorum("large", ""), Quorum("large", "", excluded=("maria",))
+    assert unmet([anyone, not_maria], [Vote("", 0, ["large"])]) == [not_maria]
+
+
+@one_store
+def test_an_edit_below_a_rule_lifts_no_exclusion_when_the_policy_changes(store):
+    rule = asks(count=2, **{"not": "args.amount > 5000 ? 'li' : 'noor'"})
+    desk = Desk(store, rule)
+    desk.approve(request := desk.ask(), by="omar", args={"amount": 4000})
+    desk.load(rule, BLOCK)
+    for person in ("li", "noor"):
+        with pytest.raises(NotQualified, match="excludes"):
+            desk.approve(request, by=person, revision=1)
+
+
 @pytest.mark.parametrize("why", ["frozen", "edited"])
 def test_a_request_follows_its_group_while_its_rule_does_not_ask(store, why):
     desk = Desk(store, asks(**TWO))
@@ -67,6 +106,14 @@ def test_a_call_that_went_ahead_in_an_outage_is_not_said_to_have_been_stopped(st
     assert [(each.id, each.outcome) for each in desk.history()] == [(request, "ran unchecked")]
     with store.read() as tx:
         assert records.find(tx, "run", "start second").body["shadow"]["rule_id"] == rules[0]["id"]
+
+
+@one_store
+def test_a_call_that_went_ahead_with_other_arguments_asks_nobody_afterwards(store):
+    desk = Desk(store, asks())
+    desk.approve(request := desk.ask(), by="omar")
+    desk.gate("second", amount=9999, resumes="first", late=True)
+    assert (desk.pending(), [(each.id, each.outcome) for each in desk.history()]) == ([], [(request, "ran unchecked")])
 
 
 def test_an_auditor_gets_the_agents_name_as_the_record_has_it(serving):

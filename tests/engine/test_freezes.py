@@ -106,6 +106,29 @@ def test_a_frozen_tool_is_blocked_with_the_work_and_the_sub_agents_inside_it(tea
     assert [team.call("Pay_out"), team.call("read", "child")] == ["allow", "allow"]
 
 
+@one_store
+@pytest.mark.parametrize("opener", ["pay[eu]", "ask ann@example.com"], ids=["like a glob", "masked in the record"])
+def test_a_tool_with_an_odd_name_is_frozen_with_its_sub_agent(store, opener):
+    team = Team(store, {"redact": [{"find": ["email"], "in": ["record"]}]})
+    inside = {"parent_run_id": "run", "parent_activity_id": "going"}
+    assert [team.call(opener, call_id="going"), team.call("read", "child", **inside)] == ["allow", "allow"]
+    team.freezes.add(tool=opener, **WHY)
+    assert [team.call(opener), team.call("read", "child"), team.call("read")] == ["block", "block", "allow"]
+
+
+@one_store
+def test_a_tool_that_is_frozen_for_an_agent_is_frozen_for_its_sub_agent_of_another_name(store_address):
+    with (
+        Governance(policy=POLICY, store=store_address, agent_name="lead") as lead,
+        Governance(policy=POLICY, store=store_address, agent_name="aide") as aide,
+    ):
+        lead.freezes.add(agent="lead", tool="pay", **WHY)
+        with aide.activity("pay"):
+            pass
+        with pytest.raises(GovernanceBlockedError, match="Frozen"), lead.run_scope(), aide.run_scope():
+            aide.activity("pay").__enter__()
+
+
 def test_a_freeze_beats_an_approval_whenever_it_was_given_and_a_grant(team):
     for call_id in ("used", "before", "during", "after"):
         assert team.call("refund", call_id=call_id) == "require_approval"

@@ -370,6 +370,16 @@ def test_a_count_that_follows_no_allow_is_recorded_as_unchecked(serving, store):
     assert [row["verdict"] for row in others] == ["block"] * 2
 
 
+def test_a_count_of_work_that_was_blocked_is_recorded_as_having_run_unchecked(serving, store):
+    served = serving(folding())
+    for span_id, metadata in (("a", {}), ("b", {"repeats": 5, "repeat_of": "a"})):
+        span = {"span_id": span_id, "hook_type": "db_query", "db_statement": "DROP TABLE t"}
+        about = {"activity_id": "call", "activity_type": "load", "hook_trigger": True, "spans": [span]}
+        served.evaluate(event("ActivityStarted", **about, metadata=metadata))
+    first, counted = work(store)
+    assert (first["verdict"], counted["verdict"]) == ("block", "allow") and "unchecked" in counted["caveats"]
+
+
 def test_the_key_takes_true_or_false_and_the_starters_set_it():
     with pytest.raises(PolicyError, match='"fold_repeats" must be true or false, but it is "yes"'):
         load_policy({"fold_repeats": "yes"})

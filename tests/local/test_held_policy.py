@@ -1,9 +1,11 @@
 """What an agent is told of its policy, its stops and its freezes, and for how long it relies on that."""
 
+import asyncio
 import contextlib
 import logging
 import sqlite3
 from contextvars import Context
+from dataclasses import replace
 
 import pytest
 import yaml
@@ -86,6 +88,27 @@ def test_a_change_of_policy_a_stop_and_a_freeze_arrive_in_the_background(write):
         served.post(f"/api/v1/runs/{run.run_id}/stop").raise_for_status()
         after_the_next_fetch()
         assert use(agent, "look") == "halt None"
+
+
+def test_after_a_dispute_the_rest_of_the_run_is_the_servers(write):
+    with server_thread(write("base.yaml", {"version": 1}), "s.db", share_policy=True) as served:
+        with local_agent(served) as agent, agent.run_scope():
+            write("base.yaml", blocking("pay"))
+            with agent.activity("pay"):
+                until(lambda: is_delivered(agent))
+                agent._kernel.outbox.request("", lambda _: asyncio.sleep(0)).result(30)  # the reply has been heard
+            assert use(agent, "pay") == "block no-pay"
+        assert deciders(served) == [("pay", "disputed"), ("pay", "server")]
+
+
+def test_a_policy_that_is_not_the_one_that_its_digest_names_is_not_used(serving, monkeypatch, caplog):
+    read = held_policy.read_shared_policy
+    monkeypatch.setattr(held_policy, "read_shared_policy", lambda reply: replace(read(reply), base="version: 1"))
+    served = serving(blocking("pay"), share_policy=True)
+    with Governance(**served.options, decide="local", on_tool_block="tell_model") as agent:
+        fetch_now(agent)
+        assert use(agent, "pay") == "block no-pay"
+    assert "does not have the digest that it named" in caplog.text
 
 
 def test_a_freeze_on_one_customer_costs_the_others_one_question_a_run(serving):

@@ -224,6 +224,28 @@ def test_a_sub_agent_of_another_governance_spends_its_parents_budget(sharing):
     assert [who for _, who in deciders(served)] == ["agent", *["server"] * 5]
 
 
+def test_a_sub_agent_that_outlives_its_parent_asks_the_server(sharing):
+    served = sharing()
+    with local_agent(served) as agent:
+        with agent.run_scope():
+            inside, child = copy_context(), agent.run_scope()
+            inside.run(child.__enter__)
+            inside.run(use, agent, "with it")
+        inside.run(use, agent, "without it")
+        inside.run(child.__exit__, None, None, None)
+    assert deciders(served) == [("with it", "agent"), ("without it", "server")]
+
+
+def test_a_call_that_went_ahead_unchecked_leaves_its_run_to_the_server(sharing):
+    served = sharing(rules=[BIG | {"verdict": "halt"}])
+    with local_agent(served, on_api_error="fail_open", timeout_seconds=0.2) as agent, agent.run_scope() as run:
+        with silenced(served), agent.activity("pay", {"amount": 500}):
+            assert run.unchecked
+            with contextlib.suppress(GovernanceHaltError), agent.activity("look"):
+                pass
+    assert not any("local" in row["body"] for row in rows(served, "tool"))
+
+
 def test_a_call_that_the_application_reports_itself_counts(sharing):
     served = sharing(rules=[LEAK])
     with local_agent(served) as agent, agent.run_scope() as run:

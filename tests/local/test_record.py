@@ -110,6 +110,29 @@ def test_a_verdict_that_the_agent_cannot_have_been_left_to_give_is_recorded_and_
 
 
 @only_once
+def test_the_seconds_of_a_verdict_that_the_agent_cannot_have_given_are_not_believed(serving, jump):
+    served = serving(POLICY)
+    served.evaluate(event("WorkflowStarted"))
+    jump(100)
+    served.evaluate(kept("late", local_seconds=1.0))
+    assert served.evaluate(tool_start("look")).json()["verdict"] == "halt"
+
+
+@only_once
+def test_a_closed_run_takes_no_result_of_work_that_began_before_its_end(serving):
+    def work(stage):
+        span = {"span_id": "a", "hook_type": "db_query", "db_statement": "SELECT 1", "stage": stage}
+        return tool_start("look", hook_trigger=True, spans=[span])
+
+    served = serving(POLICY)
+    for sent in (tool_start("look"), work("started"), event("WorkflowCompleted")):
+        served.evaluate(sent).raise_for_status()
+    closed = rows(served, "operation_result")
+    assert served.evaluate(work("completed")).json()["verdict"] == "halt"
+    assert rows(served, "operation_result") == closed
+
+
+@only_once
 def test_a_local_start_that_comes_without_its_content_is_not_taken_as_agreed(serving):
     served = once_shared(serving)
     served.evaluate(kept("wipe", clipped="it could not be recorded whole"))
