@@ -6,8 +6,10 @@ import sys
 
 import pytest
 
+from openbox_governance.approvals import Approvals
 from openbox_governance.audit.verify import verify
 from openbox_governance.store import open_store
+from tests.serving import until
 
 CALL = {"hook_event_name": "PreToolUse", "session_id": "s", "cwd": "/", "tool_name": "look", "tool_input": {}}
 
@@ -81,3 +83,29 @@ def test_a_server_that_is_down_or_silent_refuses_before_the_time_limit(start, li
         flags = ("--api-url", f"http://127.0.0.1:{server.getsockname()[1]}", "--timeout", "2" if listens else "60")
         hook = start("--format", "codex", *flags, OPENBOX_API_KEY="obx_test_a", OPENBOX_ON_API_ERROR="fail_open")
         assert ("no verdict in 1.5 s" if listens else "unreachable") in denial(hook)
+
+
+@pytest.mark.parametrize("mishap", ["terminated", "nobody reads"])
+def test_a_hook_that_is_cut_short_refuses(start, mishap):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(60)
+        url = f"http://127.0.0.1:{server.getsockname()[1]}"
+        with start("--format", "codex", "--api-url", url, OPENBOX_API_KEY="obx_test_a") as hook, server.accept()[0]:
+            if mishap == "terminated":
+                hook.terminate()
+                assert "interrupted" in denial(hook)
+            else:
+                hook.stdout.close()
+                hook.terminate()
+                assert hook.wait(60) == 2
+
+
+def test_always_queue_keeps_a_request_from_the_agents_own_prompt(start, tmp_path):
+    (tmp_path / "openbox.yaml").write_text("version: 1\nrules: [{id: ask, verdict: require_approval}]")
+    with open_store(tmp_path / "store.db") as store:
+        flags, desk = ("--format", "claude-code", "--store", "store.db", "--always-queue"), Approvals(store)
+        hook = start(*flags, event=CALL | {"permission_mode": "default"})
+        until(lambda: desk.pending() or hook.poll() is not None)
+        (request,) = desk.pending()
+        desk.reject(request.id, by="li", reason="Not today.")
+        assert "Not today." in denial(hook)

@@ -98,6 +98,14 @@ def test_a_prompt_that_waited_in_vain_leaves_no_request(local):
     assert agent.approvals.pending() == []
 
 
+def test_another_call_neither_uses_nor_loses_a_yes(local):
+    agent = local(ASKS)
+    agent.call("Bash", command="git push")
+    agent.approvals.approve(agent.approvals.pending()[0].id, by="omar")
+    assert "needs an approval" in denial(agent.call("Bash", command="git fetch"))
+    assert denial(agent.call("Bash", command="git push")) is None
+
+
 def test_a_yes_that_was_not_used_in_time_is_gone(local, jump):
     agent = local(ASKS)
     agent.call("Bash", command="git push")

@@ -19,7 +19,7 @@ POLICY = {
     "default": "allow",
     "redact": [{"find": ["email"], "in": ["record"]}],
     "rules": [
-        {"id": "ask", "tool": "pay", "verdict": "require_approval"},
+        {"id": "ask", "tool": "pay", "verdict": "require_approval", "reason": "secret-rule"},
         {"id": "broken", "tool": "count", "when": "int(args.text) > 1", "verdict": "block"},
         {"id": "list", "tool": "mail", "when": 'args.to == "secret-policy"', "verdict": "block"},
     ],

@@ -21,11 +21,11 @@ def engine_of(store, *masks, **more):
 class Chat:
     """One run. Each method sends an event, and returns its verdict."""
 
-    def __init__(self, engine, session=None, owner="key:support", parent=None, restores=True, **started):
+    def __init__(self, engine, session=None, owner="key:support", parent=None, restores=True, in_tool=True, **started):
         self.engine, self.owner, self.id = engine, owner, f"run {next(_ids)}"
         self.always = {"context": {"session_id": session}} if session else {}
         self.always |= {"restores": True} if restores else {}
-        above = {"parent_run_id": parent.id, "parent_activity_id": "task"} if parent else {}
+        above = {"parent_run_id": parent.id, "parent_activity_id": "task" if in_tool else None} if parent else {}
         self.send("WorkflowStarted", above, **started)
 
     def send(self, event_type, metadata=None, **fields):

@@ -255,3 +255,11 @@ def test_replay_tries_a_base_or_an_agents_file_and_learn_drafts_a_base(store, st
     ]
     draft = command("policy", "learn", "--store", store_address, "--json").json()
     assert "rival" in [rule["id"] for rule in draft["rules"]] and "tools" not in draft
+
+
+@on_sqlite
+def test_a_rule_on_results_holds_though_only_the_agents_file_has_one(store):
+    engine = layered(store, {}, {"rules": [{"id": "no", "event": "tool_result", "tool": "pay", "verdict": "block"}]})
+    assert call(engine) == ("allow", None)
+    result = event("ActivityCompleted", OWNER, activity_id="call", activity_type="pay", activity_output="Paid.")
+    assert engine.evaluate(result, OWNER).get("policy_id") == "support/no"

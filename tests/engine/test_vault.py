@@ -11,6 +11,7 @@ from openbox_governance.engine.runs import close_abandoned
 from openbox_governance.protocol.reading import read_event
 from openbox_governance.store import open_store, tables
 from openbox_governance.store.clock import now
+from openbox_governance.store.runs import owner_of
 from tests.audit.trail import bytes_of
 from tests.engine.reversing import BOB, FIRST, KIM, MAIL, SECOND, Chat, engine_of, values_in
 from tests.serving import event, until
@@ -33,6 +34,18 @@ def test_a_placeholder_holds_through_a_session_and_its_sub_agents_and_nowhere_el
     strangers = [Chat(engine), Chat(engine, "another"), Chat(engine, "chat", "key:billing")]
     strangers.append(Chat(engine, "chat", "", workflow_type="Billing"))
     assert [chat.gets(to=FIRST) for chat in strangers] == [None] * 4
+
+
+def test_an_embedded_agent_with_a_keys_name_gets_none_of_that_keys_values(store):
+    assert Chat(engine := engine_of(store), "chat", owner_of("Support")).reads(KIM) == FIRST
+    assert Chat(engine, "chat", "", workflow_type="Support").gets(to=FIRST) is None
+
+
+def test_a_run_that_only_encloses_chats_lets_them_share_no_values(store):
+    outer = Chat(engine := engine_of(store))
+    kims, bobs = (Chat(engine, session, parent=outer, in_tool=False) for session in ("kim", "bob"))
+    assert kims.reads(KIM) == FIRST
+    assert (kims.gets(to=FIRST), bobs.gets(to=FIRST)) == ({"to": KIM}, None)
 
 
 def test_the_values_of_a_run_go_when_it_and_its_sub_agents_have_ended(store, store_address):
@@ -77,6 +90,15 @@ def test_erasing_a_session_leaves_no_trace_of_its_values(store, store_address):
     audit.erase(store, Filter(context={"session_id": "kim"}), by="ann")
     store.scrub()
     assert (holds(store, store_address, KIM), holds(store, store_address, BOB)) == (False, True)
+
+
+def test_erasing_a_person_takes_the_values_that_other_runs_of_their_session_issued(store):
+    earlier, theirs = Chat(engine := engine_of(store), "chat"), Chat(engine, "chat")
+    earlier.reads(KIM), earlier.end()
+    theirs.call("look_up", {}, context={"session_id": "chat", "customer": "kim"}), theirs.end()
+    assert values_in(store) == [KIM]
+    audit.erase(store, Filter(context={"customer": "kim"}), by="ann")
+    assert values_in(store) == []
 
 
 def test_erasing_an_old_run_takes_only_its_own_values_and_frees_no_number(store):

@@ -181,6 +181,13 @@ class TestFromTheThirdOperation:
             select(connection, 5)
         assert counts(store)[-1] == last
 
+    def test_a_limit_in_the_agents_file_alone_counts_every_repeat(self, serving):
+        few = {"id": "few", "event": "db", "limit": {"max": 4}, "verdict": "block"}
+        Path("own.yaml").write_text(yaml.safe_dump(folding(few)))
+        with Governance(**serving(folding(), policy_for={"agent": "own.yaml"}).options) as governance:
+            with pytest.raises(GovernanceBlockedError, match="few"), database_in(governance) as connection:
+                select(connection, 5)
+
     def test_a_server_that_does_not_offer_it_hears_of_every_operation(self, fake_core):
         with Governance(**fake_core.options) as governance, database_in(governance) as connection:
             select(connection, 5)

@@ -1,6 +1,5 @@
 """What an agent is told of its policy, its stops and its freezes, and for how long it relies on that."""
 
-import asyncio
 import contextlib
 import logging
 import sqlite3
@@ -92,11 +91,10 @@ def test_a_change_of_policy_a_stop_and_a_freeze_arrive_in_the_background(write):
 
 def test_after_a_dispute_the_rest_of_the_run_is_the_servers(write):
     with server_thread(write("base.yaml", {"version": 1}), "s.db", share_policy=True) as served:
-        with local_agent(served) as agent, agent.run_scope():
+        with local_agent(served) as agent, agent.run_scope() as run:
             write("base.yaml", blocking("pay"))
             with agent.activity("pay"):
-                until(lambda: is_delivered(agent))
-                agent._kernel.outbox.request("", lambda _: asyncio.sleep(0)).result(30)  # the reply has been heard
+                until(lambda: run.delivery._local._family.is_left_to_server, 20)
             assert use(agent, "pay") == "block no-pay"
         assert deciders(served) == [("pay", "disputed"), ("pay", "server")]
 

@@ -238,12 +238,18 @@ def test_a_sub_agent_that_outlives_its_parent_asks_the_server(sharing):
 
 def test_a_call_that_went_ahead_unchecked_leaves_its_run_to_the_server(sharing):
     served = sharing(rules=[BIG | {"verdict": "halt"}])
-    with local_agent(served, on_api_error="fail_open", timeout_seconds=0.2) as agent, agent.run_scope() as run:
-        with silenced(served), agent.activity("pay", {"amount": 500}):
-            assert run.unchecked
-            with contextlib.suppress(GovernanceHaltError), agent.activity("look"):
-                pass
-    assert not any("local" in row["body"] for row in rows(served, "tool"))
+    with (
+        local_agent(served, on_api_error="fail_open", timeout_seconds=0.5) as agent,
+        contextlib.suppress(GovernanceHaltError),
+        agent.run_scope() as run,
+        contextlib.ExitStack() as paying,
+    ):
+        with silenced(served):
+            paying.enter_context(agent.activity("pay", {"amount": 500}))
+        until(lambda: not run.delivery.queued())
+        use(agent, "look")
+        until(lambda: not run.delivery.queued())
+    assert deciders(served)[-1] == ("look", "server")
 
 
 def test_a_call_that_the_application_reports_itself_counts(sharing):

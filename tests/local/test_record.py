@@ -133,6 +133,14 @@ def test_a_closed_run_takes_no_result_of_work_that_began_before_its_end(serving)
 
 
 @only_once
+def test_a_local_start_is_recorded_though_the_server_once_refused_its_id(serving):
+    served = once_shared(serving)
+    served.evaluate(tool_start("wipe", activity_id="wipe"))
+    served.evaluate(kept("wipe"))
+    assert deciders(served) == [("wipe", "server"), ("wipe", "disputed")]
+
+
+@only_once
 def test_a_local_start_that_comes_without_its_content_is_not_taken_as_agreed(serving):
     served = once_shared(serving)
     served.evaluate(kept("wipe", clipped="it could not be recorded whole"))

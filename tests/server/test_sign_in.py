@@ -16,6 +16,7 @@ from openbox_governance.audit import verify
 from openbox_governance.cli.oidc import unfilled_groups
 from openbox_governance.engine import replicas
 from openbox_governance.oidc import fetching
+from openbox_governance.oidc.tokens import read_keys
 from openbox_governance.policy.loading import load_policy
 from openbox_governance.server import failed_sign_ins
 from openbox_governance.server.console.sign_in import ATTEMPT_SECONDS
@@ -168,6 +169,12 @@ def test_a_new_signing_key_works_at_once_and_a_withdrawn_one_does_not(with_sign_
     assert_refused(client := client_of(served), provider.sign_in(client, MARIA), "signature")
 
 
+def test_a_key_for_encryption_or_a_shared_one_is_not_taken_for_signatures(rsa):
+    signing, other = (key.as_dict(private=False) for key in rsa)
+    published = [other | {"use": "enc"}, jwk.OctKey.generate_key().as_dict(), signing]
+    assert [key.kid for key in read_keys({"keys": published})] == [signing["kid"]]
+
+
 @on_sqlite
 def test_what_the_token_leaves_out_comes_from_the_user_info_of_the_same_person(with_sign_in, provider, client_of, rsa):
     served = with_sign_in()
@@ -179,8 +186,9 @@ def test_what_the_token_leaves_out_comes_from_the_user_info_of_the_same_person(w
     client = client_of(served)
     provider.changes["/userinfo"] = lambda claims: claims | {"sub": OMAR}
     assert_refused(client, provider.sign_in(client, MARIA), "someone else")
-    provider.changes["/userinfo"] = lambda claims: {"sub": MARIA, "email": MARIA}
-    assert_refused(client, provider.sign_in(client, MARIA), "not verified")
+    for half in ({"email": MARIA}, {"email_verified": True}):
+        provider.changes["/userinfo"] = lambda _, half=half: {"sub": MARIA} | half
+        assert_refused(client, provider.sign_in(client, MARIA), "not verified")
 
 
 @on_sqlite

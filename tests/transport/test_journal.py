@@ -1,5 +1,6 @@
 """The outbox on disk, against our own server."""
 
+import contextlib
 import json
 import os
 import stat
@@ -89,6 +90,21 @@ def test_a_replaced_key_delivers_and_another_agents_does_not(serving, local, wir
     assert not recorded(served) and not recorded(another_server)
     local(served, api_key=served.new_key("agent", "agent")).close()
     assert keys(recorded(served)) == ["start a", "start b", "start c"]
+
+
+@pytest.mark.parametrize("stranger", ["another key", "another user"])
+def test_events_are_not_adopted_by_a_key_of_unknown_name_or_from_another_users_folder(tmp_path, monkeypatch, stranger):
+    def adopted(key):
+        with contextlib.closing(Journal(str(tmp_path / "store.db"), "http://127.0.0.1:1", key)) as journal:
+            return sum(map(len, journal.adopt()))
+
+    with contextlib.closing(Journal(str(tmp_path / "store.db"), "http://127.0.0.1:1", "ours")) as dead:
+        dead.write(0, read_event(tool_start("pay")), is_start=True)
+    with monkeypatch.context() as patch:
+        if stranger == "another user":
+            patch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+        assert adopted("theirs" if stranger == "another key" else "ours") == 0
+    assert adopted("ours") == 1
 
 
 def test_a_live_process_keeps_its_events_and_they_are_found_once_it_is_gone(

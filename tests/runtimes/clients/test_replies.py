@@ -147,6 +147,21 @@ async def test_a_screened_stream_that_fails_shows_none_of_its_text(wire, fake_co
     assert [row["status"] for row in model_rows(fake_core)] == ["failed"]
 
 
+def test_an_error_that_holds_unjudged_text_is_not_passed_on(wire):
+    client, endpoint = wire(api := Responses(), policy=MASKING)
+    failed = {"type": "response.failed", "response": api.whole(Turn(SAYS))}
+    endpoint.reply = lambda _: HttpReply(sse([failed]), headers=SSE)
+    with pytest.raises(OpenBoxError, match="reported an error"):
+        next(api.resource(client).create(**api.request(user("Hi")), stream=True))
+
+
+def test_a_piece_of_a_stream_that_cannot_be_judged_is_not_passed_on(wire, api):
+    client, endpoint = wire(api, policy=MASKING)
+    endpoint.reply = lambda _: HttpReply(f"data: {SAYS}\n\n".encode() + api.streamed(Turn(SAYS), {}), headers=SSE)
+    with api.resource(client).with_streaming_response.create(**api.request(user("Hi")), stream=True) as response:
+        assert MASKED in (text := response.text()) and CARD not in text
+
+
 def test_a_reply_that_is_not_json_is_refused_only_if_it_must_be_judged(wire, api):
     for policy in (None, MASKING):
         client, endpoint = wire(api, policy=policy)

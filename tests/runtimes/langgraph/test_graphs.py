@@ -202,6 +202,16 @@ def test_a_tool_that_a_node_calls_itself_is_gated(shop, invoke, given):
     assert shop.ran == ["look"]
 
 
+def test_a_tool_that_a_node_calls_itself_gets_the_masked_arguments(shop, invoke):
+    async def look(text):
+        return {"found": text}
+
+    shop.look.coroutine = look  # or an async call would take the blocking way, in a thread
+    graph = single(RunnableLambda(lambda _: {"text": CARD}) | shop.look | (lambda found: {"answer": found}), Question)
+    state = invoke(shop.govern(graph, policy=masking("tool_args")), {"question": "Hi"})
+    assert state["answer"] == {"found": "<CREDIT_CARD>"}
+
+
 def test_a_refusal_that_a_node_catches_still_ends_the_run(shop):
     def careless(_):
         with contextlib.suppress(Exception):

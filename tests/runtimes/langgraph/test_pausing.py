@@ -53,6 +53,16 @@ def test_a_sibling_call_runs_once_and_keeps_its_result(shop, invoke, shape):
     assert (shop.ran, governance.approvals.resumable()) == (["look", 5], [])
 
 
+def test_a_sibling_whose_arguments_have_changed_does_not_get_its_saved_result(shop):
+    said = ["first"]
+    calls = RunnableLambda(lambda _: {"messages": [asks(("look", {"text": said[-1]}), ("pay", {"amount": 5}))]})
+    graph = shop.govern(single(calls | ToolNode(shop.tools), checkpointer=InMemorySaver()), **PAUSING)
+    graph.invoke(HELLO, THREAD)
+    said.append("second")
+    shop.approve()
+    assert [each.text for each in graph.invoke(RESUME, THREAD)["messages"][1:]] == ['{"found": "second"}', "paid"]
+
+
 def sorry(*_):
     return ToolMessage("Sorry.", tool_call_id="1")
 

@@ -222,6 +222,8 @@ async def test_a_request_from_another_site_host_or_credential_is_refused(governa
         assert (await http.post(url + "x", json=rpc("ping"))).status_code == 404
         assert "initialize" in (await http.post(url, content="{", headers={"content-type": "application/json"})).text
         monkeypatch.setattr(listener, "MAX_SESSIONS", 1)
+        as_a_form = await http.post(url, json=rpc("initialize", **HELLO), headers={"content-type": "text/plain"})
+        assert as_a_form.status_code == 400  # before it could open a session
         assert (await http.post(url, json=rpc("initialize", **HELLO))).status_code == 503
         with pytest.raises(OpenBoxConfigError, match="Give --listen another"):
             await listener.listening(None, httpx2.URL(url).port).__aenter__()
