@@ -1,5 +1,6 @@
 """The real server on a loopback port: in a thread (`serving`), or as the real command (`serve_command`)."""
 
+import asyncio
 import contextlib
 import re
 import socket
@@ -100,6 +101,28 @@ def _policy_file(path, policy):
     return str(path)
 
 
+class QuickToStop(HttpServer):
+    """Uvicorn sleeps 0.1 s before it sees that it should stop, and again after it closes. Its clock skips both."""
+
+    async def startup(self, sockets=None):
+        self._loop = asyncio.get_running_loop()
+        await super().startup(sockets)
+
+    def stop(self):
+        self.should_exit = True
+        if self.started:
+            with contextlib.suppress(RuntimeError):  # it has just closed
+                self._loop.call_soon_threadsafe(self._skip_a_sleep)
+
+    async def shutdown(self, sockets=None):
+        self._loop.call_soon(self._skip_a_sleep)
+        await super().shutdown(sockets)
+
+    def _skip_a_sleep(self):
+        earlier = self._loop.time
+        self._loop.time = lambda: earlier() + 0.1
+
+
 @contextlib.contextmanager
 def server_thread(policy_file, address, policy_for=None, **app_options):
     """A server that follows this policy file, for as long as the block lasts."""
@@ -109,11 +132,11 @@ def server_thread(policy_file, address, policy_for=None, **app_options):
         app, certificate = create_app(engine, **app_options), app_options.get("certificate")
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        server = HttpServer(app, certificate, log_level=None, timeout_graceful_shutdown=1)
+        server = QuickToStop(app, certificate, log_level=None, timeout_graceful_shutdown=1)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         stack.callback(thread.join, 30)
-        stack.callback(setattr, server, "should_exit", True)
+        stack.callback(server.stop)
         until(lambda: server.started)
         url = f"{'https' if certificate else 'http'}://127.0.0.1:{listener.getsockname()[1]}"
         served = Served(url, stack.enter_context(open_store(address)))
