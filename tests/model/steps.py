@@ -139,9 +139,13 @@ class Steps(list):
         printer.text(repr(self))
 
 
+MACHINE = st.runner()
+
+
 @st.composite
-def next_steps(draw, model):
+def next_steps(draw):
     """A move that is not possible does nothing. Drawing another instead would keep a failure from shrinking."""
+    model = draw(MACHINE).model
     moves = MOVES + LAYER_MOVES if model.own else MOVES if model.policy.restores is None else MOVES + MASK_MOVES
     (function, needs), which = draw(pick(*moves)), draw(WHICH)
     return Steps(function(draw, model, chosen(found, which)) if (found := needs(model)) else [])

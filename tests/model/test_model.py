@@ -37,7 +37,7 @@ SHORT_BATCH = settings(BATCH, stateful_step_count=70 if LONG_RUN else 12)
 MEDIUM_BATCH = settings(BATCH, stateful_step_count=70 if LONG_RUN else 20)
 MOST_BATCHES = 50
 
-# Each must come up on each engine and store: a step, or a case that the reference model counts.
+# Each must come up embedded on SQLite and served on PostgreSQL: a step, or a case that the reference model counts.
 MUST_REACH = {
     *("start", "think", "turn", "resume", "give_up", "finish", "stop", "reload", "jump"),
     *("approve", "approve_too_late", "reject", "grant", "revoke", "grant ran out"),
@@ -87,8 +87,8 @@ MUST_REACH_MASKED = {
     *("ran an edit of a restored call", "vote refused: placeholder in an edit"),
 }
 
-# With agents that decide locally. A long run takes every case above.
-MUST_REACH_LOCAL = {
+# On the other pairs of engine and store, and with agents that decide locally. A long run takes every case above there.
+MUST_REACH_EVERYWHERE = {
     *("ran allowed", "ran granted", "ran approved", "ran approved after a pause", "stop", "reload"),
     *("refused: block", "refused: halt", "refused: limit", "refused: after", "refused: freeze"),
     *("budgets.tool_calls", "budgets.model_calls", "budgets.tokens", "budgets.seconds", "budgets.depth"),
@@ -144,7 +144,7 @@ class Comparison(RuleBasedStateMachine):
         self.model = self.new_model()
         self.at_start = (policy, own, tells_model, checkpoints)
 
-    @rule(steps=st.runner().flatmap(lambda self: next_steps(self.model)))
+    @rule(steps=next_steps())
     def take(self, steps):
         for name, *arguments in steps:
             self.model.reached[name] += 1
@@ -239,12 +239,12 @@ def test_the_product_does_what_the_model_says(engine, store_address, request, tm
         print(f"Verdicts that agents gave themselves: {selection.local_verdicts}")
         assert bool(selection.local_verdicts) == (engine == "local" and policies is POLICIES)
 
-    # A short run takes each engine and each store once. Under `restore`, a local agent asks the server at every gate.
-    if LONG_RUN or engine == ("served" if postgres else "embedded"):
-        compare(MUST_REACH_MASKED, "masked", st.none(), MEDIUM_BATCH, LONG_RUN // 2, parts=3, policies=MASKING_POLICIES)
-    if engine == "local" and not LONG_RUN:
-        compare(MUST_REACH_LOCAL, engine, st.none(), BATCH, 0, parts=4)
+    # A short run takes every case once on each engine and once on each store.
+    if not LONG_RUN and engine != ("served" if postgres else "embedded"):
+        compare(MUST_REACH_EVERYWHERE, engine, st.none(), BATCH, 0, parts=4)
         return
+    # Under `restore`, a local agent asks the server at every gate.
+    compare(MUST_REACH_MASKED, "masked", st.none(), MEDIUM_BATCH, LONG_RUN // 2, parts=3, policies=MASKING_POLICIES)
     compare(MUST_REACH | MUST_REACH_SERVED if is_served else MUST_REACH, engine, st.none(), BATCH, LONG_RUN, parts=5)
     if is_served:
         compare(MUST_REACH_LAYERED, "layered", OWN_POLICIES, SHORT_BATCH, LONG_RUN // 2, parts=2)
