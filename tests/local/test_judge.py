@@ -237,10 +237,9 @@ def test_a_sub_agent_that_outlives_its_parent_asks_the_server(sharing):
 
 
 def test_a_call_that_went_ahead_unchecked_leaves_its_run_to_the_server(sharing):
-    served = sharing(rules=[BIG | {"verdict": "halt"}])
+    served = sharing(rules=[BIG])
     with (
         local_agent(served, on_api_error="fail_open", timeout_seconds=0.5) as agent,
-        contextlib.suppress(GovernanceHaltError),
         agent.run_scope() as run,
         contextlib.ExitStack() as paying,
     ):
