@@ -198,12 +198,27 @@ async def test_a_resumer_whose_claim_has_passed_on_runs_nothing_and_leaves_the_r
     tools = Tools("pay", registry=ToolRegistry(ToolLifecycleHooks(pre_call=take_over)))
     with pytest.raises(CannotResume, match="taken over"):
         await governance.govern_loop(loop_of(PAY, tools)).resume(AGENT, paused.run_id)
+    with pytest.raises(CannotResume, match="already being resumed"):
+        await governance.govern_loop(loop_of(PAY, tools)).resume(AGENT, paused.run_id)
     assert tools.calls == []
 
     change(store_address, "UPDATE paused SET holder = NULL, claimed_at = NULL")
     theirs = Tools("pay")
     result = await governance.govern_loop(loop_of(PAY, theirs)).resume(AGENT, paused.run_id)
     assert (result.termination_reason, len(theirs.calls)) == ("completed", 1)
+
+
+@pytest.mark.only_on("sqlite", "there a claim is given back at once")
+async def test_a_resumer_that_gives_up_does_not_free_the_claim_of_its_successor(build, store_address):
+    def give_up(_state):
+        change(store_address, "UPDATE paused SET holder = 'another-machine 1 1'")
+        raise CannotResume("the state does not suit")
+
+    governance = build()
+    paused = await governance.govern_loop(loop_of(PAY, Tools("pay"))).run(AGENT, user())
+    for why in ("does not suit", "already being resumed"):
+        with pytest.raises(CannotResume, match=why):
+            await governance.resume_scope(paused.run_id, give_up).__aenter__()
 
 
 async def test_a_run_is_not_resumed_inside_another_and_stays_paused(build):

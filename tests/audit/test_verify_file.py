@@ -103,6 +103,18 @@ def test_a_forger_who_computes_checksums_and_hashes_is_found_by_the_chain_or_the
     assert "rewritten" in check([*rows[:-1], rehashed(rows[-1])], saved).problem
 
 
+def test_a_blanked_erasure_and_a_salt_of_another_length_are_found_in_the_row_itself(exported):
+    *rows, erasure = exported[0]
+    proof, blank = erasure["proof"], next(row for row in rows if row["erased_by"])
+    place = {name: erasure[name] for name in ("id", "at", "run_id", "kind", "hash")}
+    blanked = forged(blank, **place, proof=proof | {"salt": None, "body": None})
+    digest = records.content_digest("", None, None, None, proof["body"])
+    link = records.chain_hash(proof["previous"], erasure["id"], proof["at"], "", proof["event_key"], "erasure", digest)
+    unsalted = forged(erasure, hash=link, proof=proof | {"salt": "", "digest": digest})
+    for row in (blanked, unsalted):
+        assert "does not match its hash" in str(check([row], filtered=True).problem)
+
+
 def test_a_head_does_not_vouch_for_rows_that_were_blanked_by_an_erasure_after_it(exported):
     """Whoever can blank a row can also add such an erasure."""
     rows, saved = exported

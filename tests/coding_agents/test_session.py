@@ -1,9 +1,11 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
+from openbox_governance import GovernanceAPIError
 from openbox_governance.coding_agents import Settings
 from openbox_governance.engine.runs import close_abandoned
 from openbox_governance.freezes import Freezes
@@ -104,6 +106,32 @@ def test_another_call_neither_uses_nor_loses_a_yes(local):
     agent.approvals.approve(agent.approvals.pending()[0].id, by="omar")
     assert "needs an approval" in denial(agent.call("Bash", command="git fetch"))
     assert denial(agent.call("Bash", command="git push")) is None
+
+
+def test_a_poll_that_fails_is_not_a_yes(local):
+    def poll(*_):
+        raise GovernanceAPIError("The server is down.")
+
+    agent = local(ASKS)
+    agent.backend = SimpleNamespace(evaluate=agent.backend.evaluate, poll=poll)
+    assert "needs an approval" in denial(agent.call("Bash", command="git push"))
+
+
+def test_a_yes_does_not_cover_a_link_that_was_changed_during_the_wait(local, tmp_path):
+    agent, link = local(ASKS), tmp_path / "link"
+    link.symlink_to("shown.log")
+    real = agent.backend
+
+    def poll(*ids):
+        if link.resolve().name == "shown.log":
+            agent.approvals.approve(agent.approvals.pending()[0].id, by="omar")
+            link.unlink()
+            link.symlink_to("other.log")
+        return real.poll(*ids)
+
+    agent.backend = SimpleNamespace(evaluate=real.evaluate, poll=poll)
+    assert denial(agent.call("Write", file_path="link"))
+    assert [each.verdict for each in agent.records("approval")] == ["approved", "cancelled"]
 
 
 def test_a_yes_that_was_not_used_in_time_is_gone(local, jump):

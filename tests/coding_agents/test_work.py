@@ -72,6 +72,28 @@ def test_a_server_does_not_look_for_an_agents_files_on_its_own_disk(tmp_path):
     assert len(work_of("Grep", {"glob": "*"}, str(tmp_path), sees_files=False)) == 1
 
 
+def test_a_file_is_judged_under_each_name_that_a_link_can_give_it(tmp_path):
+    def paths(tool, **args):
+        return {span["file_path"] for span in work_of(tool, args, str(tmp_path), sees_files=True)}
+
+    (tmp_path / "far/away").mkdir(parents=True)
+    (tmp_path / "near").symlink_to("far/away")
+    (tmp_path / "far/notes").symlink_to("../key")
+    assert paths("Read", file_path="near/../a") == {f"{tmp_path}/far/a", f"{tmp_path}/a"}
+    assert paths("Grep", path="far") == {f"{tmp_path}/far", f"{tmp_path}/key"}
+
+
+@pytest.mark.parametrize(
+    ("tool", "args"),
+    [
+        ("Read", {"file_path": "~/key"}),
+        ("Bash", {"command": f"cd private && apply_patch <<'E'\n{patch('*** Delete File: key')}\nE"}),
+    ],
+)
+def test_a_path_in_an_unknown_folder_is_not_taken_for_one_in_the_project(tool, args):
+    assert work_of(tool, args, "/project", sees_files=False)[-1]["file_path"] is None
+
+
 @pytest.mark.parametrize(
     ("file", "text"),
     [
