@@ -19,7 +19,7 @@ FLOOR = 95
 # OpenOPC is not published, so only tests/openopc can reach its adapter.
 UNCOUNTED = "/runtimes/openopc/"
 EXCLUDED = [r"class .*\(Protocol\):", "@overload"]
-NEVER_REWRITE = -2  # as SlipCover's threshold for taking a probe out
+NEVER_REWRITE = -1  # as SlipCover's threshold: a probe reports once, and then stays in place and does nothing
 CAN_MEASURE = sys.version_info < (3, 15)
 
 if CAN_MEASURE:
