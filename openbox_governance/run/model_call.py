@@ -20,7 +20,7 @@ from .conversation import EarlierTurns, History
 from .gate import learn_wants
 from .kernel import Kernel
 from .redacted_view import redacted_prompt
-from .reply import Reply
+from .reply import NO_USAGE, Reply, ReplyField
 from .scope import Scope
 from .state import RunState
 
@@ -29,17 +29,14 @@ if TYPE_CHECKING:
 
 S = TypeVar("S")
 
-_NO_USAGE = (
-    "A call to {model} did not report all its tokens, so the policy's budgets and rules cannot count them. "
-    "Have the provider report usage, and read streams to their end."
-)
-
 
 class ModelCall(Activity):
     """Send the model `masked(value)` for each value, and set `reply`. After the scope, `reply` is screened.
 
     `history` holds the text and data of the conversation's turns.
     """
+
+    reply = ReplyField()
 
     def __init__(
         self, kernel: Kernel, new_run: NewRun, prompt: str, model: str | None, history: Iterable[Any] = ()
@@ -195,7 +192,7 @@ class ModelCall(Activity):
             self._report_usage(self._refusal_inside or error)
         await super()._finish(error)
         if self.needs_usage and (self.billing == "partial" or not (cause or has_tokens or self.billing)):
-            warnings.warn(_NO_USAGE.format(model=self.reply.model or self.model or "a model"), stacklevel=1)
+            warnings.warn(NO_USAGE.format(model=self.reply.model or self.model or "a model"), stacklevel=1)
 
     def _report_usage(self, cause: BaseException) -> None:
         """A call that was cut short is billed all the same. Nothing may wait here, so later events queue behind it."""

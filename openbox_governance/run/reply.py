@@ -6,6 +6,11 @@ from typing import Any
 
 from ..protocol.events import Usage
 
+NO_USAGE = (
+    "A call to {model} did not report all its tokens, so the policy's budgets and rules cannot count them. "
+    "Have the provider report usage, and read streams to their end."
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Reply:
@@ -34,3 +39,19 @@ class Reply:
     @property
     def has_tokens(self) -> bool:
         return bool(self.input_tokens or self.output_tokens or self.total_tokens)
+
+
+class ReplyField:
+    """A model call's `reply`. A wrong type is refused where it is set, while the call can still record the failure."""
+
+    def __get__(self, call: Any, owner: type | None = None) -> Reply:
+        reply: Reply = call._reply
+        return reply
+
+    def __set__(self, call: Any, value: Reply) -> None:
+        if not isinstance(value, Reply):
+            raise TypeError(
+                f"A model call's reply must be a Reply, and this is of type {type(value).__name__}. "
+                "Import Reply from openbox_governance.runtimes, and set call.reply = Reply(text)."
+            )
+        call._reply = value

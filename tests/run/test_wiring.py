@@ -1,4 +1,4 @@
-"""Wiring that would leave a mask or `pause` without effect gives a warning."""
+"""Wiring that would leave a mask or `pause` without effect gives a warning, and wrong wiring a clear error."""
 
 import asyncio
 import warnings
@@ -6,6 +6,7 @@ import warnings
 import pytest
 
 from openbox_governance import Governance
+from openbox_governance.observe import ModelEnded
 from tests.waiting import pending
 
 CARD = "Charge 4111 1111 1111 1111"
@@ -61,3 +62,13 @@ async def test_a_top_level_call_that_waits_in_the_place_of_a_pause_says_so_once(
                 governance.approvals.approve(request.id, by="li")
                 assert await running == "paid"
     assert len(said(caught, '"pause" cannot apply to this call of pay')) == count
+
+
+@pytest.mark.parametrize("reply", ["Hello", None, {"text": "Hello"}])
+def test_a_reply_of_the_wrong_type_says_what_to_set_and_the_call_is_recorded_as_failed(reply):
+    ended = []
+    with Governance(policy=MASKING) as governance:
+        governance.subscribe(ended.append, ModelEnded)
+        with pytest.raises(TypeError, match=r"call.reply = Reply\(text\)"), governance.model_call("Hi") as call:
+            call.reply = reply
+    assert [(event.status, event.error_type) for event in ended] == [("failed", "TypeError")]
