@@ -68,7 +68,6 @@ def links(page):
     [page for page in PAGES if "```python" in read(page) and page != OPENOPC and page.parent.name != "tutorials"],
     ids=name_of,
 )
-@pytest.mark.no_cover
 def test_the_examples_run(page, tmp_path):
     done = run_page(page, tmp_path)
     assert done.returncode == 0, done.stderr
