@@ -3,6 +3,7 @@
 import contextlib
 import html
 import re
+import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -14,7 +15,8 @@ expect.set_options(timeout=30_000)
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium = needs.program("chromium", "Chromium")
+    # The headless shell is the same engine with no window around each page, which takes far less time to open.
+    chromium = shutil.which("chromium-headless-shell") or needs.program("chromium", "Chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)
 

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import re
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -13,6 +12,7 @@ from openbox_governance import create_openbox_agentrt
 from openbox_governance.approvals import Approvals
 from openbox_governance.server.console import inbox
 from openbox_governance.testing import call
+from tests import needs
 from tests.agents import AGENT, Tools, loop_of, user
 from tests.console.asking import POLICY, ask, poll, run_of
 from tests.serving import event
@@ -172,7 +172,8 @@ def test_a_draft_and_the_place_outlast_other_decisions_back_a_reload_and_an_erro
 
 def test_a_page_that_back_takes_from_the_browsers_cache_shows_the_newest_draft(browser, served):
     request = ask(served)
-    options = {"executable_path": shutil.which("chromium"), "ignore_default_args": ["--disable-back-forward-cache"]}
+    whole_browser = needs.program("chromium", "Chromium")  # the headless shell has no such cache
+    options = {"executable_path": whole_browser, "ignore_default_args": ["--disable-back-forward-cache"]}
     with browser.browser_type.launch(**options) as caching:
         page = caching.new_page(base_url=served.url)
         page.add_init_script("window.setTimeout = () => {}")  # a page that has fetched news is not cached
