@@ -62,7 +62,7 @@ def run(tmp_path):
         paths = os.pathsep.join([str(tmp_path), str(Path(__file__).parent.parent), *sys.path])
         env = {"PATH": str(tmp_path), "PYTHONPATH": paths, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", **variables}
         command = [sys.executable, "-m", "pytest", "-p", "xdist", "-p", "tests.measuring", *args]
-        done = subprocess.run(command, env=env, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
         return done.returncode, done.stdout + done.stderr
 
     return run
