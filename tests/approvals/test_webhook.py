@@ -1,5 +1,6 @@
 import json
 import logging
+import os
 import subprocess
 import sys
 import time
@@ -48,6 +49,15 @@ def test_a_redirect_is_not_followed_and_retries_end(receiver, status, tries):
     with pytest.raises(NotDelivered, match=str(status)):
         Webhook(receiver.url, SECRET, attempts=2).send("test", {})
     assert len(receiver.got) == tries
+
+
+def test_a_post_to_loopback_does_not_go_through_a_proxy(receiver, monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    with receiving() as proxy:
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{proxy.port}")
+        Webhook(receiver.url, SECRET).send("test", {})
+    assert (len(receiver.got), proxy.got) == (1, [])
 
 
 def test_the_address_may_be_a_url_object(receiver):

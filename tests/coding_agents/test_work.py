@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from openbox_governance.coding_agents.skills import commands_of
 from openbox_governance.coding_agents.work import work_of
 
 POLICY = """
@@ -110,3 +111,15 @@ def test_the_commands_in_a_skill_are_judged_before_it_loads(local, tmp_path, mon
     session = local(f"rules: [{{id: no-touch, event: process, when: '{when}', verdict: block}}]")
     assert "no-touch" in str(session.call("Skill", skill="tidy", args="touch a"))
     assert session.call("Skill", skill="absent") == {}
+
+
+@pytest.mark.parametrize(
+    ("folder", "skill"),
+    [("own", "tidy"), ("project/.claude", "tidy"), ("above/.claude", "tidy"), ("above/here/.claude", " /team:Tidy")],
+)
+def test_a_skill_is_found_wherever_it_is_kept_and_however_it_is_named(tmp_path, monkeypatch, folder, skill):
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path / "own"))
+    monkeypatch.setenv("CLAUDE_PROJECT_DIR", str(tmp_path / "project"))
+    (path := tmp_path / folder / "skills/tidy/SKILL.md").parent.mkdir(parents=True)
+    path.write_text("!`ls $0` and !`wc $ARGUMENTS[0]`")
+    assert {"ls a;b", "wc a;b"} <= set(commands_of(skill, "a;b", str(tmp_path / "above/here")))

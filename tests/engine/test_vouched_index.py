@@ -1,6 +1,7 @@
 import itertools
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 
 import pytest
@@ -137,3 +138,16 @@ def test_the_texts_of_a_format_1_store_still_vouch(store_address):
         assert not looking(store, tx, session="another").vouches_for("ann lee")
         provenance.drop_of_run(tx, "r")
         assert not looking(store, tx, session="s").vouches_for("ann lee")
+
+
+@pytest.mark.only_on("postgresql", "SQLite has one writer")
+def test_texts_that_two_runs_of_a_session_note_at_once_are_both_kept(store):
+    def note_another():
+        with store.write() as tx:
+            note(store, tx, "pay Lee", run="other", root="other", session="chat")
+
+    with ThreadPoolExecutor(1) as pool, store.write() as tx:
+        note(store, tx, "pay Ann", session="chat")
+        wait([other := pool.submit(note_another)], 0.3)
+    other.result()
+    assert store.query("SELECT number FROM sightings ORDER BY number", ()) == [(1,), (2,)]

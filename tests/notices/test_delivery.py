@@ -352,3 +352,12 @@ def test_a_restored_value_reaches_its_approver_and_no_webhook_or_feed(serving, r
     until(lambda: not queued(served.store))
     for told in (repr(receiver.verified()), served.get("/api/v1/records", key="auditor").text):
         assert "Fine for <SECRET_1>" in told and "Tr0ub4dor" not in told
+
+
+def test_a_replica_that_lost_its_lease_cannot_end_the_next_holders(store):
+    with store.write() as tx:
+        deliveries.keep_destination(tx, "hook", "a webhook")
+        assert deliveries.take_lease(tx, "hook", "slow", -1)
+        assert deliveries.take_lease(tx, "hook", "next", 60)
+        deliveries.hold(tx, "hook", "slow", 0)
+        assert not deliveries.take_lease(tx, "hook", "third", 60)

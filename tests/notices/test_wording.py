@@ -43,6 +43,22 @@ def test_no_mix_of_an_agents_words_mentions_links_or_starts_a_line():
         assert shown.isprintable()
 
 
+def test_an_ip_address_and_a_full_width_sign_are_defanged():
+    assert inert("10.1.2.3") == "10(.)1(.)2(.)3"
+    assert inert("\uff20everyone evil\uff0etest") == "(at)everyone evil(.)test"
+
+
+@pytest.mark.parametrize(
+    ("kind", "data", "line"),
+    [
+        ("approval.requested", {"approval_id": "1", "input": "@here"}, "Input: (at)here"),
+        ("freeze.added", {"freeze_id": "1", "agent": None, "tool": None, "context": ["@here"]}, "Context: (at)here"),
+    ],
+)
+def test_a_bare_input_and_a_freezes_context_are_defanged(kind, data, line):
+    assert notice_of(Message("msg_1", kind, 0, data), None).lines == [line]
+
+
 @pytest.mark.parametrize("text", ["Pay 12.50 by 09:30. Thanks: Zoë & 李", "send_email", "/srv/reports"])
 def test_ordinary_text_is_shown_as_it_is(text):
     assert inert(text) == text

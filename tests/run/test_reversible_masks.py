@@ -20,6 +20,7 @@ from pydantic import BaseModel
 
 from openbox_governance import Governance
 from openbox_governance.approvals import Approvals
+from openbox_governance.run.masked_errors import masked_error
 from openbox_governance.run.placeholders import Placeholders
 from openbox_governance.runtimes import Paused, Reply
 from tests.serving import server_thread, until
@@ -133,6 +134,22 @@ def test_no_cause_note_or_attribute_of_a_tools_exception_shows_a_value(governanc
         governance.tool(body, name="mail")(SECOND)
     shown = f"{traceback.format_exception(raised.value)} {vars(raised.value)}"
     assert SECOND in shown and "customer.example" not in shown
+
+
+@pytest.mark.parametrize("form", ["__str__", "__repr__"])
+@pytest.mark.parametrize("in_group", [False, True])
+def test_an_exception_whose_text_cannot_be_changed_is_replaced_and_so_is_its_group(governance, form, in_group):
+    error = type("Fixed", (Exception,), {form: lambda _: LEE})()
+    with pytest.raises(RuntimeError) as raised:
+        governance.tool(lambda to: fail(ExceptionGroup("", [error]) if in_group else error), name="mail")(SECOND)
+    assert LEE not in f"{raised.value!r} {traceback.format_exception(raised.value)}"
+
+
+def test_a_number_and_a_suppressed_context_are_masked_too():
+    error, card = KeyError(4111111111111111, 7), "4111111111111111"
+    error.__context__, error.__suppress_context__ = ValueError(card), True
+    assert masked_error(error, lambda text: text.replace(card, "<CARD_1>")) is error
+    assert (error.args, error.__context__.args, error.__suppress_context__) == (("<CARD_1>", 7), ("<CARD_1>",), True)
 
 
 @pytest.mark.parametrize("body", [lambda to: Address(number=to), lambda to: int(to)])

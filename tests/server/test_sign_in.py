@@ -315,6 +315,14 @@ def test_the_count_of_failures_is_bounded_and_starts_again(monkeypatch):
     assert (limit.add("2001:db8::1"), len(limit)) == (None, 1)
 
 
+def test_ipv4_clients_of_an_ipv6_socket_are_counted_apart():
+    limit = failed_sign_ins.FailedSignIns()
+    for _ in range(failed_sign_ins.MOST_FAILURES):
+        limit.add("::ffff:192.0.2.1")
+    assert limit.add("::ffff:192.0.2.2") is None
+    assert limit.add("192.0.2.1") is not None
+
+
 @on_sqlite
 def test_a_key_votes_only_as_its_person_and_its_name_passes_for_nobody(with_sign_in, client_of):
     served = with_sign_in(policy([MARIA, OMAR, f"key:{OMAR}"], **{"from": "finance", "count": 2}))

@@ -125,6 +125,15 @@ def test_a_renewed_certificate_is_taken_up_and_a_broken_one_is_not(serving, auth
     assert datetime.fromtimestamp(float(expiry[1]), UTC).year == 2999
 
 
+def test_changed_files_are_read_only_once_they_have_lain_still(authority):
+    certificate = Certificate(*authority.issue())
+    authority.issue(not_after=datetime(2999, 1, 1))
+    certificate.renew()
+    assert certificate.expires.year != 2999
+    certificate.renew()
+    assert certificate.expires.year == 2999
+
+
 def test_a_renewed_certificate_that_is_not_valid_yet_is_taken_up_when_it_is(authority, monkeypatch, caplog):
     certificate, soon = Certificate(*authority.issue()), datetime.now(UTC) + timedelta(hours=1)
     authority.issue(not_before=soon, not_after=datetime(2999, 1, 1))

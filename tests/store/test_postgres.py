@@ -14,9 +14,9 @@ import pytest
 from openbox_governance import Governance
 from openbox_governance.approvals import Approvals
 from openbox_governance.audit import Filter, search, verify
-from openbox_governance.engine import LivePolicy
+from openbox_governance.engine import LivePolicy, freezing
 from openbox_governance.engine.facts import RunFacts
-from openbox_governance.store import StoreError, open_store, records
+from openbox_governance.store import StoreError, freezes, open_store, paused, records
 from openbox_governance.store import postgres as driver
 from openbox_governance.store.postgres_read_ahead import LANES
 from tests.audit.trail import append
@@ -89,6 +89,35 @@ def test_scripts_that_meet_two_accounts_in_opposite_orders_both_get_a_verdict(st
     engine = WireEngine(LivePolicy(policy_of(rule)), store)
     assert verdicts_when_they_meet(monkeypatch, engine, events, "spent") == ["allow", "block"]
     assert verify(store).records == 2
+
+
+def when_they_meet(monkeypatch, module, after, *calls):
+    """What each call returns. Each waits after `after` for the other, unless a lock keeps that one out."""
+    meeting, real = threading.Barrier(2), getattr(module, after)
+
+    def then_wait(*args):
+        found = real(*args)
+        with contextlib.suppress(threading.BrokenBarrierError):
+            meeting.wait(0.3)
+        return found
+
+    with monkeypatch.context() as patch, ThreadPoolExecutor(2) as pool:
+        patch.setattr(module, after, then_wait)
+        return [each.result() for each in [pool.submit(call) for call in calls]]
+
+
+def test_the_same_freeze_added_twice_at_once_is_one_freeze(store, monkeypatch):
+    calls = [lambda: freezing.add(store, None, "pay", {}, "An incident.", "maria")] * 2
+    (first, is_new), (second, is_new_too) = when_they_meet(monkeypatch, freezes, "in_force", *calls)
+    assert first.id == second.id and is_new != is_new_too
+
+
+def test_only_one_writer_at_a_time_holds_a_runs_saved_state(store, monkeypatch):
+    monkeypatch.setattr(driver, "BUSY_SECONDS", 0.1)
+    with store.write() as held:
+        paused.find_locked(held, "run")
+        with pytest.raises(StoreError, match="lock timeout"), store.write() as tx:
+            paused.find_locked(tx, "run")
 
 
 def test_a_search_gives_the_records_of_all_lanes_oldest_first(store):

@@ -5,6 +5,7 @@ import json
 import os
 import stat
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -158,6 +159,18 @@ def test_an_event_does_not_overtake_one_that_stays_on_disk(serving, local, wire,
     governance.close()
     assert len(files()) == 2
     assert not recorded(served)
+
+
+def test_a_sub_agent_does_not_overtake_an_event_of_its_parent_that_stays_on_disk(serving, local, wire, files, recorded):
+    served = serving()
+    governance = local(served)
+    wire.fault = lambda _, events: "down" if any(each["run_id"] == "run" for each in events) else None
+    start = read_event(event("WorkflowStarted", run_id="below"))
+    start = replace(start, additions=replace(start.additions, parent_run_id="run"))
+    governance._kernel.outbox.tell(start, [keep(governance)])
+    governance.close()
+    assert len(files()) == 2
+    assert not recorded(served, "below")
 
 
 def test_what_is_refused_for_good_or_damaged_is_set_aside_and_blocks_nothing(

@@ -147,6 +147,13 @@ def test_a_redirection_starts_from_the_directory_of_the_process(governance):
     assert "blocks this" in str(refusal(governance, "cd .. && ls > openbox.yaml", **through_link))
 
 
+def test_a_cdpath_in_the_environment_leaves_the_directory_unknown():
+    env = {"PATH": os.environ["PATH"], "CDPATH": os.path.abspath("src")}
+    with under(GUARD) as governance:
+        said = str(refusal(governance, "cd deep && ls > ../../openbox.yaml", env=env))
+    assert "Write it as an absolute path" in said
+
+
 def test_input_is_a_read_and_descriptors_are_no_files():
     with under({**GUARD, "when": "true"}) as governance:
         assert run(governance, "echo a 2>&1 </dev/null; echo b >/dev/null; echo c >/dev/stderr") == "a\n"
@@ -167,6 +174,9 @@ def test_input_is_a_read_and_descriptors_are_no_files():
         ('v=src; cd "$v" && ls > out', [GUARD], "Write it as an absolute path"),
         ("ln -s src new && ls > new/out", [GUARD], "Make the link in a call of its own"),
         ("ls > /proc/self/cwd/out", [GUARD], "Name the file itself"),
+        ("ls > /proc/.//self/cwd/out", [GUARD], "Name the file itself"),
+        ("cd src && cd - && ls > out", [GUARD], "Write it as an absolute path"),
+        ("CDPATH=src; cd deep && ls > out", [GUARD], "Write it as an absolute path"),
         ("find . -name *.py -o -name test_* -o -name *spec* -o -name [ab].c", [], ""),
         ('find ./* "$PWD"/src/* "$PWD/a" "$PWD" -type d', [], ""),
         *(
@@ -186,6 +196,31 @@ def test_what_is_unknown_refuses_only_the_rules_that_need_it(script, refusing, w
                 assert why in said
             else:
                 assert run(governance, f"echo ran\n{script}").startswith("ran\n")
+
+
+@pytest.mark.parametrize(
+    ("shell", "script", "why"),
+    [
+        ("bash", "ls >&'$(touch x)'", "syntax"),
+        ("bash", "v='a[$(touch x)]'; [[ v -eq 1 ]]", "may run text as a command"),
+        ("sh", "[[ a || touch x ]]", "syntax"),
+        ("sh", "true &>/dev/null touch x", "syntax"),
+    ],
+)
+def test_text_that_this_shell_may_run_as_a_command_is_unknown(shell, script, why):
+    with under(NO_TOUCH) as governance:
+        assert why in str(refusal(governance, script, shell))
+
+
+def test_output_that_is_opened_again_is_a_write_of_the_file_behind_it():
+    with under(GUARD) as governance:
+        assert "blocks this" in str(refusal(governance, "ls 1< openbox.yaml > /dev/stdout", "bash"))
+
+
+def test_after_a_link_is_made_an_absolute_path_is_unknown_too():
+    with under(GUARD) as governance:
+        said = str(refusal(governance, f"ln -s openbox.yaml new; ls > '{os.path.abspath('new')}'"))
+    assert "Make the link in a call of its own" in said
 
 
 def test_what_a_program_does_with_its_arguments_is_unseen():
