@@ -75,7 +75,6 @@ def pytest_collection_finish():
 def pytest_configure(config):
     gc.set_threshold(20_000, 10, 10)  # at the default of 700, the imports alone set off many full collections
     config.addinivalue_line("markers", "only_on(store, why): run on sqlite or on postgresql, and not on both")
-    config.addinivalue_line("markers", "no_cover: has no effect")
 
 
 def pytest_generate_tests(metafunc):
