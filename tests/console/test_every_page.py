@@ -1,6 +1,5 @@
 """What holds for every page: what each role sees, how large a page gets, and that a fault gives a page too."""
 
-import os
 import re
 from urllib.parse import urlsplit
 
@@ -97,8 +96,7 @@ def test_a_viewer_sees_no_content_and_an_auditor_sees_the_record_with_its_masks(
 
 
 @on_sqlite
-def test_no_page_reaches_500_kb_with_thousands_of_requests_and_a_long_run(serving):
-    requests = int(os.environ.get("CONSOLE_REQUESTS", "2000"))
+def test_no_page_reaches_500_kb_with_10000_requests_and_a_run_of_2000_calls(serving):
     served = serving(POLICY)
     engine, long = Engine(LivePolicy(POLICY), served.store), "<é>" * 10_000
 
@@ -106,15 +104,13 @@ def test_no_page_reaches_500_kb_with_thousands_of_requests_and_a_long_run(servin
         return {"amount": number} | ({f"note_{n}": long for n in range(4)} if number < 60 else {"note": long[:200]})
 
     asks = {"gates_again": "after_edit"}
-    # The large requests are in few runs, so that the crawl goes on to the long run.
-    run_ids = [f"waits-{n // 10 if n < 60 else n // 2}" for n in range(requests)]
-    sent = [tool_start("pay", args(n), run_id, f"call-{n}", metadata=asks) for n, run_id in enumerate(run_ids)]
-    for n in range(requests // 2):
+    sent = [tool_start("pay", args(n), f"waits-{n // 10}", f"call-{n}", metadata=asks) for n in range(10_000)]
+    for n in range(2000):
         ended = result("find", f"call-{n}", status="completed", activity_output=args(n))
         sent += [tool_start("find", args(n), activity_id=f"call-{n}"), ended]
     engine.evaluate_all([(read_event(each), owner_of("agent")) for each in sent])
     pages = crawl(Visitor(served, "approver"), 3)
-    assert f"{requests:,}" in pages["/"].text and "/runs/timeline?id=run" in pages
+    assert "10,000" in pages["/"].text and "/runs/timeline?id=run" in pages
     # A request's own page holds all that is to be approved, so it is as large as that.
     sizes = {address: len(page.content) for address, page in pages.items() if not address.startswith("/requests/")}
     assert {address: size for address, size in sizes.items() if size >= 500_000} == {}
