@@ -11,7 +11,16 @@ from typing import Protocol
 
 from openbox_core.errors import OpenBoxError
 
-from ..protocol.detached import EXITED, IN_SUB_AGENT, POLL_SECONDS, TURN_ENDED, DetachedRun, changed_content, work_in
+from ..protocol.detached import (
+    EXITED,
+    IN_SUB_AGENT,
+    POLL_SECONDS,
+    TURN_ENDED,
+    DetachedRun,
+    changed_content,
+    real_paths,
+    work_in,
+)
 from ..protocol.events import GovernanceEvent
 from ..protocol.factories import RunIdentity
 from ..protocol.polls import ApprovalStatus
@@ -96,6 +105,8 @@ class _Exchange:
             verdict = Verdict("block", _CHANGES_WORK, "redact")
         if verdict.kind == "allow":
             question = f"OpenBox asks{_by(verdict)}: {verdict.reason}" if verdict.additions.ask_user else None
+            if question and (paths := real_paths(event.args, work_in(call))):
+                question += f" Real paths: {', '.join(map(json.dumps, paths))}."
             return agent.go_ahead(event, args, question)
         error_type = {"halt": "Halted", "require_approval": "WaitTimedOut"}.get(verdict.kind, "Blocked")
         self._tell(self._run.not_run(call, error_type, verdict.reason))

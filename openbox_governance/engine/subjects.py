@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..policy import Action
-from ..protocol.detached import work_in
+from ..protocol.detached import real_paths, work_in
 from ..protocol.events import GovernanceEvent
 from ..store import Store
 from .actions import actions_of
@@ -58,6 +58,8 @@ def subject_of(evaluation: Evaluation) -> Subject:
         # The same arguments do other work in another directory, or once a link has been changed.
         args = _shown(about, actions[:1])
         call = fingerprint(evaluation.facts.store, about, str(event.name), [args, work_in(event)])
+        if paths := real_paths(args, work_in(event)):
+            args = args | {"real_paths": paths}
         return Subject(about, args, call, opaque_types(event), _unknown(event, actions))
     args = _shown(about, actions) if actions else {}
     if about == "process":

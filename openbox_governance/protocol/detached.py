@@ -66,6 +66,17 @@ def work_in(event: GovernanceEvent) -> list[JsonObject]:
     return [span for span in event.additions.work or () if isinstance(span, dict)] or event.spans
 
 
+def real_paths(args: Mapping[str, Any], work: list[JsonObject]) -> list[str]:
+    """The paths of a call's work with links followed, unless `file_path` already says the same."""
+    spans: list[Any] = work
+    paths = [span.get("file_path") for span in spans if len(spans) == 1 or span.get("file_operation") != "read"]
+    for span in spans:
+        if isinstance(links := span.get("resolved_paths"), list):
+            paths += [link[-1] for link in links if isinstance(link, list) and link]
+    given = args.get("file_path")
+    return list(dict.fromkeys(path for path in paths if isinstance(path, str) and path != given))
+
+
 def ends_turn(event: GovernanceEvent) -> bool:
     return bool(event.additions.detached) and event.kind == "note" and event.name in (TURN_ENDED, EXITED)
 

@@ -134,6 +134,17 @@ def test_a_yes_does_not_cover_a_link_that_was_changed_during_the_wait(local, tmp
     assert [each.verdict for each in agent.records("approval")] == ["approved", "cancelled"]
 
 
+@pytest.mark.parametrize(("tool", "args"), [("Write", {"file_path": "link"}), ("Bash", {"command": "echo > link"})])
+def test_whoever_is_asked_sees_where_a_link_leads(local, tmp_path, tool, args):
+    (tmp_path / "link").symlink_to("target.log")
+    agent = local("rules: [{id: ask, event: file, verdict: require_approval}]")
+    agent.settings = Settings(wait_seconds=0, may_ask_user=True)
+    prompt = agent.send("PreToolUse", tool_name=tool, tool_input=args, permission_mode="default")
+    assert f"{tmp_path}/target.log" in prompt["hookSpecificOutput"]["permissionDecisionReason"]
+    agent.send("PreToolUse", tool_name=tool, tool_input=args, permission_mode="bypassPermissions")
+    assert agent.approvals.pending()[0].args == args | {"real_paths": [f"{tmp_path}/target.log"]}
+
+
 def test_a_yes_that_was_not_used_in_time_is_gone(local, jump):
     agent = local(ASKS)
     agent.call("Bash", command="git push")
