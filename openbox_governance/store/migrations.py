@@ -1,6 +1,7 @@
 """Brings a store's tables up to date. All the steps that it lacks are one transaction, so a kill changes nothing."""
 
 import logging
+import os
 import random
 import secrets
 import time
@@ -78,9 +79,11 @@ def migrate(database: Database, *, create: bool, upgrade: bool) -> tuple[SchemaS
 
 
 def missing(database: Database) -> StoreError:
-    return StoreError(
-        f"There is no store at {database.where}. A governed agent or `keys create` makes one. Or pass --store."
-    )
+    if os.environ.get("OPENBOX_API_URL"):
+        hint = "OPENBOX_API_URL names a server, which keeps the record. Use its console, or run this in its folder"
+    else:
+        hint = "A governed agent or `keys create` makes one in its folder. Run this there"
+    return StoreError(f"There is no store at {database.where}. {hint}, or pass --store.")
 
 
 def _migrate(database: Database, create: bool, upgrade: bool) -> tuple[SchemaState, tuple[schema.Migration, ...]]:
