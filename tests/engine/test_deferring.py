@@ -124,7 +124,10 @@ def test_ctrl_c_at_any_step_neither_doubles_one_nor_holds_up_later_calls():
         """Python raises it as a function begins and as a call returns."""
         steps = itertools.count()
 
-        def profile(frame, what, _):
+        def profile(frame, what, called):
+            # Coverage puts calls where the code has none, such as just before a `with` block releases its lock.
+            if what == "c_return" and called.__module__ == "slipcover.probe":
+                return
             files = {frame.f_code.co_filename, frame.f_back.f_code.co_filename}
             if what != "c_call" and deferring.__file__ in files and next(steps) == step:
                 raise KeyboardInterrupt

@@ -101,7 +101,7 @@ def test_a_doubtful_rate_is_refused(typed):
 async def test_a_gate_waits_out_the_limit_for_as_long_as_it_has_time(serving, monkeypatch):
     served, waits = serving(rate_limit=RateLimit("1000/s")), [1] * 30
     monkeypatch.setattr(RateLimit, "take", lambda *_: waits.pop() if waits else 0)
-    monkeypatch.setattr(client, "_retry_after", lambda _: 0.001)
+    monkeypatch.setattr(client, "read_retry_after", lambda _: 0.001)
     monkeypatch.setattr(client, "_backoff", lambda _: 0)
     async with Governance(**served.options) as governance, governance.activity("pay"):
         assert not waits
