@@ -10,10 +10,11 @@ import time
 from openbox_governance.engine import Engine, LivePolicy
 from openbox_governance.freezes import Freezes
 from openbox_governance.protocol.reading import read_event
-from openbox_governance.store import open_store, runs
+from openbox_governance.store import open_store, postgres_read_ahead, runs
 
 ROUNDS, GATES = 21, 60
 POLICY = {"rules": [{"id": "big", "tool": "pay", "when": "args.amount > 100", "verdict": "block"}]}
+LOOK = "EXISTS (SELECT 1 FROM freezes)"
 IDS = map(str, itertools.count())
 
 
@@ -34,10 +35,13 @@ def seconds_a_gate(engine):
 
 
 class Counting:
-    """A transaction that counts its statements. Those that take locks are the same in every case, and are left out."""
+    """A transaction that counts its statements. Locks and deferred writes never differ, and are left out."""
 
     def __init__(self, tx, sent):
-        self.lanes, self.lock, self._tx, self._sent = tx.lanes, tx.lock, tx, sent
+        self._tx, self._sent = tx, sent
+
+    def __getattr__(self, name):
+        return getattr(self._tx, name)
 
     def execute(self, sql, parameters=()):
         self._sent.append(sql)
@@ -61,10 +65,12 @@ def statements_a_gate(engine):
 
 @contextlib.contextmanager
 def never_looking(_):
-    """The query that reads a run, without its look at the freezes."""
-    looking, runs._FIND_LOCKED = runs._FIND_LOCKED, f"SELECT {runs.COLUMNS}, 0 FROM runs WHERE run_id = ?"
+    """The queries that read a run, without their look at the freezes."""
+    looking = runs._FIND_LOCKED, postgres_read_ahead._READ
+    assert all(LOOK in sql for sql in looking)
+    runs._FIND_LOCKED, postgres_read_ahead._READ = (sql.replace(LOOK, "false") for sql in looking)
     yield
-    runs._FIND_LOCKED = looking
+    runs._FIND_LOCKED, postgres_read_ahead._READ = looking
 
 
 @contextlib.contextmanager

@@ -45,8 +45,12 @@ def fill(store, run_id, size):
         copy(tx, "records", {"id": f"id + n * {each}"}, run_id, numbers)
         copy(tx, "runs", {"root_id": RUN_ID, "started_at": "started_at + n"}, run_id, numbers)
         assert tx.execute("SELECT count(*) FROM records").fetchone()[0] == size
+        first = records.of_run(tx, run_id)[0].id
+        for last_id in range(first, first + size):
+            if last_id % records.BLOCK_SIZE == 0:
+                records.close_block(tx, last_id)
         if not store.is_local:
-            tx.execute("ANALYZE records, runs")  # as autovacuum would have by now
+            tx.execute("ANALYZE")  # as autovacuum would have by now
 
 
 def time_a_page(store, wanted):
