@@ -4,18 +4,21 @@ import asyncio
 import contextlib
 import gc
 import os
+import re
 import sqlite3
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 
+import httpx
 import pytest
 
 from openbox_governance import Governance, GovernanceHaltError, OpenBoxConfigError
 from openbox_governance.approvals import Approvals
 from openbox_governance.runtimes import Paused
 from openbox_governance.transport import journal
+from openbox_governance.transport.connections import Connections
 from tests.local.deciding import deciders, fetch_now, local_agent, rows, think, use
 from tests.serving import until
 
@@ -249,6 +252,21 @@ def test_a_call_that_went_ahead_unchecked_leaves_its_run_to_the_server(sharing):
         use(agent, "look")
         until(lambda: not run.delivery.queued())
     assert deciders(served)[-1] == ("look", "server")
+
+
+def test_a_verdict_that_the_server_marks_as_a_fallback_leaves_its_run_to_the_server(sharing, monkeypatch):
+    served = sharing(rules=[{"id": "cap", "tool": "pay", "limit": {"max": 9}, "verdict": "block"}])
+    send = Connections._send
+
+    async def as_fallback(*args):
+        reply = await send(*args)
+        body = re.sub(rb'("fallback_used": ?)false', rb"\1true", await reply.aread())
+        return httpx.Response(reply.status_code, content=body)
+
+    with local_agent(served, on_api_error="fail_open") as agent, agent.run_scope():
+        monkeypatch.setattr(Connections, "_send", as_fallback)
+        use(agent, "before"), use(agent, "pay"), use(agent, "after")
+    assert deciders(served) == [("before", "agent"), ("pay", "server"), ("after", "server")]
 
 
 def test_a_call_that_the_application_reports_itself_counts(sharing):

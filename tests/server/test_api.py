@@ -20,6 +20,11 @@ def test_an_id_reused_for_other_input_does_not_inherit_a_yes(serving):
     assert [served.evaluate(tool_start("pay", {"n": n})).json()["verdict"] for n in (1, 2)] == ["allow", "block"]
 
 
+def test_an_id_that_was_refused_stays_refused_with_other_input(serving):
+    served = serving({"rules": [{"id": "big", "tool": "pay", "when": "args.n > 1", "verdict": "block"}]})
+    assert [served.evaluate(tool_start("pay", {"n": n})).json()["verdict"] for n in (2, 1)] == ["block", "block"]
+
+
 def test_no_content_type_is_needed(serving):
     reply = serving().post(EVALUATE, "agent", content=json.dumps(tool_start("x")))
     assert "content-type" not in reply.request.headers and reply.json()["verdict"] == "allow"

@@ -173,6 +173,18 @@ def test_a_sub_agent_does_not_overtake_an_event_of_its_parent_that_stays_on_disk
     assert not recorded(served, "below")
 
 
+def test_another_runs_batch_does_not_carry_an_event_past_one_left_on_disk(serving, local, wire, files, recorded):
+    served = serving(share_policy=True)
+    governance = local(served)
+    await_policy(governance)
+    wire.fault = lambda _, events: "down" if any(each.get("activity_id") == "a" for each in events) else None
+    first = keep(governance, "a")
+    other = keep(governance, "b", after=[first], run_id="other")
+    keep(governance, "c", after=[first, other])
+    governance.close()
+    assert (len(recorded(served)), len(recorded(served, "other")), len(files())) == (0, 1, 2)
+
+
 def test_what_is_refused_for_good_or_damaged_is_set_aside_and_blocks_nothing(
     serving, local, wire, files, recorded, tmp_path, caplog
 ):
