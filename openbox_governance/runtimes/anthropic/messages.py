@@ -39,12 +39,6 @@ class Messages(ModelApi):
         # With fallbacks, the provider chooses among several.
         return None if body.get("fallbacks") else super().model_in(body)
 
-    def prompts_in(self, message: Json) -> list[str]:
-        return [text_of(message)] if message.get("role") == "user" else []
-
-    def is_reply(self, message: Json) -> bool:
-        return message.get("role") == "assistant"
-
     def values_of(self, message: Json) -> list[Any]:
         # System messages are the application's own, and are not screened.
         text = text_of(_said(message)) if message.get("role") in ("user", "assistant") else ""

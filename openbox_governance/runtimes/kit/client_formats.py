@@ -37,6 +37,12 @@ class ModelApi(MessageFormat[Json]):
     def with_messages(self, body: Json, messages: list[Json]) -> Json:
         return body | {"messages": messages}
 
+    def prompts_in(self, message: Json) -> list[str]:
+        return [text_of(message)] if message.get("role") == "user" else []
+
+    def is_reply(self, message: Json) -> bool:
+        return message.get("role") == "assistant"
+
     def model_in(self, body: Json) -> str | None:
         """The model that will answer, if that is known."""
         return model if isinstance(model := body.get("model"), str) else None

@@ -18,12 +18,6 @@ class ChatCompletions(ModelApi):
         ("web_search_options", "the provider searches the web, which is not gated or recorded"),
     )
 
-    def prompts_in(self, message: Json) -> list[str]:
-        return [text_of(message)] if message.get("role") == "user" else []
-
-    def is_reply(self, message: Json) -> bool:
-        return message.get("role") == "assistant"
-
     def values_of(self, message: Json) -> list[Any]:
         text = text_of(message) if message.get("role") in _TURNS else ""
         return [*([text] if text else []), *(parsed_arguments(call[name]) for call, name in _arguments(message))]

@@ -30,11 +30,8 @@ class Responses(ModelApi):
     def with_messages(self, body: Json, messages: list[Json]) -> Json:
         return body | {"input": messages[0]["content"] if isinstance(body["input"], str) else messages}
 
-    def prompts_in(self, message: Json) -> list[str]:
-        return [text_of(message)] if message.get("role") == "user" else []
-
     def is_reply(self, message: Json) -> bool:
-        return message.get("role") == "assistant" or message.get("type") in _CALLS
+        return super().is_reply(message) or message.get("type") in _CALLS
 
     def values_of(self, message: Json) -> list[Any]:
         if message.get("type") in _CALLS:
