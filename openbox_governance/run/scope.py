@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterable, Callable
+from contextlib import AbstractContextManager
 from types import TracebackType
 from typing import Generic, TypeVar
 
@@ -36,22 +37,9 @@ class Scope(ABC, Generic[T]):
         frame = self.frame
         return bind(current_frame, frame, (frame.activity or frame.run).observation.span if frame else None)
 
-    async def steps(self, begin: Callable[[], AsyncIterable[S]]) -> AsyncGenerator[S, None]:
+    def steps(self, begin: Callable[[], AsyncIterable[S]]) -> AsyncGenerator[S, None]:
         """A stream's items. The scope is bound around each step and never across a `yield`."""
-        with self.bound():
-            source = aiter(begin())
-        try:
-            while True:
-                with self.bound():
-                    try:
-                        item = await anext(source)
-                    except StopAsyncIteration:
-                        return
-                yield item
-        finally:
-            if hasattr(source, "aclose"):
-                with self.bound():
-                    await source.aclose()
+        return bound_steps(begin, self.bound)
 
     async def __aenter__(self) -> T:
         value = await self.open()
@@ -72,3 +60,23 @@ class Scope(ABC, Generic[T]):
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         block_on(self.__aexit__(kind, error, traceback))
+
+
+async def bound_steps(
+    begin: Callable[[], AsyncIterable[S]], bound: Callable[[], AbstractContextManager[object]]
+) -> AsyncGenerator[S, None]:
+    """The items of the stream that `begin` gives, with `bound` around each step and never across a `yield`."""
+    with bound():
+        source = aiter(begin())
+    try:
+        while True:
+            with bound():
+                try:
+                    item = await anext(source)
+                except StopAsyncIteration:
+                    return
+            yield item
+    finally:
+        if hasattr(source, "aclose"):
+            with bound():
+                await source.aclose()

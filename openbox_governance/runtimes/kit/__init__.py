@@ -17,6 +17,7 @@ from ...run.model_call import ModelCall
 from ...run.pause import PausableScope, ResumedScope
 from ...run.pending_call import Paused
 from ...run.reply import Reply
+from ...run.scope import bound_steps
 from ...run.state import RunState
 from ...run.tool_call import ToolCall, Validate
 from ...run.turn_end import MAX_CONTINUATIONS, Check, TurnEndHook
@@ -92,6 +93,7 @@ __all__ = [
     "attached",
     "awaits_values",
     "block_on",
+    "bound_steps",
     "can_pause",
     "changed_arguments",
     "closing",

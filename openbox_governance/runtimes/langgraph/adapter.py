@@ -19,7 +19,7 @@ from .. import kit
 from ..kit import Patches, block_on
 from . import _compat, chat_models, tool_calls, unsupported
 from .graph_run import GraphRun, in_governed_graph, joined_run
-from .streams import async_steps, steps
+from .streams import steps
 
 G = TypeVar("G", bound=Pregel[Any, Any, Any, Any])
 
@@ -69,7 +69,7 @@ class _Governed(Pregel[Any, Any, Any, Any]):
         run = None if joined_run(self.governance) else GraphRun(self.governance, self, config, is_async=True)
         if run:
             await run.begin(input)
-        bound = async_steps(items, run.scope.bound if run else contextlib.nullcontext)
+        bound = kit.bound_steps(lambda: items, run.scope.bound if run else contextlib.nullcontext)
         try:
             async with contextlib.aclosing(bound):
                 async for item in bound:

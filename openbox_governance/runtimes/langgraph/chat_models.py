@@ -19,7 +19,7 @@ from . import _compat, unsupported
 from .graph_run import GraphRun, in_governed_graph
 from .messages import NODE_CHAT, with_arguments, with_text
 from .model import asking_for_usage, is_sending, model_name, required_tool, sending, usage_in, watched
-from .streams import async_steps, steps
+from .streams import steps
 
 
 def install(patches: Patches) -> None:
@@ -79,7 +79,8 @@ async def _astream(
     step = _StreamStep(run.governance, model, _compat.messages_of(model, input), kwargs)
     await step.call.open()
     async with kit.closing(step.call):
-        async with contextlib.aclosing(async_steps(step.begin(send, config), step.sending)) as chunks:
+        source = step.begin(send, config)
+        async with contextlib.aclosing(kit.bound_steps(lambda: source, step.sending)) as chunks:
             async for chunk in chunks:
                 if step.passes(chunk):
                     yield chunk

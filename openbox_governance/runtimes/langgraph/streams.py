@@ -1,6 +1,6 @@
-"""Reading a stream inside a scope, which is bound around each step and never across a `yield`."""
+"""Reading a synchronous stream inside a scope, as `kit.bound_steps` reads an asynchronous one."""
 
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -19,16 +19,3 @@ def steps(source: Any, bind: Bind) -> Generator[Any, None, None]:
     finally:
         with bind():
             source.close()
-
-
-async def async_steps(source: Any, bind: Bind) -> AsyncGenerator[Any, None]:
-    try:
-        while True:
-            with bind():
-                item = await anext(source, _END)
-            if item is _END:
-                return
-            yield item
-    finally:
-        with bind():
-            await source.aclose()
