@@ -45,7 +45,7 @@ class _Hook:
     """The work is done on a second thread, so that the first can answer in time whatever that one is stuck in."""
 
     def __init__(self, words: list[str]) -> None:
-        self._words, self._began = words, time.monotonic()
+        self._began = time.monotonic()
         self._data = b""
         self._answer: Answer | None = None
         # Known even if other flags are wrong, so that the refusal has the form that this agent obeys.

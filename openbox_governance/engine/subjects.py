@@ -54,11 +54,11 @@ def subject_of(evaluation: Evaluation) -> Subject:
     if event.kind == "prompt":
         actions = actions[1:]  # the first is about its run
     about = actions[0].event if actions else event.kind
-    if about == "tool" and work_in(event):
+    if about == "tool" and (work := work_in(event)):
         # The same arguments do other work in another directory, or once a link has been changed.
         args = _shown(about, actions[:1])
-        call = fingerprint(evaluation.facts.store, about, str(event.name), [args, work_in(event)])
-        if paths := real_paths(args, work_in(event)):
+        call = fingerprint(evaluation.facts.store, about, str(event.name), [args, work])
+        if paths := real_paths(args, work):
             args = args | {"real_paths": paths}
         return Subject(about, args, call, opaque_types(event), _unknown(event, actions))
     args = _shown(about, actions) if actions else {}

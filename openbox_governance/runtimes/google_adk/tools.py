@@ -35,7 +35,8 @@ async def call_tool(
     schema, given = _compat.schema_of(tool), _compat.as_received(tool, args, context)
     if kit.awaits_values(governance, given):
         # A model that holds a placeholder may not convert yet, and will gain its defaults when it does.
-        given = {name: kit.with_defaults(given, schema)[name] for name in given}
+        filled = kit.with_defaults(given, schema)
+        given = {name: filled[name] for name in given}
     call = governance.activity(
         tool.name,
         given,
