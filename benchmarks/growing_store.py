@@ -7,6 +7,7 @@ import json
 
 import httpx
 
+from benchmarks.listing import index_copies
 from openbox_governance.approvals import Approvals
 from openbox_governance.engine import Engine, LivePolicy
 from openbox_governance.protocol.reading import read_event
@@ -147,9 +148,7 @@ class GrowingStore:
             self._copy(
                 tx, "records", f"id = {record.id}", changed | {"id": f"{last + place} + (n - 1) * {len(originals)}"}
             )
-        for last_id in range(last + 1, last + 1 + self.size * len(originals)):
-            if last_id % records.BLOCK_SIZE == 0:
-                records.close_block(tx, last_id)
+        index_copies(tx, last + 1, self.size * len(originals))
 
     def _copy(self, tx, table, where, changed):
         names = columns()[table]

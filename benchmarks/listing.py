@@ -38,6 +38,13 @@ def copy(tx, table, changed, run_id, numbers):
     tx.execute(f"{NUMBERS} INSERT INTO {table} ({', '.join(names)}) {source}", (*numbers, run_id))
 
 
+def index_copies(tx, first, count):
+    """Index the tools and times of records that were inserted in SQL, as appending them would have."""
+    for last_id in range(first, first + count):
+        if last_id % records.BLOCK_SIZE == 0:
+            records.close_block(tx, last_id)
+
+
 def fill(store, run_id, size):
     with store.write() as tx:
         each, have = len(records.of_run(tx, run_id)), tx.execute("SELECT count(*) FROM runs").fetchone()[0]
@@ -45,10 +52,7 @@ def fill(store, run_id, size):
         copy(tx, "records", {"id": f"id + n * {each}"}, run_id, numbers)
         copy(tx, "runs", {"root_id": RUN_ID, "started_at": "started_at + n"}, run_id, numbers)
         assert tx.execute("SELECT count(*) FROM records").fetchone()[0] == size
-        first = records.of_run(tx, run_id)[0].id
-        for last_id in range(first, first + size):
-            if last_id % records.BLOCK_SIZE == 0:
-                records.close_block(tx, last_id)
+        index_copies(tx, records.of_run(tx, run_id)[0].id, size)
         if not store.is_local:
             tx.execute("ANALYZE")  # as autovacuum would have by now
 
