@@ -25,6 +25,14 @@ def test_an_id_that_was_refused_stays_refused_with_other_input(serving):
     assert [served.evaluate(tool_start("pay", {"n": n})).json()["verdict"] for n in (2, 1)] == ["block", "block"]
 
 
+def test_a_start_that_its_late_copy_has_overtaken_is_not_recorded_again(serving):
+    served = serving()
+    for metadata in ({"late": True}, {}):
+        assert served.evaluate(tool_start("pay", {"n": 1}, metadata=metadata)).json()["verdict"] == "allow"
+    with served.store.read() as tx:
+        assert tx.execute("SELECT count(*) FROM records WHERE kind = 'tool'").fetchone()[0] == 1
+
+
 def test_no_content_type_is_needed(serving):
     reply = serving().post(EVALUATE, "agent", content=json.dumps(tool_start("x")))
     assert "content-type" not in reply.request.headers and reply.json()["verdict"] == "allow"

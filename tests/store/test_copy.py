@@ -214,3 +214,12 @@ def test_a_kill_at_any_commit_leaves_one_live_store_at_most_and_a_second_try_fin
         move(store_address)
     with open_as_it_is(SOURCE) as source, open_store(store_address) as target:
         assert verify(target, head(source)).ok and not is_live(SOURCE)
+
+
+def test_a_target_is_not_emptied_under_a_transaction_that_is_using_it(store, store_address, monkeypatch):
+    open_store(SOURCE).close()
+    monkeypatch.setattr(tables, "empty", lambda *_: pytest.fail("The target was emptied."))
+    monkeypatch.setattr("openbox_governance.store.postgres.BUSY_SECONDS", 1)
+    with store.write() as held, pytest.raises(StoreError, match="lock timeout"):
+        held.execute("SELECT count(*) FROM settings").fetchone()
+        move(store_address)

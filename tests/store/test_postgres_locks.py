@@ -2,7 +2,8 @@
 
 import pytest
 
-from openbox_governance.engine import grants, keys
+from openbox_governance.engine import LivePolicy, grants, keys
+from openbox_governance.engine.policy_set import PolicySet
 from openbox_governance.policy.people import Person
 from openbox_governance.store import StoreError, policy_states, records
 from openbox_governance.store import postgres as driver
@@ -36,3 +37,11 @@ def test_only_one_writer_at_a_time_holds_the_policy_states(store):
         policy_states.lock(held)
         with pytest.raises(StoreError, match="lock timeout"), store.write() as tx:
             policy_states.lock(tx)
+
+
+def test_a_replica_records_the_policy_that_it_loaded_under_that_lock(store):
+    policies = PolicySet(store, LivePolicy({"rules": []}), {})
+    with store.write() as held:
+        policy_states.lock(held)
+        with pytest.raises(StoreError, match="lock timeout"):
+            policies.of("key billing")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from openbox_governance.operations.shell import effects_of
 from openbox_governance.operations.shell.commands import Word
 from openbox_governance.operations.shell.launchers import launches
 
@@ -19,3 +20,9 @@ def test_a_launchers_own_options_and_operands_are_not_taken_for_its_command(laun
     program, *args = f"{launcher} touch x".split()
     started = launches(program, [Word.of(arg) for arg in args])
     assert [[word.text for word in child.words] for child in started] == [["touch", "x"]]
+
+
+@pytest.mark.parametrize(("option", "is_known"), [("-e", True), ("-k", False), ("-H", False), ("-ek", False)])
+def test_a_shell_option_that_changes_how_the_script_is_read_makes_it_unknown(option, is_known):
+    commands = effects_of("bash", [option, "-c", "touch x"], ["/project"]).commands
+    assert ((None, None) not in commands) == is_known
